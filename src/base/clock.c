@@ -1,0 +1,23 @@
+#include "base/clock.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <time.h>
+
+uint64_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+void clock_sleep(uint64_t nanoseconds)
+{
+    struct timespec length = {(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
+    int saved_errno = errno;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    nanosleep(&length, NULL);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}

@@ -1,0 +1,14 @@
+/* Monotonic time, and the short sleep that every wait of ours is made of. */
+#pragma once
+
+#include <stdint.h>
+
+#define MICROSECOND ((uint64_t)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+
+/* Nanoseconds since some fixed moment. */
+uint64_t clock_now(void);
+
+/* May return early on a signal. Keeps errno, and is not a cancellation point. */
+void clock_sleep(uint64_t nanoseconds);

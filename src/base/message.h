@@ -1,0 +1,40 @@
+/* Lines on standard error that cannot harm the host program. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+
+/* Text built in pieces and sent with one write, so that ranks and threads do not interleave. */
+struct message {
+    char text[2048];
+    size_t length;
+};
+
+/* Starts a new line, with the "gpupool: " prefix. What does not fit is cut. */
+__attribute__((format(printf, 2, 3))) void message_line(struct message *message, const char *format,
+                                                        ...);
+
+/* Goes on with the current line. */
+__attribute__((format(printf, 2, 3))) void message_add(struct message *message, const char *format,
+                                                       ...);
+
+/* Adds a user's text, shortened, and with control characters escaped. */
+void message_add_user_text(struct message *message, const char *text, size_t length);
+
+/* Keeps errno, raises no SIGPIPE, and is not a cancellation point. Hold no lock. */
+void message_send(struct message *message);
+
+#define MESSAGE(...)                          \
+    do {                                      \
+        struct message one_line = {0};        \
+        message_line(&one_line, __VA_ARGS__); \
+        message_send(&one_line);              \
+    } while (0)
+
+/* As MESSAGE, the first time that this place in the source is reached. */
+#define MESSAGE_ONCE(...)                           \
+    do {                                            \
+        static atomic_flag sent = ATOMIC_FLAG_INIT; \
+        if (!atomic_flag_test_and_set(&sent))       \
+            MESSAGE(__VA_ARGS__);                   \
+    } while (0)

@@ -1,0 +1,167 @@
+#include "base/parse.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/size.h"
+
+/* No device and no wait comes near this, and sums of such values cannot overflow. */
+static const double LARGEST_VALUE = 0x1p60;
+
+static bool is_space(char c)
+{
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static int lower_case(char c)
+{
+    return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+static struct span skip(struct span text, size_t count)
+{
+    return (struct span){text.start + count, text.length - count};
+}
+
+struct span parse_trim(struct span text)
+{
+    while (text.length > 0 && is_space(text.start[0]))
+        text = skip(text, 1);
+    while (text.length > 0 && is_space(text.start[text.length - 1]))
+        text.length--;
+    return text;
+}
+
+bool parse_split(struct span *rest, char separator, struct span *before)
+{
+    const char *cut = memchr(rest->start, separator, rest->length);
+    if (!cut)
+        return false;
+    *before = (struct span){rest->start, (size_t)(cut - rest->start)};
+    *rest = skip(*rest, before->length + 1);
+    return true;
+}
+
+bool parse_is_word(struct span text, const char *lower_case_word)
+{
+    text = parse_trim(text);
+    if (text.length != strlen(lower_case_word))
+        return false;
+    for (size_t i = 0; i < text.length; i++)
+        if (lower_case(text.start[i]) != lower_case_word[i])
+            return false;
+    return true;
+}
+
+/* Reads digits with at most one point from the front of `text`, and leaves it at the unit. */
+static bool take_number(struct span *text, double *value)
+{
+    struct span rest = parse_trim(*text);
+    long double digits = 0;
+    long double divisor = 1;
+    size_t digit_count = 0;
+    bool past_point = false;
+    for (; rest.length > 0; rest = skip(rest, 1)) {
+        char c = rest.start[0];
+        if (c == '.' && !past_point) {
+            past_point = true;
+        } else if (c >= '0' && c <= '9') {
+            digits = digits * 10 + (c - '0');
+            divisor *= past_point ? 10 : 1;
+            digit_count++;
+        } else {
+            break;
+        }
+    }
+    if (digit_count == 0 || digit_count > 40)
+        return false;
+    *value = (double)(digits / divisor);
+    *text = parse_trim(rest);
+    return true;
+}
+
+static bool is_whole(double value)
+{
+    return value <= LARGEST_VALUE && value == (double)(uint64_t)value;
+}
+
+bool parse_decimal(struct span text, double *value)
+{
+    double number;
+    if (!take_number(&text, &number) || text.length > 0)
+        return false;
+    *value = number;
+    return true;
+}
+
+bool parse_count(struct span text, unsigned most, unsigned *count)
+{
+    double number;
+    if (!parse_decimal(text, &number) || !is_whole(number) || number > most)
+        return false;
+    *count = (unsigned)number;
+    return true;
+}
+
+bool parse_switch(struct span text, bool *on)
+{
+    static const char *const words[][2] = {
+        {"off", "on"}, {"0", "1"}, {"false", "true"}, {"no", "yes"}};
+    for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
+        if (parse_is_word(text, words[i][0]) || parse_is_word(text, words[i][1])) {
+            *on = parse_is_word(text, words[i][1]);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool parse_time(struct span text, uint64_t *nanoseconds)
+{
+    double number;
+    if (!take_number(&text, &number))
+        return false;
+    if (parse_is_word(text, "ms"))
+        number *= MILLISECOND;
+    else if (parse_is_word(text, "s"))
+        number *= SECOND;
+    else if (text.length > 0 || number != 0)
+        return false;
+    if (number > LARGEST_VALUE)
+        return false;
+    *nanoseconds = (uint64_t)number;
+    return true;
+}
+
+/* The bytes in one unit, or zero where the text is not a unit. */
+static size_t unit_size(struct span unit)
+{
+    static const char prefixes[] = {'k', 'm', 'g', 't'};
+    if (parse_is_word(unit, "") || parse_is_word(unit, "b"))
+        return 1;
+    const char *prefix = memchr(prefixes, lower_case(unit.start[0]), sizeof prefixes);
+    struct span rest = skip(unit, 1);
+    if (!prefix || !(rest.length == 0 || parse_is_word(rest, "b") || parse_is_word(rest, "ib")))
+        return 0;
+    return KIB << (10 * (prefix - prefixes));
+}
+
+bool parse_amount(struct span text, struct amount *amount)
+{
+    double number;
+    if (!take_number(&text, &number))
+        return false;
+    if (parse_is_word(text, "%")) {
+        if (number > 100)
+            return false;
+        *amount = (struct amount){.form = AMOUNT_PERCENT, .percent = number};
+        return true;
+    }
+    size_t unit = unit_size(text);
+    double bytes = number * (double)unit;
+    /* "0.5" was meant as a share or lost its unit; half a byte is never what was wanted. */
+    if (unit == 0 || bytes > LARGEST_VALUE || (unit == 1 && !is_whole(number)))
+        return false;
+    *amount = (struct amount){.form = AMOUNT_BYTES, .bytes = (size_t)bytes};
+    return true;
+}

@@ -1,0 +1,180 @@
+#include "base/settings.h"
+
+#include <string.h>
+
+#define PREFIX "GPUPOOL_"
+
+enum {
+    MOST_RETRIES = 1000
+};
+
+static struct span span_of(const char *text)
+{
+    return (struct span){text, strlen(text)};
+}
+
+static bool read_mode(const struct setting *setting, struct span text, void *field)
+{
+    static const char *const names[] = {
+        [MODE_POOL] = "pool", [MODE_OBSERVE] = "observe", [MODE_OFF] = "off"};
+    for (enum settings_mode mode = MODE_POOL; mode <= MODE_OFF; mode++) {
+        if (parse_is_word(text, names[mode])) {
+            *(enum settings_mode *)field = mode;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool read_amount(const struct setting *setting, struct span text, struct amount *amount)
+{
+    if (!setting->word || !parse_is_word(text, setting->word))
+        return parse_amount(text, amount);
+    *amount = (struct amount){.form = AMOUNT_WORD};
+    return true;
+}
+
+/* "0:20G,1:50%". A device that is not named keeps what `amounts` has; none is named twice. */
+static bool read_device_list(const struct setting *setting, struct span rest,
+                             struct device_amounts *amounts)
+{
+    bool named[SETTINGS_MAX_DEVICES] = {false};
+    for (bool more = true; more;) {
+        struct span item = rest;
+        struct span ordinal_text;
+        unsigned ordinal;
+        more = parse_split(&rest, ',', &item);
+        if (!parse_split(&item, ':', &ordinal_text) ||
+            !parse_count(ordinal_text, SETTINGS_MAX_DEVICES - 1, &ordinal) || named[ordinal] ||
+            !read_amount(setting, item, &amounts->of[ordinal]))
+            return false;
+        named[ordinal] = true;
+    }
+    return true;
+}
+
+static bool read_size(const struct setting *setting, struct span text, void *field)
+{
+    struct device_amounts amounts = *(struct device_amounts *)field;
+    struct amount for_all;
+    if (read_amount(setting, text, &for_all)) {
+        for (size_t i = 0; i < SETTINGS_MAX_DEVICES; i++)
+            amounts.of[i] = for_all;
+    } else if (!read_device_list(setting, text, &amounts)) {
+        return false;
+    }
+    *(struct device_amounts *)field = amounts;
+    return true;
+}
+
+static bool read_rate(const struct setting *setting, struct span text, void *field)
+{
+    double rate;
+    if (!parse_decimal(text, &rate) || rate <= 0 || rate >= 1)
+        return false;
+    *(double *)field = rate;
+    return true;
+}
+
+static bool read_count(const struct setting *setting, struct span text, void *field)
+{
+    return parse_count(text, MOST_RETRIES, field);
+}
+
+static bool read_time(const struct setting *setting, struct span text, void *field)
+{
+    return parse_time(text, field);
+}
+
+static bool read_switch(const struct setting *setting, struct span text, void *field)
+{
+    return parse_switch(text, field);
+}
+
+#define FIELD(name) offsetof(struct settings, name)
+#define A_SIZE "a size such as 512M, 1.5G or 50%, or sizes by device such as 0:20G,1:50%"
+
+const struct setting settings_table[] = {
+    {PREFIX "MODE", "pool", FIELD(mode), read_mode, "pool, observe or off", NULL},
+    {PREFIX "LIMIT", "none", FIELD(limit), read_size, A_SIZE, "none"},
+    {PREFIX "INITIAL", "0", FIELD(initial), read_size, A_SIZE, NULL},
+    {PREFIX "GROW", "2M", FIELD(grow), read_size, A_SIZE, NULL},
+    {PREFIX "MAX_CACHED", "auto", FIELD(max_cached), read_size, A_SIZE, "auto"},
+    {PREFIX "MAX_STRANDED", "1%", FIELD(max_stranded), read_size, A_SIZE, "unlimited"},
+    {PREFIX "RETRY_RATE", "0.99", FIELD(retry_rate), read_rate, "a number above 0 and below 1",
+     NULL},
+    {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_count, "a whole number from 0 to 1000",
+     NULL},
+    {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, "a time such as 500ms or 2s", NULL},
+    {PREFIX "STATS", "off", FIELD(stats), read_switch, "on/off, 1/0, true/false or yes/no", NULL},
+    {0},
+};
+
+static bool apply(struct settings *settings, const struct setting *setting, struct span text)
+{
+    return setting->parse(setting, text, (char *)settings + setting->offset);
+}
+
+static const struct setting *find(struct span name)
+{
+    for (const struct setting *setting = settings_table; setting->name; setting++)
+        if (strlen(setting->name) == name.length && !memcmp(setting->name, name.start, name.length))
+            return setting;
+    return NULL;
+}
+
+static void complain_of_name(struct message *problems, struct span name)
+{
+    message_line(problems, "ignoring ");
+    message_add_user_text(problems, name.start, name.length);
+    message_add(problems, ": no such setting; " PREFIX " can be followed by");
+    for (const struct setting *setting = settings_table; setting->name; setting++)
+        message_add(problems, " %s%s", setting->name + strlen(PREFIX), setting[1].name ? "," : "");
+}
+
+static void complain_of_value(struct message *problems, const struct setting *setting,
+                              struct span value)
+{
+    message_line(problems, "ignoring %s=\"", setting->name);
+    message_add_user_text(problems, value.start, value.length);
+    message_add(problems, "\": expected ");
+    if (setting->word)
+        message_add(problems, "%s, ", setting->word);
+    message_add(problems, "%s; using %s", setting->accepts, setting->default_value);
+}
+
+static void read_variable(struct settings *settings, struct span value,
+                          void (*complain)(struct message *line))
+{
+    struct message problem = {0};
+    struct span name;
+    if (!parse_split(&value, '=', &name))
+        return;
+    const struct setting *setting = find(name);
+    if (!setting)
+        complain_of_name(&problem, name);
+    else if (parse_trim(value).length > 0 && !apply(settings, setting, value))
+        complain_of_value(&problem, setting, value);
+    if (problem.length > 0)
+        complain(&problem);
+}
+
+void settings_read(struct settings *settings, char *const *environment,
+                   void (*complain)(struct message *line))
+{
+    *settings = (struct settings){0};
+    for (const struct setting *setting = settings_table; setting->name; setting++)
+        apply(settings, setting, span_of(setting->default_value));
+
+    /* clearenv() leaves a null environment. */
+    for (; environment && *environment; environment++)
+        if (strncmp(*environment, PREFIX, strlen(PREFIX)) == 0)
+            read_variable(settings, span_of(*environment), complain);
+}
+
+size_t settings_bytes(struct amount amount, size_t whole, size_t word_value)
+{
+    if (amount.form == AMOUNT_PERCENT)
+        return (size_t)((double)whole * amount.percent / 100);
+    return amount.form == AMOUNT_WORD ? word_value : amount.bytes;
+}

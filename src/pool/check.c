@@ -1,0 +1,165 @@
+#include "pool/check.h"
+
+#include <utlist.h>
+
+#include "pool/pool.h"
+
+#define REQUIRE(condition)     \
+    do {                       \
+        if (!(condition))      \
+            return #condition; \
+    } while (0)
+
+#define REQUIRE_NO_PROBLEM(check)      \
+    do {                               \
+        const char *problem = (check); \
+        if (problem)                   \
+            return problem;            \
+    } while (0)
+
+/* What the walk has seen on the whole device. */
+struct totals {
+    size_t held;
+    size_t live;
+    size_t rounding;
+    size_t pending;
+    size_t cached;
+    size_t stranded;
+    size_t at_risk;
+    const struct segment *initial_segment;
+};
+
+/* What it has seen in one pool. */
+struct census {
+    size_t occupants;
+    size_t free_blocks[SEGMENT_KINDS];
+    size_t cached_segments;
+};
+
+static size_t count_nodes(const struct tree *tree)
+{
+    size_t count = 0;
+    for (const struct tree_node *node = tree_first(tree); node; node = tree_next(tree, node))
+        count++;
+    return count;
+}
+
+static bool is_indexed(const struct tree *tree, const struct block *block)
+{
+    return tree_ceiling(tree, (struct tree_key){block->size, block->address}) == &block->node;
+}
+
+static const char *check_block(struct pool *pool, const struct block *block, struct totals *totals)
+{
+    const struct segment *segment = block->segment;
+    REQUIRE(block->size > 0 && block->size % BLOCK_ALIGNMENT == 0);
+    REQUIRE(block->address % BLOCK_ALIGNMENT == 0);
+    REQUIRE(!block->higher || block->higher->lower == block);
+
+    if (block->state == BLOCK_FREE) {
+        REQUIRE(!block->higher || block->higher->state != BLOCK_FREE);
+        REQUIRE(is_indexed(&pool->free_blocks[segment->kind], block));
+        *(segment->occupants ? &totals->stranded : &totals->cached) += block->size;
+        return NULL;
+    }
+    REQUIRE(pool_block_at(pool, block->address) == block);
+    REQUIRE(block->size == size_round_up(block->requested, BLOCK_ALIGNMENT));
+    REQUIRE(segment->kind != SEGMENT_LARGE || is_indexed(&segment->occupants_by_size, block));
+    if (block->state == BLOCK_PENDING) {
+        totals->pending += block->size;
+    } else {
+        totals->live += block->requested;
+        totals->rounding += block->size - block->requested;
+    }
+    return NULL;
+}
+
+static const char *check_risk(const struct segment *segment, size_t smallest_occupant)
+{
+    bool in_budget = segment->kind == SEGMENT_LARGE && segment->occupants > 0;
+    REQUIRE(count_nodes(&segment->occupants_by_size) == (in_budget ? segment->occupants : 0));
+    if (segment->kind == SEGMENT_DEDICATED)
+        REQUIRE(segment->occupants == 1 && segment->lowest->state != BLOCK_FREE);
+    else
+        REQUIRE(segment->risk == (in_budget ? segment_risk(segment->size, smallest_occupant) : 0));
+    return NULL;
+}
+
+static const char *check_segment(struct pool *pool, const struct segment *segment,
+                                 struct census *census, struct totals *totals)
+{
+    uint64_t end = segment->address;
+    size_t occupants = 0;
+    size_t smallest_occupant = SIZE_MAX;
+    REQUIRE(segment->lowest && !segment->lowest->lower);
+    for (const struct block *block = segment->lowest; block; block = block->higher) {
+        REQUIRE(block->segment == segment && block->address == end);
+        REQUIRE_NO_PROBLEM(check_block(pool, block, totals));
+        end += block->size;
+        if (block->state == BLOCK_FREE) {
+            census->free_blocks[segment->kind]++;
+        } else {
+            occupants++;
+            smallest_occupant = size_min(smallest_occupant, block->size);
+        }
+    }
+    REQUIRE(end == segment->address + segment->size);
+    REQUIRE(segment->occupants == occupants);
+    REQUIRE_NO_PROBLEM(check_risk(segment, smallest_occupant));
+
+    if (segment->kind == SEGMENT_INITIAL) {
+        REQUIRE(!totals->initial_segment);
+        totals->initial_segment = segment;
+    }
+    census->occupants += occupants;
+    census->cached_segments += occupants == 0;
+    totals->held += segment->size;
+    totals->at_risk += segment->risk;
+    return NULL;
+}
+
+static const char *check_pool(struct pool *pool, struct totals *totals)
+{
+    struct census census = {0};
+    uint64_t previous_end = 0;
+    for (const struct tree_node *node = tree_first(&pool->segments); node;
+         node = tree_next(&pool->segments, node)) {
+        const struct segment *segment = (const struct segment *)node;
+        REQUIRE(segment->address >= previous_end && node->key.major == segment->address);
+        REQUIRE_NO_PROBLEM(check_segment(pool, segment, &census, totals));
+        previous_end = segment->address + segment->size;
+    }
+
+    REQUIRE(HASH_COUNT(pool->blocks) == census.occupants + 1);
+    for (size_t kind = 0; kind < SEGMENT_KINDS; kind++)
+        REQUIRE(count_nodes(&pool->free_blocks[kind]) == census.free_blocks[kind]);
+
+    size_t listed_in_cache = 0;
+    const struct segment *segment;
+    DL_FOREACH (pool->cache, segment) {
+        REQUIRE(segment->occupants == 0 && pool_segment_around(pool, segment->address) == segment);
+        listed_in_cache++;
+    }
+    REQUIRE(listed_in_cache == census.cached_segments);
+    return NULL;
+}
+
+const char *check_ledger(const struct ledger *ledger)
+{
+    struct totals totals = {0};
+    struct pool *pool;
+    LL_FOREACH (ledger->pools, pool)
+        REQUIRE_NO_PROBLEM(check_pool(pool, &totals));
+
+    REQUIRE(ledger->held == totals.held);
+    REQUIRE(ledger->live == totals.live);
+    REQUIRE(ledger->rounding == totals.rounding);
+    REQUIRE(ledger->pending == totals.pending);
+    REQUIRE(ledger->cached == totals.cached);
+    REQUIRE(ledger_stranded(ledger) == totals.stranded);
+    REQUIRE(ledger->at_risk == totals.at_risk);
+    REQUIRE(ledger->initial_segment == totals.initial_segment);
+    REQUIRE(ledger->peak_live >= ledger->live && ledger->peak_held >= ledger->held);
+    REQUIRE(ledger->held + ledger->reserved + ledger->releasing <= ledger->policy.limit);
+    return NULL;
+}

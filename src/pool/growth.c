@@ -1,0 +1,94 @@
+#include "pool/growth.h"
+
+static size_t exact_size(size_t request)
+{
+    return size_round_up(request, BLOCK_ALIGNMENT);
+}
+
+static enum segment_kind ordinary_kind(size_t request)
+{
+    return request <= SMALL_REQUEST_MAX ? SEGMENT_SMALL : SEGMENT_LARGE;
+}
+
+/* Whole pages, and beyond those as much of the smallest segment size as the budget allows. */
+static size_t wanted_size(const struct ledger *ledger, size_t request)
+{
+    size_t pages = size_round_up(exact_size(request), DRIVER_PAGE);
+    if (request <= SMALL_REQUEST_MAX)
+        return pages;
+    size_t extra = size_left(size_round_up(ledger->policy.grow, DRIVER_PAGE), pages);
+    return pages + size_min(extra, size_round_down(ledger_budget_left(ledger), DRIVER_PAGE));
+}
+
+struct growth growth_plan(struct pool *pool, size_t request)
+{
+    struct ledger *ledger = pool->ledger;
+    size_t initial = size_round_down(ledger->policy.initial, BLOCK_ALIGNMENT);
+    struct growth growth = {.request = request};
+    if (ledger->policy.observe) {
+        growth.kind = SEGMENT_DEDICATED;
+        growth.size = exact_size(request);
+    } else if (ledger->initial_due && request <= initial) {
+        ledger->initial_due = false;
+        growth.kind = SEGMENT_INITIAL;
+        growth.size = initial;
+    } else {
+        growth.kind = ordinary_kind(request);
+        growth.size = wanted_size(ledger, request);
+    }
+    growth.wanted = growth.size;
+    return growth;
+}
+
+bool growth_is_exact(const struct growth *growth)
+{
+    return growth->size == exact_size(growth->request);
+}
+
+bool growth_step_down(struct growth *growth, const struct policy *policy)
+{
+    if (growth_is_exact(growth))
+        return false;
+    size_t smaller = (size_t)((double)growth->size * policy->retry_rate);
+    smaller = size_round_down(size_min(smaller, growth->size - 1), DRIVER_PAGE);
+    if (growth->steps < policy->retry_count && smaller > exact_size(growth->request)) {
+        growth->steps++;
+        growth->size = growth->last_step = smaller;
+    } else {
+        growth->size = exact_size(growth->request);
+        growth->kind = ordinary_kind(growth->request);
+    }
+    return true;
+}
+
+bool growth_reserve(struct growth *growth, struct ledger *ledger)
+{
+    if (!ledger_within_limit(ledger, growth->size))
+        return false;
+    bool in_budget = growth->kind == SEGMENT_LARGE;
+    growth->reserved_risk = in_budget ? segment_risk(growth->size, growth->request) : 0;
+    ledger->reserved += growth->size;
+    ledger->reserved_risk += growth->reserved_risk;
+    return true;
+}
+
+void growth_cancel(struct growth *growth, struct ledger *ledger)
+{
+    ledger->reserved -= growth->size;
+    ledger->reserved_risk -= growth->reserved_risk;
+}
+
+enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint64_t address)
+{
+    growth_cancel(growth, pool->ledger);
+    struct segment *segment = pool_add_segment(pool, address, growth->size, growth->kind);
+    if (!segment)
+        return GROWTH_NO_HOST_MEMORY;
+    if (growth->kind == SEGMENT_INITIAL && growth->request <= SMALL_REQUEST_MAX)
+        return GROWTH_KEPT;
+    if (pool_take_from(pool, segment, growth->request))
+        return GROWTH_PLACED;
+    pool_evict(pool, segment);
+    pool_released(pool->ledger, segment);
+    return GROWTH_NO_HOST_MEMORY;
+}

@@ -1,0 +1,54 @@
+/* The books of one device: what its pools hold together, and what they may hold. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/size.h"
+
+#define POLICY_AUTO_CACHE SIZE_MAX
+
+/* All in bytes. */
+struct policy {
+    size_t limit; /* or SIZE_UNLIMITED */
+    size_t initial;
+    size_t grow;
+    size_t max_cached;   /* or POLICY_AUTO_CACHE */
+    size_t max_stranded; /* or SIZE_UNLIMITED */
+    double retry_rate;
+    unsigned retry_count;
+    bool observe; /* each block gets a segment of its own, which leaves with it */
+};
+
+/* held = live + rounding + pending + cached + stranded */
+struct ledger {
+    struct policy policy;
+    struct pool *pools;
+
+    size_t held;     /* in segments */
+    size_t live;     /* requested and not yet freed */
+    size_t rounding; /* added to live blocks for alignment */
+    size_t pending;  /* freed, but the device may still use them */
+    size_t cached;   /* in segments with no live or pending block */
+    size_t peak_live;
+    size_t peak_held;
+
+    /* Not held, but counted against the limit while a driver call is under way. */
+    size_t reserved;
+    size_t releasing;
+
+    /* The most that frees could strand from here on, and the same for reserved segments. */
+    size_t at_risk;
+    size_t reserved_risk;
+
+    bool initial_due;
+    struct segment *initial_segment;
+};
+
+void ledger_init(struct ledger *ledger, struct policy policy);
+
+/* Free bytes that cannot go back to the driver, because their segment is in use. */
+size_t ledger_stranded(const struct ledger *ledger);
+
+bool ledger_within_limit(const struct ledger *ledger, size_t more);
+size_t ledger_budget_left(const struct ledger *ledger);
+bool ledger_over_cache_cap(const struct ledger *ledger);

@@ -1,0 +1,369 @@
+#include "pool/pool.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+/* Block records are recycled, so that a steady hit makes no host allocation. */
+
+static struct block *new_block(struct pool *pool)
+{
+    struct block *block = pool->spare_blocks;
+    if (!block)
+        return malloc(sizeof *block);
+    pool->spare_blocks = block->higher;
+    return block;
+}
+
+static void recycle_block(struct pool *pool, struct block *block)
+{
+    block->higher = pool->spare_blocks;
+    pool->spare_blocks = block;
+}
+
+static void index_by_size(struct tree *tree, struct block *block)
+{
+    tree_insert(tree, &block->node, (struct tree_key){block->size, block->address});
+}
+
+static struct tree *free_blocks_like(struct pool *pool, const struct block *block)
+{
+    return &pool->free_blocks[block->segment->kind];
+}
+
+static bool add_to_table(struct pool *pool, struct block *block)
+{
+    HASH_ADD(hh, pool->blocks, address, sizeof block->address, block);
+    return HASH_WAS_ADDED(block);
+}
+
+static void remove_from_table(struct pool *pool, struct block *block)
+{
+    HASH_DELETE(hh, pool->blocks, block);
+}
+
+struct block *pool_block_at(struct pool *pool, uint64_t address)
+{
+    struct block *block;
+    HASH_FIND(hh, pool->blocks, &address, sizeof address, block);
+    return block == &pool->sentinel ? NULL : block;
+}
+
+struct segment *pool_segment_around(const struct pool *pool, uint64_t address)
+{
+    struct segment *below =
+        (struct segment *)tree_floor(&pool->segments, (struct tree_key){address, 0});
+    return below && address - below->address < below->size ? below : NULL;
+}
+
+/* Occupants, and what follows from them: the cache and the risk of stranding. */
+
+static void update_risk(struct ledger *ledger, struct segment *segment)
+{
+    const struct block *smallest = (struct block *)tree_first(&segment->occupants_by_size);
+    ledger->at_risk -= segment->risk;
+    segment->risk = smallest ? segment_risk(segment->size, smallest->size) : 0;
+    ledger->at_risk += segment->risk;
+}
+
+static void enter_cache(struct pool *pool, struct segment *segment)
+{
+    DL_APPEND(pool->cache, segment);
+    pool->ledger->cached += segment->size;
+}
+
+static void leave_cache(struct pool *pool, struct segment *segment)
+{
+    DL_DELETE(pool->cache, segment);
+    pool->ledger->cached -= segment->size;
+}
+
+static void add_occupant(struct pool *pool, struct block *block)
+{
+    struct segment *segment = block->segment;
+    if (segment->occupants++ == 0)
+        leave_cache(pool, segment);
+    if (segment->kind == SEGMENT_LARGE) {
+        index_by_size(&segment->occupants_by_size, block);
+        update_risk(pool->ledger, segment);
+    }
+}
+
+static void remove_occupant(struct pool *pool, struct block *block)
+{
+    struct segment *segment = block->segment;
+    if (--segment->occupants == 0)
+        enter_cache(pool, segment);
+    if (segment->kind == SEGMENT_LARGE) {
+        tree_remove(&segment->occupants_by_size, &block->node);
+        update_risk(pool->ledger, segment);
+    }
+}
+
+/* Allocation. */
+
+static void make_live(struct ledger *ledger, struct block *block)
+{
+    block->state = BLOCK_LIVE;
+    ledger->live += block->requested;
+    ledger->rounding += block->size - block->requested;
+    ledger->peak_live = size_max(ledger->peak_live, ledger->live);
+}
+
+static void split(struct pool *pool, struct block *block, size_t size, struct block *rest)
+{
+    rest->address = block->address + size;
+    rest->size = block->size - size;
+    rest->state = BLOCK_FREE;
+    rest->segment = block->segment;
+    rest->lower = block;
+    rest->higher = block->higher;
+    if (rest->higher)
+        rest->higher->lower = rest;
+    block->higher = rest;
+    block->size = size;
+    index_by_size(free_blocks_like(pool, rest), rest);
+}
+
+/* The steps that need host memory come first, so that a failure changes nothing. */
+static struct block *carve(struct pool *pool, struct block *block, size_t request)
+{
+    if (!block)
+        return NULL;
+    size_t size = size_round_up(request, BLOCK_ALIGNMENT);
+    struct block *rest = NULL;
+    if (block->size > size && !(rest = new_block(pool)))
+        return NULL;
+    if (!add_to_table(pool, block)) {
+        free(rest);
+        return NULL;
+    }
+
+    tree_remove(free_blocks_like(pool, block), &block->node);
+    if (rest)
+        split(pool, block, size, rest);
+    block->requested = request;
+    add_occupant(pool, block);
+    make_live(pool->ledger, block);
+    return block;
+}
+
+static struct block *best_fit(const struct pool *pool, enum segment_kind kind, size_t request)
+{
+    return (struct block *)tree_ceiling(&pool->free_blocks[kind], (struct tree_key){request, 0});
+}
+
+static struct block *tighter(struct block *a, struct block *b)
+{
+    return !a || (b && b->size < a->size) ? b : a;
+}
+
+static bool within_budget(const struct pool *pool, const struct segment *segment, size_t request)
+{
+    size_t added = size_left(segment_risk(segment->size, request), segment->risk);
+    return added <= ledger_budget_left(pool->ledger);
+}
+
+struct block *pool_take(struct pool *pool, size_t request)
+{
+    if (request <= SMALL_REQUEST_MAX)
+        return carve(pool, best_fit(pool, SEGMENT_SMALL, request), request);
+
+    struct block *fit = best_fit(pool, SEGMENT_LARGE, request);
+    if (fit && !within_budget(pool, fit->segment, request))
+        fit = NULL;
+    return carve(pool, tighter(best_fit(pool, SEGMENT_INITIAL, request), fit), request);
+}
+
+struct block *pool_take_anywhere(struct pool *pool, size_t request)
+{
+    struct block *fit = NULL;
+    for (enum segment_kind kind = 0; kind < SEGMENT_DEDICATED; kind++)
+        fit = tighter(fit, best_fit(pool, kind, request));
+    return carve(pool, fit, request);
+}
+
+struct block *pool_take_from(struct pool *pool, struct segment *segment, size_t request)
+{
+    return carve(pool, segment->lowest, request);
+}
+
+struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t size,
+                                 enum segment_kind kind)
+{
+    struct segment *segment = malloc(sizeof *segment);
+    struct block *block = segment ? new_block(pool) : NULL;
+    if (!block) {
+        free(segment);
+        return NULL;
+    }
+    *segment = (struct segment){.address = address, .size = size, .kind = kind, .lowest = block};
+    *block = (struct block){.address = address, .size = size, .segment = segment};
+    tree_insert(&pool->segments, &segment->node, (struct tree_key){address, 0});
+    index_by_size(&pool->free_blocks[kind], block);
+    enter_cache(pool, segment);
+
+    struct ledger *ledger = pool->ledger;
+    ledger->held += size;
+    ledger->peak_held = size_max(ledger->peak_held, ledger->held);
+    if (kind == SEGMENT_INITIAL)
+        ledger->initial_segment = segment;
+    return segment;
+}
+
+/* Freeing. */
+
+void pool_begin_free(struct pool *pool, struct block *block)
+{
+    block->state = BLOCK_PENDING;
+    pool->ledger->live -= block->requested;
+    pool->ledger->rounding -= block->size - block->requested;
+    pool->ledger->pending += block->size;
+}
+
+void pool_cancel_free(struct pool *pool, struct block *block)
+{
+    pool->ledger->pending -= block->size;
+    make_live(pool->ledger, block);
+}
+
+static bool is_free(const struct block *block)
+{
+    return block && block->state == BLOCK_FREE;
+}
+
+static void absorb_higher(struct pool *pool, struct block *block)
+{
+    struct block *higher = block->higher;
+    block->size += higher->size;
+    block->higher = higher->higher;
+    if (block->higher)
+        block->higher->lower = block;
+    recycle_block(pool, higher);
+}
+
+void pool_finish_free(struct pool *pool, struct block *block)
+{
+    struct tree *free_blocks = free_blocks_like(pool, block);
+    pool->ledger->pending -= block->size;
+    remove_from_table(pool, block);
+    remove_occupant(pool, block);
+    block->state = BLOCK_FREE;
+
+    if (is_free(block->higher)) {
+        tree_remove(free_blocks, &block->higher->node);
+        absorb_higher(pool, block);
+    }
+    if (is_free(block->lower)) {
+        block = block->lower;
+        tree_remove(free_blocks, &block->node);
+        absorb_higher(pool, block);
+    }
+    index_by_size(free_blocks, block);
+}
+
+/* The segment keeps its risk until it is evicted, because its tail stays stranded. */
+bool pool_dedicate(struct pool *pool, struct segment *segment)
+{
+    struct block *block = segment->lowest;
+    if (segment->kind == SEGMENT_INITIAL || segment->occupants != 1 || block->state != BLOCK_LIVE)
+        return false;
+    if (block->higher) {
+        tree_remove(free_blocks_like(pool, block), &block->higher->node);
+        index_by_size(&pool->free_blocks[SEGMENT_DEDICATED], block->higher);
+    }
+    segment->occupants_by_size = (struct tree){0};
+    segment->kind = SEGMENT_DEDICATED;
+    return true;
+}
+
+/* Release. */
+
+void pool_evict(struct pool *pool, struct segment *segment)
+{
+    struct ledger *ledger = pool->ledger;
+    tree_remove(&pool->segments, &segment->node);
+    tree_remove(&pool->free_blocks[segment->kind], &segment->lowest->node);
+    recycle_block(pool, segment->lowest);
+    leave_cache(pool, segment);
+    segment->next = NULL;
+    ledger->at_risk -= segment->risk;
+    ledger->held -= segment->size;
+    ledger->releasing += segment->size;
+    if (ledger->initial_segment == segment)
+        ledger->initial_segment = NULL;
+}
+
+static void evict_onto(struct segment **list, struct pool *pool, struct segment *segment)
+{
+    pool_evict(pool, segment);
+    LL_PREPEND(*list, segment);
+}
+
+struct segment *pool_evict_over_cap(struct pool *pool)
+{
+    struct segment *evicted = NULL;
+    struct segment *segment;
+    struct segment *next;
+    DL_FOREACH_SAFE (pool->cache, segment, next) {
+        if (!ledger_over_cache_cap(pool->ledger))
+            break;
+        if (segment->kind != SEGMENT_INITIAL)
+            evict_onto(&evicted, pool, segment);
+    }
+    return evicted;
+}
+
+struct segment *pool_evict_all(struct pool *pool)
+{
+    struct segment *evicted = NULL;
+    while (pool->cache)
+        evict_onto(&evicted, pool, pool->cache);
+    return evicted;
+}
+
+void pool_released(struct ledger *ledger, struct segment *segments)
+{
+    struct segment *segment;
+    struct segment *next;
+    LL_FOREACH_SAFE (segments, segment, next) {
+        ledger->releasing -= segment->size;
+        free(segment);
+    }
+}
+
+/* The pool's own life. */
+
+bool pool_init(struct pool *pool, struct ledger *ledger)
+{
+    *pool = (struct pool){.ledger = ledger};
+    if (!add_to_table(pool, &pool->sentinel))
+        return false;
+    LL_PREPEND(ledger->pools, pool);
+    return true;
+}
+
+void pool_forget(struct pool *pool)
+{
+    struct ledger *ledger = pool->ledger;
+    while (pool->sentinel.hh.next) {
+        struct block *block = pool->sentinel.hh.next;
+        if (block->state == BLOCK_LIVE)
+            pool_begin_free(pool, block);
+        pool_finish_free(pool, block);
+    }
+    /* A context that starts afresh gets its initial segment afresh. */
+    const struct segment *initial = ledger->initial_segment;
+    pool_released(ledger, pool_evict_all(pool));
+    if (initial && !ledger->initial_segment)
+        ledger->initial_due = true;
+
+    while (pool->spare_blocks)
+        free(new_block(pool));
+}
+
+void pool_destroy(struct pool *pool)
+{
+    pool_forget(pool);
+    remove_from_table(pool, &pool->sentinel);
+    LL_DELETE(pool->ledger->pools, pool);
+}

@@ -1,0 +1,67 @@
+/*
+ * Best-fit placement of blocks in segments. The pool decides and its caller acts: there is no CUDA,
+ * lock, global or I/O here. Pools that share a ledger must share a lock.
+ */
+#pragma once
+
+#include "pool/ledger.h"
+#include "pool/segment.h"
+
+struct pool {
+    struct ledger *ledger;
+    struct pool *next; /* of the same ledger */
+    struct tree segments;
+    struct tree free_blocks[SEGMENT_KINDS];
+    struct block *blocks;  /* the uthash table of live and pending blocks */
+    struct block sentinel; /* stays in that table, because uthash frees an emptied one */
+    struct segment *cache; /* segments with no occupant, longest unused first */
+    struct block *spare_blocks;
+};
+
+/* False where the host has no memory. The pool must not move afterwards. */
+bool pool_init(struct pool *pool, struct ledger *ledger);
+
+/* Drops every segment without a release, for memory that the driver has already taken back. */
+void pool_forget(struct pool *pool);
+void pool_destroy(struct pool *pool);
+
+/* Allocation. These give NULL where nothing fits or the host has no memory. */
+
+/* The best fit among segments of the request's class, if the stranding budget allows it. */
+struct block *pool_take(struct pool *pool, size_t request);
+
+/* The best fit whatever the class and the budget, as the last step before a failure. */
+struct block *pool_take_anywhere(struct pool *pool, size_t request);
+
+/* A new segment, wholly free. */
+struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t size,
+                                 enum segment_kind kind);
+
+/* The start of a wholly free segment that is large enough. */
+struct block *pool_take_from(struct pool *pool, struct segment *segment, size_t request);
+
+/* Look-up. */
+
+/* The live or pending block that starts at an address. */
+struct block *pool_block_at(struct pool *pool, uint64_t address);
+struct segment *pool_segment_around(const struct pool *pool, uint64_t address);
+
+/* Freeing: live, then pending while the device may use the block, then free or live again. */
+
+void pool_begin_free(struct pool *pool, struct block *block);
+void pool_cancel_free(struct pool *pool, struct block *block);
+void pool_finish_free(struct pool *pool, struct block *block);
+
+/* Makes a segment its first block's own. False where it has others, or is the initial one. */
+bool pool_dedicate(struct pool *pool, struct segment *segment);
+
+/*
+ * Release. An evicted segment has left the pool but counts against the limit until the caller has
+ * given it back to the driver and called pool_released. Lists are linked by `next`.
+ */
+
+/* The segment must have no occupant. */
+void pool_evict(struct pool *pool, struct segment *segment);
+struct segment *pool_evict_over_cap(struct pool *pool);
+struct segment *pool_evict_all(struct pool *pool);
+void pool_released(struct ledger *ledger, struct segment *segments);
