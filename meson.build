@@ -1,0 +1,40 @@
+project(
+  'gpupool',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  '-Wformat=2',
+  '-Wno-unused-parameter',
+  language: 'c',
+)
+
+if not cc.has_header('uthash.h') or not cc.has_header('utlist.h')
+  error('uthash is missing: run scripts/setup, or install uthash-dev')
+endif
+
+found_cuda = run_command('scripts/lib/find-cuda', get_option('toolkit'), check: false)
+if found_cuda.returncode() != 0
+  error(found_cuda.stderr().strip())
+endif
+cuda_root = found_cuda.stdout().strip()
+# A flag, because Meson refuses absolute include paths inside the source tree, where .deps is.
+cuda_headers = declare_dependency(
+  compile_args: cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include'],
+)
+glibc = [dependency('threads'), cc.find_library('dl')]
+
+subdir('src')
+if not get_option('tests').disabled()
+  subdir('tests')
+endif
+
+summary({'CUDA': cuda_root, 'Invariant checks': get_option('check_invariants')}, bool_yn: true)

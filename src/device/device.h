@@ -1,0 +1,80 @@
+/*
+ * One GPU as this process uses it. Its lock guards its ledger, counters and contexts, and is never
+ * held across a driver call, a wait, a dl* call or a write. No thread holds two devices' locks.
+ */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/settings.h"
+#include "driver/abi.h"
+#include "pool/growth.h"
+
+/* What one allocation went through after a miss. */
+struct attempt {
+    struct growth growth;
+    unsigned asks;
+    bool limit_refused; /* the last ask; otherwise it was the card */
+    bool reclaimed;
+    size_t released;
+    uint64_t waited;
+};
+
+struct counters {
+    uint64_t allocations;
+    uint64_t hits;
+    uint64_t frees;
+    uint64_t retries;
+    uint64_t failures;
+};
+
+/* A driver call, made with the lock dropped, whose end may give a starved allocation room. */
+struct errand {
+    uint64_t ticket;
+    pthread_t thread;
+    struct errand *prev;
+    struct errand *next;
+};
+
+struct device {
+    /* Fixed. */
+    int ordinal;
+    char name[64];
+    size_t capacity;
+
+    pthread_mutex_t lock;
+    struct ledger ledger;
+    struct context *contexts; /* only grows, so a walk may drop the lock on the way */
+    struct errand *errands;   /* oldest first */
+    uint64_t tickets_given;
+    struct counters counters;
+    struct attempt last_rescue; /* no asks where there was none */
+    bool failure_reported;
+};
+
+/* Made at the first call, and never freed. NULL where that fails. */
+struct device *device_open(CUdevice ordinal);
+
+/* The first open device at or after an ordinal, or NULL. */
+struct device *device_from(int ordinal);
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
+#define FOR_EACH_DEVICE(variable)                              \
+    for (struct device *variable = device_from(0); (variable); \
+         (variable) = device_from((variable)->ordinal + 1))
+// NOLINTEND(bugprone-macro-parentheses)
+
+void device_lock(struct device *device);
+void device_unlock(struct device *device);
+
+/* The rest need the lock. */
+
+/* Drops the lock for a moment. Our waits are rare and poll, which leaves frees nobody to wake. */
+void device_pause(struct device *device);
+
+/* Between these two the lock is dropped. */
+void device_start_errand(struct device *device, struct errand *errand);
+void device_finish_errand(struct device *device, struct errand *errand);
+
+/* Waits for the errands that other threads are on now, but not for later ones. */
+void device_await_errands(struct device *device);

@@ -1,0 +1,83 @@
+#include "device/process.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include "driver/driver.h"
+
+enum state {
+    UNSTARTED,
+    ACTIVE,
+    ASIDE
+};
+
+static _Atomic enum state state;
+static atomic_bool driver_in_use;
+static atomic_bool pooling_stopped;
+static struct settings settings;
+
+/*
+ * CUDA does not survive a fork: the driver fails every call in the child, and that is the answer
+ * to give. Stepping aside also keeps the child off locks whose owners did not come along.
+ */
+static void in_forked_child(void)
+{
+    if (driver_in_use)
+        state = ASIDE;
+}
+
+static bool can_take_part(void)
+{
+    if (settings.mode == MODE_OFF)
+        return false;
+    if (!DRIVER_HAS(cuCtxGetId)) {
+        MESSAGE("pooling is off: it needs a driver for CUDA 12.0 or later");
+        return false;
+    }
+    if (pthread_atfork(NULL, NULL, in_forked_child) != 0) {
+        MESSAGE("pooling is off: out of host memory");
+        return false;
+    }
+    return true;
+}
+
+static void start(void)
+{
+    settings_read(&settings, environ, message_send);
+    state = can_take_part() ? ACTIVE : ASIDE;
+}
+
+bool process_active(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* The driver is found outside the once: a thread that waits there may hold the loader's lock.
+     */
+    if (state == UNSTARTED && driver_load())
+        pthread_once(&once, start);
+    return state == ACTIVE;
+}
+
+bool process_was_active(void)
+{
+    return state == ACTIVE;
+}
+
+const struct settings *process_settings(void)
+{
+    return &settings;
+}
+
+void process_note_driver_in_use(void)
+{
+    driver_in_use = true;
+}
+
+void process_stop_pooling(void)
+{
+    pooling_stopped = true;
+}
+
+bool process_is_pooling(void)
+{
+    return process_active() && !pooling_stopped;
+}

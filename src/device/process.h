@@ -1,0 +1,23 @@
+/* Whether gpupool takes part in this process: start-up, settings and fork. */
+#pragma once
+
+#include "base/settings.h"
+
+/*
+ * Starts up at the first call. False where every call is to go straight to the driver: under
+ * GPUPOOL_MODE=off, on a driver that is too old, and in a child forked after CUDA had started.
+ */
+bool process_active(void);
+
+/* As process_active, but never starts anything. */
+bool process_was_active(void);
+
+/* Valid once the process has been active. */
+const struct settings *process_settings(void);
+
+/* Call before taking any lock. A child forked from here on keeps clear of them all. */
+void process_note_driver_in_use(void);
+
+/* From here on allocations go to the driver. Blocks already handed out can still be freed. */
+void process_stop_pooling(void);
+bool process_is_pooling(void);

@@ -1,0 +1,13 @@
+/*
+ * Giving segments back to the driver. That stalls every thread's launches until the context is
+ * idle, so it happens only inside the program's own waiting free, or instead of a failure.
+ * These need the device's lock, and drop it around the driver's calls.
+ */
+#pragma once
+
+#include "device/context.h"
+
+void release_over_cap(struct context *context);
+
+/* From every context of the device. Returns the bytes released. */
+size_t release_cache(struct device *device);

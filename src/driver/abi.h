@@ -1,0 +1,54 @@
+/*
+ * cuda.h, with every variant that we call or export under its true symbol name, whichever toolkit
+ * from 12.0 on supplies the header.
+ */
+#pragma once
+
+#define CUDA_ENABLE_DEPRECATED /* programs still call cuCtxDetach */
+#include <cuda.h>
+#include <stdbool.h>
+
+#if CUDA_VERSION < 12000
+#error "gpupool needs the headers of CUDA 12.0 or later"
+#endif
+
+/* cuda.h renames these to their newest variant, but the driver exports the old ones too. */
+#undef cuGetProcAddress
+#undef cuCtxDestroy
+#undef cuDevicePrimaryCtxRelease
+#undef cuDevicePrimaryCtxReset
+#undef cuStreamBeginCapture
+#undef cuStreamDestroy
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags);
+__typeof__(cuCtxDestroy_v2) cuCtxDestroy;
+__typeof__(cuDevicePrimaryCtxRelease_v2) cuDevicePrimaryCtxRelease;
+__typeof__(cuDevicePrimaryCtxReset_v2) cuDevicePrimaryCtxReset;
+__typeof__(cuStreamDestroy_v2) cuStreamDestroy;
+CUresult cuStreamBeginCapture(CUstream stream);
+
+/* A library built with older headers must still serve newer programs. */
+#if CUDA_VERSION < 12030
+typedef struct CUgraphEdgeData_st CUgraphEdgeData;
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
+                                     const CUgraphEdgeData *edges, size_t count,
+                                     CUstreamCaptureMode mode);
+#endif
+#if CUDA_VERSION < 12040
+typedef struct CUgreenCtx_st *CUgreenCtx;
+CUresult cuGreenCtxDestroy(CUgreenCtx green);
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green);
+#endif
+#if CUDA_VERSION < 13030
+typedef void *CUgraphRecaptureCallback; /* only ever passed along */
+CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                       CUgraphRecaptureCallback callback, void *data);
+#endif
+
+/* In these, stream 0 means the calling thread's own stream. */
+__typeof__(cuMemFreeAsync) cuMemFreeAsync_ptsz;
+__typeof__(cuStreamBeginCapture) cuStreamBeginCapture_ptsz;
+__typeof__(cuStreamBeginCapture_v2) cuStreamBeginCapture_v2_ptsz;
+__typeof__(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
+__typeof__(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
+__typeof__(cuStreamEndCapture) cuStreamEndCapture_ptsz;

@@ -1,0 +1,91 @@
+#include "driver/driver.h"
+
+#include <dlfcn.h>
+#include <stddef.h>
+
+#include "driver/libc_dlsym.h"
+
+void *_Atomic driver_entries[DRIVER_ENTRY_COUNT];
+
+static const char *const symbols[] = {
+#define SYMBOL(symbol, ...) #symbol,
+    DRIVER_HOOKED(SYMBOL) DRIVER_CALLED(SYMBOL)
+#undef SYMBOL
+};
+
+/* Set last. Never closed, so that the entry points stay valid. */
+static void *_Atomic library;
+static void *_Atomic own_entries[DRIVER_ENTRY_COUNT];
+
+/* Threads that race here store the same values. */
+static bool open_library(int flags)
+{
+    if (atomic_load(&library))
+        return true;
+    void *handle = dlopen("libcuda.so.1", RTLD_LAZY | flags);
+    for (size_t entry = 0; handle && entry < DRIVER_ENTRY_COUNT; entry++) {
+        void *own = libc_dlsym()(handle, symbols[entry]);
+        void *next = own ? libc_dlsym()(RTLD_NEXT, symbols[entry]) : NULL;
+        atomic_store(&own_entries[entry], own);
+        atomic_store(&driver_entries[entry], next ? next : own);
+    }
+    dlerror(); /* our misses are not the program's */
+    if (handle)
+        atomic_store(&library, handle);
+    return handle != NULL;
+}
+
+bool driver_attach(void)
+{
+    return open_library(RTLD_NOLOAD);
+}
+
+bool driver_load(void)
+{
+    return open_library(0);
+}
+
+void *driver_own_function(enum driver_entry entry)
+{
+    return atomic_load(&own_entries[entry]);
+}
+
+bool driver_forwards_to(enum driver_entry entry, const void *caller)
+{
+    Dl_info interposer;
+    Dl_info calling;
+    return driver_function(entry) != driver_own_function(entry) &&
+           dladdr(driver_function(entry), &interposer) && dladdr(caller, &calling) &&
+           interposer.dli_fbase == calling.dli_fbase;
+}
+
+CUresult driver_enter_context(CUcontext context, bool *pushed)
+{
+    CUcontext current = NULL;
+    CUresult result = DRIVER(cuCtxGetCurrent, &current);
+    *pushed = false;
+    if (result != CUDA_SUCCESS || current == context)
+        return result;
+    result = DRIVER(cuCtxPushCurrent_v2, context);
+    *pushed = result == CUDA_SUCCESS;
+    return result;
+}
+
+void driver_leave_context(bool pushed)
+{
+    CUcontext popped;
+    if (pushed)
+        DRIVER(cuCtxPopCurrent_v2, &popped);
+}
+
+CUstreamCaptureMode driver_relax_capture_mode(void)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
+    return mode;
+}
+
+void driver_restore_capture_mode(CUstreamCaptureMode mode)
+{
+    DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
+}

@@ -1,0 +1,52 @@
+/* The real driver's entry points. Nothing here takes a lock, because the loader has its own. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "driver/abi.h"
+#include "driver/entry_points.h"
+
+enum driver_entry {
+#define ENTRY(symbol, ...) ENTRY_##symbol,
+    DRIVER_HOOKED(ENTRY) DRIVER_CALLED(ENTRY) DRIVER_ENTRY_COUNT
+#undef ENTRY
+};
+
+/* Finds the entry points of a driver that the program has loaded. False where it has none. */
+bool driver_attach(void);
+
+/* The same, but loads the driver where need be. */
+bool driver_load(void);
+
+extern void *_Atomic driver_entries[DRIVER_ENTRY_COUNT];
+
+/* What we call for an entry: a later interposer's function, or else the driver's. May be NULL. */
+static inline void *driver_function(enum driver_entry entry)
+{
+    return atomic_load_explicit(&driver_entries[entry], memory_order_relaxed);
+}
+
+#define DRIVER_HAS(symbol) (driver_function(ENTRY_##symbol) != NULL)
+
+/* DRIVER(cuMemFree_v2, address) calls the real function, with its arguments type-checked. */
+#define DRIVER(symbol, ...)                                                                    \
+    (DRIVER_HAS(symbol) ? ((__typeof__(symbol) *)driver_function(ENTRY_##symbol))(__VA_ARGS__) \
+                        : CUDA_ERROR_NOT_SUPPORTED)
+
+/* The driver's own export of that name, never an interposer's. */
+void *driver_own_function(enum driver_entry entry);
+
+/* Whether code at `caller` belongs to the interposer that we pass this entry on to. */
+bool driver_forwards_to(enum driver_entry entry, const void *caller);
+
+/* Makes a context current for a few calls. Pass `pushed` to driver_leave_context after success. */
+CUresult driver_enter_context(CUcontext context, bool *pushed);
+void driver_leave_context(bool pushed);
+
+/*
+ * Between these, the thread's calls cannot invalidate a capture that forbids "unsafe" calls. They
+ * go around calls that we make on our own account.
+ */
+CUstreamCaptureMode driver_relax_capture_mode(void);
+void driver_restore_capture_mode(CUstreamCaptureMode mode);

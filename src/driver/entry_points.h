@@ -1,0 +1,64 @@
+/* The driver's functions that gpupool stands in for, and those that it only calls. */
+#pragma once
+
+/* The newest CUDA whose headers this table was checked against. */
+#define DRIVER_NEWEST_KNOWN_VERSION 13050
+
+/*
+ * The one table of hooks: X(symbol, name for cuGetProcAddress, first version, default stream).
+ * Each row is exported, and given out by dlsym and cuGetProcAddress; see preload/hooks.c.
+ */
+#define DRIVER_HOOKED(X)                                                                      \
+    X(cuGetProcAddress, "cuGetProcAddress", 11030, LEGACY)                                    \
+    X(cuGetProcAddress_v2, "cuGetProcAddress", 12000, LEGACY)                                 \
+    X(cuMemAlloc_v2, "cuMemAlloc", 3020, LEGACY)                                              \
+    X(cuMemFree_v2, "cuMemFree", 3020, LEGACY)                                                \
+    X(cuMemFreeAsync, "cuMemFreeAsync", 11020, LEGACY)                                        \
+    X(cuMemFreeAsync_ptsz, "cuMemFreeAsync", 11020, PER_THREAD)                               \
+    X(cuIpcGetMemHandle, "cuIpcGetMemHandle", 4010, LEGACY)                                   \
+    X(cuCtxEnablePeerAccess, "cuCtxEnablePeerAccess", 4000, LEGACY)                           \
+    X(cuCtxDisablePeerAccess, "cuCtxDisablePeerAccess", 4000, LEGACY)                         \
+    X(cuCtxDestroy, "cuCtxDestroy", 2000, LEGACY)                                             \
+    X(cuCtxDestroy_v2, "cuCtxDestroy", 4000, LEGACY)                                          \
+    X(cuCtxDetach, "cuCtxDetach", 2000, LEGACY)                                               \
+    X(cuDevicePrimaryCtxRelease, "cuDevicePrimaryCtxRelease", 7000, LEGACY)                   \
+    X(cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease", 11000, LEGACY)               \
+    X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 7000, LEGACY)                       \
+    X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000, LEGACY)                   \
+    X(cuGreenCtxDestroy, "cuGreenCtxDestroy", 12040, LEGACY)                                  \
+    X(cuStreamBeginCapture, "cuStreamBeginCapture", 10000, LEGACY)                            \
+    X(cuStreamBeginCapture_ptsz, "cuStreamBeginCapture", 10000, PER_THREAD)                   \
+    X(cuStreamBeginCapture_v2, "cuStreamBeginCapture", 10010, LEGACY)                         \
+    X(cuStreamBeginCapture_v2_ptsz, "cuStreamBeginCapture", 10010, PER_THREAD)                \
+    X(cuStreamBeginCaptureToGraph, "cuStreamBeginCaptureToGraph", 12030, LEGACY)              \
+    X(cuStreamBeginCaptureToGraph_ptsz, "cuStreamBeginCaptureToGraph", 12030, PER_THREAD)     \
+    X(cuStreamBeginRecaptureToGraph, "cuStreamBeginRecaptureToGraph", 13030, LEGACY)          \
+    X(cuStreamBeginRecaptureToGraph_ptsz, "cuStreamBeginRecaptureToGraph", 13030, PER_THREAD) \
+    X(cuStreamEndCapture, "cuStreamEndCapture", 10000, LEGACY)                                \
+    X(cuStreamEndCapture_ptsz, "cuStreamEndCapture", 10000, PER_THREAD)                       \
+    X(cuStreamDestroy, "cuStreamDestroy", 2000, LEGACY)                                       \
+    X(cuStreamDestroy_v2, "cuStreamDestroy", 4000, LEGACY)
+
+#define DRIVER_CALLED(X)        \
+    X(cuCtxGetCurrent)          \
+    X(cuCtxGetDevice)           \
+    X(cuCtxGetId)               \
+    X(cuCtxPopCurrent_v2)       \
+    X(cuCtxPushCurrent_v2)      \
+    X(cuCtxSynchronize)         \
+    X(cuDeviceGetName)          \
+    X(cuDevicePrimaryCtxRetain) \
+    X(cuDeviceTotalMem_v2)      \
+    X(cuEventCreate)            \
+    X(cuEventDestroy_v2)        \
+    X(cuEventQuery)             \
+    X(cuEventRecord)            \
+    X(cuEventSynchronize)       \
+    X(cuMemFreeHost)            \
+    X(cuMemGetInfo_v2)          \
+    X(cuMemHostAlloc)           \
+    X(cuStreamGetCtx)           \
+    X(cuStreamGetGreenCtx)      \
+    X(cuStreamIsCapturing)      \
+    X(cuStreamSynchronize)      \
+    X(cuThreadExchangeStreamCaptureMode)

@@ -1,0 +1,31 @@
+/* Built without sanitizers, which call dlsym while they start. */
+#include "driver/libc_dlsym.h"
+
+#include <dlfcn.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+/* Every glibc keeps the version that dlsym had when the architecture was added. */
+#if defined(__x86_64__)
+#define DLSYM_VERSION "GLIBC_2.2.5"
+#elif defined(__aarch64__)
+#define DLSYM_VERSION "GLIBC_2.17"
+#else
+#error "gpupool supports x86-64 and aarch64"
+#endif
+
+dlsym_function *libc_dlsym(void)
+{
+    static dlsym_function *_Atomic found;
+    if (!found)
+        found = (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
+    return found;
+}
+
+dlsym_function *libc_dlsym_or_interposer(void)
+{
+    static dlsym_function *_Atomic found;
+    if (!found)
+        found = (dlsym_function *)libc_dlsym()(RTLD_NEXT, "dlsym");
+    return found;
+}

@@ -1,0 +1,11 @@
+/* The dlsym functions that ours hides. Safe before any constructor or sanitizer has started. */
+#pragma once
+
+typedef void *dlsym_function(void *handle, const char *name);
+
+/* glibc's. It tells callers apart by return address: a tail call of it answers for the wrong one.
+ */
+dlsym_function *libc_dlsym(void);
+
+/* The one that the program would have had without us: a later interposer's, or glibc's. */
+dlsym_function *libc_dlsym_or_interposer(void);

@@ -1,0 +1,63 @@
+src_include = include_directories('.')
+
+# No CUDA in here, so unit tests link it as it is.
+core = static_library(
+  'core',
+  'base/clock.c',
+  'base/message.c',
+  'base/parse.c',
+  'base/settings.c',
+  'base/size.c',
+  'base/tree.c',
+  'pool/check.c',
+  'pool/growth.c',
+  'pool/ledger.c',
+  'pool/pool.c',
+  dependencies: glibc,
+)
+
+# Sanitizers call dlsym while they start, before instrumented code can run.
+uninstrumented = static_library(
+  'uninstrumented',
+  'driver/libc_dlsym.c',
+  'preload/dlsym_entry.S',
+  'preload/dlsym_route.c',
+  c_args: '-fno-sanitize=all',
+  dependencies: cuda_headers,
+)
+
+exports = meson.current_source_dir() / 'preload/exports.map'
+libgpupool = shared_library(
+  'gpupool',
+  'device/allocate.c',
+  'device/async_free.c',
+  'device/capture.c',
+  'device/context.c',
+  'device/device.c',
+  'device/export.c',
+  'device/free.c',
+  'device/owner.c',
+  'device/process.c',
+  'device/release.c',
+  'device/report.c',
+  'device/teardown.c',
+  'device/wait.c',
+  'driver/driver.c',
+  'preload/hooks.c',
+  'preload/lookup.c',
+  c_args: '-DCHECK_INVARIANTS=@0@'.format(get_option('check_invariants').to_int()),
+  dependencies: [cuda_headers, glibc],
+  link_with: core,
+  link_whole: uninstrumented,
+  link_args: [
+    '-Wl,--version-script=' + exports,
+    # The table of hooks must name our functions, not those of an interposer before us.
+    '-Wl,-Bsymbolic-functions',
+    # Lazy binding would enter the loader with a device's lock held.
+    '-Wl,-z,now',
+    # The runtime keeps pointers to our hooks for good.
+    '-Wl,-z,nodelete',
+  ],
+  link_depends: exports,
+  install: true,
+)

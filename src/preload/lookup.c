@@ -1,0 +1,113 @@
+#include "preload/lookup.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "device/process.h"
+
+struct hook {
+    const char *symbol;
+    const char *procedure;
+    int since;
+    enum {
+        LEGACY,
+        PER_THREAD
+    } default_stream;
+    enum driver_entry entry;
+    void *function;
+};
+
+static const struct hook hooks[] = {
+#define HOOK(symbol, procedure, since, default_stream) \
+    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)(symbol)},
+    DRIVER_HOOKED(HOOK)
+#undef HOOK
+};
+
+static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
+
+static const struct hook *hook_for_symbol(const char *name)
+{
+    for (const struct hook *hook = hooks; hook < hooks_end; hook++)
+        if (strcmp(hook->symbol, name) == 0)
+            return hook;
+    return NULL;
+}
+
+static bool driver_exports(const struct hook *hook)
+{
+    return driver_attach() && driver_function(hook->entry);
+}
+
+/* The interposer that we call must get the real function, or it would call us back for ever. */
+static bool may_give(const struct hook *hook, const void *caller)
+{
+    return driver_exports(hook) && process_active() && !driver_forwards_to(hook->entry, caller);
+}
+
+/* RTLD_DEFAULT finds our export by itself, which is right unless there is nothing behind it. */
+bool lookup_is_ours(void *handle, const char *name)
+{
+    const struct hook *hook = hook_for_symbol(name);
+    return hook && (handle != RTLD_DEFAULT || !driver_exports(hook));
+}
+
+/* Every path ends on a dlsym call with the same outcome, which leaves dlerror as it should be. */
+void *lookup_symbol(void *handle, const char *name)
+{
+    const struct hook *hook = hook_for_symbol(name);
+    bool backed = driver_exports(hook);
+    bool give = may_give(hook, __builtin_return_address(0));
+
+    /* Volatile, so that no call below becomes a tail call and answers for our caller. */
+    void *volatile found = libc_dlsym()(handle, name);
+    if (give && found == driver_own_function(hook->entry))
+        return hook->function;
+    /* Programs probe for these names to learn whether they have a driver, and how new. */
+    if (!backed && found == hook->function)
+        found = libc_dlsym()(RTLD_NEXT, name);
+    else
+        found = libc_dlsym_or_interposer()(handle, name);
+    return found;
+}
+
+/* The newest variant that the version allows; a per-thread query falls back on the legacy one. */
+static const struct hook *hook_for_procedure(struct procedure_query query)
+{
+    bool per_thread = query.flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
+    const struct hook *best = NULL;
+    for (const struct hook *hook = hooks; hook < hooks_end; hook++) {
+        if (strcmp(hook->procedure, query.name) != 0 || hook->since > query.version ||
+            (hook->default_stream == PER_THREAD && !per_thread))
+            continue;
+        if (!best || hook->since > best->since ||
+            (hook->since == best->since && hook->default_stream == PER_THREAD))
+            best = hook;
+    }
+    return best;
+}
+
+static bool is_known_variant(struct procedure_query query, const void *function)
+{
+    void *known = NULL;
+    if (query.version <= DRIVER_NEWEST_KNOWN_VERSION)
+        return true;
+    DRIVER(cuGetProcAddress_v2, query.name, &known, DRIVER_NEWEST_KNOWN_VERSION, query.flags, NULL);
+    return known == function;
+}
+
+void lookup_substitute_procedure(struct procedure_query query, void **function)
+{
+    const struct hook *hook =
+        query.name && function && *function ? hook_for_procedure(query) : NULL;
+    if (!hook || !may_give(hook, query.caller))
+        return;
+    if (is_known_variant(query, *function)) {
+        *function = hook->function;
+        return;
+    }
+    /* Its arguments may differ, so we cannot stand in for it; and unseen, it could undo a block. */
+    process_stop_pooling();
+    MESSAGE_ONCE("pooling is off: the program uses a %s from a newer CUDA than this gpupool knows",
+                 hook->procedure);
+}

@@ -1,0 +1,22 @@
+/* Answers to dlsym and cuGetProcAddress, from the table of hooks. */
+#pragma once
+
+#include "driver/driver.h"
+#include "driver/libc_dlsym.h"
+
+/* Where dlsym_entry.S is to jump. */
+dlsym_function *dlsym_route(void *handle, const char *name);
+
+/* Whether lookup_symbol should answer in the place of dlsym. */
+bool lookup_is_ours(void *handle, const char *name);
+void *lookup_symbol(void *handle, const char *name);
+
+struct procedure_query {
+    const char *name;
+    int version;
+    cuuint64_t flags;
+    const void *caller;
+};
+
+/* Puts our hook in the place of the driver's answer to cuGetProcAddress, where we have one. */
+void lookup_substitute_procedure(struct procedure_query query, void **function);
