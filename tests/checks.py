@@ -1,0 +1,58 @@
+"""Checks that run both on the simulated driver and on a GPU."""
+
+from tests.support import LIBRARY, PROGRAMS, run, summary_counts
+
+CONFIGURATIONS = {
+    "bare": None,
+    "pool": {},
+    "observe": {"GPUPOOL_MODE": "observe"},
+    "initial": {"GPUPOOL_INITIAL": "64M"},
+}
+
+HOOKED_PROCEDURES = """
+    cuGetProcAddress cuMemAlloc cuMemFree cuMemFreeAsync cuIpcGetMemHandle cuCtxEnablePeerAccess
+    cuCtxDisablePeerAccess cuCtxDestroy cuCtxDetach cuDevicePrimaryCtxRelease
+    cuDevicePrimaryCtxReset cuGreenCtxDestroy cuStreamBeginCapture cuStreamBeginCaptureToGraph
+    cuStreamBeginRecaptureToGraph cuStreamEndCapture cuStreamDestroy
+""".split()
+OTHER_PROCEDURES = ["", "cuInit", "cuMemAllocManaged", "cuMemAlloc_v2", "cuNoSuchThing"]
+
+
+def add_scenario_tests(test_class, program, simulated, **variables):
+    """Gives the class one test for each scenario in each configuration that it applies to."""
+
+    def make_test(name, settings):
+        def test(self):
+            if settings is None:
+                run(program, name, preload=(), simulated=simulated, **variables)
+                return
+            done = run(
+                program, name, simulated=simulated, GPUPOOL_STATS="on", **settings, **variables
+            )
+            self.assertTrue(summary_counts(done.stderr), "gpupool saw no allocation")
+
+        return test
+
+    listing = run(program, "--list", preload=(), simulated=simulated).stdout
+    for name, audience in (line.split() for line in listing.splitlines()):
+        for label, settings in CONFIGURATIONS.items():
+            if audience == "both" or label == "pool":
+                setattr(test_class, f"test_{name}__{label}", make_test(name, settings))
+
+
+def look_up(*arguments, preload=(LIBRARY,), **options):
+    """Rows of query, outcome, symbol and file."""
+    done = run(PROGRAMS / "lookups", *arguments, preload=preload, **options)
+    return [line.split(" ") for line in done.stdout.splitlines()]
+
+
+def check_resolvers(test, version, **options):
+    """Each answer is the driver's own variant, by name, and is ours exactly where we hook it."""
+    query = ("procedures", version, *HOOKED_PROCEDURES, *OTHER_PROCEDURES)
+    bare = look_up(*query, preload=(), **options)
+    pooled = look_up(*query, **options)
+    test.assertEqual([row[:3] for row in pooled], [row[:3] for row in bare])
+    ours = {row[0] for row in pooled if row[3] == LIBRARY.name}
+    found = {row[0] for row in bare if row[3] != "-"}
+    test.assertEqual(ours, {query for query in found if query.split(":")[0] in HOOKED_PROCEDURES})
+    test.assertIn("cuMemAlloc:0:new", ours)

@@ -1,0 +1,27 @@
+# NVIDIA's wheels have the runtime under its versioned name alone.
+cudart = dependency('', required: false)
+foreach folder : ['lib64', 'lib', 'lib' / host_machine.cpu_family() + '-linux-gnu']
+  foreach name : ['libcudart.so', 'libcudart.so.13', 'libcudart.so.12']
+    path = cuda_root / folder / name
+    if not cudart.found() and import('fs').is_file(path)
+      cudart = declare_dependency(
+        link_args: [path, '-Wl,-rpath,' + cuda_root / folder],
+        dependencies: sim_headers,
+      )
+    endif
+  endforeach
+endforeach
+
+if cudart.found()
+  executable('gpu-scenarios', portable_scenarios, 'sharing.c', dependencies: cudart)
+endif
+
+test(
+  'gpu',
+  find_program('../../scripts/gpu-test'),
+  args: meson.project_build_root(),
+  env: test_environment,
+  suite: 'gpu',
+  is_parallel: false,
+  timeout: 1800,
+)

@@ -1,0 +1,42 @@
+"""Unmodified framework programs print the same results with and without gpupool."""
+
+import importlib.util
+import sys
+import unittest
+from pathlib import Path
+
+from tests.support import run, summary_counts
+
+WORKLOADS = Path(__file__).parent / "workloads"
+
+
+def needs(*modules):
+    missing = [module for module in modules if not importlib.util.find_spec(module)]
+    return unittest.skipIf(missing, f"needs {', '.join(missing)}")
+
+
+class Frameworks(unittest.TestCase):
+    def assert_same_results(self, script, **variables):
+        command = (sys.executable, WORKLOADS / script)
+        options = {"simulated": False, "timeout": 300, **variables}
+        bare = run(*command, preload=(), **options)
+        pooled = run(*command, GPUPOOL_STATS="on", **options)
+        self.assertIn("finished", bare.stdout)
+        self.assertEqual(pooled.stdout, bare.stdout)
+        self.assertGreater(max(rate for _, rate in summary_counts(pooled.stderr)), 0)
+
+    @needs("torch")
+    def test_training_with_workers_ddp_a_graph_and_a_caught_failure(self):
+        self.assert_same_results("training.py")
+
+    @needs("torch", "cupy", "jax")
+    def test_three_frameworks_in_one_process(self):
+        self.assert_same_results("three_frameworks.py")
+
+    @needs("torch", "cupy", "jax")
+    def test_three_frameworks_without_their_own_caches(self):
+        self.assert_same_results(
+            "three_frameworks.py",
+            PYTORCH_NO_CUDA_MEMORY_CACHING=1,
+            XLA_PYTHON_CLIENT_ALLOCATOR="platform",
+        )

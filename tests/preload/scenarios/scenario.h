@@ -1,0 +1,74 @@
+/*
+ * Small CUDA programs that state what the driver must answer. Each runs in its own process, with
+ * and without gpupool, on the simulated driver and on a GPU; the same expectations hold in all
+ * four.
+ */
+#pragma once
+
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+#include "base/size.h"
+#include "sim.h"
+
+enum audience {
+    BARE_AND_POOLED,
+    POOLED_ONLY /* it expects reuse, a refusal or a setting */
+};
+
+void scenario_register(const char *name, enum audience audience, void (*run)(void));
+
+#define SCENARIO(name, audience)                                   \
+    static void name(void);                                        \
+    __attribute__((constructor)) static void register_##name(void) \
+    {                                                              \
+        scenario_register(#name, audience, name);                  \
+    }                                                              \
+    static void name(void)
+
+void expect_equal(long long actual, long long expected, const char *text, const char *file,
+                  int line);
+
+#define EXPECT(actual, expected) \
+    expect_equal((long long)(actual), (long long)(expected), #actual, __FILE__, __LINE__)
+#define OK(call) EXPECT(call, 0)
+
+/* A driver function, found with dlsym as CuPy and Numba find theirs. */
+void *driver_symbol(const char *name);
+#define CU(symbol) ((__typeof__(symbol) *)driver_symbol(#symbol))
+
+void *allocate(size_t size);
+size_t free_on_card(void);
+cudaStream_t new_stream(void);
+CUcontext current_context(void);
+CUcontext new_context(void);
+cudaError_t end_capture(cudaStream_t stream);
+void expect_filled(const void *block, unsigned word);
+
+/* Both start the function with the caller's context current. */
+pthread_t start_thread(void (*run)(void *), void *argument);
+void run_on_another_thread(void (*run)(void *), void *argument);
+void free_block(void *block);
+
+/* Kernels that fill the first words of a block, or nothing if it is null. */
+enum {
+    FILLED_WORDS = 16
+};
+
+struct kernels {
+    CUfunction fill;
+    int *gate;
+};
+
+/* For the current context. Loading waits for the device, so it comes before any work. */
+struct kernels load_kernels(void);
+
+void fill_after(struct kernels kernels, cudaStream_t stream, void *block, unsigned word,
+                unsigned microseconds);
+
+/* Long enough that a free which does not wait will return first. */
+void fill_slowly(struct kernels kernels, cudaStream_t stream, void *block, unsigned word);
+
+/* Unfinished until open_gate, so that "did not wait" needs no clock. */
+void fill_behind_gate(struct kernels kernels, cudaStream_t stream, void *block, unsigned word);
+void open_gate(struct kernels kernels);

@@ -1,0 +1,165 @@
+"""Settings at work, and what the user is told, on simulated devices of 1000 MiB."""
+
+import re
+import unittest
+from dataclasses import dataclass
+
+from tests.support import MIB, PROGRAMS, ROOT, run, summary_counts
+
+
+@dataclass
+class Outcome:
+    results: list
+    driver_asks: list  # in MiB
+    driver_frees: int
+    lines: list
+
+
+def steps(script, **settings):
+    """As programs/steps.c, but with sizes in MiB."""
+    words = [f"+{int(float(word) * MIB)}" if word[0] == "+" else word for word in script.split()]
+    variables = {f"GPUPOOL_{name}": value for name, value in settings.items()}
+    done = run(PROGRAMS / "steps", *words, SIM_CAPACITY_MIB=1000, SIM_TRACE=1, **variables)
+    return Outcome(
+        [int(code) for code in re.findall(r"result (\d+)", done.stdout)],
+        [int(size) / MIB for size in re.findall(r"driver cuMemAlloc (\d+)", done.stdout)],
+        done.stdout.count("driver cuMemFree"),
+        re.sub(r"pid \d+", "pid N", done.stderr).splitlines(),
+    )
+
+
+class Ladder(unittest.TestCase):
+    def test_steps_down_until_the_card_gives(self):
+        outcome = steps("+4 +900", INITIAL="1030M", STATS="on")
+        self.assertEqual(outcome.results, [0, 0])
+        self.assertEqual(outcome.driver_asks, [1030, 1018, 1006, 994])
+        self.assertEqual(
+            outcome.lines[-1],
+            "gpupool:   last rescue, of a 4 MiB request: tried a segment of 1.01 GiB, "
+            "then 3 steps of 99% down to 994 MiB",
+        )
+
+    def test_ends_on_the_request(self):
+        outcome = steps("+5", INITIAL="4000M", RETRY_RATE="0.8", RETRY_COUNT="2")
+        self.assertEqual((outcome.results, outcome.lines), ([0], []))
+        self.assertEqual(outcome.driver_asks, [4000, 3200, 2560, 5])
+
+    def test_releases_the_cache_and_asks_again(self):
+        outcome = steps("+600 -0 +701")
+        self.assertEqual((outcome.results, outcome.lines), ([0, 0, 0], []))
+        self.assertEqual(outcome.driver_asks, [600, 702, 701, 701])
+
+    def test_the_initial_segment_gives_way(self):
+        self.assertEqual(steps("+0.001 +950", INITIAL="90%").results, [0, 0])
+
+    def test_a_small_request_falls_back_on_a_segment_that_fills_the_limit(self):
+        outcome = steps("+4 +0.001", LIMIT="100M", INITIAL="100%")
+        self.assertEqual((outcome.results, outcome.driver_asks), ([0, 0], [100]))
+
+    def test_a_hopeless_request_does_not_wait(self):
+        self.assertEqual(steps("+1001", OOM_WAIT="1000s").results, [2])
+
+    def test_a_wait_ends(self):
+        outcome = steps("+600 +600", OOM_WAIT="50ms", STATS="on")
+        self.assertEqual(outcome.results, [0, 2])
+        self.assertRegex(outcome.lines[2], r"and kept on for \d+ ms$")
+
+
+class Settings(unittest.TestCase):
+    def test_the_cache_is_released_before_the_limit_refuses(self):
+        outcome = steps("+60 -0 +100 +2", LIMIT="100M")
+        self.assertEqual((outcome.results, outcome.driver_asks), ([0, 0, 0, 2], [60, 100]))
+
+    def test_limits_by_device(self):
+        outcome = steps("+200 +100 @1 +502 +500", LIMIT="0:100M,1:50%")
+        self.assertEqual(outcome.results, [2, 0, 0, 2, 0])
+
+    def test_a_limit_above_the_card_is_clamped(self):
+        self.assertEqual(
+            steps("+4 +4", LIMIT="2G").lines,
+            ["gpupool: GPUPOOL_LIMIT is 2 GiB, more than device 0 has; using its 1000 MiB"],
+        )
+
+    def test_percentages_are_of_the_limit(self):
+        self.assertEqual(steps("+4", LIMIT="200M", INITIAL="50%").driver_asks, [100])
+
+    def test_grow(self):
+        outcome = steps("+4 +4 +70", GROW="64M", MAX_STRANDED="unlimited")
+        self.assertEqual(outcome.driver_asks, [64, 70])
+
+    def test_the_cache_cap(self):
+        self.assertEqual(steps("+4 +4 -0 -1").driver_frees, 0)
+        self.assertEqual(steps("+4 +4 -0 -1", MAX_CACHED="4M").driver_frees, 1)
+        self.assertEqual(steps("+4 +4 -0 -1", MAX_CACHED="0").driver_frees, 2)
+
+    def test_the_stranding_budget(self):
+        self.assertEqual(steps("+100 -0 +4").driver_asks, [100, 4])
+        self.assertEqual(steps("+100 -0 +4", MAX_STRANDED="96M").driver_asks, [100])
+
+    def test_observe_counts_and_limits_but_does_not_pool(self):
+        outcome = steps("+0.25 +0.25 x1 -0 +3 +98", MODE="observe", LIMIT="100M", STATS="on")
+        self.assertEqual(outcome.results, [0, 0, 0, 0, 0, 2])
+        self.assertEqual((outcome.driver_asks, outcome.driver_frees), ([0.25, 0.25, 3], 1))
+        self.assertEqual(summary_counts("\n".join(outcome.lines)), [(4, 0)])
+
+    def test_each_mistake_draws_one_line_and_the_program_goes_on(self):
+        outcome = steps("+4 -0 +4", LIMIT="lots", LIMT="1G")
+        self.assertEqual((outcome.results, outcome.driver_asks), ([0, 0, 0], [4]))
+        self.assertEqual(len(outcome.lines), 2)
+
+    def test_the_manual_has_each_setting_with_its_default(self):
+        source = (ROOT / "src/base/settings.c").read_text()
+        manual = (ROOT / "docs/settings.md").read_text()
+        table = re.findall(r'\{PREFIX "(\w+)", "(.*?)"', source)
+        self.assertIn(("MODE", "pool"), table)
+        self.assertEqual(re.findall(r"(?m)^\| `GPUPOOL_(\w+)` \| `(.*?)` \|", manual), table)
+
+
+class Reports(unittest.TestCase):
+    def test_the_summary_is_by_device_and_not_repeated_by_a_child(self):
+        self.assertEqual(
+            steps("+3 -0 +3 fork @1 +0.5", STATS="on").lines,
+            [
+                "gpupool: device 0 (Simulated GPU), pid N",
+                "gpupool:   2 allocations, 1 free, hit rate 50.0%, 0 retries, 0 failures",
+                "gpupool:   peak live 3 MiB, peak held 4 MiB",
+                "gpupool: device 1 (Simulated GPU), pid N",
+                "gpupool:   1 allocation, 0 frees, hit rate 0.0%, 0 retries, 0 failures",
+                "gpupool:   peak live 512 KiB, peak held 2 MiB",
+            ],
+        )
+
+    def test_the_summary_says_when_nothing_was_seen(self):
+        self.assertIn("made no cudaMalloc", steps("@0", STATS="on").lines[0])
+
+    def test_the_limits_refusal_is_reported_once_without_stats(self):
+        self.assertEqual(
+            steps("+40 +20 -1 +71 +71", LIMIT="100M").lines,
+            [
+                "gpupool: out of memory: 71 MiB requested on device 0 (Simulated GPU), pid N",
+                "gpupool:   refused by the limit: GPUPOOL_LIMIT is 100 MiB, and 40 MiB is held",
+                "gpupool:   tried a segment of 72 MiB, then exactly the request, then again after "
+                "finishing pending frees and releasing 20 MiB of cache",
+                "gpupool:   live 40 MiB, cached 0 B, stranded 0 B",
+                "gpupool:   raise GPUPOOL_LIMIT to let the process hold more",
+            ],
+        )
+
+    def test_the_cards_refusal_is_reported_only_with_stats(self):
+        self.assertEqual(steps("+0.001 +600 +600").lines, [])
+        lines = steps("+600 +600 +600", STATS="on").lines
+        refusal = "gpupool:   refused by the card: 400 MiB of its 1000 MiB is free"
+        self.assertEqual(lines.count(refusal), 2)
+        self.assertIn(
+            "gpupool:   3 allocations, 0 frees, hit rate 0.0%, 2 retries, 2 failures", lines
+        )
+
+    def test_stranding_that_explains_a_failure_is_reported_without_stats(self):
+        lines = steps("+600 -0 +4 +700", MAX_STRANDED="unlimited").lines
+        self.assertIn("gpupool:   live 4 MiB, cached 0 B, stranded 596 MiB", lines)
+        self.assertIn("GPUPOOL_MAX_STRANDED", lines[-1])
+
+    def test_a_refused_export_says_why_and_what_to_do(self):
+        outcome = steps("+0.25 +0.25 x1")
+        self.assertEqual(outcome.results, [0, 0, 801])
+        self.assertRegex(outcome.lines[0], "cudaIpcGetMemHandle refused.*GPUPOOL_MODE=observe")

@@ -1,0 +1,31 @@
+# Nothing here is ever installed.
+sim_headers = declare_dependency(
+  include_directories: [include_directories('.'), src_include],
+  dependencies: [cuda_headers, glibc],
+)
+
+sim_objects = static_library(
+  'sim',
+  'calls.c',
+  'contexts.c',
+  'memory.c',
+  'resolver.c',
+  'streams.c',
+  'work.c',
+  '../../src/base/clock.c',
+  '../../src/driver/libc_dlsym.c',
+  dependencies: sim_headers,
+)
+
+# As in the real driver, its calls to itself cannot be interposed.
+sim_link_args = ['-Wl,-Bsymbolic-functions']
+sim_driver = shared_library(
+  'cuda',
+  soversion: '1',
+  link_whole: sim_objects,
+  dependencies: glibc,
+  link_args: sim_link_args + ('-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'),
+)
+subdir('old')
+
+sim_runtime = both_libraries('simcudart', 'runtime.c', dependencies: sim_headers)

@@ -1,0 +1,47 @@
+/*
+ * Controls of the simulated driver, for tests. It also reads, at cuInit:
+ *   SIM_DEVICES        how many devices (2)
+ *   SIM_CAPACITY_MIB   the size of each (4096)
+ *   SIM_VERSION        the CUDA version that it claims (13000)
+ *   SIM_TRACE          if 1, prints each cuMemAlloc and cuMemFree on standard output
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "driver/abi.h"
+
+/* How often a driver function, named by its symbol, has been called. */
+unsigned long sim_calls(const char *symbol);
+
+/* Lets `skip` more calls of a function through, then fails the next `count`. */
+void sim_fail(const char *symbol, unsigned skip, unsigned count, CUresult error);
+
+enum sim_moment {
+    SIM_ON_ENTRY,
+    SIM_ON_RETURN
+};
+
+/* Stops the next call of a function until sim_resume. sim_await_stall returns once it has. */
+void sim_stall(const char *symbol, enum sim_moment moment);
+void sim_await_stall(void);
+void sim_resume(void);
+
+/*
+ * The runtime passes on each block that cudaMalloc gives out. Aborts unless the block lies in an
+ * allocation of the current context, and no unfinished work writes to it.
+ */
+void sim_check_handout(CUdeviceptr address, size_t size);
+
+/* The one kernel: waits until *gate is set or the time is up, then fills the words. */
+struct fill_arguments {
+    CUdeviceptr target;
+    const volatile int *gate;
+    unsigned long long nanoseconds;
+    unsigned words;
+    unsigned value;
+};
+
+/* Later headers no longer declare it. */
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);

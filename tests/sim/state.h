@@ -1,0 +1,128 @@
+/* What the files of the simulated driver share. One lock guards all of it. */
+#pragma once
+
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "base/size.h"
+#include "sim.h"
+
+enum {
+    SIM_MAX_DEVICES = 8
+};
+
+struct CUstream_st {
+    CUcontext context;
+    bool non_blocking;
+    bool per_thread;
+    pthread_t thread; /* whose own stream it is, or who began its capture */
+    CUstreamCaptureStatus capture;
+    CUstreamCaptureMode capture_mode;
+    CUstream next;
+};
+
+/* Never freed, so that a stale handle gets an error. */
+struct CUctx_st {
+    CUdevice device;
+    unsigned long long id; /* 0 once destroyed */
+    int references;
+    CUcontext parent; /* of a green context */
+    CUresult fault;
+    int waiting_frees;
+    unsigned peer_devices; /* a bit for each device whose contexts can reach our memory */
+    struct CUstream_st legacy_stream;
+    CUcontext next;
+};
+
+struct sim_device {
+    size_t in_use;
+    struct CUctx_st primary;
+};
+
+struct sim_state {
+    int device_count;
+    size_t capacity;
+    struct sim_device devices[SIM_MAX_DEVICES];
+    CUstream streams;
+};
+
+extern struct sim_state sim;
+
+/* calls.c */
+
+struct sim_call {
+    const char *symbol;
+    bool locked;
+    CUresult error;
+};
+
+struct sim_call sim_enter(const char *symbol);
+void sim_leave(struct sim_call *call);
+void sim_lock(void);
+void sim_unlock(void);
+
+/* Drops the lock for a moment, then lets work advance. */
+void sim_pause(void);
+
+long sim_option(const char *name, long otherwise);
+__attribute__((noreturn)) void sim_abort(const char *reason, CUdeviceptr address);
+
+#define TRY(call)                    \
+    do {                             \
+        CUresult failure = (call);   \
+        if (failure != CUDA_SUCCESS) \
+            return failure;          \
+    } while (0)
+
+#define REQUIRE(condition, error) TRY((condition) ? CUDA_SUCCESS : (error))
+
+/* Opens every entry point: counts it, applies injected faults, and locks until it returns. */
+#define ENTER()                                                                        \
+    __attribute__((cleanup(sim_leave))) struct sim_call entered = sim_enter(__func__); \
+    TRY(entered.error)
+
+/* For an old or per-thread variant that behaves as another function does. */
+#define VARIANT(symbol, parameters, call) \
+    CUresult symbol parameters            \
+    {                                     \
+        return call;                      \
+    }
+
+/* contexts.c */
+
+CUresult context_get(CUcontext *current);
+
+/* The primary context for a green one, and otherwise the context itself. */
+CUcontext context_owner(CUcontext context);
+
+/* streams.c */
+
+CUresult stream_get(CUstream *stream);
+CUstream stream_per_thread(CUstream stream);
+void stream_drop_all(CUcontext context);
+
+/* Each fails, and invalidates the captures in its way, as the driver does. */
+CUresult capture_check_unsafe_call(void);
+CUresult capture_check_context(CUcontext context);
+CUresult capture_check_legacy_use(CUstream stream);
+
+/* work.c */
+
+void work_advance(void);
+void work_drop_all(CUcontext context);
+void work_wait_for_context(CUcontext context);
+void work_wait_for_legacy_stream(CUcontext context);
+void work_queue_free(CUstream stream, CUdeviceptr address);
+bool work_touches(CUdeviceptr address, size_t size);
+
+/* While a free waits, the context's other calls stall. */
+void work_stall_behind_frees(CUcontext context);
+
+/* memory.c */
+
+void memory_init(void);
+bool memory_is_allocated(CUdeviceptr address, size_t size);
+void memory_release(CUdeviceptr address);
+void memory_drop_all(CUcontext context);

@@ -1,0 +1,269 @@
+/* Work in flight: kernels, events and stream-ordered frees. It advances at each driver call. */
+#include "base/clock.h"
+#include "state.h"
+
+struct CUevent_st {
+    CUcontext context;
+    unsigned long long context_id;
+    uint64_t serial; /* of the work that it stands behind; 0 before a record */
+    CUevent prev;
+    CUevent next;
+};
+
+struct work {
+    uint64_t serial;
+    CUstream stream;
+    struct fill_arguments fill;
+    uint64_t deadline;
+    CUdeviceptr to_free;
+    struct work *prev;
+    struct work *next;
+};
+
+static struct work *queue;
+static uint64_t serials_given;
+static CUevent events;
+
+static struct work *enqueue(CUstream stream)
+{
+    struct work *work = calloc(1, sizeof *work);
+    work->serial = ++serials_given;
+    work->stream = stream;
+    DL_APPEND(queue, work);
+    return work;
+}
+
+static bool is_ready(const struct work *work)
+{
+    for (const struct work *earlier = queue; earlier != work; earlier = earlier->next)
+        if (earlier->stream == work->stream)
+            return false;
+    const volatile int *gate = work->fill.gate;
+    return clock_now() >= work->deadline || (gate && __atomic_load_n(gate, __ATOMIC_ACQUIRE));
+}
+
+static void run(const struct work *work)
+{
+    const struct fill_arguments *fill = &work->fill;
+    if (work->to_free)
+        memory_release(work->to_free);
+    if (fill->words > 0 && !memory_is_allocated(fill->target, fill->words * sizeof(unsigned))) {
+        context_owner(work->stream->context)->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+        return;
+    }
+    for (unsigned i = 0; i < fill->words; i++)
+        ((unsigned *)fill->target)[i] = fill->value;
+}
+
+static void dequeue(struct work *work)
+{
+    DL_DELETE(queue, work);
+    free(work);
+}
+
+void work_advance(void)
+{
+    struct work *work;
+    struct work *next;
+    DL_FOREACH_SAFE (queue, work, next) {
+        if (is_ready(work)) {
+            run(work);
+            dequeue(work);
+        }
+    }
+}
+
+static bool is_of_context(const struct work *work, const void *context)
+{
+    return work->stream->context == context || work->stream->context->parent == context;
+}
+
+static bool is_of_stream(const struct work *work, const void *stream)
+{
+    return work->stream == stream;
+}
+
+static bool blocks_legacy_stream(const struct work *work, const void *context)
+{
+    return work->stream->context == context && !work->stream->non_blocking;
+}
+
+static bool is_of_event(const struct work *work, const void *event)
+{
+    return work->serial == ((const struct CUevent_st *)event)->serial;
+}
+
+typedef bool work_filter(const struct work *work, const void *subject);
+
+static bool any_queued(work_filter *matches, const void *subject, uint64_t last_serial)
+{
+    const struct work *work;
+    DL_FOREACH (queue, work)
+        if (work->serial <= last_serial && matches(work, subject))
+            return true;
+    return false;
+}
+
+static void wait_for(work_filter *matches, const void *subject)
+{
+    uint64_t last_serial = serials_given;
+    while (any_queued(matches, subject, last_serial))
+        sim_pause();
+}
+
+void work_wait_for_context(CUcontext context)
+{
+    wait_for(is_of_context, context);
+}
+
+void work_wait_for_legacy_stream(CUcontext context)
+{
+    wait_for(blocks_legacy_stream, context);
+}
+
+void work_stall_behind_frees(CUcontext context)
+{
+    while (context_owner(context)->waiting_frees > 0)
+        sim_pause();
+}
+
+void work_drop_all(CUcontext context)
+{
+    struct work *work;
+    struct work *next;
+    DL_FOREACH_SAFE (queue, work, next)
+        if (is_of_context(work, context))
+            dequeue(work);
+}
+
+void work_queue_free(CUstream stream, CUdeviceptr address)
+{
+    enqueue(stream)->to_free = address;
+}
+
+bool work_touches(CUdeviceptr address, size_t size)
+{
+    const struct work *work;
+    DL_FOREACH (queue, work)
+        if (work->fill.target < address + size &&
+            address < work->fill.target + work->fill.words * sizeof(unsigned))
+            return true;
+    return false;
+}
+
+/* Whatever the module and the name, the kernel is the one in sim.h. */
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+    ENTER();
+    return context_get((CUcontext *)module);
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+    ENTER();
+    *function = (CUfunction)module;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream stream, void **parameters, void **extra)
+{
+    ENTER();
+    TRY(stream_get(&stream));
+    TRY(context_owner(stream->context)->fault);
+    TRY(capture_check_legacy_use(stream));
+    if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE)
+        return CUDA_SUCCESS;
+    work_stall_behind_frees(stream->context);
+    struct work *work = enqueue(stream);
+    work->fill = *(const struct fill_arguments *)parameters[0];
+    work->deadline = clock_now() + work->fill.nanoseconds;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize(void)
+{
+    ENTER();
+    CUcontext context;
+    TRY(context_get(&context));
+    TRY(capture_check_context(context));
+    work_wait_for_context(context);
+    return context_owner(context)->fault;
+}
+
+static CUresult query_or_wait(work_filter *matches, const void *subject, CUcontext context,
+                              bool wait)
+{
+    TRY(capture_check_unsafe_call());
+    if (wait)
+        wait_for(matches, subject);
+    TRY(context_owner(context)->fault);
+    return any_queued(matches, subject, UINT64_MAX) && !wait ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuStreamQuery(CUstream stream)
+{
+    ENTER();
+    TRY(stream_get(&stream));
+    return query_or_wait(is_of_stream, stream, stream->context, false);
+}
+
+CUresult cuStreamSynchronize(CUstream stream)
+{
+    ENTER();
+    TRY(stream_get(&stream));
+    return query_or_wait(is_of_stream, stream, stream->context, true);
+}
+
+/* The real driver would read freed memory. */
+static CUcontext living_context_of(CUevent event)
+{
+    if (event->context->id != event->context_id)
+        sim_abort("an event was used after its context's end", (CUdeviceptr)event);
+    return event->context;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags)
+{
+    ENTER();
+    CUcontext context;
+    TRY(context_get(&context));
+    *event = calloc(1, sizeof **event);
+    (*event)->context = context;
+    (*event)->context_id = context->id;
+    DL_APPEND(events, *event);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    ENTER();
+    TRY(stream_get(&stream));
+    REQUIRE(context_owner(living_context_of(event)) == context_owner(stream->context),
+            CUDA_ERROR_INVALID_HANDLE);
+    TRY(capture_check_legacy_use(stream));
+    event->serial = enqueue(stream)->serial;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    ENTER();
+    return query_or_wait(is_of_event, event, living_context_of(event), false);
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    ENTER();
+    return query_or_wait(is_of_event, event, living_context_of(event), true);
+}
+
+CUresult cuEventDestroy_v2(CUevent event)
+{
+    ENTER();
+    living_context_of(event);
+    DL_DELETE(events, event);
+    free(event);
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,54 @@
+"""Runs programs from a build, with and without gpupool, on the simulated or the real driver."""
+
+import ctypes
+import os
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build")).resolve()
+LIBRARY = BUILD / "src/libgpupool.so"
+SIM = BUILD / "tests/sim"
+PROGRAMS = BUILD / "tests/preload/programs"
+SANITIZER = os.environ.get("PRELOAD_FIRST", "")
+MIB = 1 << 20
+
+
+def environment(preload, simulated, variables):
+    ours = ("GPUPOOL_", "SIM_", "LD_PRELOAD")
+    result = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    if preload:
+        result["LD_PRELOAD"] = ":".join(str(path) for path in (SANITIZER, *preload) if path)
+    if simulated:
+        result["LD_LIBRARY_PATH"] = str(SIM)
+    return result | {name: str(value) for name, value in variables.items()}
+
+
+def run(*command, preload=(LIBRARY,), simulated=True, timeout=120, **variables):
+    """Fails the test, with the program's output, unless it exits with 0."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=environment(preload, simulated, variables),
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+        check=False,
+    )
+    if done.returncode != 0:
+        raise AssertionError(f"{command} exited {done.returncode}\n{done.stdout}{done.stderr}")
+    return done
+
+
+def summary_counts(stderr):
+    """Allocations and hit rate, for each device in each exit summary."""
+    found = re.findall(r"(\d+) allocations?, \d+ frees?, hit rate ([\d.]+)%", stderr)
+    return [(int(allocations), float(rate)) for allocations, rate in found]
+
+
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return not hasattr(driver, "sim_calls") and driver.cuInit(0) == 0

@@ -1,0 +1,220 @@
+/* Random work, against a model that knows only which bytes are taken and scans for everything. */
+#include <criterion/criterion.h>
+#include <string.h>
+
+#include "../random.h"
+#include "fixture.h"
+
+enum {
+    SEEDS = 40,
+    STEPS = 1500,
+    MOST_BLOCKS = 96
+};
+
+struct span {
+    uint64_t address;
+    size_t size;
+    size_t requested; /* of a block */
+    bool small;       /* of a segment */
+    bool pending;
+};
+
+/* Both in address order. */
+struct model {
+    struct span segments[STEPS];
+    size_t segment_count;
+    struct span blocks[MOST_BLOCKS];
+    size_t block_count;
+};
+
+static struct model model;
+static struct fixture f;
+
+/* Criterion's assertions cost too much to pass millions of times. */
+#define HOLDS(condition)                      \
+    do {                                      \
+        if (!(condition))                     \
+            cr_assert_fail("%s", #condition); \
+    } while (0)
+
+static size_t whole_pages(size_t size)
+{
+    return (size + 2 * MIB - 1) / (2 * MIB) * (2 * MIB);
+}
+
+static bool contains(const struct span *segment, const struct span *block)
+{
+    return block->address >= segment->address &&
+           block->address + block->size <= segment->address + segment->size;
+}
+
+static size_t smallest_block_in(const struct span *segment)
+{
+    size_t smallest = 0;
+    for (size_t i = 0; i < model.block_count; i++)
+        if (contains(segment, &model.blocks[i]) && (!smallest || model.blocks[i].size < smallest))
+            smallest = model.blocks[i].size;
+    return smallest;
+}
+
+/* What would be lost against the bare driver if each segment kept only its smallest block. */
+static size_t worst_stranding(void)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < model.segment_count; i++) {
+        size_t smallest = smallest_block_in(&model.segments[i]);
+        if (smallest && !model.segments[i].small)
+            total += whole_pages(model.segments[i].size) - whole_pages(smallest);
+    }
+    return total;
+}
+
+static void consider_gap(struct span *best, uint64_t start, uint64_t end, size_t size)
+{
+    if (end - start >= size && (!best->address || end - start < best->size))
+        *best = (struct span){.address = start, .size = end - start};
+}
+
+/* A gap is all the space between two blocks, so the model is fully merged by construction. */
+static uint64_t best_gap(size_t size)
+{
+    struct span best = {0};
+    for (size_t i = 0; i < model.segment_count; i++) {
+        const struct span *segment = &model.segments[i];
+        uint64_t start = segment->address;
+        if (segment->small != (size <= MIB))
+            continue;
+        for (size_t j = 0; j < model.block_count; j++) {
+            if (contains(segment, &model.blocks[j])) {
+                consider_gap(&best, start, model.blocks[j].address, size);
+                start = model.blocks[j].address + model.blocks[j].size;
+            }
+        }
+        consider_gap(&best, start, segment->address + segment->size, size);
+    }
+    return best.address;
+}
+
+static size_t add_block(struct span block)
+{
+    size_t i = model.block_count++;
+    for (; i > 0 && model.blocks[i - 1].address > block.address; i--)
+        model.blocks[i] = model.blocks[i - 1];
+    model.blocks[i] = block;
+    return i;
+}
+
+static void remove_at(struct span *spans, size_t *count, size_t i)
+{
+    memmove(&spans[i], &spans[i + 1], (--*count - i) * sizeof *spans);
+}
+
+static void allocate(size_t request)
+{
+    struct span block = {.size = (request + 511) / 512 * 512, .requested = request};
+    block.address = best_gap(block.size);
+    if (block.address) {
+        size_t i = add_block(block);
+        if (worst_stranding() > f.ledger.policy.max_stranded)
+            block.address = 0;
+        remove_at(model.blocks, &model.block_count, i);
+    }
+
+    uint64_t fresh = f.next_address;
+    uint64_t address = fixture_allocate(&f, request);
+    HOLDS(address == (block.address ? block.address : fresh));
+    if (!block.address)
+        model.segments[model.segment_count++] =
+            (struct span){fresh, f.next_address - fresh, .small = request <= MIB};
+    block.address = address;
+    add_block(block);
+}
+
+static void advance_free(size_t i, bool succeeds)
+{
+    struct block *block = pool_block_at(&f.pool, model.blocks[i].address);
+    model.blocks[i].pending = !model.blocks[i].pending;
+    if (model.blocks[i].pending) {
+        pool_begin_free(&f.pool, block);
+    } else if (succeeds) {
+        pool_finish_free(&f.pool, block);
+        remove_at(model.blocks, &model.block_count, i);
+    } else {
+        pool_cancel_free(&f.pool, block);
+    }
+}
+
+static void release(struct segment *segments)
+{
+    for (const struct segment *segment = segments; segment; segment = segment->next) {
+        size_t i = 0;
+        while (model.segments[i].address != segment->address)
+            i++;
+        HOLDS(smallest_block_in(&model.segments[i]) == 0);
+        remove_at(model.segments, &model.segment_count, i);
+    }
+    fixture_release(&f, segments);
+}
+
+static void compare_with_model(void)
+{
+    struct ledger expected = {0};
+    size_t stranded = 0;
+    for (size_t i = 0; i < model.segment_count; i++) {
+        expected.held += model.segments[i].size;
+        *(smallest_block_in(&model.segments[i]) ? &stranded : &expected.cached) +=
+            model.segments[i].size;
+    }
+    for (size_t i = 0; i < model.block_count; i++) {
+        const struct span *block = &model.blocks[i];
+        HOLDS(i == 0 || block[-1].address + block[-1].size <= block->address);
+        stranded -= block->size;
+        expected.pending += block->pending ? block->size : 0;
+        expected.live += block->pending ? 0 : block->requested;
+        expected.rounding += block->pending ? 0 : block->size - block->requested;
+    }
+    fixture_check(&f);
+    HOLDS(f.ledger.held == expected.held && f.ledger.cached == expected.cached);
+    HOLDS(f.ledger.live == expected.live && f.ledger.rounding == expected.rounding);
+    HOLDS(f.ledger.pending == expected.pending && ledger_stranded(&f.ledger) == stranded);
+    HOLDS(worst_stranding() <= f.ledger.policy.max_stranded);
+}
+
+static void step(uint64_t *state)
+{
+    uint64_t choice = random_below(state, 100);
+    if (choice < 36 && model.block_count < MOST_BLOCKS)
+        allocate(random_size(state, 20) << random_below(state, 2) * 7);
+    else if (choice < 94 && model.block_count > 0)
+        advance_free(random_below(state, model.block_count), choice < 90);
+    else
+        release(choice < 99 ? pool_evict_over_cap(&f.pool) : pool_evict_all(&f.pool));
+    compare_with_model();
+}
+
+static void expect_every_segment_whole_again(void)
+{
+    while (model.block_count > 0)
+        advance_free(0, true);
+    for (size_t i = 0; i < model.segment_count; i++)
+        cr_assert_not_null(pool_take_anywhere(&f.pool, model.segments[i].size));
+    cr_assert_eq(f.ledger.live, f.ledger.held);
+}
+
+Test(model, the_pool_does_what_the_model_does)
+{
+    const size_t budgets[] = {SIZE_UNLIMITED, 0, 16 * MIB, 200 * MIB};
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        cr_log_info("seed %d", (int)seed);
+        struct policy policy = fixture_policy();
+        policy.max_stranded = budgets[seed % 4];
+        policy.grow = seed % 3 * 16 * MIB;
+        fixture_init(&f, policy);
+        model.segment_count = model.block_count = 0;
+        uint64_t state = seed;
+        for (int i = 0; i < STEPS; i++)
+            step(&state);
+        expect_every_segment_whole_again();
+        pool_destroy(&f.pool);
+    }
+}

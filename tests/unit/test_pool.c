@@ -1,0 +1,196 @@
+#include <criterion/criterion.h>
+
+#include "fixture.h"
+#include "pool/check.h"
+
+static struct fixture f;
+
+static void start(void)
+{
+    fixture_init(&f, fixture_policy());
+}
+
+static void finish(void)
+{
+    pool_destroy(&f.pool);
+}
+
+static uint64_t allocate(size_t request)
+{
+    return fixture_allocate(&f, request);
+}
+
+static uint64_t cache_a_segment(size_t size)
+{
+    uint64_t address = allocate(size);
+    fixture_free(&f, address);
+    return address;
+}
+
+TestSuite(pool, .init = start, .fini = finish);
+
+Test(pool, takes_the_smallest_hole_that_fits)
+{
+    uint64_t base = cache_a_segment(64 * MIB);
+    size_t sizes[] = {8 * MIB, 2 * MIB, 3 * MIB, 2 * MIB, 5 * MIB, 2 * MIB};
+    uint64_t blocks[6];
+    for (size_t i = 0; i < 6; i++)
+        blocks[i] = allocate(sizes[i]);
+    for (size_t i = 0; i < 6; i += 2)
+        fixture_free(&f, blocks[i]);
+
+    cr_assert_eq(allocate(4 * MIB), base + 15 * MIB);
+    cr_assert_eq(allocate(3 * MIB), base + 10 * MIB);
+    cr_assert_eq(allocate(9 * MIB), base + 22 * MIB);
+    cr_assert_eq(f.growths, 1);
+}
+
+Test(pool, merges_with_both_neighbours)
+{
+    uint64_t base = cache_a_segment(12 * MIB);
+    uint64_t low = allocate(4 * MIB);
+    uint64_t middle = allocate(4 * MIB);
+    uint64_t high = allocate(4 * MIB);
+    fixture_free(&f, low);
+    fixture_free(&f, high);
+    cr_assert_eq(ledger_stranded(&f.ledger), 8 * MIB);
+    fixture_free(&f, middle);
+    cr_assert_eq(f.ledger.cached, 12 * MIB);
+    cr_assert_eq(allocate(12 * MIB), base);
+}
+
+Test(pool, small_requests_share_segments_of_their_own)
+{
+    cache_a_segment(64 * MIB);
+    uint64_t first = allocate(1);
+    cr_assert_eq(allocate(MIB), first + 512);
+    cr_assert_eq(f.ledger.held, 66 * MIB);
+    cr_assert_eq(f.ledger.cached, 64 * MIB);
+    cr_assert_eq(f.ledger.live, MIB + 1);
+    cr_assert_eq(f.ledger.rounding, 511);
+}
+
+Test(pool, a_pending_block_is_not_reused_and_can_come_back_to_life)
+{
+    uint64_t address = allocate(4 * MIB);
+    struct block *block = pool_block_at(&f.pool, address);
+    pool_begin_free(&f.pool, block);
+    cr_assert_eq(f.ledger.pending, 4 * MIB);
+    cr_assert_null(pool_take_anywhere(&f.pool, 4 * MIB));
+    cr_assert_null(pool_evict_all(&f.pool));
+    pool_cancel_free(&f.pool, block);
+    fixture_check(&f);
+    cr_assert_eq(f.ledger.live, 4 * MIB);
+}
+
+Test(pool, finds_the_segment_around_an_address)
+{
+    uint64_t address = allocate(4 * MIB);
+    cr_assert_null(pool_segment_around(&f.pool, address - 1));
+    cr_assert_not_null(pool_segment_around(&f.pool, address + 4 * MIB - 1));
+    cr_assert_null(pool_segment_around(&f.pool, address + 4 * MIB));
+    cr_assert_null(pool_block_at(&f.pool, address + 512));
+    cr_assert_null(pool_block_at(&f.pool, 0));
+}
+
+Test(pool, the_budget_keeps_a_small_block_out_of_a_huge_segment)
+{
+    f.ledger.policy.max_stranded = 10 * MIB;
+    uint64_t huge = cache_a_segment(GIB);
+    cr_assert_neq(allocate(2 * MIB), huge);
+    cr_assert_null(pool_take(&f.pool, GIB - 12 * MIB));
+    cr_assert_eq(allocate(GIB - 10 * MIB), huge);
+    cr_assert_eq(ledger_budget_left(&f.ledger), 0);
+}
+
+Test(pool, the_budget_comes_back_when_the_smallest_block_goes)
+{
+    cache_a_segment(32 * MIB);
+    allocate(20 * MIB);
+    uint64_t smallest = allocate(2 * MIB);
+    cr_assert_eq(f.ledger.at_risk, 30 * MIB);
+    fixture_free(&f, smallest);
+    cr_assert_eq(f.ledger.at_risk, 12 * MIB);
+}
+
+Test(pool, the_last_resort_ignores_budget_and_class)
+{
+    f.ledger.policy.max_stranded = 0;
+    uint64_t segment = cache_a_segment(64 * MIB);
+    cr_assert_null(pool_take(&f.pool, 100));
+    cr_assert_eq(pool_take_anywhere(&f.pool, 100)->address, segment);
+    fixture_check(&f);
+}
+
+Test(pool, the_cap_evicts_the_longest_unused_segments)
+{
+    f.ledger.policy.max_cached = 10 * MIB;
+    uint64_t blocks[] = {allocate(4 * MIB), allocate(6 * MIB), allocate(4 * MIB)};
+    fixture_free(&f, blocks[1]);
+    fixture_free(&f, blocks[0]);
+    cr_assert_null(pool_evict_over_cap(&f.pool));
+    fixture_free(&f, blocks[2]);
+    cr_assert_eq(fixture_release(&f, pool_evict_over_cap(&f.pool)), 6 * MIB);
+}
+
+Test(pool, the_automatic_cap_follows_peak_live)
+{
+    cache_a_segment(100 * MIB);
+    cache_a_segment(114 * MIB);
+    cr_assert_null(pool_evict_over_cap(&f.pool), "214 is within 1.5 x 114 + 64");
+    cache_a_segment(116 * MIB);
+    cr_assert_eq(fixture_release(&f, pool_evict_over_cap(&f.pool)), 100 * MIB);
+}
+
+Test(pool, the_automatic_cap_leaves_room_for_one_grown_segment)
+{
+    f.ledger.policy.grow = 256 * MIB;
+    cache_a_segment(2 * MIB);
+    cr_assert_eq(f.ledger.cached, 256 * MIB);
+    cr_assert_null(pool_evict_over_cap(&f.pool));
+}
+
+Test(pool, a_dedicated_segment_takes_no_other_block)
+{
+    uint64_t base = cache_a_segment(16 * MIB);
+    allocate(4 * MIB);
+    uint64_t neighbour = allocate(4 * MIB);
+    struct segment *segment = pool_segment_around(&f.pool, base);
+    cr_assert_not(pool_dedicate(&f.pool, segment));
+    fixture_free(&f, neighbour);
+    cr_assert(pool_dedicate(&f.pool, segment));
+    fixture_check(&f);
+    cr_assert_null(pool_take_anywhere(&f.pool, 4 * MIB));
+}
+
+Test(pool, pools_of_one_device_share_their_books_but_not_their_blocks)
+{
+    struct pool other;
+    cr_assert(pool_init(&other, &f.ledger));
+    allocate(100);
+    cache_a_segment(8 * MIB);
+    cr_assert_null(pool_take_anywhere(&other, 100));
+    pool_add_segment(&other, GIB, 4 * MIB, SEGMENT_LARGE);
+    cr_assert_eq(f.ledger.held, 14 * MIB);
+    pool_forget(&f.pool);
+    fixture_check(&f);
+    cr_assert_eq(f.ledger.held, 4 * MIB);
+    cr_assert_eq(f.ledger.live, 0);
+    pool_destroy(&other);
+}
+
+Test(pool, the_checker_notices_damage)
+{
+    cache_a_segment(16 * MIB);
+    struct block *block = pool_block_at(&f.pool, allocate(4 * MIB));
+    size_t *fields[] = {&f.ledger.held,        &f.ledger.live,        &f.ledger.rounding,
+                        &f.ledger.pending,     &f.ledger.cached,      &f.ledger.at_risk,
+                        &block->size,          &block->requested,     &block->higher->size,
+                        &block->segment->size, &block->segment->risk, &block->segment->occupants};
+    for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
+        *fields[i] += 512;
+        cr_expect_not_null(check_ledger(&f.ledger), "field %zu", i);
+        *fields[i] -= 512;
+    }
+    fixture_check(&f);
+}

@@ -1,0 +1,166 @@
+#include <criterion/criterion.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/settings.h"
+#include "base/size.h"
+
+#define EACH(item, ...) \
+    for (const char *const *item = (const char *const[]){__VA_ARGS__, NULL}; *(item); (item)++)
+
+static struct settings settings;
+static int complaints;
+static char complaint[sizeof(struct message)];
+
+static void note(struct message *line)
+{
+    complaints++;
+    snprintf(complaint, sizeof complaint, "%s", line->text);
+}
+
+static void read_one(const char *name, const char *value)
+{
+    char variable[4096];
+    snprintf(variable, sizeof variable, "GPUPOOL_%s=%s", name, value);
+    complaints = 0;
+    settings_read(&settings, (char *[]){"PATH=/bin", variable, "GPUPOOL_", NULL}, note);
+}
+
+static size_t limit_of(int device)
+{
+    return settings_bytes(settings.limit.of[device], 80 * GIB, SIZE_UNLIMITED);
+}
+
+Test(settings, defaults)
+{
+    settings_read(&settings, NULL, note);
+    cr_assert_eq(settings.mode, MODE_POOL);
+    cr_assert_eq(limit_of(63), SIZE_UNLIMITED);
+    cr_assert_eq(settings_bytes(settings.initial.of[0], GIB, 1), 0);
+    cr_assert_eq(settings_bytes(settings.grow.of[0], GIB, 1), 2 * MIB);
+    cr_assert_eq(settings.max_cached.of[0].form, AMOUNT_WORD);
+    cr_assert_eq(settings_bytes(settings.max_stranded.of[0], 100 * GIB, 1), GIB);
+    cr_assert_eq(settings.retry_rate, 0.99);
+    cr_assert_eq(settings.retry_count, 10);
+    cr_assert_eq(settings.oom_wait, 0);
+    cr_assert_not(settings.stats);
+}
+
+Test(settings, a_size_in_every_spelling)
+{
+    EACH (text, "1610612736", "1610612736B", "1572864k", "1536M", "1536mb", "1536 MiB", "1.5G",
+          " 1.5 gib\r\n", "1.875%", "1.875 %", "0:1.5G", ".00146484375T") {
+        read_one("LIMIT", *text);
+        cr_expect(complaints == 0 && limit_of(0) == 1536 * MIB, "%s", *text);
+    }
+}
+
+Test(settings, sizes_by_device)
+{
+    read_one("LIMIT", " 0 : 20G , 2:50%,3:NONE");
+    cr_assert_eq(complaints, 0);
+    cr_assert_eq(limit_of(0), 20 * GIB);
+    cr_assert_eq(limit_of(1), SIZE_UNLIMITED);
+    cr_assert_eq(limit_of(2), 40 * GIB);
+    cr_assert_eq(limit_of(3), SIZE_UNLIMITED);
+}
+
+Test(settings, a_bad_size_keeps_the_whole_default)
+{
+    EACH (text, "G", "-1G", "+1G", "1,5G", "1.2.3G", "1e9", "0x10", "1GG", "1Gi", "0.5", "101%",
+          "nan", "inf", "auto", "99999999999T", "99999999999999999999999", "0:1G,", "0:1G,0:2G",
+          "0:1G,1:x", "64:1G", "-1:1G", "0.5:1G", "0:", ":1G", "1G,1:2G", "1 2G") {
+        read_one("LIMIT", *text);
+        cr_expect(complaints == 1 && limit_of(0) == SIZE_UNLIMITED, "%s", *text);
+    }
+}
+
+Test(settings, an_empty_value_is_the_default)
+{
+    EACH (text, "", " \t") {
+        read_one("RETRY_COUNT", *text);
+        cr_expect(complaints == 0 && settings.retry_count == 10);
+    }
+}
+
+Test(settings, switches_modes_times_and_numbers)
+{
+    EACH (text, "on", "1", "TRUE", " Yes ") {
+        read_one("STATS", *text);
+        cr_expect(complaints == 0 && settings.stats, "%s", *text);
+    }
+    EACH (text, "OFF", "0", "false", "no") {
+        read_one("STATS", *text);
+        cr_expect(complaints == 0 && !settings.stats, "%s", *text);
+    }
+    EACH (text, "1500ms", "1.5s", "1.5 S") {
+        read_one("OOM_WAIT", *text);
+        cr_expect(complaints == 0 && settings.oom_wait == 1500 * MILLISECOND, "%s", *text);
+    }
+    read_one("MODE", "Observe");
+    cr_expect_eq(settings.mode, MODE_OBSERVE);
+    read_one("RETRY_RATE", ".5");
+    cr_expect_eq(settings.retry_rate, 0.5);
+    read_one("RETRY_COUNT", "0");
+    cr_expect_eq(settings.retry_count, 0);
+}
+
+Test(settings, other_bad_values)
+{
+    static const char *const bad[][2] = {
+        {"MODE", "pooled"},
+        {"STATS", "2"},
+        {"OOM_WAIT", "5"},
+        {"OOM_WAIT", "1min"},
+        {"RETRY_RATE", "1"},
+        {"RETRY_RATE", "0"},
+        {"RETRY_RATE", "99%"},
+        {"RETRY_COUNT", "1001"},
+        {"RETRY_COUNT", "1.5"},
+        {"INITIAL", "none"},
+        {"OOM_WAIT", "99999999999999s"},
+    };
+    for (size_t i = 0; i < sizeof bad / sizeof *bad; i++) {
+        read_one(bad[i][0], bad[i][1]);
+        cr_expect(complaints == 1 && strstr(complaint, bad[i][0]), "%s=%s", bad[i][0], bad[i][1]);
+    }
+}
+
+Test(settings, a_complaint_names_what_is_accepted)
+{
+    read_one("MODE", "fast");
+    cr_assert_str_eq(
+        complaint,
+        "gpupool: ignoring GPUPOOL_MODE=\"fast\": expected pool, observe or off; using pool");
+    read_one("LIMITS", "1G");
+    cr_assert_not_null(strstr(complaint, "GPUPOOL_LIMITS: no such setting"));
+    cr_assert_not_null(strstr(complaint, "MODE, LIMIT, INITIAL"));
+}
+
+Test(settings, the_users_text_stays_text_on_one_line)
+{
+    read_one("MODE", "%s%n\n\033[2J");
+    cr_assert_not_null(strstr(complaint, "\"%s%n\\x0a\\x1b[2J\""));
+
+    char very_long[3000] = {0};
+    memset(very_long, 'x', sizeof very_long - 1);
+    read_one("MODE", very_long);
+    cr_assert_not_null(strstr(complaint, "xxx...\": expected pool"));
+}
+
+static void expect_text(size_t size, const char *expected)
+{
+    struct size_text actual = size_format(size);
+    cr_expect_str_eq(actual.text, expected);
+}
+
+Test(size, is_readable)
+{
+    expect_text(0, "0 B");
+    expect_text(1023, "1023 B");
+    expect_text(4 * MIB, "4 MiB");
+    expect_text(4 * MIB + 1, "4.00 MiB");
+    expect_text(1100 * MIB, "1.07 GiB");
+    expect_text(SIZE_MAX, "16.00 EiB");
+}
