@@ -23,6 +23,9 @@ test_environment = {
   'TSAN_OPTIONS': 'halt_on_error=1:atexit_sleep_ms=0',
 }
 
+# What the Python suites run. `meson test` rebuilds only what a test depends on.
+under_test = [libgpupool]
+
 subdir('unit')
 subdir('sim')
 subdir('preload')

@@ -13,7 +13,7 @@ foreach folder : ['lib64', 'lib', 'lib' / host_machine.cpu_family() + '-linux-gn
 endforeach
 
 if cudart.found()
-  executable('gpu-scenarios', portable_scenarios, 'sharing.c', dependencies: cudart)
+  under_test += executable('gpu-scenarios', portable_scenarios, 'sharing.c', dependencies: cudart)
 endif
 
 test(
@@ -21,6 +21,7 @@ test(
   find_program('../../scripts/gpu-test'),
   args: meson.project_build_root(),
   env: test_environment,
+  depends: under_test,
   suite: 'gpu',
   is_parallel: false,
   timeout: 1800,

@@ -9,7 +9,7 @@ portable_scenarios = files(
   'scenarios/stress.c',
   'scenarios/waiting.c',
 )
-executable(
+under_test += executable(
   'simulated-scenarios',
   portable_scenarios,
   'scenarios/simulated.c',
@@ -24,6 +24,7 @@ foreach name : ['interception', 'invisibility', 'reports', 'scenarios']
     args: ['-m', 'unittest', 'tests.preload.test_' + name],
     workdir: meson.project_source_root(),
     env: test_environment,
+    depends: under_test,
     suite: 'simulated',
     timeout: 900,
   )

@@ -332,3 +332,13 @@ SCENARIO(the_simulation_aborts_on_reuse_under_unfinished_work, BARE_AND_POOLED)
     wait(&status);
     EXPECT(WTERMSIG(status), SIGABRT);
 }
+
+SCENARIO(an_unknown_variant_of_free_ends_pooling, POOLED_ONLY)
+{
+    setenv("SIM_VERSION", "99000", 1);
+    void *earlier = allocate(100);
+    CUresult (*newer_free)(int, CUdeviceptr);
+    OK(CU(cuGetProcAddress_v2)("cuMemFree", (void **)&newer_free, 99000, 0, NULL));
+    OK(newer_free(0, (CUdeviceptr)allocate(100)));
+    free_block(earlier);
+}

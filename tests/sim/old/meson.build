@@ -1,4 +1,4 @@
-shared_library(
+under_test += shared_library(
   'cuda',
   soversion: '1',
   link_whole: sim_objects,
