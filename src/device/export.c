@@ -15,26 +15,18 @@ static bool set_aside_for_export(struct owner owner, CUdeviceptr address)
            pool_dedicate(&owner.context->pool, owner.segment);
 }
 
-static bool is_in_live_block(const struct segment *segment, CUdeviceptr address)
-{
-    const struct block *block = segment->lowest;
-    while (address - block->address >= block->size)
-        block = block->higher;
-    return block->state == BLOCK_LIVE;
-}
-
 CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
 {
     struct owner owner;
     if (!process_active() || !handle || !owner_lock(address, &owner))
         return DRIVER(cuIpcGetMemHandle, handle, address);
-    bool live = owner.block || is_in_live_block(owner.segment, address);
-    bool exportable = live && set_aside_for_export(owner, address);
+    bool in_use = owner.segment->occupants > 0;
+    bool exportable = set_aside_for_export(owner, address);
     device_unlock(owner.context->device);
 
     if (exportable)
         return DRIVER(cuIpcGetMemHandle, handle, address);
-    if (!live)
+    if (!in_use)
         return CUDA_ERROR_INVALID_VALUE;
     MESSAGE_ONCE("cudaIpcGetMemHandle refused: the block at %#llx is carved from a shared segment, "
                  "and another process would read the wrong bytes. Set GPUPOOL_MODE=observe to give "

@@ -17,7 +17,7 @@ under_test += executable(
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
 
-foreach name : ['interception', 'invisibility', 'reports', 'scenarios']
+foreach name : ['interception', 'invisibility', 'layout', 'reports', 'scenarios']
   test(
     name,
     python,

@@ -18,7 +18,9 @@ static void try_call(void *argument)
 
 static void expect_rule(enum cudaStreamCaptureMode mode, bool other_thread, bool allowed)
 {
-    cudaStream_t stream = new_stream();
+    /* A blocking stream, whose capture any stray use of the legacy stream would destroy. */
+    cudaStream_t stream;
+    OK(cudaStreamCreateWithFlags(&stream, cudaStreamDefault));
     for (int is_free = 0; is_free < 2; is_free++) {
         struct trial trial = {is_free, allocate(4 * MIB), cudaSuccess};
         free_block(allocate(4 * MIB)); /* so that a pool could answer without the driver */

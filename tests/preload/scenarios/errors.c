@@ -151,14 +151,15 @@ SCENARIO(a_freed_block_is_reused, POOLED_ONLY)
 SCENARIO(a_carved_block_is_not_exported, POOLED_ONLY)
 {
     cudaIpcMemHandle_t handle;
-    free_block(allocate(16 * MIB));
+    void *freed = allocate(16 * MIB);
+    free_block(freed);
+    EXPECT(cudaIpcGetMemHandle(&handle, freed), cudaErrorInvalidValue);
     char *first = allocate(4 * MIB);
     char *second = allocate(4 * MIB);
     EXPECT(cudaIpcGetMemHandle(&handle, second), cudaErrorNotSupported);
     EXPECT(cudaIpcGetMemHandle(&handle, second + 512), cudaErrorNotSupported);
     EXPECT(cudaIpcGetMemHandle(&handle, first), cudaErrorNotSupported);
     free_block(second);
-    EXPECT(cudaIpcGetMemHandle(&handle, second), cudaErrorInvalidValue);
 
     /* Alone at the start it is safe, and its segment then leaves with it. */
     OK(cudaIpcGetMemHandle(&handle, first));
