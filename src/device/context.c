@@ -48,6 +48,20 @@ static struct context *find_or_add(struct device *device, CUcontext handle, unsi
     return context;
 }
 
+/* On a stream of its own: even this query of the legacy stream destroys a blocking capture. */
+static CUresult get_current_green_context(CUgreenCtx *green)
+{
+    CUstream stream = NULL;
+    if (!DRIVER_HAS(cuStreamGetGreenCtx))
+        return CUDA_SUCCESS;
+    CUresult result = DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    if (result != CUDA_SUCCESS)
+        return result;
+    result = DRIVER(cuStreamGetGreenCtx, stream, green);
+    DRIVER(cuStreamDestroy_v2, stream);
+    return result;
+}
+
 /*
  * Memory allocated under a green context belongs to the primary one and outlives the green one.
  * The green context retains the primary, so our brief retain creates and destroys nothing.
@@ -55,31 +69,46 @@ static struct context *find_or_add(struct device *device, CUcontext handle, unsi
 static CUresult get_owning_handle(CUdevice ordinal, CUcontext *handle)
 {
     CUgreenCtx green = NULL;
-    if (DRIVER(cuStreamGetGreenCtx, NULL, &green) != CUDA_SUCCESS || !green)
+    CUresult result = get_current_green_context(&green);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if (!green)
         return DRIVER(cuCtxGetCurrent, handle);
-    CUresult result = DRIVER(cuDevicePrimaryCtxRetain, handle, ordinal);
+    result = DRIVER(cuDevicePrimaryCtxRetain, handle, ordinal);
     return result == CUDA_SUCCESS ? DRIVER(cuDevicePrimaryCtxRelease_v2, ordinal) : result;
+}
+
+/* Takes the id of the current context, and gives that of its owner. */
+static struct context *find_or_add_current(struct device *device, unsigned long long *id)
+{
+    device_lock(device);
+    struct context *known = find(device, *id);
+    device_unlock(device);
+    if (known)
+        return known;
+
+    CUcontext handle = NULL;
+    if (get_owning_handle(device->ordinal, &handle) != CUDA_SUCCESS ||
+        DRIVER(cuCtxGetId, handle, id) != CUDA_SUCCESS)
+        return NULL;
+    return find_or_add(device, handle, *id);
 }
 
 static struct context *look_up_current(unsigned long long current_id)
 {
     CUdevice ordinal = 0;
-    CUcontext handle = NULL;
-    unsigned long long id = 0;
-    if (DRIVER(cuCtxGetDevice, &ordinal) != CUDA_SUCCESS ||
-        get_owning_handle(ordinal, &handle) != CUDA_SUCCESS ||
-        DRIVER(cuCtxGetId, handle, &id) != CUDA_SUCCESS || id == 0)
+    if (current_id == 0 || DRIVER(cuCtxGetDevice, &ordinal) != CUDA_SUCCESS)
         return NULL;
-
+    unsigned long long owner_id = current_id;
     struct device *device = device_open(ordinal);
-    struct context *context = device ? find_or_add(device, handle, id) : NULL;
+    struct context *context = device ? find_or_add_current(device, &owner_id) : NULL;
     if (!context) {
         MESSAGE_ONCE("cannot set up a pool on device %d; its allocations go to the driver",
                      ordinal);
         return NULL;
     }
     recent.current_id = current_id;
-    recent.owner_id = id;
+    recent.owner_id = owner_id;
     recent.owner = context;
     return context;
 }

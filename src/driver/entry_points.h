@@ -57,6 +57,7 @@
     X(cuMemFreeHost)            \
     X(cuMemGetInfo_v2)          \
     X(cuMemHostAlloc)           \
+    X(cuStreamCreate)           \
     X(cuStreamGetCtx)           \
     X(cuStreamGetGreenCtx)      \
     X(cuStreamIsCapturing)      \

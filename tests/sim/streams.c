@@ -134,6 +134,7 @@ CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green)
 {
     ENTER();
     TRY(stream_get(&stream));
+    TRY(capture_check_legacy_use(stream));
     *green = stream->context->parent ? (CUgreenCtx)stream->context : NULL;
     return CUDA_SUCCESS;
 }

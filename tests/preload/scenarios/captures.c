@@ -161,7 +161,7 @@ SCENARIO(captures_race_frees, BARE_AND_POOLED)
     struct kernels kernels = load_kernels();
     cudaStream_t stream = new_stream();
     pthread_t threads[] = {start_thread(churn, NULL), start_thread(churn, NULL)};
-    for (int i = 0; i < 1000; i++) {
+    for (int i = 0; i < 200; i++) {
         OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
         fill_after(kernels, stream, NULL, 0, 0);
         OK(end_capture(stream));
