@@ -51,4 +51,4 @@ def has_gpu():
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
         return False
-    return not hasattr(driver, "sim_calls") and driver.cuInit(0) == 0
+    return not hasattr(driver, "sim_check_handout") and driver.cuInit(0) == 0

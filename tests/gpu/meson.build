@@ -12,8 +12,10 @@ foreach folder : ['lib64', 'lib', 'lib' / host_machine.cpu_family() + '-linux-gn
   endforeach
 endforeach
 
+# Nothing that links the simulated driver: Meson would put that on the library path.
+under_gpu_test = [libgpupool, lookups]
 if cudart.found()
-  under_test += executable('gpu-scenarios', portable_scenarios, 'sharing.c', dependencies: cudart)
+  under_gpu_test += executable('gpu-scenarios', portable_scenarios, 'sharing.c', dependencies: cudart)
 endif
 
 test(
@@ -21,7 +23,7 @@ test(
   find_program('../../scripts/gpu-test'),
   args: meson.project_build_root(),
   env: test_environment,
-  depends: under_test,
+  depends: under_gpu_test,
   suite: 'gpu',
   is_parallel: false,
   timeout: 1800,

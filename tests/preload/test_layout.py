@@ -8,7 +8,9 @@ from tests.support import ROOT
 
 class Layout(unittest.TestCase):
     def test_each_folder_includes_only_what_it_may(self):
-        rows = re.findall(r"(?m)^\| `src/(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/design.md").read_text())
+        rows = re.findall(
+            r"(?m)^\| `src/(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/design.md").read_text()
+        )
         allowed = {folder: {folder, *re.findall(r"`(\w+)`", rest)} for folder, rest in rows}
         sources = list((ROOT / "src").glob("*/*.[ch]"))
         self.assertEqual({path.parent.name for path in sources}, set(allowed))

@@ -11,7 +11,8 @@ under_test += executable(
   dependencies: sim_headers,
   link_with: sim_driver,
 )
-under_test += executable('lookups', 'lookups.c', dependencies: sim_headers)
+lookups = executable('lookups', 'lookups.c', dependencies: sim_headers)
+under_test += lookups
 under_test += executable('run-plugin', 'run_plugin.c', dependencies: glibc)
 under_test += shared_module(
   'plugin',
