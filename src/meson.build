@@ -40,6 +40,7 @@ libgpupool = shared_library(
   'device/process.c',
   'device/release.c',
   'device/report.c',
+  'device/room.c',
   'device/teardown.c',
   'device/wait.c',
   'driver/driver.c',

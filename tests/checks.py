@@ -13,7 +13,9 @@ HOOKED_PROCEDURES = """
     cuGetProcAddress cuMemAlloc cuMemFree cuMemFreeAsync cuIpcGetMemHandle cuCtxEnablePeerAccess
     cuCtxDisablePeerAccess cuCtxDestroy cuCtxDetach cuDevicePrimaryCtxRelease
     cuDevicePrimaryCtxReset cuGreenCtxDestroy cuStreamBeginCapture cuStreamBeginCaptureToGraph
-    cuStreamBeginRecaptureToGraph cuStreamEndCapture cuStreamDestroy
+    cuStreamBeginRecaptureToGraph cuStreamEndCapture cuStreamDestroy cuMemGetInfo cuMemAllocPitch
+    cuMemAllocAsync cuMemAllocFromPoolAsync cuMemCreate cuArrayCreate cuArray3DCreate
+    cuMipmappedArrayCreate
 """.split()
 OTHER_PROCEDURES = ["", "cuInit", "cuMemAllocManaged", "cuMemAlloc_v2", "cuNoSuchThing"]
 

@@ -80,18 +80,11 @@ static bool reclaim(struct allocation *allocation)
 {
     struct device *device = allocation->context->device;
     allocation->attempt.reclaimed = true;
-    device_await_errands(device);
-    async_free_finish_all(device);
+    release_finish_frees(device);
     if (take(allocation, pool_take))
         return true;
     allocation->attempt.released += release_cache(device);
-    device_await_errands(device);
     return false;
-}
-
-static bool has_more_to_reclaim(const struct ledger *ledger)
-{
-    return ledger->cached || ledger->pending || ledger->releasing || ledger->reserved;
 }
 
 static CUresult reclaim_and_ask(struct allocation *allocation)
@@ -103,7 +96,7 @@ static CUresult reclaim_and_ask(struct allocation *allocation)
         CUresult result = ask(allocation);
         if (result != CUDA_ERROR_OUT_OF_MEMORY)
             return result;
-        if (!has_more_to_reclaim(ledger))
+        if (!ledger_may_shrink(ledger))
             break;
     }
     /* The budget is there to prevent failures, so it must not cause one. */

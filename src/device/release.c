@@ -2,6 +2,7 @@
 
 #include <utlist.h>
 
+#include "device/async_free.h"
 #include "driver/driver.h"
 
 /* In relaxed mode only a faulted or departing context refuses, and its memory goes with it. */
@@ -44,11 +45,18 @@ void release_over_cap(struct context *context)
         release(context, pool_evict_over_cap);
 }
 
+void release_finish_frees(struct device *device)
+{
+    device_await_errands(device);
+    async_free_finish_all(device);
+}
+
 size_t release_cache(struct device *device)
 {
     size_t bytes = 0;
     struct context *context;
     LL_FOREACH (device->contexts, context)
         bytes += release(context, pool_evict_all);
+    device_await_errands(device);
     return bytes;
 }

@@ -9,5 +9,8 @@
 
 void release_over_cap(struct context *context);
 
-/* From every context of the device. Returns the bytes released. */
+/* Waits until the blocks that are pending now are free. */
+void release_finish_frees(struct device *device);
+
+/* From every context of the device, and waits for other threads' releases. Returns our bytes. */
 size_t release_cache(struct device *device);

@@ -15,6 +15,16 @@
     X(cuMemFree_v2, "cuMemFree", 3020, LEGACY)                                                \
     X(cuMemFreeAsync, "cuMemFreeAsync", 11020, LEGACY)                                        \
     X(cuMemFreeAsync_ptsz, "cuMemFreeAsync", 11020, PER_THREAD)                               \
+    X(cuMemGetInfo_v2, "cuMemGetInfo", 3020, LEGACY)                                          \
+    X(cuMemAllocPitch_v2, "cuMemAllocPitch", 3020, LEGACY)                                    \
+    X(cuMemAllocAsync, "cuMemAllocAsync", 11020, LEGACY)                                      \
+    X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", 11020, PER_THREAD)                             \
+    X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", 11020, LEGACY)                      \
+    X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", 11020, PER_THREAD)             \
+    X(cuMemCreate, "cuMemCreate", 10020, LEGACY)                                              \
+    X(cuArrayCreate_v2, "cuArrayCreate", 3020, LEGACY)                                        \
+    X(cuArray3DCreate_v2, "cuArray3DCreate", 3020, LEGACY)                                    \
+    X(cuMipmappedArrayCreate, "cuMipmappedArrayCreate", 5000, LEGACY)                         \
     X(cuIpcGetMemHandle, "cuIpcGetMemHandle", 4010, LEGACY)                                   \
     X(cuCtxEnablePeerAccess, "cuCtxEnablePeerAccess", 4000, LEGACY)                           \
     X(cuCtxDisablePeerAccess, "cuCtxDisablePeerAccess", 4000, LEGACY)                         \
@@ -55,7 +65,6 @@
     X(cuEventRecord)            \
     X(cuEventSynchronize)       \
     X(cuMemFreeHost)            \
-    X(cuMemGetInfo_v2)          \
     X(cuMemHostAlloc)           \
     X(cuStreamCreate)           \
     X(cuStreamGetCtx)           \

@@ -17,6 +17,11 @@ size_t ledger_stranded(const struct ledger *ledger)
     return ledger->held - ledger->live - ledger->rounding - ledger->pending - ledger->cached;
 }
 
+bool ledger_may_shrink(const struct ledger *ledger)
+{
+    return ledger->cached || ledger->pending || ledger->releasing || ledger->reserved;
+}
+
 bool ledger_within_limit(const struct ledger *ledger, size_t more)
 {
     size_t limit = ledger->policy.limit;

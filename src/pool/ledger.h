@@ -49,6 +49,9 @@ void ledger_init(struct ledger *ledger, struct policy policy);
 /* Free bytes that cannot go back to the driver, because their segment is in use. */
 size_t ledger_stranded(const struct ledger *ledger);
 
+/* Whether anything is cached, or on its way to or from the cache or the driver. */
+bool ledger_may_shrink(const struct ledger *ledger);
+
 bool ledger_within_limit(const struct ledger *ledger, size_t more);
 size_t ledger_budget_left(const struct ledger *ledger);
 bool ledger_over_cache_cap(const struct ledger *ledger);

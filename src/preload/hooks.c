@@ -2,6 +2,7 @@
 #include "device/capture.h"
 #include "device/memory.h"
 #include "device/process.h"
+#include "device/room.h"
 #include "device/teardown.h"
 #include "device/wait.h"
 #include "preload/lookup.h"
@@ -59,6 +60,71 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {
     return memory_export(handle, address);
+}
+
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
+{
+    return room_get_info(free_bytes, total);
+}
+
+/* Allocators that we do not pool get the cache, and one more try, before they fail. */
+
+#define RETRY_AFTER(make_room, ...)        \
+    driver_load();                         \
+    CUresult result = DRIVER(__VA_ARGS__); \
+    return result == CUDA_ERROR_OUT_OF_MEMORY && (make_room) ? DRIVER(__VA_ARGS__) : result
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element_size)
+{
+    RETRY_AFTER(room_make_in_current_context(), cuMemAllocPitch_v2, address, pitch, width, height,
+                element_size);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    RETRY_AFTER(room_make_for_stream(stream), cuMemAllocAsync, address, size, stream);
+}
+
+CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    RETRY_AFTER(room_make_for_stream(per_thread(stream)), cuMemAllocAsync_ptsz, address, size,
+                stream);
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                 CUstream stream)
+{
+    RETRY_AFTER(room_make_for_stream(stream), cuMemAllocFromPoolAsync, address, size, pool, stream);
+}
+
+CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                      CUstream stream)
+{
+    RETRY_AFTER(room_make_for_stream(per_thread(stream)), cuMemAllocFromPoolAsync_ptsz, address,
+                size, pool, stream);
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                     const CUmemAllocationProp *properties, unsigned long long flags)
+{
+    RETRY_AFTER(room_make_at(&properties->location), cuMemCreate, handle, size, properties, flags);
+}
+
+CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape)
+{
+    RETRY_AFTER(room_make_in_current_context(), cuArrayCreate_v2, array, shape);
+}
+
+CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape)
+{
+    RETRY_AFTER(room_make_in_current_context(), cuArray3DCreate_v2, array, shape);
+}
+
+CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
+                                unsigned levels)
+{
+    RETRY_AFTER(room_make_in_current_context(), cuMipmappedArrayCreate, array, shape, levels);
 }
 
 /* Peers. */

@@ -3,6 +3,7 @@ subdir('programs')
 portable_scenarios = files(
   'scenarios/captures.c',
   'scenarios/errors.c',
+  'scenarios/full_card.c',
   'scenarios/kernels.c',
   'scenarios/lifetime.c',
   'scenarios/scenario.c',

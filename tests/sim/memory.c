@@ -140,7 +140,7 @@ static CUresult traced(const char *call, unsigned long long argument, CUresult r
     return result;
 }
 
-static CUresult allocate_checked(CUdeviceptr *address, size_t size)
+CUresult memory_allocate(CUdeviceptr *address, size_t size)
 {
     CUcontext context;
     REQUIRE(address, CUDA_ERROR_INVALID_VALUE);
@@ -160,7 +160,7 @@ static CUresult allocate_checked(CUdeviceptr *address, size_t size)
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 {
     ENTER();
-    return traced("cuMemAlloc", size, allocate_checked(address, size));
+    return traced("cuMemAlloc", size, memory_allocate(address, size));
 }
 
 /* That it waits for peers too is assumed: it cannot be measured on one GPU. */
@@ -210,13 +210,6 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 
 VARIANT(cuMemFreeAsync_ptsz, (CUdeviceptr address, CUstream stream),
         cuMemFreeAsync(address, stream_per_thread(stream)))
-
-/* An allocator that gpupool does not hook, and so a source of foreign pointers. */
-CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
-{
-    ENTER();
-    return allocate_checked(address, size);
-}
 
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)
 {

@@ -6,6 +6,7 @@ sim_headers = declare_dependency(
 
 sim_objects = static_library(
   'sim',
+  'allocators.c',
   'calls.c',
   'contexts.c',
   'memory.c',

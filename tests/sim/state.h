@@ -123,6 +123,7 @@ void work_stall_behind_frees(CUcontext context);
 /* memory.c */
 
 void memory_init(void);
+CUresult memory_allocate(CUdeviceptr *address, size_t size);
 bool memory_is_allocated(CUdeviceptr address, size_t size);
 void memory_release(CUdeviceptr address);
 void memory_drop_all(CUcontext context);

@@ -1,6 +1,4 @@
-/* Odd arguments, wrong frees, and running out of memory. */
-#include <stdlib.h>
-
+/* Odd arguments, wrong frees, faults and exports. */
 #include "scenario.h"
 
 SCENARIO(zero_sizes_and_nulls, BARE_AND_POOLED)
@@ -94,39 +92,6 @@ SCENARIO(without_a_context_only_free_works, BARE_AND_POOLED)
     EXPECT(current_context(), NULL);
 }
 
-SCENARIO(a_rescued_allocation_leaves_no_error_and_hides_none, BARE_AND_POOLED)
-{
-    size_t tenth = free_on_card() / 10;
-    free_block(allocate(6 * tenth));
-    free_block(allocate(7 * tenth));
-    OK(cudaGetLastError());
-
-    EXPECT(cudaFree(&tenth), cudaErrorInvalidValue);
-    allocate(8 * tenth);
-    EXPECT(cudaGetLastError(), cudaErrorInvalidValue);
-}
-
-SCENARIO(a_small_survivor_does_not_strand_a_huge_segment, BARE_AND_POOLED)
-{
-    size_t tenth = free_on_card() / 10;
-    free_block(allocate(6 * tenth));
-    allocate(100);
-    allocate(2 * MIB);
-    allocate(9 * tenth);
-}
-
-SCENARIO(another_contexts_cache_is_released_before_a_failure, BARE_AND_POOLED)
-{
-    OK(cudaFree(NULL));
-    CUcontext primary = current_context();
-    CUcontext other = new_context();
-    size_t tenth = free_on_card() / 10;
-    free_block(allocate(7 * tenth));
-    OK(CU(cuCtxSetCurrent)(primary));
-    allocate(7 * tenth);
-    OK(CU(cuCtxDestroy_v2)(other));
-}
-
 SCENARIO(a_kernel_fault_shows_in_free_and_in_every_later_allocation, BARE_AND_POOLED)
 {
     struct kernels kernels = load_kernels();
@@ -141,9 +106,7 @@ SCENARIO(a_freed_block_is_reused, POOLED_ONLY)
 {
     void *block = allocate(4 * MIB);
     OK(cudaMemset(block, 0x22, 4 * MIB));
-    size_t free_before = free_on_card();
     free_block(block);
-    EXPECT(free_on_card(), free_before);
     EXPECT(allocate(4 * MIB), block);
     expect_filled(block, 0x22222222);
 }
@@ -165,23 +128,6 @@ SCENARIO(a_carved_block_is_not_exported, POOLED_ONLY)
     OK(cudaIpcGetMemHandle(&handle, first));
     OK(cudaIpcGetMemHandle(&handle, first));
     EXPECT(allocate(4 * MIB) == second, false);
-    size_t free_before = free_on_card();
     free_block(first);
-    EXPECT(free_on_card() - free_before, 16 * MIB);
-}
-
-static void free_after_a_while(void *block)
-{
-    fill_slowly(load_kernels(), NULL, NULL, 0);
-    OK(cudaDeviceSynchronize());
-    free_block(block);
-}
-
-SCENARIO(a_failing_allocation_waits_for_another_threads_free, POOLED_ONLY)
-{
-    setenv("GPUPOOL_LIMIT", "100M", 1);
-    setenv("GPUPOOL_OOM_WAIT", "20s", 1);
-    pthread_t thread = start_thread(free_after_a_while, allocate(60 * MIB));
-    allocate(70 * MIB);
-    OK(pthread_join(thread, NULL));
+    EXPECT(CU(cuMemsetD8_v2)((CUdeviceptr)first, 0, 1), CUDA_ERROR_INVALID_VALUE);
 }
