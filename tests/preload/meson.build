@@ -13,6 +13,7 @@ portable_scenarios = files(
 under_test += executable(
   'simulated-scenarios',
   portable_scenarios,
+  'scenarios/races.c',
   'scenarios/simulated.c',
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],

@@ -1,4 +1,4 @@
-/* What only the simulated driver can show: several devices, injected faults and exact races. */
+/* What only the simulated driver can show: several devices, counted calls and injected faults. */
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -61,152 +61,6 @@ SCENARIO(a_wrong_free_never_reaches_the_driver, POOLED_ONLY)
     EXPECT(sim_calls("cuMemFree_v2") + sim_calls("cuMemFreeAsync"), 0);
 }
 
-static void expect_progress_while_stuck_in(const char *symbol, pthread_t (*start)(void))
-{
-    sim_stall(symbol, SIM_ON_ENTRY);
-    pthread_t stuck = start();
-    sim_await_stall();
-    allocate(100);
-    free_block(allocate(8 * MIB));
-    sim_resume();
-    OK(pthread_join(stuck, NULL));
-}
-
-static void *doomed;
-
-static pthread_t start_free(void)
-{
-    return start_thread(free_block, doomed);
-}
-
-static void allocate_much(void *unused)
-{
-    allocate(500 * MIB);
-}
-
-static pthread_t start_allocation(void)
-{
-    return start_thread(allocate_much, NULL);
-}
-
-SCENARIO(a_thread_stuck_in_the_driver_blocks_no_other, POOLED_ONLY)
-{
-    setenv("GPUPOOL_MAX_CACHED", "0", 1);
-    doomed = allocate(4 * MIB);
-    expect_progress_while_stuck_in("cuCtxSynchronize", start_free);
-    doomed = allocate(4 * MIB);
-    expect_progress_while_stuck_in("cuMemFree_v2", start_free);
-    expect_progress_while_stuck_in("cuMemAlloc_v2", start_allocation);
-}
-
-/* Long enough for the main thread to go wrong, if nothing holds it back. */
-static void resume_soon(void *unused)
-{
-    usleep(100000);
-    sim_resume();
-}
-
-/* Runs `meanwhile` with another thread's call stopped in the driver, until that has to go on. */
-static void race(const char *symbol, enum sim_moment moment, void (*stuck)(void *), void *argument,
-                 void (*meanwhile)(void))
-{
-    sim_stall(symbol, moment);
-    pthread_t thread = start_thread(stuck, argument);
-    sim_await_stall();
-    pthread_t resumer = start_thread(resume_soon, NULL);
-    meanwhile();
-    OK(pthread_join(thread, NULL));
-    OK(pthread_join(resumer, NULL));
-}
-
-static void begin_capture(void)
-{
-    OK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeRelaxed));
-}
-
-SCENARIO(no_capture_begins_between_a_frees_check_and_its_wait, POOLED_ONLY)
-{
-    race("cuCtxSynchronize", SIM_ON_ENTRY, free_block, allocate(4 * MIB), begin_capture);
-    OK(end_capture(cudaStreamPerThread));
-}
-
-SCENARIO(a_free_on_one_device_does_not_hold_up_a_capture_on_another, POOLED_ONLY)
-{
-    void *block = allocate(4 * MIB);
-    sim_stall("cuCtxSynchronize", SIM_ON_RETURN);
-    pthread_t thread = start_thread(free_block, block);
-    sim_await_stall();
-    OK(cudaSetDevice(1));
-    begin_capture();
-    sim_resume();
-    OK(pthread_join(thread, NULL));
-    OK(end_capture(cudaStreamPerThread));
-}
-
-static void allocate_most_of_the_limit(void)
-{
-    free_block(allocate(70 * MIB));
-}
-
-SCENARIO(frees_and_releases_in_flight_are_awaited_before_a_failure, POOLED_ONLY)
-{
-    setenv("GPUPOOL_LIMIT", "100M", 1);
-    setenv("GPUPOOL_MAX_CACHED", "0", 1);
-    race("cuCtxSynchronize", SIM_ON_ENTRY, free_block, allocate(60 * MIB),
-         allocate_most_of_the_limit);
-    race("cuMemFree_v2", SIM_ON_ENTRY, free_block, allocate(60 * MIB), allocate_most_of_the_limit);
-}
-
-static void destroy_context(void *context)
-{
-    OK(CU(cuCtxDestroy_v2)(context));
-}
-
-static void free_a_foreign_block_at_the_doomed_address(void)
-{
-    CUdeviceptr managed = 0;
-    OK(CU(cuMemAllocManaged)(&managed, 4 * MIB, CU_MEM_ATTACH_GLOBAL));
-    EXPECT(managed, doomed);
-    free_block((void *)managed);
-}
-
-SCENARIO(a_dying_contexts_addresses_may_already_be_someone_elses, POOLED_ONLY)
-{
-    OK(cudaFree(NULL));
-    CUcontext dying = new_context();
-    doomed = allocate(4 * MIB);
-    free_block(doomed);
-    OK(CU(cuCtxPopCurrent_v2)(&dying));
-    race("cuCtxDestroy_v2", SIM_ON_RETURN, destroy_context, dying,
-         free_a_foreign_block_at_the_doomed_address);
-}
-
-static CUcontext hoarder;
-
-static void allocate_most_of_the_card(void *unused)
-{
-    allocate(3 * GIB);
-}
-
-static void destroy_hoarder_and_take_its_address(void)
-{
-    CUdeviceptr managed = 0;
-    destroy_context(hoarder);
-    OK(CU(cuMemAllocManaged)(&managed, 4 * MIB, CU_MEM_ATTACH_GLOBAL));
-    doomed = (void *)managed;
-}
-
-SCENARIO(a_context_is_not_destroyed_under_the_release_of_its_cache, POOLED_ONLY)
-{
-    OK(cudaFree(NULL));
-    hoarder = new_context();
-    free_block(allocate(3 * GIB));
-    OK(CU(cuCtxPopCurrent_v2)(&hoarder));
-    race("cuMemFree_v2", SIM_ON_ENTRY, allocate_most_of_the_card, NULL,
-         destroy_hoarder_and_take_its_address);
-    free_block(doomed);
-}
-
 static void expect_fast_frees(void)
 {
     unsigned long before = sim_calls("cuCtxSynchronize");
@@ -239,7 +93,7 @@ SCENARIO(every_way_for_a_capture_to_end_is_seen, POOLED_ONLY)
     OK(cudaStreamDestroy(stream));
     expect_fast_frees();
 
-    begin_capture();
+    OK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeRelaxed));
     OK(cudaDeviceReset());
     expect_fast_frees();
 }
@@ -261,7 +115,7 @@ SCENARIO(free_during_a_capture_waits_even_on_a_full_card, BARE_AND_POOLED)
     struct kernels kernels = load_kernels();
     cudaStream_t busy = new_stream();
     void *block = allocate(free_on_card());
-    begin_capture();
+    OK(cudaStreamBeginCapture(cudaStreamPerThread, cudaStreamCaptureModeRelaxed));
     fill_slowly(kernels, busy, block, 1);
     free_block(block);
     OK(cudaStreamQuery(busy));
@@ -341,4 +195,17 @@ SCENARIO(an_unknown_variant_of_free_ends_pooling, POOLED_ONLY)
     OK(CU(cuGetProcAddress_v2)("cuMemFree", (void **)&newer_free, 99000, 0, NULL));
     OK(newer_free(0, (CUdeviceptr)allocate(100)));
     free_block(earlier);
+}
+
+SCENARIO(a_block_whose_free_failed_still_counts_against_the_limit, POOLED_ONLY)
+{
+    setenv("GPUPOOL_MODE", "observe", 1);
+    setenv("GPUPOOL_LIMIT", "100M", 1);
+    void *block = allocate(60 * MIB);
+    void *another;
+    sim_fail("cuMemFree_v2", 0, 1, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    EXPECT(cudaFree(block), cudaErrorStreamCaptureUnsupported);
+    EXPECT(cudaMalloc(&another, 60 * MIB), cudaErrorMemoryAllocation);
+    free_block(block);
+    allocate(60 * MIB);
 }

@@ -139,5 +139,10 @@ SCENARIO(an_async_free_outlives_its_streams_context, POOLED_ONLY)
     CUcontext other = new_context();
     OK(cudaFreeAsync(block, new_stream()));
     OK(CU(cuCtxDestroy_v2)(other));
+
+    /* A successor, which must not be taken for the stream's context. */
+    other = new_context();
+    allocate(100);
+    OK(CU(cuCtxPopCurrent_v2)(&other));
     EXPECT(allocate(4 * MIB), block);
 }
