@@ -149,10 +149,11 @@ SCENARIO(async_free_during_a_capture, BARE_AND_POOLED)
 }
 
 static atomic_bool captures_done;
+static atomic_int frees_done;
 
 static void churn(void *unused)
 {
-    while (!captures_done)
+    for (; !captures_done; frees_done++)
         free_block(allocate(4 * MIB));
 }
 
@@ -161,7 +162,7 @@ SCENARIO(captures_race_frees, BARE_AND_POOLED)
     struct kernels kernels = load_kernels();
     cudaStream_t stream = new_stream();
     pthread_t threads[] = {start_thread(churn, NULL), start_thread(churn, NULL)};
-    for (int i = 0; i < 200; i++) {
+    for (int i = 0; i < 200 || frees_done < 200; i++) {
         OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
         fill_after(kernels, stream, NULL, 0, 0);
         OK(end_capture(stream));
