@@ -163,3 +163,9 @@ class Reports(unittest.TestCase):
         outcome = steps("+0.25 +0.25 x1")
         self.assertEqual(outcome.results, [0, 0, 801])
         self.assertRegex(outcome.lines[0], "cudaIpcGetMemHandle refused.*GPUPOOL_MODE=observe")
+
+    def test_the_manuals_ways_out_let_the_export_through(self):
+        script = "+20 -0 +12 +3 x1 x2"
+        self.assertEqual(steps(script, MAX_STRANDED="unlimited").results[-2:], [801, 801])
+        self.assertEqual(steps(script, MAX_STRANDED="0").results[-2:], [0, 0])
+        self.assertEqual(steps(script, MODE="observe").results[-2:], [0, 0])
