@@ -3,7 +3,13 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>=0.61',
-  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+  default_options: [
+    'c_std=gnu11',
+    'warning_level=2',
+    'buildtype=debugoptimized',
+    # Meson picks lib64 on a minimal Debian, where the loader never looks.
+    'libdir=lib',
+  ],
 )
 
 cc = meson.get_compiler('c')
