@@ -1,6 +1,8 @@
 """Checks that run both on the simulated driver and on a GPU."""
 
-from tests.support import LIBRARY, PROGRAMS, run, summary_counts
+import re
+
+from tests.support import LIBRARY, PROGRAMS, ROOT, run, summary_counts
 
 CONFIGURATIONS = {
     "bare": None,
@@ -9,15 +11,12 @@ CONFIGURATIONS = {
     "initial": {"GPUPOOL_INITIAL": "64M"},
 }
 
-HOOKED_PROCEDURES = """
-    cuGetProcAddress cuMemAlloc cuMemFree cuMemFreeAsync cuIpcGetMemHandle cuCtxEnablePeerAccess
-    cuCtxDisablePeerAccess cuCtxDestroy cuCtxDetach cuDevicePrimaryCtxRelease
-    cuDevicePrimaryCtxReset cuGreenCtxDestroy cuStreamBeginCapture cuStreamBeginCaptureToGraph
-    cuStreamBeginRecaptureToGraph cuStreamEndCapture cuStreamDestroy cuMemGetInfo cuMemAllocPitch
-    cuMemAllocAsync cuMemAllocFromPoolAsync cuMemCreate cuArrayCreate cuArray3DCreate
-    cuMipmappedArrayCreate
-""".split()
-OTHER_PROCEDURES = ["", "cuInit", "cuMemAllocManaged", "cuMemAlloc_v2", "cuNoSuchThing"]
+HOOKS = re.findall(
+    r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)\)',
+    "".join(path.read_text() for path in (ROOT / "src/driver").glob("*.h")),
+)
+HOOKED_PROCEDURES = sorted({procedure for _, procedure, _, _ in HOOKS})
+OTHER_PROCEDURES = ["", "cuInit", "cuMemcpyAsync", "cuMemAlloc_v2", "cuNoSuchThing"]
 
 
 def add_scenario_tests(test_class, program, simulated, **variables):

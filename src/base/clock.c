@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <time.h>
 
 uint64_t clock_now(void)
 {
@@ -11,9 +10,14 @@ uint64_t clock_now(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
+struct timespec clock_timespec(uint64_t nanoseconds)
+{
+    return (struct timespec){(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
+}
+
 void clock_sleep(uint64_t nanoseconds)
 {
-    struct timespec length = {(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
+    struct timespec length = clock_timespec(nanoseconds);
     int saved_errno = errno;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <time.h>
 
 #define MICROSECOND ((uint64_t)1000)
 #define MILLISECOND (1000 * MICROSECOND)
@@ -9,6 +10,8 @@
 
 /* Nanoseconds since some fixed moment. */
 uint64_t clock_now(void);
+
+struct timespec clock_timespec(uint64_t nanoseconds);
 
 /* May return early on a signal. Keeps errno, and is not a cancellation point. */
 void clock_sleep(uint64_t nanoseconds);

@@ -67,6 +67,11 @@ static bool read_size(const struct setting *setting, struct span text, void *fie
     return true;
 }
 
+static bool read_host_size(const struct setting *setting, struct span text, void *field)
+{
+    return read_amount(setting, text, field);
+}
+
 static bool read_rate(const struct setting *setting, struct span text, void *field)
 {
     double rate;
@@ -83,7 +88,10 @@ static bool read_count(const struct setting *setting, struct span text, void *fi
 
 static bool read_time(const struct setting *setting, struct span text, void *field)
 {
-    return parse_time(text, field);
+    if (!setting->word || !parse_is_word(text, setting->word))
+        return parse_time(text, field);
+    *(uint64_t *)field = SETTINGS_NEVER;
+    return true;
 }
 
 static bool read_switch(const struct setting *setting, struct span text, void *field)
@@ -92,6 +100,7 @@ static bool read_switch(const struct setting *setting, struct span text, void *f
 }
 
 #define FIELD(name) offsetof(struct settings, name)
+#define A_TIME "a time such as 500ms or 2s"
 #define A_SIZE "a size such as 512M, 1.5G or 50%, or sizes by device such as 0:20G,1:50%"
 
 const struct setting settings_table[] = {
@@ -101,11 +110,14 @@ const struct setting settings_table[] = {
     {PREFIX "GROW", "2M", FIELD(grow), read_size, A_SIZE, NULL},
     {PREFIX "MAX_CACHED", "auto", FIELD(max_cached), read_size, A_SIZE, "auto"},
     {PREFIX "MAX_STRANDED", "1%", FIELD(max_stranded), read_size, A_SIZE, "unlimited"},
+    {PREFIX "IDLE_RELEASE", "1s", FIELD(idle_release), read_time, A_TIME, "never"},
     {PREFIX "RETRY_RATE", "0.99", FIELD(retry_rate), read_rate, "a number above 0 and below 1",
      NULL},
     {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_count, "a whole number from 0 to 1000",
      NULL},
-    {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, "a time such as 500ms or 2s", NULL},
+    {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, NULL},
+    {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,
+     "a size such as 512M or 1.5G, or a share of host memory such as 5%", NULL},
     {PREFIX "STATS", "off", FIELD(stats), read_switch, "on/off, 1/0, true/false or yes/no", NULL},
     {0},
 };

@@ -8,6 +8,8 @@ enum {
     SETTINGS_MAX_DEVICES = 64
 };
 
+#define SETTINGS_NEVER UINT64_MAX
+
 enum settings_mode {
     MODE_POOL,
     MODE_OBSERVE,
@@ -26,9 +28,11 @@ struct settings {
     struct device_amounts grow;
     struct device_amounts max_cached;
     struct device_amounts max_stranded;
+    uint64_t idle_release; /* or SETTINGS_NEVER */
     double retry_rate;
     unsigned retry_count;
     uint64_t oom_wait;
+    struct amount pinned_max_cached;
     bool stats;
 };
 
@@ -39,7 +43,7 @@ struct setting {
     /* Writes the field only when it returns true. */
     bool (*parse)(const struct setting *setting, struct span text, void *field);
     const char *accepts;
-    const char *word; /* what a size setting takes in place of a size, if anything */
+    const char *word; /* what it takes in place of a size or a time, if anything */
 };
 
 /* Ends with a row that has no name. */

@@ -140,6 +140,15 @@ struct context *context_of_stream(CUstream stream)
                                                                    : NULL;
 }
 
+struct context *context_add(CUcontext handle, CUdevice ordinal)
+{
+    unsigned long long id = 0;
+    struct device *device = device_open(ordinal);
+    if (!device || DRIVER(cuCtxGetId, handle, &id) != CUDA_SUCCESS)
+        return NULL;
+    return find_or_add(device, handle, id);
+}
+
 struct device *context_recent_device(void)
 {
     return recent.owner ? recent.owner->device : NULL;

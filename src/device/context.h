@@ -1,9 +1,14 @@
-/* A CUDA context and its pool. */
+/* A CUDA context and its pools. */
 #pragma once
 
 #include <stdatomic.h>
 
 #include "device/device.h"
+
+enum {
+    PINNED_FLAGS =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED
+};
 
 /*
  * Records are never freed. One whose context has died serves a later context of the same device,
@@ -15,10 +20,12 @@ struct context {
     _Atomic CUcontext handle;      /* may outlive a reset, and so cannot tell contexts apart */
     atomic_int synchronizing;      /* threads that a capture must wait for; see capture.h */
     _Atomic uint64_t peer_devices; /* ordinals whose kernels can reach this context's memory */
+    _Atomic uint64_t drained_at;   /* gate_launches_done() before its last completed wait */
 
     /* Under the device's lock. */
     struct context *next;
     struct pool pool;
+    struct pool pinned[PINNED_FLAGS + 1]; /* by flags; all zero until first used */
     struct async_free *async_frees;
     CUresult fault;
     unsigned peer_links[SETTINGS_MAX_DEVICES];
@@ -27,10 +34,39 @@ struct context {
     pthread_t closer;
 };
 
+static inline bool context_pool_is_pinned(const struct context *context, const struct pool *pool)
+{
+    return pool != &context->pool;
+}
+
+/* The device pool comes first. */
+static inline struct pool *context_next_pool(struct context *context, struct pool *pool)
+{
+    size_t flags = context_pool_is_pinned(context, pool) ? (size_t)(pool - context->pinned) + 1 : 0;
+    while (flags <= PINNED_FLAGS && !context->pinned[flags].ledger)
+        flags++;
+    return flags <= PINNED_FLAGS ? &context->pinned[flags] : NULL;
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
+#define FOR_EACH_POOL(variable, context)                       \
+    for (struct pool *variable = &(context)->pool; (variable); \
+         (variable) = context_next_pool(context, variable))
+// NOLINTEND(bugprone-macro-parentheses)
+
+static inline struct counters *context_counters(struct context *context, const struct pool *pool)
+{
+    struct device *device = context->device;
+    return context_pool_is_pinned(context, pool) ? &device->pinned_counters : &device->counters;
+}
+
 /* The context that owns what this thread allocates. NULL where there is none that we can serve. */
 struct context *context_current(void);
 struct context *context_of_handle(CUcontext handle);
 struct context *context_of_stream(CUstream stream);
+
+/* For a handle that is known not to be a green context's. */
+struct context *context_add(CUcontext handle, CUdevice ordinal);
 
 /* The device on which this thread last allocated, or NULL. */
 struct device *context_recent_device(void);

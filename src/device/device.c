@@ -1,6 +1,8 @@
 #include "device/device.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -36,10 +38,36 @@ static struct policy policy_for(const struct device *device)
         .grow = settings_bytes(settings->grow.of[ordinal], whole, 0),
         .max_cached = settings_bytes(settings->max_cached.of[ordinal], whole, POLICY_AUTO_CACHE),
         .max_stranded = settings_bytes(settings->max_stranded.of[ordinal], whole, SIZE_UNLIMITED),
+        .idle_release = settings->idle_release,
         .retry_rate = settings->retry_rate,
         .retry_count = settings->retry_count,
         .observe = settings->mode == MODE_OBSERVE,
     };
+}
+
+static struct policy pinned_policy(void)
+{
+    const struct settings *settings = process_settings();
+    size_t host_memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+    size_t cap = settings_bytes(settings->pinned_max_cached, host_memory, 0);
+    return (struct policy){
+        .limit = SIZE_UNLIMITED,
+        .max_cached = settings->mode == MODE_POOL ? cap : 0,
+        .max_stranded = cap / 4,
+        .idle_release = settings->idle_release,
+    };
+}
+
+static void describe(struct device *device)
+{
+    CUuuid uuid = {0};
+    int texture_alignment = 0;
+    DRIVER(cuDeviceGetName, device->name, (int)sizeof device->name - 1, device->ordinal);
+    DRIVER(cuDeviceGetUuid_v2, &uuid, device->ordinal);
+    DRIVER(cuDeviceGetAttribute, &texture_alignment, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT,
+           device->ordinal);
+    memcpy(device->card.uuid, uuid.bytes, sizeof device->card.uuid);
+    device->pitch_unit = (size_t)texture_alignment;
 }
 
 static struct device *create(CUdevice ordinal)
@@ -50,9 +78,11 @@ static struct device *create(CUdevice ordinal)
         return NULL;
     }
     device->ordinal = ordinal;
-    DRIVER(cuDeviceGetName, device->name, (int)sizeof device->name - 1, ordinal);
+    describe(device);
     pthread_mutex_init(&device->lock, NULL);
     ledger_init(&device->ledger, policy_for(device));
+    ledger_init(&device->pinned, pinned_policy());
+    device->pinned_cap = device->pinned.policy.max_cached;
     return device;
 }
 
@@ -87,14 +117,32 @@ void device_lock(struct device *device)
     pthread_mutex_lock(&device->lock);
 }
 
+static const char *check(const struct device *device)
+{
+    const char *problem = check_ledger(&device->ledger);
+    return problem ? problem : check_ledger(&device->pinned);
+}
+
 void device_unlock(struct device *device)
 {
-    const char *problem = CHECK_INVARIANTS ? check_ledger(&device->ledger) : NULL;
+    const struct ledger *ledger = &device->ledger;
+    const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
+    atomic_store_explicit(&device->pinned_cached, device->pinned.cached, memory_order_relaxed);
+    if (device->notice)
+        notice_update(device->notice, ledger->cached, ledger->pending + ledger->releasing);
     pthread_mutex_unlock(&device->lock);
     if (problem) {
         MESSAGE("broken invariant on device %d: %s", device->ordinal, problem);
         abort(); /* only in builds made for testing */
     }
+}
+
+void device_share_pinned_cap(struct device *device)
+{
+    size_t elsewhere = 0;
+    FOR_EACH_DEVICE (other)
+        elsewhere += other == device ? 0 : other->pinned_cached;
+    device->pinned.policy.max_cached = size_left(device->pinned_cap, elsewhere);
 }
 
 void device_pause(struct device *device)

@@ -1,5 +1,5 @@
 /*
- * One GPU as this process uses it. Its lock guards its ledger, counters and contexts, and is never
+ * One GPU as this process uses it. Its lock guards its ledgers, counters and contexts, and is never
  * held across a driver call, a wait, a dl* call or a write. No thread holds two devices' locks.
  */
 #pragma once
@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include "base/settings.h"
+#include "device/noticeboard.h"
 #include "driver/abi.h"
 #include "pool/growth.h"
 
@@ -17,6 +18,7 @@ struct attempt {
     bool limit_refused; /* the last ask; otherwise it was the card */
     bool reclaimed;
     size_t released;
+    bool asked_neighbours;
     uint64_t waited;
 };
 
@@ -40,14 +42,25 @@ struct device {
     /* Fixed. */
     int ordinal;
     char name[64];
+    struct card card;
     size_t capacity;
+    size_t pitch_unit;
+    size_t pinned_cap; /* for all devices together */
+
+    _Atomic size_t pinned_cached; /* a copy that other devices may read */
 
     pthread_mutex_t lock;
     struct ledger ledger;
+    struct ledger pinned;     /* host memory that this device's contexts have pinned */
+    struct notice *notice;    /* what other processes see; NULL before the first segment */
     struct context *contexts; /* only grows, so a walk may drop the lock on the way */
     struct errand *errands;   /* oldest first */
     uint64_t tickets_given;
     struct counters counters;
+    struct counters pinned_counters;
+    uint64_t keeper_steps; /* odd while the keeper is giving segments back */
+    size_t released_idle;
+    size_t released_to_neighbours;
     struct attempt last_rescue; /* no asks where there was none */
     bool failure_reported;
 };
@@ -68,6 +81,9 @@ void device_lock(struct device *device);
 void device_unlock(struct device *device);
 
 /* The rest need the lock. */
+
+/* Lowers the pinned ledger's cap by what the other devices have cached. */
+void device_share_pinned_cap(struct device *device);
 
 /* Drops the lock for a moment. Our waits are rare and poll, which leaves frees nobody to wake. */
 void device_pause(struct device *device);

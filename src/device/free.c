@@ -4,19 +4,24 @@
 #include "device/async_free.h"
 #include "device/memory.h"
 #include "device/owner.h"
+#include "device/pointer.h"
 #include "device/process.h"
 #include "device/release.h"
+#include "device/unpooled.h"
 #include "device/wait.h"
 #include "driver/driver.h"
 
 struct free_call {
     CUdeviceptr address;
+    bool pinned;
     bool on_stream;
     CUstream stream;
 };
 
 static CUresult pass_to_driver(struct free_call call)
 {
+    if (call.pinned)
+        return DRIVER(cuMemFreeHost, (void *)call.address);
     return call.on_stream ? DRIVER(cuMemFreeAsync, call.address, call.stream)
                           : DRIVER(cuMemFree_v2, call.address);
 }
@@ -43,39 +48,44 @@ static bool is_fault(CUresult result)
 }
 
 /* Gives a mark where the block must stay pending after the call has returned. */
-static CUresult order_after_work(struct context *owner, struct free_call call,
+static CUresult order_after_work(const struct owner *owner, struct free_call call,
                                  struct async_free **mark)
 {
     if (!call.on_stream)
-        return wait_as_free_does(owner);
+        return wait_as_free_does(owner->context, owner->pool);
     CUresult result = async_free_check(call.stream);
     return result == CUDA_SUCCESS ? async_free_mark(call.stream, mark) : result;
 }
 
-static CUresult free_to_pool(struct context *context, struct block *block, struct free_call call)
+static CUresult free_to_pool(const struct owner *owner, struct free_call call)
 {
+    struct context *context = owner->context;
+    struct block *block = owner->block;
+    bool synced = block->sync_memops;
     unsigned long long id = context->id;
     struct async_free *mark = NULL;
     struct errand errand;
-    pool_begin_free(&context->pool, block);
+    pool_begin_free(owner->pool, block);
     device_start_errand(context->device, &errand);
-    CUresult result = order_after_work(context, call, &mark);
+    CUresult result = order_after_work(owner, call, &mark);
+    if (synced && result == CUDA_SUCCESS)
+        pointer_clear_sync_memops(call.address);
     device_finish_errand(context->device, &errand);
 
     if (context->id != id) {
         free(mark); /* the context died meanwhile, and took the block with it */
     } else if (result != CUDA_SUCCESS) {
-        pool_cancel_free(&context->pool, block);
+        pool_cancel_free(owner->pool, block);
         /* A stream's fault may be another context's. */
         if (!call.on_stream && is_fault(result))
             context->fault = result;
     } else if (mark) {
         async_free_add(context, mark, block);
     } else {
-        pool_finish_free(&context->pool, block);
+        pool_finish_free(owner->pool, block);
         if (!call.on_stream) {
             async_free_collect(context);
-            release_over_cap(context);
+            release_surplus(context, owner->pool);
         }
     }
     return result;
@@ -86,8 +96,7 @@ static CUresult free_to_driver(struct context *context, struct block *block, str
 {
     unsigned long long id = context->id;
     struct segment *segment = block->segment;
-    struct growth undo = {
-        .request = block->requested, .size = segment->size, .kind = SEGMENT_DEDICATED};
+    struct growth undo = growth_exact(block->requested);
     struct errand errand;
     pool_begin_free(&context->pool, block);
     pool_finish_free(&context->pool, block);
@@ -103,19 +112,27 @@ static CUresult free_to_driver(struct context *context, struct block *block, str
     return result;
 }
 
+static CUresult free_unpooled(struct free_call call)
+{
+    struct claim *claims = call.pinned ? NULL : unpooled_take(CLAIM_ADDRESS, call.address, 1);
+    return unpooled_settle(claims, pass_to_driver(call));
+}
+
 static CUresult free_anything(struct free_call call)
 {
     struct owner owner;
-    if (!process_active() || !call.address || !owner_lock(call.address, &owner))
+    if (!process_active() || !call.address)
         return pass_to_driver(call);
+    if (!owner_lock(call.address, &owner))
+        return free_unpooled(call);
 
     /* Never the driver's to judge: at a segment's start it would free all the neighbours too. */
     CUresult result = CUDA_ERROR_INVALID_VALUE;
-    if (owner.block && owner.segment->kind == SEGMENT_DEDICATED)
-        result = free_to_driver(owner.context, owner.block, call);
-    else if (owner.block)
-        result = free_to_pool(owner.context, owner.block, call);
-    owner.context->device->counters.frees += result == CUDA_SUCCESS;
+    if (owner.block && call.pinned == context_pool_is_pinned(owner.context, owner.pool))
+        result = owner.segment->kind == SEGMENT_DEDICATED
+                     ? free_to_driver(owner.context, owner.block, call)
+                     : free_to_pool(&owner, call);
+    context_counters(owner.context, owner.pool)->frees += result == CUDA_SUCCESS;
     device_unlock(owner.context->device);
     return result;
 }
@@ -128,4 +145,9 @@ CUresult memory_free(CUdeviceptr address)
 CUresult memory_free_async(CUdeviceptr address, CUstream stream)
 {
     return free_anything((struct free_call){address, .on_stream = true, .stream = stream});
+}
+
+CUresult memory_free_pinned(void *address)
+{
+    return free_anything((struct free_call){(CUdeviceptr)address, .pinned = true});
 }

@@ -3,10 +3,20 @@
 
 #include "driver/abi.h"
 
+/* allocate.c */
 CUresult memory_allocate(CUdeviceptr *address, size_t size);
+CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                                 unsigned element_size);
+CUresult memory_allocate_pinned(void **address, size_t size, unsigned flags);
+
+/* free.c. Stream 0 is the legacy stream. */
 CUresult memory_free(CUdeviceptr address);
-
-/* Stream 0 is the legacy stream. */
 CUresult memory_free_async(CUdeviceptr address, CUstream stream);
+CUresult memory_free_pinned(void *address);
 
+/* export.c */
 CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address);
+
+/* info.c */
+CUresult memory_get_info(size_t *free_bytes, size_t *total);
+CUresult memory_get_total(size_t *total, CUdevice ordinal);

@@ -4,13 +4,17 @@
 
 static bool find_in(struct context *context, CUdeviceptr address, struct owner *owner)
 {
-    struct block *block = pool_block_at(&context->pool, address);
-    *owner = (struct owner){
-        .context = context,
-        .segment = block ? block->segment : pool_segment_around(&context->pool, address),
-        .block = block && block->state == BLOCK_LIVE ? block : NULL,
-    };
-    return owner->segment != NULL;
+    FOR_EACH_POOL(pool, context)
+    {
+        struct block *block = pool_block_at(pool, address);
+        struct segment *segment = block ? block->segment : pool_segment_around(pool, address);
+        if (segment) {
+            bool live = block && block->state == BLOCK_LIVE;
+            *owner = (struct owner){context, pool, segment, live ? block : NULL};
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool lock_if_on(struct device *device, CUdeviceptr address, struct owner *owner)

@@ -5,6 +5,7 @@
 
 struct owner {
     struct context *context;
+    struct pool *pool;
     struct segment *segment;
     struct block *block; /* NULL unless a live block starts at the address */
 };

@@ -1,6 +1,7 @@
 #include "device/process.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "driver/driver.h"
@@ -15,6 +16,7 @@ static _Atomic enum state state;
 static atomic_bool driver_in_use;
 static atomic_bool pooling_stopped;
 static struct settings settings;
+static bool has_limit;
 
 /*
  * CUDA does not survive a fork: the driver fails every call in the child, and that is the answer
@@ -41,9 +43,22 @@ static bool can_take_part(void)
     return true;
 }
 
+/* It knows only the driver's allocations, so inside a segment it would miss every overrun. */
+static void step_aside_for_compute_sanitizer(void)
+{
+    const char *chosen_mode = getenv("GPUPOOL_MODE");
+    if (!getenv("NV_SANITIZER_INJECTION_PORT_BASE") || (chosen_mode && *chosen_mode))
+        return;
+    settings.mode = MODE_OBSERVE;
+    MESSAGE("not pooling under compute-sanitizer; set GPUPOOL_MODE=pool to pool all the same");
+}
+
 static void start(void)
 {
     settings_read(&settings, environ, message_send);
+    step_aside_for_compute_sanitizer();
+    for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
+        has_limit |= settings.limit.of[ordinal].form != AMOUNT_WORD;
     state = can_take_part() ? ACTIVE : ASIDE;
 }
 
@@ -65,6 +80,11 @@ bool process_was_active(void)
 const struct settings *process_settings(void)
 {
     return &settings;
+}
+
+bool process_has_limit(void)
+{
+    return process_active() && has_limit;
 }
 
 void process_note_driver_in_use(void)

@@ -15,6 +15,9 @@ bool process_was_active(void);
 /* Valid once the process has been active. */
 const struct settings *process_settings(void);
 
+/* Whether gpupool is active and some device has a limit. Starts up as process_active does. */
+bool process_has_limit(void);
+
 /* Call before taking any lock. A child forked from here on keeps clear of them all. */
 void process_note_driver_in_use(void);
 

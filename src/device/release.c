@@ -4,9 +4,10 @@
 
 #include "device/async_free.h"
 #include "driver/driver.h"
+#include "pool/cache.h"
 
 /* In relaxed mode only a faulted or departing context refuses, and its memory goes with it. */
-static size_t give_back(CUcontext handle, const struct segment *segments)
+static size_t give_back(CUcontext handle, bool pinned, const struct segment *segments)
 {
     size_t bytes = 0;
     bool pushed;
@@ -14,7 +15,10 @@ static size_t give_back(CUcontext handle, const struct segment *segments)
     CUstreamCaptureMode mode = driver_relax_capture_mode();
     const struct segment *segment;
     LL_FOREACH (segments, segment) {
-        DRIVER(cuMemFree_v2, segment->address);
+        if (pinned)
+            DRIVER(cuMemFreeHost, (void *)segment->address);
+        else
+            DRIVER(cuMemFree_v2, segment->address);
         bytes += segment->size;
     }
     driver_restore_capture_mode(mode);
@@ -22,27 +26,40 @@ static size_t give_back(CUcontext handle, const struct segment *segments)
     return bytes;
 }
 
-static size_t release(struct context *context, struct segment *(*evict)(struct pool *pool))
+size_t release_chosen(struct context *context, struct pool *pool,
+                      struct segment *(*evict)(struct pool *pool))
 {
     if (!context_hold(context))
         return 0;
     size_t bytes = 0;
-    struct segment *segments = evict(&context->pool);
+    struct segment *segments = evict(pool);
     if (segments) {
         struct errand errand;
         device_start_errand(context->device, &errand);
-        bytes = give_back(context->handle, segments);
+        bytes = give_back(context->handle, context_pool_is_pinned(context, pool), segments);
         device_finish_errand(context->device, &errand);
-        pool_released(&context->device->ledger, segments);
+        pool_released(pool->ledger, segments);
     }
     context_drop(context);
     return bytes;
 }
 
-void release_over_cap(struct context *context)
+static void release_own_surplus(struct context *context, struct pool *pool)
 {
-    if (context->pool.cache && ledger_over_cache_cap(&context->device->ledger))
-        release(context, pool_evict_over_cap);
+    if (cache_surplus(pool))
+        release_chosen(context, pool, cache_evict_surplus);
+}
+
+void release_surplus(struct context *context, struct pool *pool)
+{
+    /* Pinned pools share one cap, and the one just used has the best claim to it. */
+    if (context_pool_is_pinned(context, pool)) {
+        device_share_pinned_cap(context->device);
+        FOR_EACH_POOL(other, context)
+        if (other != pool && other->ledger == pool->ledger)
+            release_own_surplus(context, other);
+    }
+    release_own_surplus(context, pool);
 }
 
 void release_finish_frees(struct device *device)
@@ -51,12 +68,14 @@ void release_finish_frees(struct device *device)
     async_free_finish_all(device);
 }
 
-size_t release_cache(struct device *device)
+size_t release_cache(struct device *device, const struct ledger *ledger)
 {
     size_t bytes = 0;
     struct context *context;
     LL_FOREACH (device->contexts, context)
-        bytes += release(context, pool_evict_all);
+        FOR_EACH_POOL(pool, context)
+    if (pool->ledger == ledger)
+        bytes += release_chosen(context, pool, pool_evict_all);
     device_await_errands(device);
     return bytes;
 }

@@ -1,16 +1,21 @@
 /*
  * Giving segments back to the driver. That stalls every thread's launches until the context is
- * idle, so it happens only inside the program's own waiting free, or instead of a failure.
- * These need the device's lock, and drop it around the driver's calls.
+ * idle, so it happens only inside the program's own waiting free, while the context is idle (see
+ * idle.h), or instead of a failure. These need the device's lock, and drop it around the driver.
  */
 #pragma once
 
 #include "device/context.h"
 
-void release_over_cap(struct context *context);
+/* Returns the bytes of the segments that `evict` chose. */
+size_t release_chosen(struct context *context, struct pool *pool,
+                      struct segment *(*evict)(struct pool *pool));
+
+/* After a waiting free into this pool. */
+void release_surplus(struct context *context, struct pool *pool);
 
 /* Waits until the blocks that are pending now are free. */
 void release_finish_frees(struct device *device);
 
-/* From every context of the device, and waits for other threads' releases. Returns our bytes. */
-size_t release_cache(struct device *device);
+/* All that one of the device's ledgers caches. Waits for other threads' releases too. */
+size_t release_cache(struct device *device, const struct ledger *ledger);

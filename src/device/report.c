@@ -28,6 +28,8 @@ static void add_ladder(struct message *message, const struct attempt *attempt)
     if (attempt->reclaimed)
         message_add(message, ", then again after finishing pending frees and releasing %s of cache",
                     SIZE_TEXT(attempt->released));
+    if (attempt->asked_neighbours)
+        message_add(message, ", then again after asking other processes for theirs");
     if (attempt->waited > 0)
         message_add(message, ", and kept on for %" PRIu64 " ms", attempt->waited / MILLISECOND);
 }
@@ -37,8 +39,8 @@ static const char *advice(const struct ledger *ledger, const struct attempt *att
                           size_t free_on_card)
 {
     size_t stranded = ledger_stranded(ledger);
-    size_t room =
-        attempt->limit_refused ? size_left(ledger->policy.limit, ledger->held) : free_on_card;
+    size_t room = attempt->limit_refused ? size_left(ledger->policy.limit, ledger_charged(ledger))
+                                         : free_on_card;
     bool stranding_explains = stranded > 0 && attempt->growth.request <= room + stranded;
     if (stranding_explains && ledger->initial_segment)
         return "stranded bytes could explain this: try a smaller GPUPOOL_INITIAL";
@@ -72,6 +74,9 @@ void report_out_of_memory(struct device *device, const struct attempt *attempt)
     else
         message_line(&message, "  refused by the card: %s of its %s is free",
                      SIZE_TEXT(free_on_card), SIZE_TEXT(device->capacity));
+    if (attempt->limit_refused && ledger.unpooled > 0)
+        message_add(&message, ", beside %s from allocators that are not pooled",
+                    SIZE_TEXT(ledger.unpooled));
     message_line(&message, "  tried ");
     add_ladder(&message, attempt);
     message_line(&message, "  live %s, cached %s, stranded %s", SIZE_TEXT(ledger.live),
@@ -81,11 +86,10 @@ void report_out_of_memory(struct device *device, const struct attempt *attempt)
     message_send(&message);
 }
 
-static void add_summary(struct message *message, const struct device *device)
+static void add_device_memory(struct message *message, const struct device *device)
 {
     const struct counters *counters = &device->counters;
     uint64_t hit_permille = counters->hits * 1000 / counters->allocations;
-    message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
     message_line(message,
                  "  %" PRIu64 " %s, %" PRIu64 " %s, hit rate %" PRIu64 ".%" PRIu64 "%%, %" PRIu64
                  " %s, %" PRIu64 " %s",
@@ -100,6 +104,25 @@ static void add_summary(struct message *message, const struct device *device)
                      SIZE_TEXT(device->last_rescue.growth.request));
         add_ladder(message, &device->last_rescue);
     }
+}
+
+static void add_summary(struct message *message, const struct device *device)
+{
+    const struct counters *pinned = &device->pinned_counters;
+    if (device->counters.allocations + pinned->allocations == 0)
+        return;
+    message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
+    if (device->counters.allocations > 0)
+        add_device_memory(message, device);
+    if (device->released_idle + device->released_to_neighbours > 0)
+        message_line(message, "  gave back %s while idle, and %s when other processes asked",
+                     SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
+    if (pinned->allocations > 0)
+        message_line(message,
+                     "  pinned: %" PRIu64 " %s, %" PRIu64 " %s, peak live %s, peak held %s",
+                     PLURAL(pinned->allocations, "allocation", "allocations"),
+                     PLURAL(pinned->hits, "hit", "hits"), SIZE_TEXT(device->pinned.peak_live),
+                     SIZE_TEXT(device->pinned.peak_held));
 }
 
 /* exit() in a signal handler can find its own thread holding the lock. */
@@ -124,8 +147,7 @@ __attribute__((destructor)) static void report_summary(void)
         struct message message = {0};
         if (!lock_at_exit(device))
             return;
-        if (device->counters.allocations > 0)
-            add_summary(&message, device);
+        add_summary(&message, device);
         pthread_mutex_unlock(&device->lock);
         any |= message.length > 0;
         message_send(&message);

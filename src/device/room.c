@@ -1,61 +1,91 @@
 #include "device/room.h"
 
-#include "device/async_free.h"
 #include "device/process.h"
 #include "device/release.h"
 #include "driver/driver.h"
 
-/* Programs size their batches by this, and on the bare driver the cache would be free. */
-CUresult room_get_info(size_t *free_bytes, size_t *total)
+static struct device *device_of(const struct context *context)
 {
-    bool active = process_active();
-    CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total);
-    struct context *context =
-        active && result == CUDA_SUCCESS && free_bytes ? context_current() : NULL;
-    if (!context)
-        return result;
-    struct device *device = context->device;
-    device_lock(device);
-    async_free_collect(context);
-    /* Another thread may have cached a segment that it took after the driver's answer. */
-    *free_bytes = size_min(*free_bytes + device->ledger.cached, device->capacity);
-    device_unlock(device);
-    return result;
+    return context ? context->device : NULL;
 }
 
-static bool make_on(struct device *device)
+struct room room_in_context(void)
+{
+    return (struct room){.device = process_active() ? device_of(context_current()) : NULL};
+}
+
+struct room room_for_stream(CUstream stream)
+{
+    return (struct room){.device = process_active() ? device_of(context_of_stream(stream)) : NULL};
+}
+
+struct room room_on_device(CUdevice ordinal)
+{
+    return (struct room){.device = process_active() ? device_open(ordinal) : NULL};
+}
+
+struct room room_anywhere(void)
+{
+    return (struct room){room_in_context().device, .maybe_elsewhere = process_active()};
+}
+
+static bool release_from(struct device *device, const struct ledger *ledger)
 {
     device_lock(device);
-    bool worth_a_try = ledger_may_shrink(&device->ledger);
-    if (worth_a_try) {
+    bool any = ledger_may_shrink(ledger);
+    if (any) {
         release_finish_frees(device);
-        release_cache(device);
+        release_cache(device, ledger);
     }
+    /* The keeper may have released it all since the call failed. */
+    any |= device->keeper_steps > 0;
     device_unlock(device);
-    return worth_a_try;
+    return any;
 }
 
-static bool make_in(const struct context *context)
+static bool release_own_cache(struct room room)
 {
-    return context && make_on(context->device);
+    return room.device && release_from(room.device, &room.device->ledger);
 }
 
-bool room_make_in_current_context(void)
+static bool ask_neighbours(struct room room)
 {
-    return process_active() && make_in(context_current());
+    return room.device && noticeboard_ask(noticeboard_folder().path, room.device->card);
 }
 
-bool room_make_for_stream(CUstream stream)
+static bool release_everything(struct room room)
 {
-    return process_active() && make_in(context_of_stream(stream));
-}
-
-bool room_make_at(const CUmemLocation *location)
-{
-    if (!process_active() || location->type != CU_MEM_LOCATION_TYPE_DEVICE)
+    bool any = false;
+    if (!room.maybe_elsewhere)
         return false;
-    FOR_EACH_DEVICE (device)
-        if (device->ordinal == location->id)
-            return make_on(device);
+    FOR_EACH_DEVICE (device) {
+        any |= release_from(device, &device->pinned);
+        any |= device != room.device && release_from(device, &device->ledger);
+    }
+    return any;
+}
+
+bool room_make(struct room room, unsigned *step)
+{
+    static bool (*const steps[])(struct room) = {release_own_cache, ask_neighbours,
+                                                 release_everything};
+    while (*step < sizeof steps / sizeof *steps)
+        if (steps[(*step)++](room))
+            return true;
     return false;
+}
+
+static bool card_lacks(size_t size)
+{
+    size_t free_bytes = 0;
+    size_t total = 0;
+    return DRIVER(cuMemGetInfo_v2, &free_bytes, &total) == CUDA_SUCCESS && free_bytes < size;
+}
+
+void room_make_for_managed(size_t size)
+{
+    struct room room = room_in_context();
+    unsigned step = 0;
+    while (room.device && card_lacks(size) && room_make(room, &step))
+        continue;
 }

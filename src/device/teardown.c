@@ -6,6 +6,7 @@
 #include "device/async_free.h"
 #include "device/capture.h"
 #include "device/process.h"
+#include "device/unpooled.h"
 #include "driver/driver.h"
 
 static bool concerns(struct teardown teardown, const struct context *context)
@@ -33,7 +34,9 @@ static void forget(struct context *context)
 {
     async_free_forget(context);
     capture_forget(context);
-    pool_forget(&context->pool);
+    unpooled_forget(context);
+    FOR_EACH_POOL(pool, context)
+    pool_forget(pool);
     memset(context->peer_links, 0, sizeof context->peer_links);
     context->peer_devices = 0;
     context->fault = CUDA_SUCCESS;

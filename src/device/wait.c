@@ -1,9 +1,8 @@
 #include "device/wait.h"
 
-#include <utlist.h>
-
 #include "device/capture.h"
-#include "device/process.h"
+#include "device/gate.h"
+#include "device/users.h"
 #include "driver/driver.h"
 
 /*
@@ -28,61 +27,37 @@ static CUresult wait_for_context(struct context *context)
     CUresult result = driver_enter_context(context->handle, &pushed);
     if (result != CUDA_SUCCESS)
         return result;
+    uint64_t launches = gate_launches_done();
     if (capture_forbid(context)) {
         result = DRIVER(cuCtxSynchronize);
         capture_allow(context);
     } else {
         result = wait_by_freeing_a_byte();
     }
+    if (result == CUDA_SUCCESS)
+        atomic_store_explicit(&context->drained_at, launches, memory_order_release);
     driver_leave_context(pushed);
     return result;
 }
 
-/* A peer's error is not this free's to report, and a faulted peer runs nothing. */
-static void wait_for_peer(struct device *device)
+/* Its error is not this free's to report, and a faulted context runs nothing. */
+static bool wait_for_user(struct context *user)
 {
+    if (!context_hold(user))
+        return true;
+    device_unlock(user->device);
     CUstreamCaptureMode mode = driver_relax_capture_mode();
-    struct context *context;
-    device_lock(device);
-    LL_FOREACH (device->contexts, context) {
-        if (!context_hold(context))
-            continue;
-        device_unlock(device);
-        wait_for_context(context);
-        device_lock(device);
-        context_drop(context);
-    }
-    device_unlock(device);
+    wait_for_context(user);
     driver_restore_capture_mode(mode);
+    device_lock(user->device);
+    context_drop(user);
+    return true;
 }
 
-CUresult wait_as_free_does(struct context *owner)
+CUresult wait_as_free_does(struct context *owner, const struct pool *pool)
 {
     CUresult result = wait_for_context(owner);
-    uint64_t peers = result == CUDA_SUCCESS ? owner->peer_devices : 0;
-    for (; peers; peers &= peers - 1)
-        wait_for_peer(device_from(__builtin_ctzll(peers)));
+    if (result == CUDA_SUCCESS)
+        users_all(owner, pool, wait_for_user);
     return result;
-}
-
-void wait_note_peer_access(CUcontext accessed, bool enabled)
-{
-    struct context *peer = context_current();
-    struct context *owner = context_of_handle(accessed);
-    if (!peer || !owner) {
-        /* We could not wait for this peer, so blocks must not be reused behind its back. */
-        process_stop_pooling();
-        return;
-    }
-    int ordinal = peer->device->ordinal;
-    device_lock(owner->device);
-    if (enabled)
-        owner->peer_links[ordinal]++;
-    else if (owner->peer_links[ordinal] > 0)
-        owner->peer_links[ordinal]--;
-    if (owner->peer_links[ordinal] > 0)
-        owner->peer_devices |= (uint64_t)1 << ordinal;
-    else
-        owner->peer_devices &= ~((uint64_t)1 << ordinal);
-    device_unlock(owner->device);
 }

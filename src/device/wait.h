@@ -4,7 +4,4 @@
 #include "device/context.h"
 
 /* Returns what the driver's own free would, and treats captures as that would. Hold no lock. */
-CUresult wait_as_free_does(struct context *owner);
-
-/* After the current context has gained or lost access to another context's memory. */
-void wait_note_peer_access(CUcontext accessed, bool enabled);
+CUresult wait_as_free_does(struct context *owner, const struct pool *pool);

@@ -27,6 +27,13 @@ __typeof__(cuDevicePrimaryCtxReset_v2) cuDevicePrimaryCtxReset;
 __typeof__(cuStreamDestroy_v2) cuStreamDestroy;
 CUresult cuStreamBeginCapture(CUstream stream);
 
+/* CUDA 13 no longer declares these. */
+#if CUDA_VERSION >= 13000
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
+CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinities, int count,
+                        unsigned flags, CUdevice device);
+#endif
+
 /* A library built with older headers must still serve newer programs. */
 #if CUDA_VERSION < 12030
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
@@ -38,6 +45,12 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
 typedef struct CUgreenCtx_st *CUgreenCtx;
 CUresult cuGreenCtxDestroy(CUgreenCtx green);
 CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green);
+#endif
+#if CUDA_VERSION < 12050
+typedef struct CUctxCreateParams_st CUctxCreateParams;
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags,
+                        CUdevice device);
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 #endif
 #if CUDA_VERSION < 13030
 typedef void *CUgraphRecaptureCallback; /* only ever passed along */

@@ -1,14 +1,18 @@
 /* The driver's functions that gpupool stands in for, and those that it only calls. */
 #pragma once
 
+#include "driver/forwarded.h"
+
 /* The newest CUDA whose headers this table was checked against. */
 #define DRIVER_NEWEST_KNOWN_VERSION 13050
 
 /*
  * The one table of hooks: X(symbol, name for cuGetProcAddress, first version, default stream).
- * Each row is exported, and given out by dlsym and cuGetProcAddress; see preload/hooks.c.
+ * Each row is exported, and given out by dlsym and cuGetProcAddress; see src/preload.
  */
-#define DRIVER_HOOKED(X)                                                                      \
+#define DRIVER_HOOKED(X) DRIVER_SERVED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X)
+
+#define DRIVER_SERVED(X)                                                                      \
     X(cuGetProcAddress, "cuGetProcAddress", 11030, LEGACY)                                    \
     X(cuGetProcAddress_v2, "cuGetProcAddress", 12000, LEGACY)                                 \
     X(cuMemAlloc_v2, "cuMemAlloc", 3020, LEGACY)                                              \
@@ -17,17 +21,38 @@
     X(cuMemFreeAsync_ptsz, "cuMemFreeAsync", 11020, PER_THREAD)                               \
     X(cuMemGetInfo_v2, "cuMemGetInfo", 3020, LEGACY)                                          \
     X(cuMemAllocPitch_v2, "cuMemAllocPitch", 3020, LEGACY)                                    \
+    X(cuDeviceTotalMem_v2, "cuDeviceTotalMem", 3020, LEGACY)                                  \
+    X(cuMemHostAlloc, "cuMemHostAlloc", 2020, LEGACY)                                         \
+    X(cuMemAllocHost_v2, "cuMemAllocHost", 3020, LEGACY)                                      \
+    X(cuMemFreeHost, "cuMemFreeHost", 2000, LEGACY)                                           \
+    X(cuMemGetAddressRange_v2, "cuMemGetAddressRange", 3020, LEGACY)                          \
+    X(cuPointerGetAttribute, "cuPointerGetAttribute", 4000, LEGACY)                           \
+    X(cuPointerGetAttributes, "cuPointerGetAttributes", 7000, LEGACY)                         \
+    X(cuPointerSetAttribute, "cuPointerSetAttribute", 6000, LEGACY)                           \
+    X(cuMemHostGetFlags, "cuMemHostGetFlags", 2030, LEGACY)                                   \
+    X(cuMemHostGetDevicePointer_v2, "cuMemHostGetDevicePointer", 3020, LEGACY)                \
+    X(cuMemAllocManaged, "cuMemAllocManaged", 6000, LEGACY)                                   \
     X(cuMemAllocAsync, "cuMemAllocAsync", 11020, LEGACY)                                      \
     X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", 11020, PER_THREAD)                             \
     X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", 11020, LEGACY)                      \
     X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", 11020, PER_THREAD)             \
     X(cuMemCreate, "cuMemCreate", 10020, LEGACY)                                              \
+    X(cuMemRelease, "cuMemRelease", 10020, LEGACY)                                            \
+    X(cuMemRetainAllocationHandle, "cuMemRetainAllocationHandle", 11000, LEGACY)              \
+    X(cuMemMap, "cuMemMap", 10020, LEGACY)                                                    \
+    X(cuMemUnmap, "cuMemUnmap", 10020, LEGACY)                                                \
     X(cuArrayCreate_v2, "cuArrayCreate", 3020, LEGACY)                                        \
     X(cuArray3DCreate_v2, "cuArray3DCreate", 3020, LEGACY)                                    \
     X(cuMipmappedArrayCreate, "cuMipmappedArrayCreate", 5000, LEGACY)                         \
+    X(cuArrayDestroy, "cuArrayDestroy", 2000, LEGACY)                                         \
+    X(cuMipmappedArrayDestroy, "cuMipmappedArrayDestroy", 5000, LEGACY)                       \
     X(cuIpcGetMemHandle, "cuIpcGetMemHandle", 4010, LEGACY)                                   \
     X(cuCtxEnablePeerAccess, "cuCtxEnablePeerAccess", 4000, LEGACY)                           \
     X(cuCtxDisablePeerAccess, "cuCtxDisablePeerAccess", 4000, LEGACY)                         \
+    X(cuCtxCreate_v2, "cuCtxCreate", 3020, LEGACY)                                            \
+    X(cuCtxCreate_v3, "cuCtxCreate", 11040, LEGACY)                                           \
+    X(cuCtxCreate_v4, "cuCtxCreate", 12050, LEGACY)                                           \
+    X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", 7000, LEGACY)                     \
     X(cuCtxDestroy, "cuCtxDestroy", 2000, LEGACY)                                             \
     X(cuCtxDestroy_v2, "cuCtxDestroy", 4000, LEGACY)                                          \
     X(cuCtxDetach, "cuCtxDetach", 2000, LEGACY)                                               \
@@ -49,26 +74,23 @@
     X(cuStreamDestroy, "cuStreamDestroy", 2000, LEGACY)                                       \
     X(cuStreamDestroy_v2, "cuStreamDestroy", 4000, LEGACY)
 
-#define DRIVER_CALLED(X)        \
-    X(cuCtxGetCurrent)          \
-    X(cuCtxGetDevice)           \
-    X(cuCtxGetId)               \
-    X(cuCtxPopCurrent_v2)       \
-    X(cuCtxPushCurrent_v2)      \
-    X(cuCtxSynchronize)         \
-    X(cuDeviceGetName)          \
-    X(cuDevicePrimaryCtxRetain) \
-    X(cuDeviceTotalMem_v2)      \
-    X(cuEventCreate)            \
-    X(cuEventDestroy_v2)        \
-    X(cuEventQuery)             \
-    X(cuEventRecord)            \
-    X(cuEventSynchronize)       \
-    X(cuMemFreeHost)            \
-    X(cuMemHostAlloc)           \
-    X(cuStreamCreate)           \
-    X(cuStreamGetCtx)           \
-    X(cuStreamGetGreenCtx)      \
-    X(cuStreamIsCapturing)      \
-    X(cuStreamSynchronize)      \
+#define DRIVER_CALLED(X)    \
+    X(cuCtxGetCurrent)      \
+    X(cuCtxGetDevice)       \
+    X(cuCtxGetId)           \
+    X(cuCtxPopCurrent_v2)   \
+    X(cuCtxPushCurrent_v2)  \
+    X(cuCtxRecordEvent)     \
+    X(cuCtxSynchronize)     \
+    X(cuDeviceGetAttribute) \
+    X(cuDeviceGetName)      \
+    X(cuDeviceGetUuid_v2)   \
+    X(cuEventDestroy_v2)    \
+    X(cuEventQuery)         \
+    X(cuEventRecord)        \
+    X(cuEventSynchronize)   \
+    X(cuStreamGetCtx)       \
+    X(cuStreamGetGreenCtx)  \
+    X(cuStreamIsCapturing)  \
+    X(cuStreamSynchronize)  \
     X(cuThreadExchangeStreamCaptureMode)

@@ -32,7 +32,7 @@ struct totals {
 /* What it has seen in one pool. */
 struct census {
     size_t occupants;
-    size_t free_blocks[SEGMENT_KINDS];
+    size_t free_blocks[SHELVES];
     size_t cached_segments;
 };
 
@@ -55,15 +55,25 @@ static const char *check_block(struct pool *pool, const struct block *block, str
     REQUIRE(block->size > 0 && block->size % BLOCK_ALIGNMENT == 0);
     REQUIRE(block->address % BLOCK_ALIGNMENT == 0);
     REQUIRE(!block->higher || block->higher->lower == block);
+    REQUIRE(block_offset(block) % segment_alignment(segment) == 0);
+    REQUIRE(tree_floor(&segment->blocks_by_address, (struct tree_key){block->address, 0}) ==
+            &block->address_node);
 
+    if (block->state == BLOCK_RETIRED) {
+        REQUIRE(segment->exported && segment->occupants > 0);
+        totals->stranded += block->size;
+        return NULL;
+    }
     if (block->state == BLOCK_FREE) {
         REQUIRE(!block->higher || block->higher->state != BLOCK_FREE);
-        REQUIRE(is_indexed(&pool->free_blocks[segment->kind], block));
+        REQUIRE(is_indexed(&pool->free_blocks[block_shelf(block)], block));
         *(segment->occupants ? &totals->stranded : &totals->cached) += block->size;
         return NULL;
     }
     REQUIRE(pool_block_at(pool, block->address) == block);
-    REQUIRE(block->size == size_round_up(block->requested, BLOCK_ALIGNMENT));
+    size_t aligned_size = size_round_up(block->requested, segment_alignment(segment));
+    REQUIRE(block->requested <= block->size && block->size <= aligned_size);
+    REQUIRE(block->size == aligned_size || !block->higher);
     REQUIRE(segment->kind != SEGMENT_LARGE || is_indexed(&segment->occupants_by_size, block));
     if (block->state == BLOCK_PENDING) {
         totals->pending += block->size;
@@ -78,10 +88,7 @@ static const char *check_risk(const struct segment *segment, size_t smallest_occ
 {
     bool in_budget = segment->kind == SEGMENT_LARGE && segment->occupants > 0;
     REQUIRE(count_nodes(&segment->occupants_by_size) == (in_budget ? segment->occupants : 0));
-    if (segment->kind == SEGMENT_DEDICATED)
-        REQUIRE(segment->occupants == 1 && segment->lowest->state != BLOCK_FREE);
-    else
-        REQUIRE(segment->risk == (in_budget ? segment_risk(segment->size, smallest_occupant) : 0));
+    REQUIRE(segment->risk == (in_budget ? segment_risk(segment->size, smallest_occupant) : 0));
     return NULL;
 }
 
@@ -89,6 +96,7 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
                                  struct census *census, struct totals *totals)
 {
     uint64_t end = segment->address;
+    size_t blocks = 0;
     size_t occupants = 0;
     size_t smallest_occupant = SIZE_MAX;
     REQUIRE(segment->lowest && !segment->lowest->lower);
@@ -96,15 +104,17 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
         REQUIRE(block->segment == segment && block->address == end);
         REQUIRE_NO_PROBLEM(check_block(pool, block, totals));
         end += block->size;
+        blocks++;
         if (block->state == BLOCK_FREE) {
-            census->free_blocks[segment->kind]++;
-        } else {
+            census->free_blocks[block_shelf(block)]++;
+        } else if (block->state != BLOCK_RETIRED) {
             occupants++;
             smallest_occupant = size_min(smallest_occupant, block->size);
         }
     }
     REQUIRE(end == segment->address + segment->size);
-    REQUIRE(segment->occupants == occupants);
+    REQUIRE(segment->occupants == occupants && count_nodes(&segment->blocks_by_address) == blocks);
+    REQUIRE(segment->kind == SEGMENT_DEDICATED ? blocks == 1 : occupants > 0 || !segment->exported);
     REQUIRE_NO_PROBLEM(check_risk(segment, smallest_occupant));
 
     if (segment->kind == SEGMENT_INITIAL) {
@@ -131,8 +141,8 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
     }
 
     REQUIRE(HASH_COUNT(pool->blocks) == census.occupants + 1);
-    for (size_t kind = 0; kind < SEGMENT_KINDS; kind++)
-        REQUIRE(count_nodes(&pool->free_blocks[kind]) == census.free_blocks[kind]);
+    for (size_t shelf = 0; shelf < SHELVES; shelf++)
+        REQUIRE(count_nodes(&pool->free_blocks[shelf]) == census.free_blocks[shelf]);
 
     size_t listed_in_cache = 0;
     const struct segment *segment;
@@ -160,6 +170,6 @@ const char *check_ledger(const struct ledger *ledger)
     REQUIRE(ledger->at_risk == totals.at_risk);
     REQUIRE(ledger->initial_segment == totals.initial_segment);
     REQUIRE(ledger->peak_live >= ledger->live && ledger->peak_held >= ledger->held);
-    REQUIRE(ledger->held + ledger->reserved + ledger->releasing <= ledger->policy.limit);
+    REQUIRE(ledger_charged(ledger) <= ledger->policy.limit);
     return NULL;
 }

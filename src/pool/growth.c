@@ -5,9 +5,9 @@ static size_t exact_size(size_t request)
     return size_round_up(request, BLOCK_ALIGNMENT);
 }
 
-static enum segment_kind ordinary_kind(size_t request)
+static enum segment_kind ordinary_kind(size_t segment_size)
 {
-    return request <= SMALL_REQUEST_MAX ? SEGMENT_SMALL : SEGMENT_LARGE;
+    return segment_size <= DRIVER_PAGE ? SEGMENT_SMALL : SEGMENT_LARGE;
 }
 
 /* Whole pages, and beyond those as much of the smallest segment size as the budget allows. */
@@ -25,19 +25,24 @@ struct growth growth_plan(struct pool *pool, size_t request)
     struct ledger *ledger = pool->ledger;
     size_t initial = size_round_down(ledger->policy.initial, BLOCK_ALIGNMENT);
     struct growth growth = {.request = request};
-    if (ledger->policy.observe) {
-        growth.kind = SEGMENT_DEDICATED;
-        growth.size = exact_size(request);
-    } else if (ledger->initial_due && request <= initial) {
+    if (ledger->policy.observe)
+        return growth_exact(request);
+    if (ledger->initial_due && request <= initial) {
         ledger->initial_due = false;
         growth.kind = SEGMENT_INITIAL;
         growth.size = initial;
     } else {
-        growth.kind = ordinary_kind(request);
         growth.size = wanted_size(ledger, request);
+        growth.kind = ordinary_kind(growth.size);
     }
     growth.wanted = growth.size;
     return growth;
+}
+
+struct growth growth_exact(size_t request)
+{
+    size_t size = exact_size(request);
+    return (struct growth){request, size, SEGMENT_DEDICATED, .wanted = size};
 }
 
 bool growth_is_exact(const struct growth *growth)
@@ -56,7 +61,7 @@ bool growth_step_down(struct growth *growth, const struct policy *policy)
         growth->size = growth->last_step = smaller;
     } else {
         growth->size = exact_size(growth->request);
-        growth->kind = ordinary_kind(growth->request);
+        growth->kind = ordinary_kind(growth->size);
     }
     return true;
 }

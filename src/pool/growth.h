@@ -24,6 +24,9 @@ struct growth {
  */
 struct growth growth_plan(struct pool *pool, size_t request);
 
+/* No more than the request. */
+struct growth growth_exact(size_t request);
+
 /* Moves to the next smaller size. False once exactly the request has been tried. */
 bool growth_step_down(struct growth *growth, const struct policy *policy);
 

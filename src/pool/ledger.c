@@ -22,11 +22,15 @@ bool ledger_may_shrink(const struct ledger *ledger)
     return ledger->cached || ledger->pending || ledger->releasing || ledger->reserved;
 }
 
+size_t ledger_charged(const struct ledger *ledger)
+{
+    return ledger->held + ledger->reserved + ledger->releasing + ledger->unpooled;
+}
+
 bool ledger_within_limit(const struct ledger *ledger, size_t more)
 {
     size_t limit = ledger->policy.limit;
-    size_t used = ledger->held + ledger->reserved + ledger->releasing;
-    return limit == SIZE_UNLIMITED || more <= size_left(limit, used);
+    return limit == SIZE_UNLIMITED || more <= size_left(limit, ledger_charged(ledger));
 }
 
 size_t ledger_budget_left(const struct ledger *ledger)

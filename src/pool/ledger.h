@@ -7,13 +7,14 @@
 
 #define POLICY_AUTO_CACHE SIZE_MAX
 
-/* All in bytes. */
+/* Sizes are in bytes. */
 struct policy {
     size_t limit; /* or SIZE_UNLIMITED */
     size_t initial;
     size_t grow;
-    size_t max_cached;   /* or POLICY_AUTO_CACHE */
-    size_t max_stranded; /* or SIZE_UNLIMITED */
+    size_t max_cached;     /* or POLICY_AUTO_CACHE */
+    size_t max_stranded;   /* or SIZE_UNLIMITED */
+    uint64_t idle_release; /* nanoseconds, or UINT64_MAX for never */
     double retry_rate;
     unsigned retry_count;
     bool observe; /* each block gets a segment of its own, which leaves with it */
@@ -36,10 +37,14 @@ struct ledger {
     size_t reserved;
     size_t releasing;
 
+    /* Counted against the limit too: what the program has from allocators that we do not pool. */
+    size_t unpooled;
+
     /* The most that frees could strand from here on, and the same for reserved segments. */
     size_t at_risk;
     size_t reserved_risk;
 
+    uint64_t expired_until; /* segments cached up to this time have been idle too long */
     bool initial_due;
     struct segment *initial_segment;
 };
@@ -52,6 +57,8 @@ size_t ledger_stranded(const struct ledger *ledger);
 /* Whether anything is cached, or on its way to or from the cache or the driver. */
 bool ledger_may_shrink(const struct ledger *ledger);
 
+/* What counts against the limit. */
+size_t ledger_charged(const struct ledger *ledger);
 bool ledger_within_limit(const struct ledger *ledger, size_t more);
 size_t ledger_budget_left(const struct ledger *ledger);
 bool ledger_over_cache_cap(const struct ledger *ledger);

@@ -27,7 +27,13 @@ static void index_by_size(struct tree *tree, struct block *block)
 
 static struct tree *free_blocks_like(struct pool *pool, const struct block *block)
 {
-    return &pool->free_blocks[block->segment->kind];
+    return &pool->free_blocks[block_shelf(block)];
+}
+
+static void index_by_address(struct block *block)
+{
+    tree_insert(&block->segment->blocks_by_address, &block->address_node,
+                (struct tree_key){block->address, 0});
 }
 
 static bool add_to_table(struct pool *pool, struct block *block)
@@ -55,6 +61,21 @@ struct segment *pool_segment_around(const struct pool *pool, uint64_t address)
     return below && address - below->address < below->size ? below : NULL;
 }
 
+struct block *pool_block_around(const struct segment *segment, uint64_t address)
+{
+    char *node = (char *)tree_floor(&segment->blocks_by_address, (struct tree_key){address, 0});
+    struct block *block = (struct block *)(node - offsetof(struct block, address_node));
+    bool occupied = block->state == BLOCK_LIVE || block->state == BLOCK_PENDING;
+    return occupied && address - block->address < block->requested ? block : NULL;
+}
+
+size_t pool_initial_room(const struct pool *pool)
+{
+    const struct tree_node *largest =
+        tree_floor(&pool->free_blocks[SEGMENT_INITIAL], (struct tree_key){SIZE_MAX, 0});
+    return largest ? largest->key.major : 0;
+}
+
 /* Occupants, and what follows from them: the cache and the risk of stranding. */
 
 static void update_risk(struct ledger *ledger, struct segment *segment)
@@ -67,7 +88,11 @@ static void update_risk(struct ledger *ledger, struct segment *segment)
 
 static void enter_cache(struct pool *pool, struct segment *segment)
 {
-    DL_APPEND(pool->cache, segment);
+    if (segment->kind == SEGMENT_DEDICATED)
+        DL_PREPEND(pool->cache, segment);
+    else
+        DL_APPEND(pool->cache, segment);
+    segment->cached_since = 0;
     pool->ledger->cached += segment->size;
 }
 
@@ -99,6 +124,48 @@ static void remove_occupant(struct pool *pool, struct block *block)
     }
 }
 
+/* Merging. */
+
+static bool is_free(const struct block *block)
+{
+    return block && block->state == BLOCK_FREE;
+}
+
+static void absorb_higher(struct pool *pool, struct block *block)
+{
+    struct block *higher = block->higher;
+    tree_remove(&block->segment->blocks_by_address, &higher->address_node);
+    block->size += higher->size;
+    block->higher = higher->higher;
+    if (block->higher)
+        block->higher->lower = block;
+    recycle_block(pool, higher);
+}
+
+/* Returns the free block that it has become part of. */
+static struct block *make_free(struct pool *pool, struct block *block)
+{
+    block->state = BLOCK_FREE;
+    if (is_free(block->higher)) {
+        tree_remove(free_blocks_like(pool, block->higher), &block->higher->node);
+        absorb_higher(pool, block);
+    }
+    if (is_free(block->lower)) {
+        block = block->lower;
+        tree_remove(free_blocks_like(pool, block), &block->node);
+        absorb_higher(pool, block);
+    }
+    index_by_size(free_blocks_like(pool, block), block);
+    return block;
+}
+
+static void free_retired_blocks(struct pool *pool, struct segment *segment)
+{
+    for (struct block *block = segment->lowest; block; block = block->higher)
+        if (block->state == BLOCK_RETIRED)
+            block = make_free(pool, block);
+}
+
 /* Allocation. */
 
 static void make_live(struct ledger *ledger, struct block *block)
@@ -122,6 +189,7 @@ static void split(struct pool *pool, struct block *block, size_t size, struct bl
     block->higher = rest;
     block->size = size;
     index_by_size(free_blocks_like(pool, rest), rest);
+    index_by_address(rest);
 }
 
 /* The steps that need host memory come first, so that a failure changes nothing. */
@@ -129,7 +197,7 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
 {
     if (!block)
         return NULL;
-    size_t size = size_round_up(request, BLOCK_ALIGNMENT);
+    size_t size = size_round_up(request, segment_alignment(block->segment));
     struct block *rest = NULL;
     if (block->size > size && !(rest = new_block(pool)))
         return NULL;
@@ -142,14 +210,16 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
     if (rest)
         split(pool, block, size, rest);
     block->requested = request;
+    block->exported = block->sync_memops = false;
+    block->buffer_id = 0;
     add_occupant(pool, block);
     make_live(pool->ledger, block);
     return block;
 }
 
-static struct block *best_fit(const struct pool *pool, enum segment_kind kind, size_t request)
+static struct block *best_fit(const struct pool *pool, unsigned shelf, size_t request)
 {
-    return (struct block *)tree_ceiling(&pool->free_blocks[kind], (struct tree_key){request, 0});
+    return (struct block *)tree_ceiling(&pool->free_blocks[shelf], (struct tree_key){request, 0});
 }
 
 static struct block *tighter(struct block *a, struct block *b)
@@ -165,8 +235,9 @@ static bool within_budget(const struct pool *pool, const struct segment *segment
 
 struct block *pool_take(struct pool *pool, size_t request)
 {
-    if (request <= SMALL_REQUEST_MAX)
-        return carve(pool, best_fit(pool, SEGMENT_SMALL, request), request);
+    struct block *in_page = request <= DRIVER_PAGE ? best_fit(pool, SEGMENT_SMALL, request) : NULL;
+    if (in_page || request <= SMALL_REQUEST_MAX)
+        return carve(pool, in_page, request);
 
     struct block *fit = best_fit(pool, SEGMENT_LARGE, request);
     if (fit && !within_budget(pool, fit->segment, request))
@@ -174,11 +245,25 @@ struct block *pool_take(struct pool *pool, size_t request)
     return carve(pool, tighter(best_fit(pool, SEGMENT_INITIAL, request), fit), request);
 }
 
-struct block *pool_take_anywhere(struct pool *pool, size_t request)
+static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
 {
     struct block *fit = NULL;
     for (enum segment_kind kind = 0; kind < SEGMENT_DEDICATED; kind++)
         fit = tighter(fit, best_fit(pool, kind, request));
+    return fit ? fit : best_fit(pool, SHELF_UNEXPORTABLE, request);
+}
+
+struct block *pool_take_anywhere(struct pool *pool, size_t request)
+{
+    struct block *fit = best_fit_anywhere(pool, request);
+    for (struct tree_node *node = tree_first(&pool->segments); node && !fit;
+         node = tree_next(&pool->segments, node)) {
+        struct segment *segment = (struct segment *)node;
+        if (segment->exported && segment->size >= request) {
+            free_retired_blocks(pool, segment);
+            fit = best_fit_anywhere(pool, request);
+        }
+    }
     return carve(pool, fit, request);
 }
 
@@ -199,7 +284,8 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
     *segment = (struct segment){.address = address, .size = size, .kind = kind, .lowest = block};
     *block = (struct block){.address = address, .size = size, .segment = segment};
     tree_insert(&pool->segments, &segment->node, (struct tree_key){address, 0});
-    index_by_size(&pool->free_blocks[kind], block);
+    index_by_size(free_blocks_like(pool, block), block);
+    index_by_address(block);
     enter_cache(pool, segment);
 
     struct ledger *ledger = pool->ledger;
@@ -226,54 +312,38 @@ void pool_cancel_free(struct pool *pool, struct block *block)
     make_live(pool->ledger, block);
 }
 
-static bool is_free(const struct block *block)
+/* An importer tells new memory from old by the segment, so an exported one serves no further. */
+static void dedicate_emptied(struct pool *pool, struct segment *segment)
 {
-    return block && block->state == BLOCK_FREE;
-}
-
-static void absorb_higher(struct pool *pool, struct block *block)
-{
-    struct block *higher = block->higher;
-    block->size += higher->size;
-    block->higher = higher->higher;
-    if (block->higher)
-        block->higher->lower = block;
-    recycle_block(pool, higher);
+    free_retired_blocks(pool, segment);
+    leave_cache(pool, segment);
+    tree_remove(free_blocks_like(pool, segment->lowest), &segment->lowest->node);
+    segment->kind = SEGMENT_DEDICATED;
+    index_by_size(free_blocks_like(pool, segment->lowest), segment->lowest);
+    enter_cache(pool, segment);
+    if (pool->ledger->initial_segment == segment)
+        pool->ledger->initial_segment = NULL;
 }
 
 void pool_finish_free(struct pool *pool, struct block *block)
 {
-    struct tree *free_blocks = free_blocks_like(pool, block);
+    struct segment *segment = block->segment;
     pool->ledger->pending -= block->size;
     remove_from_table(pool, block);
     remove_occupant(pool, block);
-    block->state = BLOCK_FREE;
 
-    if (is_free(block->higher)) {
-        tree_remove(free_blocks, &block->higher->node);
-        absorb_higher(pool, block);
-    }
-    if (is_free(block->lower)) {
-        block = block->lower;
-        tree_remove(free_blocks, &block->node);
-        absorb_higher(pool, block);
-    }
-    index_by_size(free_blocks, block);
+    /* Within a shared page the driver itself reuses exported ranges. */
+    if (block->exported && segment->kind != SEGMENT_SMALL)
+        block->state = BLOCK_RETIRED;
+    else
+        make_free(pool, block);
+    if (segment->exported && segment->occupants == 0)
+        dedicate_emptied(pool, segment);
 }
 
-/* The segment keeps its risk until it is evicted, because its tail stays stranded. */
-bool pool_dedicate(struct pool *pool, struct segment *segment)
+void pool_mark_exported(struct block *block)
 {
-    struct block *block = segment->lowest;
-    if (segment->kind == SEGMENT_INITIAL || segment->occupants != 1 || block->state != BLOCK_LIVE)
-        return false;
-    if (block->higher) {
-        tree_remove(free_blocks_like(pool, block), &block->higher->node);
-        index_by_size(&pool->free_blocks[SEGMENT_DEDICATED], block->higher);
-    }
-    segment->occupants_by_size = (struct tree){0};
-    segment->kind = SEGMENT_DEDICATED;
-    return true;
+    block->exported = block->segment->exported = true;
 }
 
 /* Release. */
@@ -286,38 +356,20 @@ void pool_evict(struct pool *pool, struct segment *segment)
     recycle_block(pool, segment->lowest);
     leave_cache(pool, segment);
     segment->next = NULL;
-    ledger->at_risk -= segment->risk;
     ledger->held -= segment->size;
     ledger->releasing += segment->size;
     if (ledger->initial_segment == segment)
         ledger->initial_segment = NULL;
 }
 
-static void evict_onto(struct segment **list, struct pool *pool, struct segment *segment)
-{
-    pool_evict(pool, segment);
-    LL_PREPEND(*list, segment);
-}
-
-struct segment *pool_evict_over_cap(struct pool *pool)
-{
-    struct segment *evicted = NULL;
-    struct segment *segment;
-    struct segment *next;
-    DL_FOREACH_SAFE (pool->cache, segment, next) {
-        if (!ledger_over_cache_cap(pool->ledger))
-            break;
-        if (segment->kind != SEGMENT_INITIAL)
-            evict_onto(&evicted, pool, segment);
-    }
-    return evicted;
-}
-
 struct segment *pool_evict_all(struct pool *pool)
 {
     struct segment *evicted = NULL;
-    while (pool->cache)
-        evict_onto(&evicted, pool, pool->cache);
+    while (pool->cache) {
+        struct segment *segment = pool->cache;
+        pool_evict(pool, segment);
+        LL_PREPEND(evicted, segment);
+    }
     return evicted;
 }
 
@@ -336,8 +388,10 @@ void pool_released(struct ledger *ledger, struct segment *segments)
 bool pool_init(struct pool *pool, struct ledger *ledger)
 {
     *pool = (struct pool){.ledger = ledger};
-    if (!add_to_table(pool, &pool->sentinel))
+    if (!add_to_table(pool, &pool->sentinel)) {
+        *pool = (struct pool){0};
         return false;
+    }
     LL_PREPEND(ledger->pools, pool);
     return true;
 }
@@ -345,15 +399,15 @@ bool pool_init(struct pool *pool, struct ledger *ledger)
 void pool_forget(struct pool *pool)
 {
     struct ledger *ledger = pool->ledger;
+    const struct segment *initial = ledger->initial_segment;
     while (pool->sentinel.hh.next) {
         struct block *block = pool->sentinel.hh.next;
         if (block->state == BLOCK_LIVE)
             pool_begin_free(pool, block);
         pool_finish_free(pool, block);
     }
-    /* A context that starts afresh gets its initial segment afresh. */
-    const struct segment *initial = ledger->initial_segment;
     pool_released(ledger, pool_evict_all(pool));
+    /* A context that starts afresh gets its initial segment afresh. */
     if (initial && !ledger->initial_segment)
         ledger->initial_due = true;
 

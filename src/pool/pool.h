@@ -11,14 +11,14 @@ struct pool {
     struct ledger *ledger;
     struct pool *next; /* of the same ledger */
     struct tree segments;
-    struct tree free_blocks[SEGMENT_KINDS];
+    struct tree free_blocks[SHELVES];
     struct block *blocks;  /* the uthash table of live and pending blocks */
     struct block sentinel; /* stays in that table, because uthash frees an emptied one */
-    struct segment *cache; /* segments with no occupant, longest unused first */
+    struct segment *cache; /* segments with no occupant: dedicated, then longest unused first */
     struct block *spare_blocks;
 };
 
-/* False where the host has no memory. The pool must not move afterwards. */
+/* False, and all zero, where the host has no memory. The pool must not move afterwards. */
 bool pool_init(struct pool *pool, struct ledger *ledger);
 
 /* Drops every segment without a release, for memory that the driver has already taken back. */
@@ -30,7 +30,7 @@ void pool_destroy(struct pool *pool);
 /* The best fit among segments of the request's class, if the stranding budget allows it. */
 struct block *pool_take(struct pool *pool, size_t request);
 
-/* The best fit whatever the class and the budget, as the last step before a failure. */
+/* The best fit whatever the class, the budget and past exports: the last step before a failure. */
 struct block *pool_take_anywhere(struct pool *pool, size_t request);
 
 /* A new segment, wholly free. */
@@ -46,14 +46,20 @@ struct block *pool_take_from(struct pool *pool, struct segment *segment, size_t 
 struct block *pool_block_at(struct pool *pool, uint64_t address);
 struct segment *pool_segment_around(const struct pool *pool, uint64_t address);
 
+/* The live or pending block whose requested bytes include an address of the segment. */
+struct block *pool_block_around(const struct segment *segment, uint64_t address);
+
+/* The largest request that the initial segment could serve now. */
+size_t pool_initial_room(const struct pool *pool);
+
 /* Freeing: live, then pending while the device may use the block, then free or live again. */
 
 void pool_begin_free(struct pool *pool, struct block *block);
 void pool_cancel_free(struct pool *pool, struct block *block);
 void pool_finish_free(struct pool *pool, struct block *block);
 
-/* Makes a segment its first block's own. False where it has others, or is the initial one. */
-bool pool_dedicate(struct pool *pool, struct segment *segment);
+/* Before another process learns of a block. Its range is then not given out again. */
+void pool_mark_exported(struct block *block);
 
 /*
  * Release. An evicted segment has left the pool but counts against the limit until the caller has
@@ -62,6 +68,5 @@ bool pool_dedicate(struct pool *pool, struct segment *segment);
 
 /* The segment must have no occupant. */
 void pool_evict(struct pool *pool, struct segment *segment);
-struct segment *pool_evict_over_cap(struct pool *pool);
 struct segment *pool_evict_all(struct pool *pool);
 void pool_released(struct ledger *ledger, struct segment *segments);

@@ -15,14 +15,17 @@ struct hook {
     } default_stream;
     enum driver_entry entry;
     void *function;
+    bool optional; /* a call that goes past it loses only the second try */
 };
 
 static const struct hook hooks[] = {
-#define HOOK(symbol, procedure, since, default_stream) \
-    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)(symbol)},
-    DRIVER_HOOKED(HOOK)
-#undef HOOK
-};
+#define SERVED(symbol, procedure, since, default_stream) \
+    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)(symbol), false},
+#define LAUNCH(symbol, procedure, since, default_stream) \
+    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)forwarded_##symbol, false},
+#define LOAD(symbol, procedure, since, default_stream) \
+    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)forwarded_##symbol, true},
+    DRIVER_SERVED(SERVED) DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD)};
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 
@@ -42,7 +45,7 @@ static bool driver_exports(const struct hook *hook)
 /* The interposer that we call must get the real function, or it would call us back for ever. */
 static bool may_give(const struct hook *hook, const void *caller)
 {
-    return driver_exports(hook) && process_active() && !driver_forwards_to(hook->entry, caller);
+    return process_active() && !driver_forwards_to(hook->entry, caller);
 }
 
 /* RTLD_DEFAULT finds our export by itself, which is right unless there is nothing behind it. */
@@ -57,7 +60,7 @@ void *lookup_symbol(void *handle, const char *name)
 {
     const struct hook *hook = hook_for_symbol(name);
     bool backed = driver_exports(hook);
-    bool give = may_give(hook, __builtin_return_address(0));
+    bool give = backed && may_give(hook, __builtin_return_address(0));
 
     /* Volatile, so that no call below becomes a tail call and answers for our caller. */
     void *volatile found = libc_dlsym()(handle, name);
@@ -71,14 +74,20 @@ void *lookup_symbol(void *handle, const char *name)
     return found;
 }
 
-/* The newest variant that the version allows; a per-thread query falls back on the legacy one. */
-static const struct hook *hook_for_procedure(struct procedure_query query)
+/*
+ * The variant whose export the driver gave. Where it gave none: the newest that the version allows,
+ * and a per-thread query falls back on the legacy one.
+ */
+static const struct hook *hook_for_procedure(struct procedure_query query, const void *function)
 {
     bool per_thread = query.flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     const struct hook *best = NULL;
     for (const struct hook *hook = hooks; hook < hooks_end; hook++) {
-        if (strcmp(hook->procedure, query.name) != 0 || hook->since > query.version ||
-            (hook->default_stream == PER_THREAD && !per_thread))
+        if (strcmp(hook->procedure, query.name) != 0)
+            continue;
+        if (function == driver_own_function(hook->entry))
+            return hook;
+        if (hook->since > query.version || (hook->default_stream == PER_THREAD && !per_thread))
             continue;
         if (!best || hook->since > best->since ||
             (hook->since == best->since && hook->default_stream == PER_THREAD))
@@ -99,13 +108,15 @@ static bool is_known_variant(struct procedure_query query, const void *function)
 void lookup_substitute_procedure(struct procedure_query query, void **function)
 {
     const struct hook *hook =
-        query.name && function && *function ? hook_for_procedure(query) : NULL;
-    if (!hook || !may_give(hook, query.caller))
+        query.name && function && *function ? hook_for_procedure(query, *function) : NULL;
+    if (!hook || !driver_exports(hook) || !may_give(hook, query.caller))
         return;
     if (is_known_variant(query, *function)) {
         *function = hook->function;
         return;
     }
+    if (hook->optional)
+        return;
     /* Its arguments may differ, so we cannot stand in for it; and unseen, it could undo a block. */
     process_stop_pooling();
     MESSAGE_ONCE("pooling is off: the program uses a %s from a newer CUDA than this gpupool knows",

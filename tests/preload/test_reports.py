@@ -15,11 +15,12 @@ class Outcome:
     lines: list
 
 
-def steps(script, **settings):
+def steps(script, driver=None, **settings):
     """As programs/steps.c, but with sizes in MiB."""
     words = [f"+{int(float(word) * MIB)}" if word[0] == "+" else word for word in script.split()]
     variables = {f"GPUPOOL_{name}": value for name, value in settings.items()}
-    done = run(PROGRAMS / "steps", *words, SIM_CAPACITY_MIB=1000, SIM_TRACE=1, **variables)
+    simulation = {"SIM_CAPACITY_MIB": 1000, "SIM_TRACE": 1} | (driver or {})
+    done = run(PROGRAMS / "steps", *words, **simulation, **variables)
     return Outcome(
         [int(code) for code in re.findall(r"result (\d+)", done.stdout)],
         [int(size) / MIB for size in re.findall(r"driver cuMemAlloc (\d+)", done.stdout)],
@@ -159,13 +160,21 @@ class Reports(unittest.TestCase):
         self.assertIn("gpupool:   live 4 MiB, cached 0 B, stranded 596 MiB", lines)
         self.assertIn("GPUPOOL_MAX_STRANDED", lines[-1])
 
-    def test_a_refused_export_says_why_and_what_to_do(self):
-        outcome = steps("+0.25 +0.25 x1")
-        self.assertEqual(outcome.results, [0, 0, 801])
-        self.assertRegex(outcome.lines[0], "cudaIpcGetMemHandle refused.*GPUPOOL_MODE=observe")
 
-    def test_the_manuals_ways_out_let_the_export_through(self):
-        script = "+20 -0 +12 +3 x1 x2"
-        self.assertEqual(steps(script, MAX_STRANDED="unlimited").results[-2:], [801, 801])
-        self.assertEqual(steps(script, MAX_STRANDED="0").results[-2:], [0, 0])
-        self.assertEqual(steps(script, MODE="observe").results[-2:], [0, 0])
+class RefusedExports(unittest.TestCase):
+    """Each says why, and names a setting that then lets the export through."""
+
+    def test_a_driver_whose_handles_are_laid_out_differently(self):
+        script, driver = "+0.25 +0.25 x0 x1 x1", {"SIM_OTHER_HANDLES": 1}
+        outcome = steps(script, driver)
+        self.assertEqual(outcome.results[2:], [0, 801, 801])
+        (line,) = outcome.lines
+        self.assertRegex(line, "cudaIpcGetMemHandle refused.*GPUPOOL_MODE=observe")
+        self.assertEqual(steps(script, driver, MODE="observe").results[2:], [0, 0, 0])
+
+    def test_a_block_deep_in_the_initial_segment(self):
+        script, driver = "+4094 +2 +4 x1 x2", {"SIM_CAPACITY_MIB": 8192}
+        outcome = steps(script, driver, INITIAL="6G")
+        self.assertEqual(outcome.results[3:], [0, 801])
+        self.assertRegex(outcome.lines[0], "starts 4 GiB into its segment.*GPUPOOL_INITIAL to 4G")
+        self.assertEqual(steps(script, driver, INITIAL="4G").results[3:], [0, 0])

@@ -16,7 +16,7 @@ static struct function {
     unsigned skip;
     unsigned failures;
     CUresult error;
-} functions[128];
+} functions[512];
 
 static struct {
     const char *symbol;
@@ -61,6 +61,11 @@ static struct function *function_named(const char *symbol)
         function++;
     function->symbol = symbol;
     return function;
+}
+
+void sim_count(const char *what)
+{
+    function_named(what)->calls++;
 }
 
 static void stall_if_asked(const char *symbol, enum sim_moment moment)
@@ -110,6 +115,7 @@ CUresult cuInit(unsigned flags)
     if (!initialised_in) {
         sim.device_count = (int)size_min((size_t)sim_option("SIM_DEVICES", 2), SIM_MAX_DEVICES);
         sim.capacity = (size_t)sim_option("SIM_CAPACITY_MIB", 4096) * MIB;
+        card_init();
         memory_init();
         initialised_in = getpid();
     }

@@ -52,6 +52,17 @@ static void destroy(CUcontext context)
     context->id = 0;
     context->fault = CUDA_SUCCESS;
     context->peer_devices = 0;
+    context->local_memory = 0;
+}
+
+static CUresult take_own_memory(CUcontext context)
+{
+    CUdeviceptr own;
+    size_t size = (size_t)sim_option("SIM_CONTEXT_MIB", 0) * MIB;
+    CUresult result = size ? memory_take(context, &own, size, MEMORY_DEVICE) : CUDA_SUCCESS;
+    if (result != CUDA_SUCCESS)
+        destroy(context);
+    return result;
 }
 
 static CUcontext retain_primary(CUdevice device)
@@ -97,6 +108,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     ENTER();
     TRY(check_device(device));
+    CUcontext primary = &sim.devices[device].primary;
+    if (!primary->id) {
+        bring_to_life(primary, device);
+        TRY(take_own_memory(primary));
+    }
     *context = retain_primary(device);
     return CUDA_SUCCESS;
 }
@@ -121,9 +137,19 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
 {
     ENTER();
     TRY(check_device(device));
-    *context = stack[++top] = create(device);
+    CUcontext made = create(device);
+    TRY(take_own_memory(made));
+    *context = stack[++top] = made;
     return CUDA_SUCCESS;
 }
+
+VARIANT(cuCtxCreate_v3,
+        (CUcontext * context, CUexecAffinityParam *affinities, int count, unsigned flags,
+         CUdevice device),
+        cuCtxCreate_v2(context, flags, device))
+VARIANT(cuCtxCreate_v4,
+        (CUcontext * context, CUctxCreateParams *parameters, unsigned flags, CUdevice device),
+        cuCtxCreate_v2(context, flags, device))
 
 CUresult cuCtxDestroy_v2(CUcontext context)
 {

@@ -1,41 +1,40 @@
 /*
- * Device memory, backed by host pages that cost nothing until written. As on the real driver, a
- * request over 1 MiB takes whole 2 MiB pages, smaller ones share a page, and addresses are reused.
+ * Device and pinned memory, backed by host pages that cost nothing until written. As on the real
+ * driver, requests that fit in a 2 MiB page share it, larger ones take whole pages, and addresses
+ * are reused.
  */
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "state.h"
 
-#define PAGE (2 * MIB)
 #define ALIGNMENT ((size_t)512)
 
-/* A run of pages, or an allocation inside one. Lists are in address order. */
-struct range {
-    CUdeviceptr start;
-    size_t size;
-    CUcontext context;
-    bool shared;
-    struct range *allocations;
-    struct range *next;
-};
+int memory_file;
+CUdeviceptr memory_start;
 
 static struct range arena;
 static struct range *runs;
+static size_t pinnable;
+static unsigned long long serials_given;
 
 void memory_init(void)
 {
+    pinnable = (size_t)sim_option("SIM_HOST_MIB", 4096) * MIB;
     /* Twice the capacity, so that gaps between addresses never cause an out-of-memory. */
-    arena.size = 2 * sim.capacity * (size_t)sim.device_count;
-    void *pages = mmap(NULL, arena.size + PAGE, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (pages == MAP_FAILED)
+    arena.size = 2 * (sim.capacity * (size_t)sim.device_count + pinnable);
+    void *space = mmap(NULL, arena.size + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memory_start = arena.start = size_round_up((uintptr_t)space, PAGE);
+    memory_file = memfd_create("simulated memory", MFD_CLOEXEC);
+    if (space == MAP_FAILED || ftruncate(memory_file, (off_t)arena.size) != 0 ||
+        mmap((void *)arena.start, arena.size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
+             memory_file, 0) == MAP_FAILED)
         sim_abort("cannot map the devices' memory", 0);
-    arena.start = size_round_up((uintptr_t)pages, PAGE);
 }
 
-static struct range *first_fit(struct range **list, const struct range *within, size_t size)
+static struct range *first_fit(struct range **list, struct range *within, size_t size)
 {
     CUdeviceptr start = within->start;
     for (; *list && (*list)->start - start < size; list = &(*list)->next)
@@ -43,28 +42,38 @@ static struct range *first_fit(struct range **list, const struct range *within, 
     if (start + size > within->start + within->size)
         return NULL;
     struct range *range = calloc(1, sizeof *range);
-    *range = (struct range){start, size, within->context, .next = *list};
+    *range = (struct range){start,           size,          within->context, within->kind,
+                            ++serials_given, .run = within, .next = *list};
     *list = range;
     return range;
 }
 
-static struct range *allocate(CUcontext context, size_t size)
+static bool take_pages(const struct range *run)
 {
-    bool small = size <= MIB;
+    if (!memory_is_pinned(run))
+        return card_take(run->context->device, run->size);
+    if (run->size > pinnable)
+        return false;
+    pinnable -= run->size;
+    return true;
+}
+
+static struct range *allocate(CUcontext context, size_t size, enum memory_kind kind)
+{
     struct range *run;
     struct range *allocation;
     LL_FOREACH (runs, run)
-        if (small && run->shared && run->context == context &&
+        if (size < PAGE && run->size == PAGE && run->context == context && run->kind == kind &&
             (allocation = first_fit(&run->allocations, run, size)))
             return allocation;
 
-    struct sim_device *device = &sim.devices[context->device];
-    size_t pages = size_round_up(size, PAGE);
-    if (pages > sim.capacity - device->in_use || !(run = first_fit(&runs, &arena, pages)))
+    struct range wanted = {.size = size_round_up(size, PAGE), .context = context, .kind = kind};
+    if (!take_pages(&wanted))
         return NULL;
-    device->in_use += pages;
+    if (!(run = first_fit(&runs, &arena, wanted.size)))
+        sim_abort("out of addresses", size);
     run->context = context;
-    run->shared = small;
+    run->kind = kind;
     return first_fit(&run->allocations, run, size);
 }
 
@@ -75,7 +84,7 @@ static struct range *around(struct range *list, CUdeviceptr address)
     return list;
 }
 
-static struct range *allocation_around(CUdeviceptr address)
+struct range *memory_allocation_around(CUdeviceptr address)
 {
     struct range *run = around(runs, address);
     return run ? around(run->allocations, address) : NULL;
@@ -83,13 +92,13 @@ static struct range *allocation_around(CUdeviceptr address)
 
 static struct range *allocation_at(CUdeviceptr address)
 {
-    struct range *allocation = allocation_around(address);
+    struct range *allocation = memory_allocation_around(address);
     return allocation && allocation->start == address ? allocation : NULL;
 }
 
 bool memory_is_allocated(CUdeviceptr address, size_t size)
 {
-    const struct range *allocation = allocation_around(address);
+    const struct range *allocation = memory_allocation_around(address);
     return allocation && address + size <= allocation->start + allocation->size;
 }
 
@@ -103,8 +112,11 @@ void memory_release(CUdeviceptr address)
     free(allocation);
     if (run->allocations)
         return;
-    sim.devices[run->context->device].in_use -= run->size;
-    madvise((void *)run->start, run->size, MADV_DONTNEED);
+    if (memory_is_pinned(run))
+        pinnable += run->size;
+    else
+        card_give_back(run->context->device, run->size);
+    madvise((void *)run->start, run->size, MADV_REMOVE);
     LL_DELETE(runs, run);
     free(run);
 }
@@ -112,8 +124,9 @@ void memory_release(CUdeviceptr address)
 void memory_drop_all(CUcontext context)
 {
     for (;;) {
-        struct range *run;
-        LL_SEARCH_SCALAR(runs, run, context, context);
+        struct range *run = runs;
+        while (run && (run->context != context || run->kind == MEMORY_LASTING))
+            run = run->next;
         if (!run)
             return;
         memory_release(run->allocations->start);
@@ -126,7 +139,8 @@ void sim_check_handout(CUdeviceptr address, size_t size)
     sim_lock();
     if (!memory_is_allocated(address, size))
         sim_abort("a block outside every allocation was handed out", address);
-    if (context_get(&context) || allocation_around(address)->context != context_owner(context))
+    if (context_get(&context) ||
+        memory_allocation_around(address)->context != context_owner(context))
         sim_abort("another context's block was handed out", address);
     if (work_touches(address, size))
         sim_abort("a block was reused under unfinished work", address);
@@ -140,7 +154,15 @@ static CUresult traced(const char *call, unsigned long long argument, CUresult r
     return result;
 }
 
-CUresult memory_allocate(CUdeviceptr *address, size_t size)
+CUresult memory_take(CUcontext context, CUdeviceptr *address, size_t size, enum memory_kind kind)
+{
+    const struct range *allocation = allocate(context, size, kind);
+    REQUIRE(allocation, CUDA_ERROR_OUT_OF_MEMORY);
+    *address = allocation->start;
+    return CUDA_SUCCESS;
+}
+
+CUresult memory_allocate(CUdeviceptr *address, size_t size, enum memory_kind kind)
 {
     CUcontext context;
     REQUIRE(address, CUDA_ERROR_INVALID_VALUE);
@@ -151,21 +173,20 @@ CUresult memory_allocate(CUdeviceptr *address, size_t size)
     context = context_owner(context);
     TRY(context->fault);
     work_stall_behind_frees(context);
-    const struct range *allocation = allocate(context, size);
-    REQUIRE(allocation, CUDA_ERROR_OUT_OF_MEMORY);
-    *address = allocation->start;
-    return CUDA_SUCCESS;
+    return memory_take(context, address, size, kind);
 }
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 {
     ENTER();
-    return traced("cuMemAlloc", size, memory_allocate(address, size));
+    return traced("cuMemAlloc", size, memory_allocate(address, size, MEMORY_DEVICE));
 }
 
 /* That it waits for peers too is assumed: it cannot be measured on one GPU. */
 static CUresult wait_to_free(CUcontext context)
 {
+    if (work_is_queued(context))
+        sim_count("a free that waited");
     context->waiting_frees++;
     work_wait_for_context(context);
     for (int device = 0; device < sim.device_count; device++)
@@ -175,13 +196,13 @@ static CUresult wait_to_free(CUcontext context)
     return context->fault;
 }
 
-static CUresult free_checked(CUdeviceptr address)
+static CUresult free_checked(CUdeviceptr address, bool pinned)
 {
     TRY(capture_check_unsafe_call());
     if (!address)
         return CUDA_SUCCESS;
     const struct range *allocation = allocation_at(address);
-    REQUIRE(allocation, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(allocation && memory_is_pinned(allocation) == pinned, CUDA_ERROR_INVALID_VALUE);
     TRY(wait_to_free(allocation->context));
     memory_release(address);
     return CUDA_SUCCESS;
@@ -190,7 +211,7 @@ static CUresult free_checked(CUdeviceptr address)
 CUresult cuMemFree_v2(CUdeviceptr address)
 {
     ENTER();
-    return traced("cuMemFree", address, free_checked(address));
+    return traced("cuMemFree", address, free_checked(address, false));
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
@@ -203,7 +224,9 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
         return address ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
     TRY(capture_check_legacy_use(stream));
     TRY(capture_check_unsafe_call());
-    REQUIRE(!address || allocation_at(address), CUDA_ERROR_INVALID_VALUE);
+    const struct range *allocation = allocation_at(address);
+    REQUIRE(!address || (allocation && !memory_is_pinned(allocation)), CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(!address || allocation->kind != MEMORY_MANAGED, CUDA_ERROR_NOT_SUPPORTED);
     work_queue_free(stream, address);
     return CUDA_SUCCESS;
 }
@@ -214,32 +237,36 @@ VARIANT(cuMemFreeAsync_ptsz, (CUdeviceptr address, CUstream stream),
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)
 {
     ENTER();
-    TRY(capture_check_unsafe_call());
-    /* A mapping, not malloc: a program need not free it, and the leak checker would object. */
-    REQUIRE(size <= PAGE, CUDA_ERROR_NOT_SUPPORTED);
-    *address = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    return CUDA_SUCCESS;
+    REQUIRE(address, CUDA_ERROR_INVALID_VALUE);
+    *address = NULL;
+    REQUIRE(flags < 8, CUDA_ERROR_INVALID_VALUE);
+    bool combined = flags & CU_MEMHOSTALLOC_WRITECOMBINED;
+    return size ? memory_allocate((CUdeviceptr *)address, size,
+                                  combined ? MEMORY_WRITE_COMBINED : MEMORY_PINNED)
+                : CUDA_SUCCESS;
 }
 
+VARIANT(cuMemAllocHost_v2, (void **address, size_t size), cuMemHostAlloc(address, size, 0))
+
+/* It waits for the owner alone, even where the memory is portable. */
 CUresult cuMemFreeHost(void *address)
 {
     ENTER();
-    CUcontext context;
-    TRY(context_get(&context));
-    TRY(capture_check_unsafe_call());
-    TRY(wait_to_free(context_owner(context)));
-    munmap(address, PAGE);
-    return CUDA_SUCCESS;
+    return free_checked((CUdeviceptr)address, true);
 }
 
-CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element_size)
 {
     ENTER();
-    CUcontext context;
-    TRY(context_get(&context));
-    *total = sim.capacity;
-    *free_bytes = sim.capacity - sim.devices[context->device].in_use;
-    return CUDA_SUCCESS;
+    size_t size = 0;
+    REQUIRE(address && pitch, CUDA_ERROR_INVALID_VALUE);
+    *address = *pitch = 0;
+    REQUIRE(element_size == 4 || element_size == 8 || element_size == 16, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(width && height && width < SIZE_MAX - ALIGNMENT, CUDA_ERROR_INVALID_VALUE);
+    *pitch = size_round_up(width, ALIGNMENT);
+    REQUIRE(!__builtin_mul_overflow(*pitch, height, &size), CUDA_ERROR_INVALID_VALUE);
+    return memory_allocate(address, size, MEMORY_DEVICE);
 }
 
 static CUresult prepare_legacy_access(CUdeviceptr address, size_t size)
@@ -248,7 +275,9 @@ static CUresult prepare_legacy_access(CUdeviceptr address, size_t size)
     TRY(context_get(&context));
     work_wait_for_legacy_stream(context);
     TRY(context_owner(context)->fault);
-    return memory_is_allocated(address, size) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    REQUIRE(memory_is_allocated(address, size) || ipc_import_around(address),
+            CUDA_ERROR_INVALID_VALUE);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, size_t size)
@@ -264,15 +293,5 @@ CUresult cuMemcpyDtoH_v2(void *host, CUdeviceptr address, size_t size)
     ENTER();
     TRY(prepare_legacy_access(address, size));
     memcpy(host, (void *)address, size);
-    return CUDA_SUCCESS;
-}
-
-/* The handle names the allocation, and forgets where in it the address was. */
-CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
-{
-    ENTER();
-    const struct range *allocation = allocation_around(address);
-    REQUIRE(handle && allocation, CUDA_ERROR_INVALID_VALUE);
-    memcpy(handle->reserved, &allocation->start, sizeof allocation->start);
     return CUDA_SUCCESS;
 }

@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "sim.h"
 
@@ -22,6 +23,11 @@
     X(cuMemAlloc, _v2, 3020)             \
     X(cuMemFree, _v2, 3020)              \
     X(cuMemFreeAsync, , 11020)           \
+    X(cuMemAllocPitch, _v2, 3020)        \
+    X(cuMemHostAlloc, , 2020)            \
+    X(cuMemFreeHost, , 2000)             \
+    X(cuIpcOpenMemHandle, _v2, 11000)    \
+    X(cuIpcCloseMemHandle, , 4010)       \
     X(cuMemGetInfo, _v2, 3020)           \
     X(cuMemsetD8, _v2, 3020)             \
     X(cuMemcpyDtoH, _v2, 3020)           \
@@ -135,6 +141,14 @@ static CUresult allocate(void **pointer, size_t size)
     return result;
 }
 
+static CUresult allocate_pinned(void **pointer, size_t size, unsigned flags)
+{
+    CUresult result = driver.cuMemHostAlloc(pointer, size, flags);
+    if (result == CUDA_SUCCESS && size)
+        driver.sim_check_handout((CUdeviceptr)*pointer, size);
+    return result;
+}
+
 static CUresult reset(void)
 {
     CUdevice device;
@@ -153,6 +167,33 @@ cudaError_t cudaMalloc(void **pointer, size_t size)
 cudaError_t cudaFree(void *pointer)
 {
     AFTER(start_context, driver.cuMemFree_v2((CUdeviceptr)pointer));
+}
+
+cudaError_t cudaMallocPitch(void **pointer, size_t *pitch, size_t width, size_t height)
+{
+    AFTER(start_context,
+          driver.cuMemAllocPitch_v2((CUdeviceptr *)pointer, pitch, width, height, 4));
+}
+
+cudaError_t cudaMalloc3D(struct cudaPitchedPtr *block, struct cudaExtent extent)
+{
+    *block = (struct cudaPitchedPtr){.xsize = extent.width, .ysize = extent.height};
+    return cudaMallocPitch(&block->ptr, &block->pitch, extent.width, extent.height * extent.depth);
+}
+
+cudaError_t cudaHostAlloc(void **pointer, size_t size, unsigned flags)
+{
+    AFTER(start_context, allocate_pinned(pointer, size, flags));
+}
+
+cudaError_t cudaMallocHost(void **pointer, size_t size)
+{
+    return cudaHostAlloc(pointer, size, 0);
+}
+
+cudaError_t cudaFreeHost(void *pointer)
+{
+    AFTER(start_context, driver.cuMemFreeHost(pointer));
 }
 
 cudaError_t cudaFreeAsync(void *pointer, cudaStream_t stream)
@@ -180,6 +221,18 @@ cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyK
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *pointer)
 {
     AFTER(start_context, driver.cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)pointer));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **pointer, cudaIpcMemHandle_t handle, unsigned flags)
+{
+    CUipcMemHandle same;
+    memcpy(&same, &handle, sizeof same);
+    AFTER(start_context, driver.cuIpcOpenMemHandle_v2((CUdeviceptr *)pointer, same, flags));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *pointer)
+{
+    AFTER(start_context, driver.cuIpcCloseMemHandle((CUdeviceptr)pointer));
 }
 
 cudaError_t cudaGetDeviceCount(int *count)

@@ -2,8 +2,12 @@
  * Controls of the simulated driver, for tests. It also reads, at cuInit:
  *   SIM_DEVICES        how many devices (2)
  *   SIM_CAPACITY_MIB   the size of each (4096)
+ *   SIM_HOST_MIB       how much host memory can be pinned (4096)
+ *   SIM_CONTEXT_MIB    what a context takes of its device (0)
+ *   SIM_OTHER_HANDLES  if 1, IPC handles have a layout that gpupool does not know
  *   SIM_VERSION        the CUDA version that it claims (13000)
  *   SIM_TRACE          if 1, prints each cuMemAlloc and cuMemFree on standard output
+ * and CUDA_VISIBLE_DEVICES. Processes forked before cuInit share the devices.
  */
 #pragma once
 
@@ -12,7 +16,7 @@
 
 #include "driver/abi.h"
 
-/* How often a driver function, named by its symbol, has been called. */
+/* How often a driver function, named by its symbol, has been called; or "a free that waited". */
 unsigned long sim_calls(const char *symbol);
 
 /* Lets `skip` more calls of a function through, then fails the next `count`. */
@@ -28,6 +32,9 @@ void sim_stall(const char *symbol, enum sim_moment moment);
 void sim_await_stall(void);
 void sim_resume(void);
 
+/* What the card itself has free, for all processes. */
+size_t sim_free_bytes(CUdevice device);
+
 /*
  * The runtime passes on each block that cudaMalloc gives out. Aborts unless the block lies in an
  * allocation of the current context, and no unfinished work writes to it.
@@ -42,6 +49,3 @@ struct fill_arguments {
     unsigned words;
     unsigned value;
 };
-
-/* Later headers no longer declare it. */
-CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);

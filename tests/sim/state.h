@@ -31,13 +31,14 @@ struct CUctx_st {
     CUcontext parent; /* of a green context */
     CUresult fault;
     int waiting_frees;
+    size_t local_memory;
     unsigned peer_devices; /* a bit for each device whose contexts can reach our memory */
     struct CUstream_st legacy_stream;
     CUcontext next;
 };
 
 struct sim_device {
-    size_t in_use;
+    int physical; /* its place before CUDA_VISIBLE_DEVICES */
     struct CUctx_st primary;
 };
 
@@ -66,6 +67,7 @@ void sim_unlock(void);
 /* Drops the lock for a moment, then lets work advance. */
 void sim_pause(void);
 
+void sim_count(const char *what);
 long sim_option(const char *name, long otherwise);
 __attribute__((noreturn)) void sim_abort(const char *reason, CUdeviceptr address);
 
@@ -114,16 +116,68 @@ void work_advance(void);
 void work_drop_all(CUcontext context);
 void work_wait_for_context(CUcontext context);
 void work_wait_for_legacy_stream(CUcontext context);
+bool work_is_queued(CUcontext context);
 void work_queue_free(CUstream stream, CUdeviceptr address);
 bool work_touches(CUdeviceptr address, size_t size);
 
 /* While a free waits, the context's other calls stall. */
 void work_stall_behind_frees(CUcontext context);
 
+/* card.c */
+
+void card_init(void);
+bool card_take(CUdevice device, size_t bytes);
+void card_give_back(CUdevice device, size_t bytes);
+
+/* kernels.c */
+
+CUresult kernel_grow_local_memory(CUfunction function, CUcontext context);
+
 /* memory.c */
 
+#define PAGE (2 * MIB)
+
+enum memory_kind {
+    MEMORY_DEVICE,
+    MEMORY_PINNED,
+    MEMORY_WRITE_COMBINED,
+    MEMORY_MANAGED,
+    MEMORY_LASTING /* outlives its context */
+};
+
+/* A run of pages, or an allocation inside one. Lists are in address order. */
+struct range {
+    CUdeviceptr start;
+    size_t size;
+    CUcontext context;
+    enum memory_kind kind;
+    unsigned long long serial;
+    bool sync_memops;
+    int references; /* to memory from cuMemCreate */
+    struct range *run;
+    struct range *allocations;
+    struct range *next;
+};
+
+static inline bool memory_is_pinned(const struct range *range)
+{
+    return range->kind == MEMORY_PINNED || range->kind == MEMORY_WRITE_COMBINED;
+}
+
+/* All memory is one file, which importers map. */
+extern int memory_file;
+extern CUdeviceptr memory_start;
+
 void memory_init(void);
-CUresult memory_allocate(CUdeviceptr *address, size_t size);
+CUresult memory_allocate(CUdeviceptr *address, size_t size, enum memory_kind kind);
+
+/* With none of a call's checks. */
+CUresult memory_take(CUcontext context, CUdeviceptr *address, size_t size, enum memory_kind kind);
+struct range *memory_allocation_around(CUdeviceptr address);
 bool memory_is_allocated(CUdeviceptr address, size_t size);
 void memory_release(CUdeviceptr address);
 void memory_drop_all(CUcontext context);
+
+/* ipc.c */
+
+const struct range *ipc_import_around(CUdeviceptr address);

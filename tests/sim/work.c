@@ -6,6 +6,7 @@ struct CUevent_st {
     CUcontext context;
     unsigned long long context_id;
     uint64_t serial; /* of the work that it stands behind; 0 before a record */
+    bool behind_whole_context;
     CUevent prev;
     CUevent next;
 };
@@ -16,6 +17,7 @@ struct work {
     struct fill_arguments fill;
     uint64_t deadline;
     CUdeviceptr to_free;
+    CUdeviceptr copy_from; /* to the fill's target, in place of its value */
     struct work *prev;
     struct work *next;
 };
@@ -52,7 +54,8 @@ static void run(const struct work *work)
         return;
     }
     for (unsigned i = 0; i < fill->words; i++)
-        ((unsigned *)fill->target)[i] = fill->value;
+        ((unsigned *)fill->target)[i] =
+            work->copy_from ? ((unsigned *)work->copy_from)[i] : fill->value;
 }
 
 static void dequeue(struct work *work)
@@ -88,9 +91,12 @@ static bool blocks_legacy_stream(const struct work *work, const void *context)
     return work->stream->context == context && !work->stream->non_blocking;
 }
 
-static bool is_of_event(const struct work *work, const void *event)
+static bool is_of_event(const struct work *work, const void *subject)
 {
-    return work->serial == ((const struct CUevent_st *)event)->serial;
+    const struct CUevent_st *event = subject;
+    if (event->behind_whole_context)
+        return work->serial <= event->serial && is_of_context(work, event->context);
+    return work->serial == event->serial;
 }
 
 typedef bool work_filter(const struct work *work, const void *subject);
@@ -114,6 +120,11 @@ static void wait_for(work_filter *matches, const void *subject)
 void work_wait_for_context(CUcontext context)
 {
     wait_for(is_of_context, context);
+}
+
+bool work_is_queued(CUcontext context)
+{
+    return any_queued(is_of_context, context, UINT64_MAX);
 }
 
 void work_wait_for_legacy_stream(CUcontext context)
@@ -151,20 +162,6 @@ bool work_touches(CUdeviceptr address, size_t size)
     return false;
 }
 
-/* Whatever the module and the name, the kernel is the one in sim.h. */
-CUresult cuModuleLoadData(CUmodule *module, const void *image)
-{
-    ENTER();
-    return context_get((CUcontext *)module);
-}
-
-CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
-{
-    ENTER();
-    *function = (CUfunction)module;
-    return CUDA_SUCCESS;
-}
-
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                         CUstream stream, void **parameters, void **extra)
@@ -176,9 +173,20 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE)
         return CUDA_SUCCESS;
     work_stall_behind_frees(stream->context);
+    TRY(kernel_grow_local_memory(function, context_owner(stream->context)));
     struct work *work = enqueue(stream);
     work->fill = *(const struct fill_arguments *)parameters[0];
     work->deadline = clock_now() + work->fill.nanoseconds;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
+{
+    ENTER();
+    TRY(stream_get(&stream));
+    struct work *work = enqueue(stream);
+    work->fill = (struct fill_arguments){to, .words = (unsigned)(size / sizeof(unsigned))};
+    work->copy_from = from;
     return CUDA_SUCCESS;
 }
 
@@ -244,6 +252,17 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
             CUDA_ERROR_INVALID_HANDLE);
     TRY(capture_check_legacy_use(stream));
     event->serial = enqueue(stream)->serial;
+    event->behind_whole_context = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
+{
+    ENTER();
+    REQUIRE(living_context_of(event) == context, CUDA_ERROR_INVALID_HANDLE);
+    TRY(capture_check_context(context));
+    event->serial = serials_given;
+    event->behind_whole_context = true;
     return CUDA_SUCCESS;
 }
 

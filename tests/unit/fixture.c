@@ -10,6 +10,7 @@ struct policy fixture_policy(void)
         .limit = SIZE_UNLIMITED,
         .max_cached = POLICY_AUTO_CACHE,
         .max_stranded = SIZE_UNLIMITED,
+        .idle_release = UINT64_MAX,
         .retry_rate = 0.99,
         .retry_count = 10,
     };

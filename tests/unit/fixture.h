@@ -1,6 +1,7 @@
 /* A pool over a driver that never refuses, with the invariants checked after every step. */
 #pragma once
 
+#include "pool/cache.h"
 #include "pool/growth.h"
 
 struct fixture {

@@ -101,7 +101,7 @@ Test(growth, the_initial_segment_is_outside_the_cap_and_the_budget)
     cr_assert_eq(fixture_allocate(&f, 2 * MIB), first + 2 * MIB);
     fixture_free(&f, first);
     fixture_free(&f, first + 2 * MIB);
-    cr_assert_null(pool_evict_over_cap(&f.pool));
+    cr_assert_null(cache_evict_surplus(&f.pool));
     cr_assert_eq(fixture_release(&f, pool_evict_all(&f.pool)), GIB);
     cr_assert_eq(growth_plan(&f.pool, 2 * MIB).size, 2 * MIB, "it is taken once");
 }

@@ -15,7 +15,7 @@ struct span {
     uint64_t address;
     size_t size;
     size_t requested; /* of a block */
-    bool small;       /* of a segment */
+    bool small;       /* of a segment, or of a block in one */
     bool pending;
 };
 
@@ -76,13 +76,13 @@ static void consider_gap(struct span *best, uint64_t start, uint64_t end, size_t
 }
 
 /* A gap is all the space between two blocks, so the model is fully merged by construction. */
-static uint64_t best_gap(size_t size)
+static uint64_t best_gap(size_t size, bool small)
 {
     struct span best = {0};
     for (size_t i = 0; i < model.segment_count; i++) {
         const struct span *segment = &model.segments[i];
         uint64_t start = segment->address;
-        if (segment->small != (size <= MIB))
+        if (segment->small != small)
             continue;
         for (size_t j = 0; j < model.block_count; j++) {
             if (contains(segment, &model.blocks[j])) {
@@ -111,8 +111,10 @@ static void remove_at(struct span *spans, size_t *count, size_t i)
 
 static void allocate(size_t request)
 {
-    struct span block = {.size = (request + 511) / 512 * 512, .requested = request};
-    block.address = best_gap(block.size);
+    struct span block = {.requested = request, .address = best_gap(request, true), .small = true};
+    if (!block.address && request > MIB)
+        block = (struct span){.requested = request, .address = best_gap(request, false)};
+    block.size = size_round_up(request, block.small ? 512 : 64 * KIB);
     if (block.address) {
         size_t i = add_block(block);
         if (worst_stranding() > f.ledger.policy.max_stranded)
@@ -123,9 +125,12 @@ static void allocate(size_t request)
     uint64_t fresh = f.next_address;
     uint64_t address = fixture_allocate(&f, request);
     HOLDS(address == (block.address ? block.address : fresh));
-    if (!block.address)
+    if (!block.address) {
+        size_t size = f.next_address - fresh;
         model.segments[model.segment_count++] =
-            (struct span){fresh, f.next_address - fresh, .small = request <= MIB};
+            (struct span){fresh, size, .small = size == 2 * MIB};
+        block.size = size_round_up(request, size == 2 * MIB ? 512 : 64 * KIB);
+    }
     block.address = address;
     add_block(block);
 }
@@ -168,6 +173,9 @@ static void compare_with_model(void)
     for (size_t i = 0; i < model.block_count; i++) {
         const struct span *block = &model.blocks[i];
         HOLDS(i == 0 || block[-1].address + block[-1].size <= block->address);
+        uint64_t last_byte = block->address + block->requested - 1;
+        HOLDS(pool_block_around(pool_segment_around(&f.pool, last_byte), last_byte)->address ==
+              block->address);
         stranded -= block->size;
         expected.pending += block->pending ? block->size : 0;
         expected.live += block->pending ? 0 : block->requested;
@@ -188,7 +196,7 @@ static void step(uint64_t *state)
     else if (choice < 94 && model.block_count > 0)
         advance_free(random_below(state, model.block_count), choice < 90);
     else
-        release(choice < 99 ? pool_evict_over_cap(&f.pool) : pool_evict_all(&f.pool));
+        release(choice < 99 ? cache_evict_surplus(&f.pool) : pool_evict_all(&f.pool));
     compare_with_model();
 }
 

@@ -128,18 +128,18 @@ Test(pool, the_cap_evicts_the_longest_unused_segments)
     uint64_t blocks[] = {allocate(4 * MIB), allocate(6 * MIB), allocate(4 * MIB)};
     fixture_free(&f, blocks[1]);
     fixture_free(&f, blocks[0]);
-    cr_assert_null(pool_evict_over_cap(&f.pool));
+    cr_assert_null(cache_evict_surplus(&f.pool));
     fixture_free(&f, blocks[2]);
-    cr_assert_eq(fixture_release(&f, pool_evict_over_cap(&f.pool)), 6 * MIB);
+    cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 6 * MIB);
 }
 
 Test(pool, the_automatic_cap_follows_peak_live)
 {
     cache_a_segment(100 * MIB);
     cache_a_segment(114 * MIB);
-    cr_assert_null(pool_evict_over_cap(&f.pool), "214 is within 1.5 x 114 + 64");
+    cr_assert_null(cache_evict_surplus(&f.pool), "214 is within 1.5 x 114 + 64");
     cache_a_segment(116 * MIB);
-    cr_assert_eq(fixture_release(&f, pool_evict_over_cap(&f.pool)), 100 * MIB);
+    cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 100 * MIB);
 }
 
 Test(pool, the_automatic_cap_leaves_room_for_one_grown_segment)
@@ -147,20 +147,105 @@ Test(pool, the_automatic_cap_leaves_room_for_one_grown_segment)
     f.ledger.policy.grow = 256 * MIB;
     cache_a_segment(2 * MIB);
     cr_assert_eq(f.ledger.cached, 256 * MIB);
-    cr_assert_null(pool_evict_over_cap(&f.pool));
+    cr_assert_null(cache_evict_surplus(&f.pool));
 }
 
-Test(pool, a_dedicated_segment_takes_no_other_block)
+Test(pool, one_segment_over_the_cap_does_not_flush_the_others)
+{
+    f.ledger.policy.max_cached = 10 * MIB;
+    cache_a_segment(4 * MIB);
+    cache_a_segment(12 * MIB);
+    cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 12 * MIB);
+}
+
+Test(pool, a_segment_expires_after_the_idle_time_unless_it_is_used_again)
+{
+    f.ledger.policy.idle_release = 100;
+    uint64_t blocks[] = {allocate(4 * MIB), allocate(6 * MIB)};
+    fixture_free(&f, blocks[0]);
+    fixture_free(&f, blocks[1]);
+    cache_age(&f.pool, 1000);
+    cache_a_segment(4 * MIB);
+    cache_age(&f.pool, 1099);
+    cr_assert_null(cache_surplus(&f.pool));
+    cache_age(&f.pool, 1100);
+    cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 6 * MIB);
+}
+
+Test(pool, the_initial_segment_never_expires)
+{
+    f.ledger.policy.idle_release = 0;
+    f.ledger.policy.initial = 64 * MIB;
+    f.ledger.initial_due = true;
+    cache_a_segment(100);
+    cache_age(&f.pool, 1000);
+    cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 2 * MIB);
+    cr_assert_eq(f.ledger.held, 64 * MIB);
+}
+
+Test(pool, small_requests_fill_the_page_of_a_middling_one_as_on_the_driver)
+{
+    uint64_t page = allocate(MIB + 512);
+    cr_assert_eq(allocate(MIB - 512), page + MIB + 512);
+}
+
+Test(pool, large_blocks_start_on_host_pages)
 {
     uint64_t base = cache_a_segment(16 * MIB);
+    allocate(3 * MIB + 1);
+    cr_assert_eq(allocate(3 * MIB), base + 3 * MIB + 64 * KIB);
+}
+
+Test(pool, only_requested_bytes_belong_to_a_block)
+{
+    uint64_t address = allocate(1000);
+    const struct segment *segment = pool_segment_around(&f.pool, address);
+    cr_assert_not_null(pool_block_around(segment, address + 999));
+    cr_assert_null(pool_block_around(segment, address + 1000));
+    cr_assert_null(pool_block_around(segment, address + 1024));
+}
+
+static void export_and_free(uint64_t address)
+{
+    pool_mark_exported(pool_block_at(&f.pool, address));
+    fixture_free(&f, address);
+}
+
+Test(pool, an_exported_range_is_reused_only_instead_of_a_failure)
+{
+    cache_a_segment(8 * MIB);
+    uint64_t exported = allocate(4 * MIB);
     allocate(4 * MIB);
-    uint64_t neighbour = allocate(4 * MIB);
-    struct segment *segment = pool_segment_around(&f.pool, base);
-    cr_assert_not(pool_dedicate(&f.pool, segment));
-    fixture_free(&f, neighbour);
-    cr_assert(pool_dedicate(&f.pool, segment));
+    export_and_free(exported);
+    cr_assert_null(pool_take(&f.pool, 4 * MIB));
+    cr_assert_eq(ledger_stranded(&f.ledger), 4 * MIB);
+    cr_assert_eq(pool_take_anywhere(&f.pool, 4 * MIB)->address, exported);
     fixture_check(&f);
-    cr_assert_null(pool_take_anywhere(&f.pool, 4 * MIB));
+}
+
+Test(pool, an_exported_segment_leaves_with_its_last_block)
+{
+    for (size_t size = 4 * KIB; size <= 4 * MIB; size *= 1024) {
+        cache_a_segment(3 * size);
+        uint64_t blocks[] = {allocate(size), allocate(size), allocate(size)};
+        export_and_free(blocks[1]);
+        fixture_free(&f, blocks[0]);
+        cr_assert_null(cache_surplus(&f.pool));
+        fixture_free(&f, blocks[2]);
+        cr_assert_null(pool_take_anywhere(&f.pool, size));
+        fixture_release(&f, cache_evict_surplus(&f.pool));
+        cr_assert_eq(f.ledger.held, 0);
+    }
+}
+
+Test(pool, a_block_starts_beyond_a_handles_reach_only_instead_of_a_failure)
+{
+    uint64_t base = cache_a_segment(6 * GIB);
+    allocate(4 * GIB - 4 * MIB);
+    cr_assert_eq(allocate(4 * MIB), base + 4 * GIB - 4 * MIB);
+    cr_assert_null(pool_take(&f.pool, 4 * MIB));
+    cr_assert_eq(pool_take_anywhere(&f.pool, 4 * MIB)->address, base + 4 * GIB);
+    fixture_check(&f);
 }
 
 Test(pool, pools_of_one_device_share_their_books_but_not_their_blocks)
@@ -188,9 +273,9 @@ Test(pool, the_checker_notices_damage)
                         &block->size,          &block->requested,     &block->higher->size,
                         &block->segment->size, &block->segment->risk, &block->segment->occupants};
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
-        *fields[i] += 512;
+        *fields[i] += MIB;
         cr_expect_not_null(check_ledger(&f.ledger), "field %zu", i);
-        *fields[i] -= 512;
+        *fields[i] -= MIB;
     }
     fixture_check(&f);
 }

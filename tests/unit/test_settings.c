@@ -98,6 +98,10 @@ Test(settings, switches_modes_times_and_numbers)
         read_one("OOM_WAIT", *text);
         cr_expect(complaints == 0 && settings.oom_wait == 1500 * MILLISECOND, "%s", *text);
     }
+    read_one("IDLE_RELEASE", " Never");
+    cr_expect(complaints == 0 && settings.idle_release == SETTINGS_NEVER);
+    read_one("PINNED_MAX_CACHED", "256M");
+    cr_expect(complaints == 0 && settings.pinned_max_cached.bytes == 256 * MIB);
     read_one("MODE", "Observe");
     cr_expect_eq(settings.mode, MODE_OBSERVE);
     read_one("RETRY_RATE", ".5");
@@ -113,6 +117,9 @@ Test(settings, other_bad_values)
         {"STATS", "2"},
         {"OOM_WAIT", "5"},
         {"OOM_WAIT", "1min"},
+        {"OOM_WAIT", "never"},
+        {"IDLE_RELEASE", "1"},
+        {"PINNED_MAX_CACHED", "0:1G"},
         {"RETRY_RATE", "1"},
         {"RETRY_RATE", "0"},
         {"RETRY_RATE", "99%"},

@@ -1,4 +1,4 @@
-/* Odd arguments, wrong frees, faults and exports. */
+/* Odd arguments, wrong frees and faults. */
 #include "scenario.h"
 
 SCENARIO(zero_sizes_and_nulls, BARE_AND_POOLED)
@@ -109,25 +109,4 @@ SCENARIO(a_freed_block_is_reused, POOLED_ONLY)
     free_block(block);
     EXPECT(allocate(4 * MIB), block);
     expect_filled(block, 0x22222222);
-}
-
-SCENARIO(a_carved_block_is_not_exported, POOLED_ONLY)
-{
-    cudaIpcMemHandle_t handle;
-    void *freed = allocate(16 * MIB);
-    free_block(freed);
-    EXPECT(cudaIpcGetMemHandle(&handle, freed), cudaErrorInvalidValue);
-    char *first = allocate(4 * MIB);
-    char *second = allocate(4 * MIB);
-    EXPECT(cudaIpcGetMemHandle(&handle, second), cudaErrorNotSupported);
-    EXPECT(cudaIpcGetMemHandle(&handle, second + 512), cudaErrorNotSupported);
-    EXPECT(cudaIpcGetMemHandle(&handle, first), cudaErrorNotSupported);
-    free_block(second);
-
-    /* Alone at the start it is safe, and its segment then leaves with it. */
-    OK(cudaIpcGetMemHandle(&handle, first));
-    OK(cudaIpcGetMemHandle(&handle, first));
-    EXPECT(allocate(4 * MIB) == second, false);
-    free_block(first);
-    EXPECT(CU(cuMemsetD8_v2)((CUdeviceptr)first, 0, 1), CUDA_ERROR_INVALID_VALUE);
 }

@@ -1,0 +1,68 @@
+#include "device/gate.h"
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+
+/* Far longer than the keeper needs. If it is stuck in the driver, the program still goes on. */
+#define LONGEST_WAIT (3 * SECOND)
+
+/* Away from other variables, which launching threads would keep pulling out of every cache. */
+static struct {
+    _Alignas(64) _Atomic uint64_t entered;
+    _Atomic uint64_t left;
+    atomic_int queued;
+    atomic_bool shut;
+} gate;
+
+static void queue(void)
+{
+    uint64_t deadline = clock_now() + LONGEST_WAIT;
+    gate.queued++;
+    do {
+        gate.entered--;
+        while (gate.shut && clock_now() < deadline)
+            clock_sleep(20 * MICROSECOND);
+        gate.entered++;
+    } while (gate.shut && clock_now() < deadline);
+    gate.queued--;
+}
+
+/* Each side writes its own variable and then reads the other's, so at least one sees the other. */
+void gate_enter(void)
+{
+    gate.entered++;
+    if (gate.shut)
+        queue();
+}
+
+void gate_leave(void)
+{
+    gate.left++;
+}
+
+uint64_t gate_launches_done(void)
+{
+    return gate.left;
+}
+
+void gate_shut(void)
+{
+    gate.shut = true;
+}
+
+void gate_open(void)
+{
+    gate.shut = false;
+}
+
+bool gate_is_clear(void)
+{
+    uint64_t left = gate.left;
+    return gate.entered == left;
+}
+
+bool gate_has_queue(void)
+{
+    return gate.queued > 0;
+}

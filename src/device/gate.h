@@ -1,0 +1,26 @@
+/*
+ * Every launch passes through here. The keeper shuts the gate between finding a context idle and
+ * freeing in it, because a launch that slipped in would make that free wait, and all others with
+ * it.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Around the driver's call. */
+void gate_enter(void);
+void gate_leave(void);
+
+uint64_t gate_launches_done(void);
+
+/* The rest are for the keeper alone. */
+
+void gate_shut(void);
+void gate_open(void);
+
+/* Whether every launch that has entered has left. At a shut gate, none then follows. */
+bool gate_is_clear(void);
+
+/* Whether a launch is being held up. */
+bool gate_has_queue(void);

@@ -1,0 +1,150 @@
+#include "device/idle.h"
+
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "device/async_free.h"
+#include "device/capture.h"
+#include "device/gate.h"
+#include "device/release.h"
+#include "device/users.h"
+#include "driver/driver.h"
+#include "pool/cache.h"
+
+static bool lacks_context_events;
+
+/* An event behind all the context's work. Unlike a synchronise, it never blocks. */
+static CUresult query_all_work(CUcontext handle)
+{
+    bool pushed;
+    CUevent event = NULL;
+    CUresult result = driver_enter_context(handle, &pushed);
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    if (result == CUDA_SUCCESS &&
+        (result = DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING)) == CUDA_SUCCESS) {
+        result = DRIVER(cuCtxRecordEvent, handle, event);
+        if (result == CUDA_SUCCESS)
+            result = DRIVER(cuEventQuery, event);
+        DRIVER(cuEventDestroy_v2, event);
+    }
+    driver_restore_capture_mode(mode);
+    driver_leave_context(pushed);
+    return result;
+}
+
+/* Never waits for a teardown, which may itself be waiting for a launch at the gate. */
+static bool is_idle(struct context *context)
+{
+    if (context_is_closing(context))
+        return false;
+    if (!context_hold(context))
+        return true;
+    CUresult result = CUDA_ERROR_NOT_READY;
+    device_unlock(context->device);
+    if (capture_forbid(context)) {
+        result = query_all_work(context->handle);
+        capture_allow(context);
+    }
+    device_lock(context->device);
+    context_drop(context);
+
+    /* Before CUDA 12.5 there is no such event: we know only that nothing followed the last free. */
+    if (result == CUDA_ERROR_NOT_SUPPORTED) {
+        lacks_context_events = true;
+        return context->drained_at == gate_launches_done();
+    }
+    return result == CUDA_SUCCESS;
+}
+
+static bool free_would_not_wait(struct context *context, struct pool *pool)
+{
+    if (!gate_is_clear() || !is_idle(context))
+        return false;
+    device_unlock(context->device);
+    bool idle = users_all(context, pool, is_idle);
+    device_lock(context->device);
+    return idle;
+}
+
+static size_t release_counted(struct context *context, struct pool *pool,
+                              struct segment *(*evict)(struct pool *pool))
+{
+    if (context_is_closing(context))
+        return 0;
+    context->device->keeper_steps++;
+    size_t bytes = release_chosen(context, pool, evict);
+    context->device->keeper_steps++;
+    return bytes;
+}
+
+static struct segment *evict_one_surplus(struct pool *pool)
+{
+    struct segment *segment = cache_surplus(pool);
+    if (segment)
+        pool_evict(pool, segment);
+    return segment;
+}
+
+static void release_surplus_of(struct context *context, struct pool *pool)
+{
+    /* First with the gate open, so that a busy program never meets it. */
+    if (!cache_surplus(pool) || !free_would_not_wait(context, pool))
+        return;
+    gate_shut();
+    /* One segment at a time, so that a program which wakes up waits for no more than that. */
+    for (bool go_on = free_would_not_wait(context, pool); go_on;) {
+        size_t bytes = release_counted(context, pool, evict_one_surplus);
+        context->device->released_idle += context_pool_is_pinned(context, pool) ? 0 : bytes;
+        go_on = bytes > 0 && !gate_has_queue();
+    }
+    gate_open();
+}
+
+void idle_release_surplus(struct device *device)
+{
+    struct context *context;
+    LL_FOREACH (device->contexts, context) {
+        async_free_collect(context);
+        FOR_EACH_POOL(pool, context)
+        {
+            cache_age(pool, clock_now());
+            release_surplus_of(context, pool);
+        }
+    }
+}
+
+/* True where nothing is left to wait for. */
+static bool release_from_drained_contexts(struct device *device)
+{
+    bool all_drained = true;
+    struct context *context;
+    LL_FOREACH (device->contexts, context) {
+        async_free_collect(context);
+        if (!context->pool.cache)
+            continue;
+        /* Where we cannot tell, a wait is still better than the other process's failure. */
+        if (free_would_not_wait(context, &context->pool) || lacks_context_events)
+            device->released_to_neighbours +=
+                release_counted(context, &context->pool, pool_evict_all);
+        else
+            all_drained = false;
+    }
+    return all_drained;
+}
+
+bool idle_release_all(struct device *device, uint64_t patience)
+{
+    uint64_t deadline = clock_now() + patience;
+    bool done = false;
+    gate_shut();
+    for (;;) {
+        /* A free that is under way now has segments to add. */
+        bool settled = device->ledger.pending + device->ledger.releasing == 0;
+        done = release_from_drained_contexts(device) && settled;
+        if (done || clock_now() >= deadline)
+            break;
+        device_pause(device);
+    }
+    gate_open();
+    return done;
+}

@@ -1,0 +1,64 @@
+/* How much memory the program is told that it has. Frameworks size their work by this. */
+#include "base/clock.h"
+#include "device/async_free.h"
+#include "device/memory.h"
+#include "device/process.h"
+#include "driver/driver.h"
+
+#define LONGEST_WAIT_FOR_KEEPER SECOND
+
+/* On the bare driver every cache would be free, and each is given up on demand. */
+static size_t free_for_program(const struct context *context, size_t free_elsewhere)
+{
+    const struct device *device = context->device;
+    const struct ledger *ledger = &device->ledger;
+    size_t in_use = ledger_charged(ledger) - ledger->cached;
+    /* Another thread may have cached a segment that it took after the driver's answer. */
+    size_t on_card = size_min(free_elsewhere + ledger->cached, device->capacity);
+    size_t under_limit = size_round_down(size_left(ledger->policy.limit, in_use), BLOCK_ALIGNMENT);
+    return size_max(size_min(on_card, under_limit), pool_initial_room(&context->pool));
+}
+
+/* Bytes that the keeper releases between the driver's answer and ours would be in neither. */
+static CUresult ask_between_releases(struct device *device, size_t *free_bytes, size_t *total)
+{
+    uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_KEEPER;
+    for (;;) {
+        uint64_t steps = device->keeper_steps;
+        device_unlock(device);
+        CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total);
+        if (result == CUDA_SUCCESS && free_bytes)
+            *free_bytes += noticeboard_cached(noticeboard_folder().path, device->card);
+        device_lock(device);
+        if ((steps % 2 == 0 && steps == device->keeper_steps) || clock_now() > deadline)
+            return result;
+        device_pause(device);
+    }
+}
+
+CUresult memory_get_info(size_t *free_bytes, size_t *total)
+{
+    struct context *context = process_active() ? context_current() : NULL;
+    if (!context)
+        return DRIVER(cuMemGetInfo_v2, free_bytes, total);
+    struct device *device = context->device;
+    device_lock(device);
+    async_free_collect(context);
+    CUresult result = ask_between_releases(device, free_bytes, total);
+    if (result == CUDA_SUCCESS && free_bytes)
+        *free_bytes = free_for_program(context, *free_bytes);
+    if (result == CUDA_SUCCESS && total)
+        *total = size_min(*total, device->ledger.policy.limit);
+    device_unlock(device);
+    return result;
+}
+
+CUresult memory_get_total(size_t *total, CUdevice ordinal)
+{
+    bool limited = process_has_limit();
+    CUresult result = DRIVER(cuDeviceTotalMem_v2, total, ordinal);
+    const struct device *device = limited && result == CUDA_SUCCESS ? device_open(ordinal) : NULL;
+    if (device)
+        *total = size_min(*total, device->ledger.policy.limit);
+    return result;
+}

@@ -1,0 +1,197 @@
+#include "device/ladder.h"
+
+#include "base/clock.h"
+#include "device/async_free.h"
+#include "device/process.h"
+#include "device/release.h"
+#include "driver/driver.h"
+
+enum {
+    /* Other threads may refill the cache as we empty it; a hopeless request must still end. */
+    MOST_RECLAIMS = 8
+};
+
+#define OOM_POLL_INTERVAL (2 * MILLISECOND)
+
+/* Another thread can destroy the context whenever the lock is dropped. */
+static bool context_lives(const struct allocation *allocation)
+{
+    return allocation->context_id != 0 && allocation->context->id == allocation->context_id;
+}
+
+static bool take(struct allocation *allocation, struct block *(*place)(struct pool *, size_t))
+{
+    if (!context_lives(allocation))
+        return false;
+    struct block *block = place(allocation->pool, allocation->size);
+    if (block)
+        allocation->address = block->address;
+    return block != NULL;
+}
+
+static bool is_pinned(const struct allocation *allocation)
+{
+    return context_pool_is_pinned(allocation->context, allocation->pool);
+}
+
+static CUresult take_from_driver(const struct allocation *allocation, CUdeviceptr *segment,
+                                 size_t size)
+{
+    if (!is_pinned(allocation))
+        return DRIVER(cuMemAlloc_v2, segment, size);
+    void *on_host = NULL;
+    unsigned flags = (unsigned)(allocation->pool - allocation->context->pinned);
+    CUresult result = DRIVER(cuMemHostAlloc, &on_host, size, flags);
+    *segment = (CUdeviceptr)on_host;
+    return result;
+}
+
+/* Asks the limit, then the card, for the segment that the ladder has come to. */
+static CUresult ask(struct allocation *allocation)
+{
+    struct device *device = allocation->context->device;
+    struct ledger *ledger = allocation->pool->ledger;
+    struct attempt *attempt = &allocation->attempt;
+    struct growth *growth = &attempt->growth;
+    attempt->asks++;
+    attempt->limit_refused = !growth_reserve(growth, ledger);
+    if (attempt->limit_refused)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+
+    size_t size = growth->kind == SEGMENT_DEDICATED ? growth->request : growth->size;
+    CUdeviceptr segment = 0;
+    struct errand errand;
+    device_start_errand(device, &errand);
+    /* The program's call has been found legal; a capture that began since is not ours to break. */
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    CUresult result = take_from_driver(allocation, &segment, size);
+    driver_restore_capture_mode(mode);
+    device_finish_errand(device, &errand);
+    if (result == CUDA_SUCCESS && !context_lives(allocation))
+        result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    if (result != CUDA_SUCCESS) {
+        growth_cancel(growth, ledger);
+        return result;
+    }
+
+    enum growth_outcome outcome = growth_commit(growth, allocation->pool, segment);
+    allocation->unpooled = outcome == GROWTH_NO_HOST_MEMORY;
+    if (outcome != GROWTH_KEPT)
+        allocation->address = segment;
+    return CUDA_SUCCESS;
+}
+
+/* Finishes pending frees and releases the cache. True where a freed block served the request. */
+static bool reclaim(struct allocation *allocation)
+{
+    struct device *device = allocation->context->device;
+    allocation->attempt.reclaimed = true;
+    release_finish_frees(device);
+    if (take(allocation, pool_take))
+        return true;
+    allocation->attempt.released += release_cache(device, allocation->pool->ledger);
+    return false;
+}
+
+static CUresult reclaim_and_ask(struct allocation *allocation)
+{
+    const struct ledger *ledger = allocation->pool->ledger;
+    for (int round = 0; round < MOST_RECLAIMS; round++) {
+        if (reclaim(allocation))
+            return CUDA_SUCCESS;
+        CUresult result = ask(allocation);
+        if (result != CUDA_ERROR_OUT_OF_MEMORY)
+            return result;
+        if (!ledger_may_shrink(ledger))
+            break;
+    }
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Whether frees by other processes alone could make room. */
+static bool only_the_card_refused(const struct allocation *allocation)
+{
+    const struct device *device = allocation->context->device;
+    return !is_pinned(allocation) && !allocation->attempt.limit_refused &&
+           allocation->size <= size_left(device->capacity, device->ledger.live);
+}
+
+static CUresult ask_after_neighbours(struct allocation *allocation)
+{
+    struct device *device = allocation->context->device;
+    device_unlock(device);
+    bool any = noticeboard_ask(noticeboard_folder().path, device->card);
+    device_lock(device);
+    allocation->attempt.asked_neighbours |= any;
+    return any ? ask(allocation) : CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+static CUresult try_everything(struct allocation *allocation)
+{
+    CUresult result = reclaim_and_ask(allocation);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && only_the_card_refused(allocation))
+        result = ask_after_neighbours(allocation);
+    /* The budget is there to prevent failures, so it must not cause one. */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && take(allocation, pool_take_anywhere))
+        return CUDA_SUCCESS;
+    return result;
+}
+
+static CUresult rescue(struct allocation *allocation)
+{
+    struct device *device = allocation->context->device;
+    bool could_ever_fit =
+        !is_pinned(allocation) &&
+        allocation->size <= size_min(device->capacity, device->ledger.policy.limit);
+    uint64_t patience = could_ever_fit ? process_settings()->oom_wait : 0;
+    uint64_t start = clock_now();
+    for (;;) {
+        CUresult result = try_everything(allocation);
+        uint64_t elapsed = clock_now() - start;
+        if (result != CUDA_ERROR_OUT_OF_MEMORY || elapsed >= patience)
+            return result;
+        device_unlock(device);
+        clock_sleep(size_min(OOM_POLL_INTERVAL, patience - elapsed));
+        device_lock(device);
+        allocation->attempt.waited = clock_now() - start;
+    }
+}
+
+static CUresult grow(struct allocation *allocation)
+{
+    struct device *device = allocation->context->device;
+    struct attempt *attempt = &allocation->attempt;
+    *attempt = (struct attempt){.growth = growth_plan(allocation->pool, allocation->size)};
+
+    CUresult result = ask(allocation);
+    while (result == CUDA_ERROR_OUT_OF_MEMORY &&
+           growth_step_down(&attempt->growth, &allocation->pool->ledger->policy))
+        result = ask(allocation);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        result = rescue(allocation);
+
+    context_counters(allocation->context, allocation->pool)->retries += attempt->asks - 1;
+    bool rescued = result == CUDA_SUCCESS && (attempt->asks > 1 || attempt->reclaimed);
+    if (rescued && !is_pinned(allocation))
+        device->last_rescue = *attempt;
+    return result;
+}
+
+CUresult ladder_serve(struct allocation *allocation)
+{
+    struct context *context = allocation->context;
+    struct counters *counters = context_counters(context, allocation->pool);
+    counters->allocations++;
+    if (context->fault != CUDA_SUCCESS)
+        return context->fault;
+    if (take(allocation, pool_take) ||
+        (async_free_collect(context) && take(allocation, pool_take))) {
+        counters->hits++;
+        return CUDA_SUCCESS;
+    }
+    /* Twice, where the first growth was the initial segment and the request is small. */
+    CUresult result = CUDA_SUCCESS;
+    while (result == CUDA_SUCCESS && !allocation->address)
+        result = grow(allocation);
+    return result;
+}

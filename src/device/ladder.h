@@ -1,0 +1,18 @@
+/* Placing one allocation: a hit, or else growth, and the ladder that ends in a rescue or a failure.
+ */
+#pragma once
+
+#include "device/context.h"
+
+struct allocation {
+    struct context *context;
+    unsigned long long context_id;
+    struct pool *pool;
+    size_t size;
+    CUdeviceptr address; /* 0 until served */
+    bool unpooled;
+    struct attempt attempt;
+};
+
+/* Needs the device's lock, and drops it around the driver. */
+CUresult ladder_serve(struct allocation *allocation);

@@ -1,0 +1,43 @@
+/*
+ * What the program has from the allocators that we do not pool, kept only where it counts against
+ * a limit. A charge is one allocation, and lasts while any claim is on it. Hold no lock.
+ */
+#pragma once
+
+#include "device/context.h"
+
+/* The ways in which a program keeps memory alive. */
+enum claim_kind {
+    CLAIM_ADDRESS,
+    CLAIM_ARRAY,
+    CLAIM_HANDLE,
+    CLAIM_MAPPING,
+    CLAIM_KINDS
+};
+
+struct charge;
+struct claim;
+
+/*
+ * Before the driver's call; these fail where the limit refuses. They leave `*charge` alone where
+ * there is nothing to count. Memory admitted in a context ends with it.
+ */
+CUresult unpooled_admit_in_context(struct charge **charge, size_t size);
+CUresult unpooled_admit_on_stream(struct charge **charge, CUstream stream, size_t size);
+CUresult unpooled_admit_on_device(struct charge **charge, CUdevice ordinal, size_t size);
+
+/* After the driver's call. The key is 0 where that failed. */
+void unpooled_record(struct charge *charge, enum claim_kind kind, uint64_t key);
+
+void unpooled_note_mapping(uint64_t handle, uint64_t address, size_t size);
+void unpooled_note_retain(uint64_t handle, uint64_t address);
+
+/*
+ * Around the driver's free, after which the key may at once name something else. They take one
+ * claim for each key in the span, and put them back if the free fails. The result passes through.
+ */
+struct claim *unpooled_take(enum claim_kind kind, uint64_t key, size_t span);
+CUresult unpooled_settle(struct claim *claims, CUresult result);
+
+/* For a context that has died. Unlike the rest, it needs the device's lock. */
+void unpooled_forget(const struct context *context);

@@ -1,0 +1,13 @@
+/* Which contexts, other than its owner, may be using a block. Hold no lock. */
+#pragma once
+
+#include "device/context.h"
+
+/* Every context can reach pinned memory, even one that never allocates. */
+void users_note_context(CUcontext handle, CUdevice ordinal);
+
+/* After the current context has tried to gain or drop access to another's memory. */
+CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult result);
+
+/* Visits each with its device locked, until a visit returns false. Some may be dead. */
+bool users_all(struct context *owner, const struct pool *pool, bool (*visit)(struct context *user));

@@ -1,0 +1,16 @@
+/* Which cached segments are surplus: dedicated, unused for too long, or over the cap. */
+#pragma once
+
+#include "pool/pool.h"
+
+/*
+ * Dates the segments cached since the last call, and expires those that have lasted the policy's
+ * idle time. Frees thus need no clock; the cost is that a segment's age starts at this call.
+ */
+void cache_age(struct pool *pool, uint64_t now);
+
+/* The next segment that should go back to the driver, or NULL. */
+struct segment *cache_surplus(const struct pool *pool);
+
+/* Evicts them all, and returns the list. */
+struct segment *cache_evict_surplus(struct pool *pool);

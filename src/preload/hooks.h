@@ -1,0 +1,11 @@
+/* What the exported hooks share. They hold no policy: that is in src/device. */
+#pragma once
+
+#include "device/process.h"
+#include "device/room.h"
+#include "driver/driver.h"
+
+static inline CUstream per_thread(CUstream stream)
+{
+    return stream ? stream : CU_STREAM_PER_THREAD;
+}

@@ -1,0 +1,80 @@
+/* The calls that begin and end stream captures. */
+#include "device/capture.h"
+#include "preload/hooks.h"
+
+#define BEGIN_CAPTURE(meant_stream, ...)                       \
+    struct capture *capture = capture_beginning(meant_stream); \
+    return capture_begun(capture, DRIVER(__VA_ARGS__))
+
+#define END_CAPTURE(meant_stream, ...)                      \
+    struct capture *capture = capture_ending(meant_stream); \
+    return capture_ended(capture, DRIVER(__VA_ARGS__))
+
+CUresult cuStreamBeginCapture(CUstream stream)
+{
+    BEGIN_CAPTURE(stream, cuStreamBeginCapture, stream);
+}
+
+CUresult cuStreamBeginCapture_ptsz(CUstream stream)
+{
+    BEGIN_CAPTURE(per_thread(stream), cuStreamBeginCapture_ptsz, stream);
+}
+
+CUresult cuStreamBeginCapture_v2(CUstream stream, CUstreamCaptureMode mode)
+{
+    BEGIN_CAPTURE(stream, cuStreamBeginCapture_v2, stream, mode);
+}
+
+CUresult cuStreamBeginCapture_v2_ptsz(CUstream stream, CUstreamCaptureMode mode)
+{
+    BEGIN_CAPTURE(per_thread(stream), cuStreamBeginCapture_v2_ptsz, stream, mode);
+}
+
+CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
+                                     const CUgraphEdgeData *edges, size_t count,
+                                     CUstreamCaptureMode mode)
+{
+    BEGIN_CAPTURE(stream, cuStreamBeginCaptureToGraph, stream, graph, nodes, edges, count, mode);
+}
+
+CUresult cuStreamBeginCaptureToGraph_ptsz(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
+                                          const CUgraphEdgeData *edges, size_t count,
+                                          CUstreamCaptureMode mode)
+{
+    BEGIN_CAPTURE(per_thread(stream), cuStreamBeginCaptureToGraph_ptsz, stream, graph, nodes, edges,
+                  count, mode);
+}
+
+CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode, CUgraph graph,
+                                       CUgraphRecaptureCallback callback, void *data)
+{
+    BEGIN_CAPTURE(stream, cuStreamBeginRecaptureToGraph, stream, mode, graph, callback, data);
+}
+
+CUresult cuStreamBeginRecaptureToGraph_ptsz(CUstream stream, CUstreamCaptureMode mode,
+                                            CUgraph graph, CUgraphRecaptureCallback callback,
+                                            void *data)
+{
+    BEGIN_CAPTURE(per_thread(stream), cuStreamBeginRecaptureToGraph_ptsz, stream, mode, graph,
+                  callback, data);
+}
+
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
+{
+    END_CAPTURE(stream, cuStreamEndCapture, stream, graph);
+}
+
+CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
+{
+    END_CAPTURE(per_thread(stream), cuStreamEndCapture_ptsz, stream, graph);
+}
+
+CUresult cuStreamDestroy(CUstream stream)
+{
+    END_CAPTURE(stream, cuStreamDestroy, stream);
+}
+
+CUresult cuStreamDestroy_v2(CUstream stream)
+{
+    END_CAPTURE(stream, cuStreamDestroy_v2, stream);
+}

@@ -1,0 +1,69 @@
+/* The calls that make, connect and end contexts. */
+#include "device/teardown.h"
+#include "device/users.h"
+#include "preload/hooks.h"
+
+#define MAKE_CONTEXT(symbol, context, device, ...)                                         \
+    driver_load();                                                                         \
+    CUresult result =                                                                      \
+        WITH_ROOM(room_on_device(device), DRIVER(symbol, context, ##__VA_ARGS__, device)); \
+    if (result == CUDA_SUCCESS)                                                            \
+        users_note_context(*(context), device);                                            \
+    return result
+
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
+{
+    MAKE_CONTEXT(cuCtxCreate_v2, context, device, flags);
+}
+
+CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinities, int count,
+                        unsigned flags, CUdevice device)
+{
+    MAKE_CONTEXT(cuCtxCreate_v3, context, device, affinities, count, flags);
+}
+
+CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags,
+                        CUdevice device)
+{
+    MAKE_CONTEXT(cuCtxCreate_v4, context, device, parameters, flags);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
+{
+    MAKE_CONTEXT(cuDevicePrimaryCtxRetain, context, device);
+}
+
+/* Peers. */
+
+CUresult cuCtxEnablePeerAccess(CUcontext accessed, unsigned flags)
+{
+    driver_load();
+    CUresult result = WITH_ROOM(room_anywhere(), DRIVER(cuCtxEnablePeerAccess, accessed, flags));
+    return users_note_peer_access(accessed, true, result);
+}
+
+CUresult cuCtxDisablePeerAccess(CUcontext accessed)
+{
+    driver_load();
+    return users_note_peer_access(accessed, false, DRIVER(cuCtxDisablePeerAccess, accessed));
+}
+
+/* The end of a context. */
+
+#define TEARDOWN_HOOK(symbol, type, ...)                       \
+    CUresult symbol(type target)                               \
+    {                                                          \
+        struct teardown teardown = {__VA_ARGS__};              \
+        teardown_begin(teardown);                              \
+        return teardown_end(teardown, DRIVER(symbol, target)); \
+    }
+
+TEARDOWN_HOOK(cuCtxDestroy, CUcontext, TEARDOWN_ANY_DEVICE, .handle = target, .certain = true)
+TEARDOWN_HOOK(cuCtxDestroy_v2, CUcontext, TEARDOWN_ANY_DEVICE, .handle = target, .certain = true)
+TEARDOWN_HOOK(cuCtxDetach, CUcontext, TEARDOWN_ANY_DEVICE, .handle = target)
+TEARDOWN_HOOK(cuDevicePrimaryCtxRelease, CUdevice, .ordinal = target)
+TEARDOWN_HOOK(cuDevicePrimaryCtxRelease_v2, CUdevice, .ordinal = target)
+TEARDOWN_HOOK(cuDevicePrimaryCtxReset, CUdevice, .ordinal = target)
+TEARDOWN_HOOK(cuDevicePrimaryCtxReset_v2, CUdevice, .ordinal = target)
+/* A green context may hold the last reference to its primary one. */
+TEARDOWN_HOOK(cuGreenCtxDestroy, CUgreenCtx, .ordinal = TEARDOWN_ANY_DEVICE)

@@ -1,0 +1,45 @@
+/* The hooks of driver/forwarded.h. */
+#include "device/gate.h"
+#include "preload/hooks.h"
+
+static CUresult call(enum driver_entry entry, FORWARDED_PARAMETERS)
+{
+    forwarded_function *function = (forwarded_function *)driver_function(entry);
+    return function ? function(FORWARDED_ARGUMENTS) : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+static CUresult call_through_gate(enum driver_entry entry, FORWARDED_PARAMETERS)
+{
+    if (!process_active())
+        return call(entry, FORWARDED_ARGUMENTS);
+    gate_enter();
+    CUresult result = call(entry, FORWARDED_ARGUMENTS);
+    gate_leave();
+    return result;
+}
+
+static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
+{
+    return WITH_ROOM(room_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
+}
+
+static CUresult load(enum driver_entry entry, FORWARDED_PARAMETERS)
+{
+    driver_load();
+    return WITH_ROOM(room_anywhere(), call(entry, FORWARDED_ARGUMENTS));
+}
+
+#define LAUNCH(symbol, ...)                                 \
+    CUresult forwarded_##symbol(FORWARDED_PARAMETERS)       \
+    {                                                       \
+        return launch(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
+    }
+
+#define LOAD(symbol, ...)                                 \
+    CUresult forwarded_##symbol(FORWARDED_PARAMETERS)     \
+    {                                                     \
+        return load(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
+    }
+
+DRIVER_LAUNCHES(LAUNCH)
+DRIVER_LOADS(LOAD)

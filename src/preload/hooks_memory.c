@@ -1,0 +1,92 @@
+/* The calls that the pools serve, and those that ask about their blocks. */
+#include "device/memory.h"
+#include "device/pointer.h"
+#include "preload/hooks.h"
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+{
+    return memory_allocate(address, size);
+}
+
+CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                            unsigned element_size)
+{
+    return memory_allocate_pitched(address, pitch, width, height, element_size);
+}
+
+CUresult cuMemFree_v2(CUdeviceptr address)
+{
+    return memory_free(address);
+}
+
+CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
+{
+    return memory_free_async(address, stream);
+}
+
+CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
+{
+    return memory_free_async(address, per_thread(stream));
+}
+
+CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)
+{
+    return memory_allocate_pinned(address, size, flags);
+}
+
+CUresult cuMemAllocHost_v2(void **address, size_t size)
+{
+    return memory_allocate_pinned(address, size, 0);
+}
+
+CUresult cuMemFreeHost(void *address)
+{
+    return memory_free_pinned(address);
+}
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    return memory_export(handle, address);
+}
+
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
+{
+    return memory_get_info(free_bytes, total);
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice device)
+{
+    return memory_get_total(total, device);
+}
+
+CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+{
+    return pointer_get_range(base, size, address);
+}
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    return pointer_get_attribute(value, attribute, address);
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address)
+{
+    return pointer_get_attributes(count, attributes, values, address);
+}
+
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+                               CUdeviceptr address)
+{
+    return pointer_set_attribute(value, attribute, address);
+}
+
+CUresult cuMemHostGetFlags(unsigned *flags, void *address)
+{
+    return pointer_get_host_flags(flags, address);
+}
+
+CUresult cuMemHostGetDevicePointer_v2(CUdeviceptr *on_device, void *address, unsigned flags)
+{
+    return pointer_get_device_pointer(on_device, address, flags);
+}

@@ -1,0 +1,133 @@
+/* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
+#include "device/array_size.h"
+#include "device/unpooled.h"
+#include "preload/hooks.h"
+
+/* `output` is where the driver puts the address or handle by which the memory is later freed. */
+#define ALLOCATE(admit, room, kind, output, ...)                                         \
+    struct charge *charge = NULL;                                                        \
+    CUresult result = process_has_limit() && (output) ? (admit) : CUDA_SUCCESS;          \
+    if (result != CUDA_SUCCESS) {                                                        \
+        *(output) = 0;                                                                   \
+        return result;                                                                   \
+    }                                                                                    \
+    result = WITH_ROOM(room, DRIVER(__VA_ARGS__));                                       \
+    if (charge)                                                                          \
+        unpooled_record(charge, kind, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
+    return result
+
+#define ALLOCATE_ON_STREAM(meant_stream, ...)                                                      \
+    ALLOCATE(unpooled_admit_on_stream(&charge, meant_stream, size), room_for_stream(meant_stream), \
+             CLAIM_ADDRESS, address, __VA_ARGS__)
+
+#define ALLOCATE_ARRAY(size, ...)                                                             \
+    ALLOCATE(unpooled_admit_in_context(&charge, size), room_in_context(), CLAIM_ARRAY, array, \
+             __VA_ARGS__)
+
+#define RELEASE(kind, key, span, ...)                                  \
+    struct claim *claims = unpooled_take(kind, (uint64_t)(key), span); \
+    return unpooled_settle(claims, DRIVER(__VA_ARGS__))
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
+{
+    room_make_for_managed(size);
+    ALLOCATE(unpooled_admit_in_context(&charge, size), room_in_context(), CLAIM_ADDRESS, address,
+             cuMemAllocManaged, address, size, flags);
+}
+
+CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    ALLOCATE_ON_STREAM(stream, cuMemAllocAsync, address, size, stream);
+}
+
+CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream)
+{
+    ALLOCATE_ON_STREAM(per_thread(stream), cuMemAllocAsync_ptsz, address, size, stream);
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                 CUstream stream)
+{
+    ALLOCATE_ON_STREAM(stream, cuMemAllocFromPoolAsync, address, size, pool, stream);
+}
+
+CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUmemoryPool pool,
+                                      CUstream stream)
+{
+    ALLOCATE_ON_STREAM(per_thread(stream), cuMemAllocFromPoolAsync_ptsz, address, size, pool,
+                       stream);
+}
+
+/* Memory from cuMemCreate lasts until its last handle and its last mapping have gone. */
+
+static CUdevice device_in(const CUmemAllocationProp *properties)
+{
+    bool on_device = properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+    return on_device ? properties->location.id : CU_DEVICE_CPU;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                     const CUmemAllocationProp *properties, unsigned long long flags)
+{
+    CUdevice device = device_in(properties);
+    ALLOCATE(unpooled_admit_on_device(&charge, device, size), room_on_device(device), CLAIM_HANDLE,
+             handle, cuMemCreate, handle, size, properties, flags);
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
+                  CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    driver_load();
+    CUresult result =
+        WITH_ROOM(room_anywhere(), DRIVER(cuMemMap, address, size, offset, handle, flags));
+    if (result == CUDA_SUCCESS)
+        unpooled_note_mapping(handle, address, size);
+    return result;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
+{
+    driver_load();
+    CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, address);
+    if (result == CUDA_SUCCESS)
+        unpooled_note_retain(*handle, (uintptr_t)address);
+    return result;
+}
+
+CUresult cuMemUnmap(CUdeviceptr address, size_t size)
+{
+    RELEASE(CLAIM_MAPPING, address, size, cuMemUnmap, address, size);
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    RELEASE(CLAIM_HANDLE, handle, 1, cuMemRelease, handle);
+}
+
+/* Arrays. */
+
+CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape)
+{
+    ALLOCATE_ARRAY(array_size_flat(shape), cuArrayCreate_v2, array, shape);
+}
+
+CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape)
+{
+    ALLOCATE_ARRAY(array_size(shape, 1), cuArray3DCreate_v2, array, shape);
+}
+
+CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
+                                unsigned levels)
+{
+    ALLOCATE_ARRAY(array_size(shape, levels), cuMipmappedArrayCreate, array, shape, levels);
+}
+
+CUresult cuArrayDestroy(CUarray array)
+{
+    RELEASE(CLAIM_ARRAY, array, 1, cuArrayDestroy, array);
+}
+
+CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
+{
+    RELEASE(CLAIM_ARRAY, array, 1, cuMipmappedArrayDestroy, array);
+}

@@ -1,0 +1,106 @@
+/* The devices themselves, which processes forked before cuInit share. */
+#include <signal.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "state.h"
+
+enum {
+    MOST_PROCESSES = 16
+};
+
+struct tenant {
+    _Atomic pid_t pid;
+    _Atomic size_t in_use[SIM_MAX_DEVICES];
+};
+
+static struct machine {
+    uint64_t built_at;
+    pid_t builder;
+    atomic_uint arrivals;
+    struct tenant tenants[MOST_PROCESSES];
+} *machine;
+
+static struct tenant *self;
+
+__attribute__((constructor)) static void build_machine(void)
+{
+    machine =
+        mmap(NULL, sizeof *machine, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    machine->built_at = clock_now();
+    machine->builder = getpid();
+}
+
+void card_init(void)
+{
+    unsigned place = machine->arrivals++;
+    if (place >= MOST_PROCESSES)
+        sim_abort("too many processes", 0);
+    self = &machine->tenants[place];
+    self->pid = getpid();
+
+    for (int device = 0; device < sim.device_count; device++)
+        sim.devices[device].physical = device;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    if (!visible)
+        return;
+    int present = sim.device_count;
+    for (sim.device_count = 0; *visible && sim.device_count < present; visible++)
+        if (*visible >= '0' && *visible < '0' + present)
+            sim.devices[sim.device_count++].physical = *visible - '0';
+}
+
+size_t sim_free_bytes(CUdevice device)
+{
+    size_t in_use = 0;
+    for (struct tenant *tenant = machine->tenants; tenant < machine->tenants + MOST_PROCESSES;
+         tenant++)
+        if (tenant == self || (tenant->pid && kill(tenant->pid, 0) == 0))
+            in_use += tenant->in_use[sim.devices[device].physical];
+    return size_left(sim.capacity, in_use);
+}
+
+bool card_take(CUdevice device, size_t bytes)
+{
+    if (bytes > sim_free_bytes(device))
+        return false;
+    self->in_use[sim.devices[device].physical] += bytes;
+    return true;
+}
+
+void card_give_back(CUdevice device, size_t bytes)
+{
+    self->in_use[sim.devices[device].physical] -= bytes;
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    ENTER();
+    const uint64_t words[] = {machine->built_at,
+                              (uint64_t)machine->builder << 8 | sim.devices[device].physical};
+    memcpy(uuid->bytes, words, sizeof words);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    ENTER();
+    REQUIRE(attribute == CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, CUDA_ERROR_NOT_SUPPORTED);
+    *value = 512;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
+{
+    ENTER();
+    CUcontext context;
+    TRY(context_get(&context));
+    if (total)
+        *total = sim.capacity;
+    if (free_bytes)
+        *free_bytes = sim_free_bytes(context->device);
+    return CUDA_SUCCESS;
+}
