@@ -28,9 +28,7 @@ uninstrumented = static_library(
   dependencies: cuda_headers,
 )
 
-exports = meson.current_source_dir() / 'preload/exports.map'
-libgpupool = shared_library(
-  'gpupool',
+library_sources = files(
   'device/allocate.c',
   'device/array_size.c',
   'device/async_free.c',
@@ -38,6 +36,7 @@ libgpupool = shared_library(
   'device/context.c',
   'device/device.c',
   'device/export.c',
+  'device/fault.c',
   'device/free.c',
   'device/gate.c',
   'device/idle.c',
@@ -62,19 +61,26 @@ libgpupool = shared_library(
   'preload/hooks_memory.c',
   'preload/hooks_unpooled.c',
   'preload/lookup.c',
+)
+
+library_link_args = [
+  # The table of hooks must name our functions, not those of an interposer before us.
+  '-Wl,-Bsymbolic-functions',
+  # Lazy binding would enter the loader with a device's lock held.
+  '-Wl,-z,now',
+  # The runtime keeps pointers to our hooks for good.
+  '-Wl,-z,nodelete',
+]
+
+exports = meson.current_source_dir() / 'preload/exports.map'
+libgpupool = shared_library(
+  'gpupool',
+  library_sources,
   c_args: '-DCHECK_INVARIANTS=@0@'.format(get_option('check_invariants').to_int()),
   dependencies: [cuda_headers, glibc],
   link_with: core,
   link_whole: uninstrumented,
-  link_args: [
-    '-Wl,--version-script=' + exports,
-    # The table of hooks must name our functions, not those of an interposer before us.
-    '-Wl,-Bsymbolic-functions',
-    # Lazy binding would enter the loader with a device's lock held.
-    '-Wl,-z,now',
-    # The runtime keeps pointers to our hooks for good.
-    '-Wl,-z,nodelete',
-  ],
+  link_args: library_link_args + ('-Wl,--version-script=' + exports),
   link_depends: exports,
   install: true,
 )

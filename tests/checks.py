@@ -1,5 +1,6 @@
 """Checks that run both on the simulated driver and on a GPU."""
 
+import functools
 import re
 
 from tests.support import LIBRARY, PROGRAMS, ROOT, run, summary_counts
@@ -10,6 +11,9 @@ CONFIGURATIONS = {
     "observe": {"GPUPOOL_MODE": "observe"},
     "initial": {"GPUPOOL_INITIAL": "64M"},
 }
+
+# What the conformance programs printed on a real driver, without gpupool.
+TRANSCRIPTS = ROOT / "tests/preload/conformance/transcripts"
 
 HOOKS = re.findall(
     r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)\)',
@@ -22,23 +26,34 @@ OTHER_PROCEDURES = ["", "cuInit", "cuMemcpyAsync", "cuMemAlloc_v2", "cuNoSuchThi
 def add_scenario_tests(test_class, program, simulated, **variables):
     """Gives the class one test for each scenario in each configuration that it applies to."""
 
-    def make_test(name, settings):
+    @functools.cache
+    def output_of(name, label):
+        settings = CONFIGURATIONS[label]
+        if settings is None:
+            return run(program, name, preload=(), simulated=simulated, **variables).stdout
+        done = run(program, name, simulated=simulated, GPUPOOL_STATS="on", **settings, **variables)
+        assert summary_counts(done.stderr), "gpupool saw no allocation"
+        return done.stdout
+
+    def make_test(name, audience, label):
         def test(self):
-            if settings is None:
-                run(program, name, preload=(), simulated=simulated, **variables)
+            output = output_of(name, label)
+            transcript = TRANSCRIPTS / f"{name}.txt"
+            if audience != "compared":
                 return
-            done = run(
-                program, name, simulated=simulated, GPUPOOL_STATS="on", **settings, **variables
-            )
-            self.assertTrue(summary_counts(done.stderr), "gpupool saw no allocation")
+            self.assertNotEqual(output, "")
+            if label != "bare":
+                self.assertEqual(output, output_of(name, "bare"))
+            elif simulated or transcript.exists():
+                self.assertEqual(output, transcript.read_text())
 
         return test
 
+    test_class.maxDiff = None
     listing = run(program, "--list", preload=(), simulated=simulated).stdout
     for name, audience in (line.split() for line in listing.splitlines()):
-        for label, settings in CONFIGURATIONS.items():
-            if audience == "both" or label == "pool":
-                setattr(test_class, f"test_{name}__{label}", make_test(name, settings))
+        for label in {"pooled": ["pool"], "helper": []}.get(audience, CONFIGURATIONS):
+            setattr(test_class, f"test_{name}__{label}", make_test(name, audience, label))
 
 
 def look_up(*arguments, preload=(LIBRARY,), **options):

@@ -15,6 +15,7 @@ endforeach
 
 test_environment = {
   'BUILD_DIR': meson.project_build_root(),
+  'CUDA_INCLUDE': cuda_root / 'include',
   'PRELOAD_FIRST': preload_first,
   'PYTHONDONTWRITEBYTECODE': '1',
   # Without these a finding under Criterion is printed, and the test still passes.
@@ -29,6 +30,7 @@ under_test = [libgpupool]
 subdir('unit')
 subdir('sim')
 subdir('preload')
+subdir('faults')
 subdir('gpu')
 subdir('bench')
 

@@ -25,11 +25,12 @@ def environment(preload, simulated, variables):
     return result | {name: str(value) for name, value in variables.items()}
 
 
-def run(*command, preload=(LIBRARY,), simulated=True, timeout=120, **variables):
+def run(*command, preload=(LIBRARY,), simulated=True, timeout=120, stdin="", **variables):
     """Fails the test, with the program's output, unless it exits with 0."""
     done = subprocess.run(
         [str(word) for word in command],
         env=environment(preload, simulated, variables),
+        input=stdin,
         capture_output=True,
         text=True,
         timeout=timeout,

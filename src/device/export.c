@@ -10,6 +10,7 @@
 #include "device/owner.h"
 #include "device/pointer.h"
 #include "device/process.h"
+#include "device/release.h"
 #include "device/room.h"
 #include "driver/driver.h"
 
@@ -36,12 +37,16 @@ static struct handle_layout fields_of(const CUipcMemHandle *handle)
     return fields;
 }
 
-/* Freeing a sample would wait for the device, so it joins the cache and leaves when that may. */
+/*
+ * Freeing a sample would wait for the device, so it joins the cache and leaves when that may. Where
+ * the limit has no room for it, it stays until the context ends.
+ */
 static void discard_sample(struct context *context, CUdeviceptr address, size_t size)
 {
     device_lock(context->device);
-    if (context->id != 0 && ledger_within_limit(context->pool.ledger, size))
-        pool_add_segment(&context->pool, address, size, SEGMENT_DEDICATED);
+    if (context->id != 0 && ledger_within_limit(context->pool.ledger, size) &&
+        !pool_add_segment(&context->pool, address, size, SEGMENT_DEDICATED))
+        release_unrecorded(context, &context->pool, address);
     device_unlock(context->device);
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "device/async_free.h"
+#include "device/fault.h"
 #include "device/memory.h"
 #include "device/owner.h"
 #include "device/pointer.h"
@@ -24,27 +25,6 @@ static CUresult pass_to_driver(struct free_call call)
         return DRIVER(cuMemFreeHost, (void *)call.address);
     return call.on_stream ? DRIVER(cuMemFreeAsync, call.address, call.stream)
                           : DRIVER(cuMemFree_v2, call.address);
-}
-
-/* The errors after which the driver fails every call in the context. */
-static bool is_fault(CUresult result)
-{
-    switch (result) {
-    case CUDA_ERROR_ECC_UNCORRECTABLE:
-    case CUDA_ERROR_NVLINK_UNCORRECTABLE:
-    case CUDA_ERROR_ILLEGAL_ADDRESS:
-    case CUDA_ERROR_LAUNCH_TIMEOUT:
-    case CUDA_ERROR_ASSERT:
-    case CUDA_ERROR_HARDWARE_STACK_ERROR:
-    case CUDA_ERROR_ILLEGAL_INSTRUCTION:
-    case CUDA_ERROR_MISALIGNED_ADDRESS:
-    case CUDA_ERROR_INVALID_ADDRESS_SPACE:
-    case CUDA_ERROR_INVALID_PC:
-    case CUDA_ERROR_LAUNCH_FAILED:
-        return true;
-    default:
-        return false;
-    }
 }
 
 /* Gives a mark where the block must stay pending after the call has returned. */
@@ -77,7 +57,7 @@ static CUresult free_to_pool(const struct owner *owner, struct free_call call)
     } else if (result != CUDA_SUCCESS) {
         pool_cancel_free(owner->pool, block);
         /* A stream's fault may be another context's. */
-        if (!call.on_stream && is_fault(result))
+        if (!call.on_stream && fault_is_sticky(result))
             context->fault = result;
     } else if (mark) {
         async_free_add(context, mark, block);
@@ -92,23 +72,25 @@ static CUresult free_to_pool(const struct owner *owner, struct free_call call)
 }
 
 /* The segment leaves the pool first, because the driver may reuse its address at once. */
-static CUresult free_to_driver(struct context *context, struct block *block, struct free_call call)
+static CUresult free_to_driver(const struct owner *owner, struct free_call call)
 {
+    struct context *context = owner->context;
+    struct pool *pool = owner->pool;
+    struct block *block = owner->block;
     unsigned long long id = context->id;
     struct segment *segment = block->segment;
     struct growth undo = growth_exact(block->requested);
     struct errand errand;
-    pool_begin_free(&context->pool, block);
-    pool_finish_free(&context->pool, block);
-    pool_evict(&context->pool, segment);
+    pool_begin_free(pool, block);
+    pool_finish_free(pool, block);
+    pool_evict(pool, segment);
     device_start_errand(context->device, &errand);
     CUresult result = pass_to_driver(call);
     device_finish_errand(context->device, &errand);
-    pool_released(&context->device->ledger, segment);
+    pool_released(pool->ledger, segment);
 
-    if (result != CUDA_SUCCESS && context->id == id &&
-        growth_reserve(&undo, &context->device->ledger))
-        growth_commit(&undo, &context->pool, call.address);
+    if (result != CUDA_SUCCESS && context->id == id && growth_reserve(&undo, pool->ledger))
+        growth_commit(&undo, pool, call.address);
     return result;
 }
 
@@ -118,7 +100,7 @@ static CUresult free_unpooled(struct free_call call)
     return unpooled_settle(claims, pass_to_driver(call));
 }
 
-static CUresult free_anything(struct free_call call)
+static CUresult free_by_owner(struct free_call call)
 {
     struct owner owner;
     if (!process_active() || !call.address)
@@ -129,11 +111,18 @@ static CUresult free_anything(struct free_call call)
     /* Never the driver's to judge: at a segment's start it would free all the neighbours too. */
     CUresult result = CUDA_ERROR_INVALID_VALUE;
     if (owner.block && call.pinned == context_pool_is_pinned(owner.context, owner.pool))
-        result = owner.segment->kind == SEGMENT_DEDICATED
-                     ? free_to_driver(owner.context, owner.block, call)
-                     : free_to_pool(&owner, call);
+        result = owner.segment->kind == SEGMENT_DEDICATED ? free_to_driver(&owner, call)
+                                                          : free_to_pool(&owner, call);
     context_counters(owner.context, owner.pool)->frees += result == CUDA_SUCCESS;
     device_unlock(owner.context->device);
+    return result;
+}
+
+static CUresult free_anything(struct free_call call)
+{
+    CUresult result = free_by_owner(call);
+    if (result != CUDA_SUCCESS)
+        fault_note_if_current(result);
     return result;
 }
 

@@ -76,7 +76,10 @@ static CUresult ask(struct allocation *allocation)
 
     enum growth_outcome outcome = growth_commit(growth, allocation->pool, segment);
     allocation->unpooled = outcome == GROWTH_NO_HOST_MEMORY;
-    if (outcome != GROWTH_KEPT)
+    /* With no record of it, the program would be left with the whole segment. */
+    if (allocation->unpooled && size != growth->request)
+        release_unrecorded(allocation->context, allocation->pool, segment);
+    else if (outcome != GROWTH_KEPT)
         allocation->address = segment;
     return CUDA_SUCCESS;
 }
@@ -189,7 +192,7 @@ CUresult ladder_serve(struct allocation *allocation)
         counters->hits++;
         return CUDA_SUCCESS;
     }
-    /* Twice, where the first growth was the initial segment and the request is small. */
+    /* Again where a small request took the initial segment, or a segment could not be recorded. */
     CUresult result = CUDA_SUCCESS;
     while (result == CUDA_SUCCESS && !allocation->address)
         result = grow(allocation);

@@ -44,6 +44,15 @@ size_t release_chosen(struct context *context, struct pool *pool,
     return bytes;
 }
 
+void release_unrecorded(struct context *context, const struct pool *pool, CUdeviceptr address)
+{
+    struct errand errand;
+    device_start_errand(context->device, &errand);
+    give_back(context->handle, context_pool_is_pinned(context, pool),
+              &(struct segment){.address = address});
+    device_finish_errand(context->device, &errand);
+}
+
 static void release_own_surplus(struct context *context, struct pool *pool)
 {
     if (cache_surplus(pool))

@@ -11,6 +11,9 @@
 size_t release_chosen(struct context *context, struct pool *pool,
                       struct segment *(*evict)(struct pool *pool));
 
+/* A segment that never reached the pool. */
+void release_unrecorded(struct context *context, const struct pool *pool, CUdeviceptr address);
+
 /* After a waiting free into this pool. */
 void release_surplus(struct context *context, struct pool *pool);
 

@@ -102,6 +102,7 @@
     X(cuSurfObjectCreate, "cuSurfObjectCreate", 5000, LEGACY)                                     \
     X(cuMemPoolCreate, "cuMemPoolCreate", 11020, LEGACY)                                          \
     X(cuMemSetAccess, "cuMemSetAccess", 10020, LEGACY)                                            \
+    X(cuMemHostRegister, "cuMemHostRegister", 4000, LEGACY)                                       \
     X(cuMemHostRegister_v2, "cuMemHostRegister", 6050, LEGACY)
 
 /*

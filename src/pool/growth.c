@@ -25,7 +25,7 @@ struct growth growth_plan(struct pool *pool, size_t request)
     struct ledger *ledger = pool->ledger;
     size_t initial = size_round_down(ledger->policy.initial, BLOCK_ALIGNMENT);
     struct growth growth = {.request = request};
-    if (ledger->policy.observe)
+    if (ledger->policy.observe || ledger->lacked_records)
         return growth_exact(request);
     if (ledger->initial_due && request <= initial) {
         ledger->initial_due = false;
@@ -83,9 +83,8 @@ void growth_cancel(struct growth *growth, struct ledger *ledger)
     ledger->reserved_risk -= growth->reserved_risk;
 }
 
-enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint64_t address)
+static enum growth_outcome place(const struct growth *growth, struct pool *pool, uint64_t address)
 {
-    growth_cancel(growth, pool->ledger);
     struct segment *segment = pool_add_segment(pool, address, growth->size, growth->kind);
     if (!segment)
         return GROWTH_NO_HOST_MEMORY;
@@ -96,4 +95,12 @@ enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint
     pool_evict(pool, segment);
     pool_released(pool->ledger, segment);
     return GROWTH_NO_HOST_MEMORY;
+}
+
+enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint64_t address)
+{
+    growth_cancel(growth, pool->ledger);
+    enum growth_outcome outcome = place(growth, pool, address);
+    pool->ledger->lacked_records = outcome == GROWTH_NO_HOST_MEMORY;
+    return outcome;
 }

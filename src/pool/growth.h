@@ -39,7 +39,7 @@ void growth_cancel(struct growth *growth, struct ledger *ledger);
 enum growth_outcome {
     GROWTH_PLACED,         /* the request has the start of the segment */
     GROWTH_KEPT,           /* the initial segment is in, but a small request must not pin it */
-    GROWTH_NO_HOST_MEMORY, /* the pool knows nothing of the segment */
+    GROWTH_NO_HOST_MEMORY, /* the pool knows nothing of the segment, and its next plan is exact */
 };
 
 enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint64_t address);

@@ -45,6 +45,7 @@ struct ledger {
     size_t reserved_risk;
 
     uint64_t expired_until; /* segments cached up to this time have been idle too long */
+    bool lacked_records;    /* the host had no memory for the last new segment's */
     bool initial_due;
     struct segment *initial_segment;
 };

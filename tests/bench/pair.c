@@ -1,4 +1,4 @@
-/* The time of one 4 MiB cudaMalloc and cudaFree, in the form that run.py reads. */
+/* Usage: pair [pinned]. The time to allocate and free 4 MiB, in the form that run.py reads. */
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -6,21 +6,28 @@
 #include "base/clock.h"
 #include "base/size.h"
 
+static cudaError_t (*take)(void **, size_t) = cudaMalloc;
+static cudaError_t (*give_back)(void *) = cudaFree;
+
 static bool make_pairs(int count)
 {
     for (int i = 0; i < count; i++) {
         void *block;
-        if (cudaMalloc(&block, 4 * MIB) != cudaSuccess || cudaFree(block) != cudaSuccess)
+        if (take(&block, 4 * MIB) != cudaSuccess || give_back(block) != cudaSuccess)
             return false;
     }
     return true;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     enum {
-        BATCH = 1000
+        BATCH = 200
     };
+    if (argc > 1) {
+        take = cudaMallocHost;
+        give_back = cudaFreeHost;
+    }
     if (!make_pairs(BATCH))
         return 1;
     uint64_t start = clock_now();

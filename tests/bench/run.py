@@ -24,7 +24,11 @@ class Benchmark:
 
 
 def available_benchmarks(scratch: Path) -> list[Benchmark]:
-    benchmarks = [Benchmark("4 MiB pair", [BUILD / "tests/bench/pair"], 50)]
+    pair = BUILD / "tests/bench/pair"
+    benchmarks = [
+        Benchmark("4 MiB pair", [pair], 50),
+        Benchmark("4 MiB pinned pair", [pair, "pinned"], 500),
+    ]
     if shutil.which("nvcc"):
         sort = scratch / "thrust-sort"
         source = HERE / "thrust_sort.cu"

@@ -15,7 +15,8 @@ endforeach
 # Nothing that links the simulated driver: Meson would put that on the library path.
 under_gpu_test = [libgpupool, lookups]
 if cudart.found()
-  under_gpu_test += executable('gpu-scenarios', portable_scenarios, 'sharing.c', dependencies: cudart)
+  under_gpu_test += executable('gpu-scenarios', portable_scenarios, 'hardware.c', dependencies: cudart)
+  under_gpu_test += executable('gpu-replay', '../preload/programs/replay.c', dependencies: cudart)
 endif
 
 test(

@@ -4,7 +4,8 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.checks import add_scenario_tests, check_resolvers
-from tests.support import BUILD, run
+from tests.lifetimes import TRACES, TightCard, random_steps, steps_of_trace
+from tests.support import BUILD, MIB, run
 
 SCENARIOS = BUILD / "tests/gpu/gpu-scenarios"
 
@@ -19,17 +20,33 @@ add_scenario_tests(Scenarios, SCENARIOS, simulated=False, SCENARIO_FORKS=100)
 
 class Resolvers(unittest.TestCase):
     def test_each_version_and_flag_gives_the_right_variant(self):
-        for version in (7000, 10000, 10010, 11000, 11030, 12000):
+        for version in (7000, 10000, 10010, 11000, 11030, 12000, 12050, 13000):
             with self.subTest(version):
                 check_resolvers(self, version, simulated=False)
 
 
 class Exit(unittest.TestCase):
-    def test_exits_with_running_threads_are_clean(self):
+    def test_200_exits_amid_threads_and_late_frees_are_clean(self):
         def exit_once(_):
-            name = "a_forked_child_gets_errors_and_never_hangs"
-            return run(SCENARIOS, name, simulated=False, SCENARIO_FORKS=1, GPUPOOL_STATS="on")
+            name = "exit_amid_threads_idle_releases_and_late_frees"
+            return run(SCENARIOS, name, simulated=False, GPUPOOL_STATS="on")
 
         with ThreadPoolExecutor(8) as threads:
-            for done in threads.map(exit_once, range(24)):
+            for done in threads.map(exit_once, range(200)):
                 self.assertEqual(done.stderr.count("hit rate"), 1)
+
+
+class NoNewFailure(unittest.TestCase):
+    def assert_fits_with_the_default_budget(self, steps):
+        card = TightCard(BUILD / "tests/gpu/gpu-replay", steps, simulated=False)
+        self.assertEqual(card.refusals(card.total // 100), 0)
+
+    def test_traces(self):
+        for path in TRACES:
+            with self.subTest(path.name):
+                self.assert_fits_with_the_default_budget(steps_of_trace(path))
+
+    def test_random_lifetimes(self):
+        for seed in range(3):
+            with self.subTest(seed=seed):
+                self.assert_fits_with_the_default_budget(random_steps(seed, 1, 1000 * MIB))

@@ -1,6 +1,7 @@
 """Unmodified framework programs print the same results with and without gpupool."""
 
 import importlib.util
+import re
 import sys
 import unittest
 from pathlib import Path
@@ -16,14 +17,18 @@ def needs(*modules):
 
 
 class Frameworks(unittest.TestCase):
-    def assert_same_results(self, script, **variables):
+    def assert_same_results(self, script, only="", **variables):
         command = (sys.executable, WORKLOADS / script)
         options = {"simulated": False, "timeout": 300, **variables}
         bare = run(*command, preload=(), **options)
         pooled = run(*command, GPUPOOL_STATS="on", **options)
         self.assertIn("finished", bare.stdout)
-        self.assertEqual(pooled.stdout, bare.stdout)
+        expected, seen = (
+            "\n".join(re.findall(f"(?m)^(?:{only}).*", done.stdout)) for done in (bare, pooled)
+        )
+        self.assertEqual(seen, expected)
         self.assertGreater(max(rate for _, rate in summary_counts(pooled.stderr)), 0)
+        return seen
 
     @needs("torch")
     def test_training_with_workers_ddp_a_graph_and_a_caught_failure(self):
@@ -40,3 +45,13 @@ class Frameworks(unittest.TestCase):
             PYTORCH_NO_CUDA_MEMORY_CACHING=1,
             XLA_PYTHON_CLIENT_ALLOCATOR="platform",
         )
+
+    @needs("torch")
+    def test_tensors_shared_with_another_process_after_empty_cache(self):
+        self.assert_same_results("shared_tensors.py")
+
+    @needs("numba_cuda", "pytest", "filecheck")
+    def test_numbas_own_tests_pass_and_fail_as_without_gpupool(self):
+        self.maxDiff = None
+        output = self.assert_same_results("numba_suite.py", only="outcome |finished")
+        self.assertRegex(output, r"outcome passed .*test_ipc")

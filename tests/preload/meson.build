@@ -1,12 +1,23 @@
 subdir('programs')
 
 portable_scenarios = files(
+  '../../src/base/clock.c',
+  'conformance/pointers.c',
+  'conformance/results.c',
+  'scenarios/allocators.c',
+  'scenarios/calls.c',
   'scenarios/captures.c',
   'scenarios/errors.c',
   'scenarios/full_card.c',
+  'scenarios/idle.c',
   'scenarios/kernels.c',
   'scenarios/lifetime.c',
+  'scenarios/limit.c',
+  'scenarios/neighbours.c',
+  'scenarios/partner.c',
+  'scenarios/pinned.c',
   'scenarios/scenario.c',
+  'scenarios/sharing.c',
   'scenarios/stress.c',
   'scenarios/waiting.c',
 )
@@ -15,11 +26,12 @@ under_test += executable(
   portable_scenarios,
   'scenarios/races.c',
   'scenarios/simulated.c',
+  'scenarios/simulated_cache.c',
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
 
-foreach name : ['interception', 'invisibility', 'layout', 'reports', 'scenarios']
+foreach name : ['hook_table', 'interception', 'invisibility', 'layout', 'no_new_failure', 'reports', 'scenarios']
   test(
     name,
     python,

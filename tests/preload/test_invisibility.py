@@ -38,6 +38,7 @@ class Invisibility(unittest.TestCase):
     def test_ordinary_programs_behave_the_same(self):
         for command in (
             ["bash", "-c", "echo a | tr a b; (exit 3); echo $?"],
+            ["git", "hash-object", __file__],
             [sys.executable, "-c", DESCRIBE_SELF],
         ):
             bare = run(*command, preload=(), **NOISY)

@@ -178,3 +178,13 @@ class RefusedExports(unittest.TestCase):
         self.assertEqual(outcome.results[3:], [0, 801])
         self.assertRegex(outcome.lines[0], "starts 4 GiB into its segment.*GPUPOOL_INITIAL to 4G")
         self.assertEqual(steps(script, driver, INITIAL="4G").results[3:], [0, 0])
+
+
+class ComputeSanitizer(unittest.TestCase):
+    def test_pooling_steps_aside_unless_a_mode_is_chosen(self):
+        injected = {"NV_SANITIZER_INJECTION_PORT_BASE": 49152}
+        outcome = steps("+0.25 -0 +0.25", injected)
+        self.assertEqual(outcome.driver_asks, [0.25, 0.25])
+        self.assertRegex(outcome.lines[0], "compute-sanitizer.*GPUPOOL_MODE=pool")
+        outcome = steps("+0.25 -0 +0.25", injected, MODE="pool")
+        self.assertEqual((outcome.driver_asks, outcome.lines), ([2], []))

@@ -32,7 +32,7 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
 #define FROM_POOL (CUdeviceptr * address, size_t size, CUmemoryPool pool, CUstream stream)
 
 VARIANT(cuMemAllocManaged, (CUdeviceptr * address, size_t size, unsigned flags),
-        allocate(address, size, MEMORY_MANAGED))
+        flags ? allocate(address, size, MEMORY_MANAGED) : CUDA_ERROR_INVALID_VALUE)
 VARIANT(cuMemAllocAsync, ASYNC, allocate(address, size, MEMORY_LASTING))
 VARIANT(cuMemAllocAsync_ptsz, ASYNC, allocate(address, size, MEMORY_LASTING))
 VARIANT(cuMemAllocFromPoolAsync, FROM_POOL, allocate(address, size, MEMORY_LASTING))

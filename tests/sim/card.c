@@ -1,6 +1,7 @@
-/* The devices themselves, which processes forked before cuInit share. */
+/* The devices themselves, which a process shares with those that it starts. */
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -28,8 +29,16 @@ static struct tenant *self;
 
 __attribute__((constructor)) static void build_machine(void)
 {
-    machine =
-        mmap(NULL, sizeof *machine, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    int inherited = (int)sim_option("SIM_MACHINE", -1);
+    int file = inherited < 0 ? memfd_create("simulated machine", 0) : inherited;
+    machine = mmap(NULL, sizeof *machine, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (machine == MAP_FAILED || ftruncate(file, sizeof *machine) != 0)
+        sim_abort("cannot map the machine", 0);
+    if (inherited >= 0)
+        return;
+    char number[16];
+    snprintf(number, sizeof number, "%d", file);
+    setenv("SIM_MACHINE", number, 1);
     machine->built_at = clock_now();
     machine->builder = getpid();
 }

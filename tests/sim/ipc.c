@@ -40,6 +40,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *output, CUdeviceptr address)
     ENTER();
     CUcontext context;
     TRY(context_get(&context));
+    TRY(context_owner(context)->fault);
     const struct range *allocation = memory_allocation_around(address);
     REQUIRE(output && allocation && allocation->kind == MEMORY_DEVICE, CUDA_ERROR_INVALID_VALUE);
     const struct range *run = allocation->run;

@@ -147,6 +147,17 @@ void sim_check_handout(CUdeviceptr address, size_t size)
     sim_unlock();
 }
 
+size_t sim_pinned_bytes(void)
+{
+    size_t bytes = 0;
+    const struct range *run;
+    sim_lock();
+    LL_FOREACH (runs, run)
+        bytes += memory_is_pinned(run) ? run->size : 0;
+    sim_unlock();
+    return bytes;
+}
+
 static CUresult traced(const char *call, unsigned long long argument, CUresult result)
 {
     if (sim_option("SIM_TRACE", 0))

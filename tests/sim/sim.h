@@ -7,7 +7,7 @@
  *   SIM_OTHER_HANDLES  if 1, IPC handles have a layout that gpupool does not know
  *   SIM_VERSION        the CUDA version that it claims (13000)
  *   SIM_TRACE          if 1, prints each cuMemAlloc and cuMemFree on standard output
- * and CUDA_VISIBLE_DEVICES. Processes forked before cuInit share the devices.
+ * and CUDA_VISIBLE_DEVICES. A process that has loaded it shares the devices with its children.
  */
 #pragma once
 
@@ -34,6 +34,7 @@ void sim_resume(void);
 
 /* What the card itself has free, for all processes. */
 size_t sim_free_bytes(CUdevice device);
+size_t sim_pinned_bytes(void);
 
 /*
  * The runtime passes on each block that cudaMalloc gives out. Aborts unless the block lies in an

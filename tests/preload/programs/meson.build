@@ -11,6 +11,7 @@ under_test += executable(
   dependencies: sim_headers,
   link_with: sim_driver,
 )
+under_test += executable('replay', 'replay.c', dependencies: sim_headers, link_with: sim_runtime)
 lookups = executable('lookups', 'lookups.c', dependencies: sim_headers)
 under_test += lookups
 under_test += executable('run-plugin', 'run_plugin.c', dependencies: glibc)

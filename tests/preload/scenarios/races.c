@@ -165,3 +165,74 @@ SCENARIO(a_release_or_growth_spares_a_capture_that_began_after_the_call, POOLED_
     race("cuMemAlloc_v2", SIM_ON_ENTRY, allocate_much, NULL, begin_global_capture);
     OK(end_capture(cudaStreamPerThread));
 }
+
+/* The keeper's turn comes when the test lets go of a kernel that has kept it off until then. */
+static struct kernels cache_behind_a_kernel(void)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "200ms", 1);
+    struct kernels kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    free_block(allocate(64 * MIB));
+    fill_behind_gate(kernels, stream, NULL, 0);
+    return kernels;
+}
+
+static pthread_t stop_the_keeper_in(const char *symbol, struct kernels kernels)
+{
+    sim_stall(symbol, SIM_ON_ENTRY);
+    open_gate(kernels);
+    sim_await_stall();
+    return start_thread(resume_soon, NULL);
+}
+
+SCENARIO(no_launch_slips_between_the_idle_check_and_the_free, POOLED_ONLY)
+{
+    struct kernels kernels = cache_behind_a_kernel();
+    pthread_t resumer = stop_the_keeper_in("cuMemFree_v2", kernels);
+    fill_behind_gate(kernels, NULL, NULL, 0);
+    OK(pthread_join(resumer, NULL));
+    clock_sleep(20 * MILLISECOND);
+    EXPECT(sim_calls("a free that waited"), 0);
+    open_gate(kernels);
+}
+
+SCENARIO(no_capture_begins_under_the_idle_check, POOLED_ONLY)
+{
+    pthread_t resumer = stop_the_keeper_in("cuCtxRecordEvent", cache_behind_a_kernel());
+    begin_global_capture();
+    OK(pthread_join(resumer, NULL));
+    clock_sleep(20 * MILLISECOND);
+    OK(end_capture(cudaStreamPerThread));
+}
+
+SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
+{
+    struct kernels kernels = cache_behind_a_kernel();
+    size_t before = free_on_card();
+    pthread_t resumer = stop_the_keeper_in("cuMemFree_v2", kernels);
+    EXPECT(free_on_card(), before);
+    OK(pthread_join(resumer, NULL));
+}
+
+static void launch_endless_kernel(void *kernels)
+{
+    fill_behind_gate(*(struct kernels *)kernels, NULL, NULL, 0);
+}
+
+SCENARIO(a_launch_that_is_still_in_the_driver_keeps_the_context_busy, POOLED_ONLY)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "0", 1);
+    struct kernels kernels = load_kernels();
+    void *block = allocate(64 * MIB);
+    sim_stall("cuLaunchKernel", SIM_ON_ENTRY);
+    pthread_t launcher = start_thread(launch_endless_kernel, &kernels);
+    sim_await_stall();
+    OK(cudaFreeAsync(block, new_stream()));
+    size_t with_cache = sim_free_bytes(0);
+    clock_sleep(100 * MILLISECOND);
+    EXPECT(sim_free_bytes(0), with_cache);
+    sim_resume();
+    OK(pthread_join(launcher, NULL));
+    open_gate(kernels);
+    EVENTUALLY(sim_free_bytes(0) > with_cache);
+}

@@ -8,12 +8,15 @@
 #include <cuda_runtime_api.h>
 #include <pthread.h>
 
+#include "base/clock.h"
 #include "base/size.h"
 #include "sim.h"
 
 enum audience {
     BARE_AND_POOLED,
-    POOLED_ONLY /* it expects reuse, a refusal or a setting */
+    POOLED_ONLY, /* it expects reuse, a refusal or a setting */
+    COMPARED,    /* it prints what it sees, which must not depend on gpupool */
+    HELPER       /* another scenario starts it */
 };
 
 void scenario_register(const char *name, enum audience audience, void (*run)(void));
@@ -40,10 +43,21 @@ void *driver_symbol(const char *name);
 void *allocate(size_t size);
 size_t free_on_card(void);
 cudaStream_t new_stream(void);
+void *allocate_pinned(size_t size, unsigned flags);
 CUcontext current_context(void);
 CUcontext new_context(void);
 cudaError_t end_capture(cudaStream_t stream);
 void expect_filled(const void *block, unsigned word);
+
+/* Before the first CUDA call: only a demand can then release the cache, and not time. */
+void keep_the_cache(void);
+
+void cache_all_but(size_t spared);
+
+/* Fails where the condition stays false for far longer than any machine needs. */
+#define EVENTUALLY(condition)                                                  \
+    for (uint64_t since = clock_now(); !(condition); clock_sleep(MILLISECOND)) \
+    expect_equal(clock_now() - since < 20 * SECOND, true, #condition, __FILE__, __LINE__)
 
 /* Both start the function with the caller's context current. */
 pthread_t start_thread(void (*run)(void *), void *argument);

@@ -81,3 +81,9 @@ SCENARIO(stress_under_a_tight_limit, POOLED_ONLY)
     setenv("GPUPOOL_OOM_WAIT", "20s", 1);
     stress();
 }
+
+SCENARIO(stress_with_eager_idle_release, POOLED_ONLY)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "0", 1);
+    stress();
+}

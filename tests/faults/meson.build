@@ -1,0 +1,35 @@
+# The library again, with the checker on and a host allocator that can be made to fail.
+under_test += shared_library(
+  'faulty',
+  library_sources,
+  'host_allocator.c',
+  c_args: '-DCHECK_INVARIANTS=1',
+  include_directories: src_include,
+  dependencies: [cuda_headers, glibc],
+  link_with: core,
+  link_whole: uninstrumented,
+  link_args: library_link_args + [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,--wrap=malloc,--wrap=calloc,--wrap=free',
+  ],
+)
+under_test += executable(
+  'workload',
+  'workload.c',
+  '../preload/scenarios/calls.c',
+  '../preload/scenarios/allocators.c',
+  '../../src/base/clock.c',
+  dependencies: sim_headers,
+  link_with: [sim_runtime.get_shared_lib(), sim_driver],
+)
+
+test(
+  'faults',
+  python,
+  args: ['-m', 'unittest', 'tests.faults.test_sweeps'],
+  workdir: meson.project_source_root(),
+  env: test_environment,
+  depends: under_test,
+  suite: 'simulated',
+  timeout: 900,
+)

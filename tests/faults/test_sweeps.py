@@ -1,0 +1,52 @@
+"""Fails the Nth allocation, for every N, once and for good. workload.c has the checks."""
+
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support import BUILD, run
+
+FOLDER = BUILD / "tests/faults"
+FOR_GOOD = 1 << 30
+
+# The limit is tight enough to release the cache now and then.
+SETTINGS = {"GPUPOOL_LIMIT": "160M", "GPUPOOL_IDLE_RELEASE": "never"}
+
+
+def workload(target, first, count, settings):
+    library = FOLDER / "libfaulty.so"
+    done = run(FOLDER / "workload", target, first, count, preload=[library], **settings)
+    return {name: int(value) for name, value in map(str.split, done.stdout.splitlines())}
+
+
+class Sweeps(unittest.TestCase):
+    def sweep(self, target, count, **more):
+        """Gives how many calls were refused in each run."""
+        settings = SETTINGS | more
+        clean = workload(target, 0, 0, settings)
+        self.assertEqual(clean["refusals"], 0)
+        self.assertGreater(clean["calls"], 3)
+        with ThreadPoolExecutor(2) as threads:
+            firsts = range(clean["calls"])
+            outcomes = list(threads.map(lambda n: workload(target, n, count, settings), firsts))
+        # What stays is the record of the device and of its context, with their empty tables.
+        self.assertLess(clean["unfreed"], 10)
+        for first, outcome in enumerate(outcomes):
+            self.assertLessEqual(outcome["unfreed"], clean["unfreed"], f"from call {first}")
+        return [outcome["refusals"] for outcome in outcomes]
+
+    def test_the_host_fails_and_the_program_never_sees_it(self):
+        for count in (1, FOR_GOOD):
+            for more in ({}, {"GPUPOOL_INITIAL": "32M"}, {"GPUPOOL_MODE": "observe"}):
+                with self.subTest(count=count, **more):
+                    self.assertEqual(set(self.sweep("host", count, **more)), {0})
+
+    def test_the_driver_fails_once_and_the_call_is_rescued(self):
+        for target in ("cuMemAlloc_v2", "cuMemHostAlloc", "cuEventCreate"):
+            with self.subTest(target):
+                self.assertEqual(set(self.sweep(target, 1)), {0})
+
+    def test_the_driver_fails_for_good(self):
+        for target in ("cuMemAlloc_v2", "cuMemHostAlloc"):
+            for more in ({}, {"GPUPOOL_INITIAL": "32M"}):
+                with self.subTest(target, **more):
+                    self.assertGreater(self.sweep(target, FOR_GOOD, **more)[0], 0)

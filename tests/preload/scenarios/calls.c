@@ -1,0 +1,124 @@
+/* The calls that scenarios share. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "scenario.h"
+
+void expect_equal(long long actual, long long expected, const char *text, const char *file,
+                  int line)
+{
+    if (actual == expected)
+        return;
+    fprintf(stderr, "%s:%d: %s is %lld, not %lld\n", file, line, text, actual, expected);
+    _Exit(1);
+}
+
+void *driver_symbol(const char *name)
+{
+    void *function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    expect_equal(function != NULL, true, name, __FILE__, __LINE__);
+    return function;
+}
+
+void *allocate(size_t size)
+{
+    void *block = NULL;
+    OK(cudaMalloc(&block, size));
+    return block;
+}
+
+void *allocate_pinned(size_t size, unsigned flags)
+{
+    void *block = NULL;
+    OK(cudaHostAlloc(&block, size, flags));
+    return block;
+}
+
+void free_block(void *block)
+{
+    OK(cudaFree(block));
+}
+
+size_t free_on_card(void)
+{
+    size_t free_bytes = 0;
+    size_t total = 0;
+    OK(cudaMemGetInfo(&free_bytes, &total));
+    return free_bytes;
+}
+
+void keep_the_cache(void)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "never", 1);
+}
+
+void cache_all_but(size_t spared)
+{
+    free_block(allocate(free_on_card() - spared));
+}
+
+cudaStream_t new_stream(void)
+{
+    cudaStream_t stream = NULL;
+    OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+}
+
+CUcontext current_context(void)
+{
+    CUcontext context = NULL;
+    OK(CU(cuCtxGetCurrent)(&context));
+    return context;
+}
+
+CUcontext new_context(void)
+{
+    CUcontext context = NULL;
+    OK(CU(cuInit)(0));
+    OK(CU(cuCtxCreate_v2)(&context, 0, 0));
+    return context;
+}
+
+cudaError_t end_capture(cudaStream_t stream)
+{
+    cudaGraph_t graph;
+    return cudaStreamEndCapture(stream, &graph);
+}
+
+void expect_filled(const void *block, unsigned word)
+{
+    unsigned words[FILLED_WORDS];
+    OK(cudaMemcpy(words, block, sizeof words, cudaMemcpyDeviceToHost));
+    for (size_t i = 0; i < FILLED_WORDS; i++)
+        EXPECT(words[i], word);
+}
+
+struct thread_start {
+    CUcontext context;
+    void (*run)(void *);
+    void *argument;
+};
+
+static void *thread_main(void *pointer)
+{
+    struct thread_start start = *(struct thread_start *)pointer;
+    free(pointer);
+    OK(CU(cuCtxSetCurrent)(start.context));
+    start.run(start.argument);
+    return NULL;
+}
+
+pthread_t start_thread(void (*run)(void *), void *argument)
+{
+    pthread_t thread;
+    struct thread_start *start = malloc(sizeof *start);
+    *start = (struct thread_start){current_context(), run, argument};
+    OK(pthread_create(&thread, NULL, thread_main, start));
+    return thread;
+}
+
+void run_on_another_thread(void (*run)(void *), void *argument)
+{
+    OK(pthread_join(start_thread(run, argument), NULL));
+}

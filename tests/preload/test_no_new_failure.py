@@ -1,0 +1,44 @@
+"""Whatever fits the bare driver with the stranding budget to spare fits the pool."""
+
+import unittest
+
+from tests.lifetimes import PAGE, TRACES, TightCard, random_steps, steps_of_trace
+from tests.support import MIB, PROGRAMS, SANITIZER
+
+SEEDS = range(8 if SANITIZER else 40)
+
+
+def card_for(steps, mebibytes):
+    return TightCard(PROGRAMS / "replay", steps, SIM_DEVICES=1, SIM_CAPACITY_MIB=mebibytes)
+
+
+class RandomLifetimes(unittest.TestCase):
+    def test_any_sizes_with_the_default_budget(self):
+        for seed in SEEDS:
+            with self.subTest(seed=seed):
+                card = card_for(random_steps(seed, 1, 300 * MIB), 4096)
+                self.assertEqual(card.refusals(card.total // 100), 0)
+
+    def test_large_sizes_with_any_budget(self):
+        for seed in SEEDS:
+            card = card_for(random_steps(seed, PAGE + 1, 300 * MIB), 8192)
+            for budget in (0, 10 * MIB, 200 * MIB):
+                with self.subTest(seed=seed, budget=budget):
+                    settings = {"GPUPOOL_MAX_STRANDED": budget, "GPUPOOL_GROW": f"{2 << seed % 6}M"}
+                    self.assertEqual(card.refusals(budget, **settings), 0)
+
+    def test_the_card_is_tight_enough_to_catch_a_careless_pool(self):
+        cards = [card_for(random_steps(seed, 1, 300 * MIB), 4096) for seed in SEEDS[:8]]
+        self.assertTrue(all(card.refusals(-PAGE, preload=()) for card in cards))
+        careless = {"GPUPOOL_MAX_STRANDED": "unlimited"}
+        self.assertTrue(any(card.refusals(card.total // 100, **careless) for card in cards))
+
+
+class Traces(unittest.TestCase):
+    def test_each_fits_with_the_default_budget(self):
+        self.assertEqual(len(TRACES), 4)
+        for path in TRACES:
+            with self.subTest(path.name):
+                # Those builds run the checker at every step.
+                card = card_for(steps_of_trace(path)[: 4000 if SANITIZER else None], 32768)
+                self.assertEqual(card.refusals(card.total // 100), 0)
