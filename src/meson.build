@@ -1,5 +1,11 @@
 src_include = include_directories('.')
 
+# A hit passes through a dozen small files. Fat objects let the tests link `core` plainly.
+whole_program = ['-flto=auto', '-ffat-lto-objects']
+if cc.get_id() != 'gcc' or not cc.has_multi_link_arguments(whole_program)
+  whole_program = []
+endif
+
 # No CUDA in here, so unit tests link it as it is.
 core = static_library(
   'core',
@@ -15,6 +21,7 @@ core = static_library(
   'pool/growth.c',
   'pool/ledger.c',
   'pool/pool.c',
+  c_args: whole_program,
   dependencies: glibc,
 )
 
@@ -76,11 +83,11 @@ exports = meson.current_source_dir() / 'preload/exports.map'
 libgpupool = shared_library(
   'gpupool',
   library_sources,
-  c_args: '-DCHECK_INVARIANTS=@0@'.format(get_option('check_invariants').to_int()),
+  c_args: whole_program + '-DCHECK_INVARIANTS=@0@'.format(get_option('check_invariants').to_int()),
   dependencies: [cuda_headers, glibc],
   link_with: core,
   link_whole: uninstrumented,
-  link_args: library_link_args + ('-Wl,--version-script=' + exports),
+  link_args: whole_program + library_link_args + ('-Wl,--version-script=' + exports),
   link_depends: exports,
   install: true,
 )

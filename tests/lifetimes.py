@@ -24,7 +24,7 @@ def steps_of_trace(path):
 
 
 def random_steps(seed, smallest, largest, length=600):
-    """Phases of different sizes, each of which leaves some survivors among the next one's blocks."""
+    """Phases of different sizes, each of which leaves survivors among the next one's blocks."""
     draw = random.Random(seed)
     live, count, steps = [], 0, []
     while len(steps) < length:

@@ -25,9 +25,10 @@ static inline size_t size_left(size_t total, size_t used)
     return total > used ? total - used : 0;
 }
 
+/* Units are powers of two. */
 static inline size_t size_round_down(size_t size, size_t unit)
 {
-    return size - size % unit;
+    return size & ~(unit - 1);
 }
 
 /* A size too near SIZE_MAX to round is returned as it is; no device has that much. */

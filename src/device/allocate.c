@@ -20,7 +20,8 @@ static CUresult check_captures(void)
 static CUresult allocate(struct context *context, struct pool *pool, CUdeviceptr *address,
                          size_t size)
 {
-    struct allocation allocation = {context, context->id, pool, .size = size};
+    struct attempt attempt;
+    struct allocation allocation = {context, context->id, pool, size, .attempt = &attempt};
     CUresult result = check_captures();
     if (result == CUDA_SUCCESS) {
         device_lock(context->device);
@@ -29,10 +30,11 @@ static CUresult allocate(struct context *context, struct pool *pool, CUdeviceptr
         device_unlock(context->device);
     }
 
-    if (result == CUDA_SUCCESS && allocation.attempt.asks > 0)
+    if (result == CUDA_SUCCESS && allocation.missed)
         keeper_watch(context->device);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && !context_pool_is_pinned(context, pool))
-        report_out_of_memory(context->device, &allocation.attempt);
+    if (allocation.missed && result == CUDA_ERROR_OUT_OF_MEMORY &&
+        !context_pool_is_pinned(context, pool))
+        report_out_of_memory(context->device, &attempt);
     if (allocation.unpooled)
         MESSAGE_ONCE("out of host memory; some allocations bypass the pool and its limit");
     *address = allocation.address;
@@ -81,7 +83,7 @@ static struct pool *pinned_pool(struct context *context, size_t size, unsigned f
 
 static CUresult allocate_pinned(void **address, size_t size, unsigned flags)
 {
-    struct context *context = pooling_context(address, size);
+    struct context *context = pooling_context((void *)address, size);
     struct pool *pool = pinned_pool(context, size, flags);
     if (!pool)
         return DRIVER(cuMemHostAlloc, address, size, flags);

@@ -21,6 +21,9 @@ void capture_forget(const struct context *context);
 
 bool capture_any_open(void);
 
-/* False where a capture is open. Otherwise none begins in the context until capture_allow. */
+/*
+ * False where a capture is open. Otherwise none begins in the context until capture_allow.
+ * Both need the device's lock.
+ */
 bool capture_forbid(struct context *context);
 void capture_allow(struct context *context);

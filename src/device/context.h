@@ -18,7 +18,6 @@ struct context {
     struct device *device;
     _Atomic unsigned long long id; /* the driver's, which never repeats; 0 while unused */
     _Atomic CUcontext handle;      /* may outlive a reset, and so cannot tell contexts apart */
-    atomic_int synchronizing;      /* threads that a capture must wait for; see capture.h */
     _Atomic uint64_t peer_devices; /* ordinals whose kernels can reach this context's memory */
     _Atomic uint64_t drained_at;   /* gate_launches_done() before its last completed wait */
 
@@ -29,6 +28,7 @@ struct context {
     struct async_free *async_frees;
     CUresult fault;
     unsigned peer_links[SETTINGS_MAX_DEVICES];
+    unsigned synchronizing; /* threads that a capture must wait for; see capture.h */
     unsigned holders;
     unsigned closing; /* calls under way that may destroy it, all on the thread `closer` */
     pthread_t closer;

@@ -19,25 +19,22 @@ struct free_call {
     CUstream stream;
 };
 
-static CUresult pass_to_driver(struct free_call call)
+static CUresult pass_to_driver(const struct free_call *call)
 {
-    if (call.pinned)
-        return DRIVER(cuMemFreeHost, (void *)call.address);
-    return call.on_stream ? DRIVER(cuMemFreeAsync, call.address, call.stream)
-                          : DRIVER(cuMemFree_v2, call.address);
+    if (call->pinned)
+        return DRIVER(cuMemFreeHost, (void *)call->address);
+    return call->on_stream ? DRIVER(cuMemFreeAsync, call->address, call->stream)
+                           : DRIVER(cuMemFree_v2, call->address);
 }
 
 /* Gives a mark where the block must stay pending after the call has returned. */
-static CUresult order_after_work(const struct owner *owner, struct free_call call,
-                                 struct async_free **mark)
+static CUresult order_on_stream(CUstream stream, struct async_free **mark)
 {
-    if (!call.on_stream)
-        return wait_as_free_does(owner->context, owner->pool);
-    CUresult result = async_free_check(call.stream);
-    return result == CUDA_SUCCESS ? async_free_mark(call.stream, mark) : result;
+    CUresult result = async_free_check(stream);
+    return result == CUDA_SUCCESS ? async_free_mark(stream, mark) : result;
 }
 
-static CUresult free_to_pool(const struct owner *owner, struct free_call call)
+static CUresult free_to_pool(const struct owner *owner, const struct free_call *call)
 {
     struct context *context = owner->context;
     struct block *block = owner->block;
@@ -45,25 +42,28 @@ static CUresult free_to_pool(const struct owner *owner, struct free_call call)
     unsigned long long id = context->id;
     struct async_free *mark = NULL;
     struct errand errand;
+    struct wait wait = call->on_stream ? (struct wait){0} : wait_begin(context);
     pool_begin_free(owner->pool, block);
     device_start_errand(context->device, &errand);
-    CUresult result = order_after_work(owner, call, &mark);
+    CUresult result = call->on_stream ? order_on_stream(call->stream, &mark)
+                                      : wait_as_free_does(&wait, owner->pool);
     if (synced && result == CUDA_SUCCESS)
-        pointer_clear_sync_memops(call.address);
+        pointer_clear_sync_memops(call->address);
     device_finish_errand(context->device, &errand);
+    wait_end(&wait);
 
     if (context->id != id) {
         free(mark); /* the context died meanwhile, and took the block with it */
     } else if (result != CUDA_SUCCESS) {
         pool_cancel_free(owner->pool, block);
         /* A stream's fault may be another context's. */
-        if (!call.on_stream && fault_is_sticky(result))
+        if (!call->on_stream && fault_is_sticky(result))
             context->fault = result;
     } else if (mark) {
         async_free_add(context, mark, block);
     } else {
         pool_finish_free(owner->pool, block);
-        if (!call.on_stream) {
+        if (!call->on_stream) {
             async_free_collect(context);
             release_surplus(context, owner->pool);
         }
@@ -72,7 +72,7 @@ static CUresult free_to_pool(const struct owner *owner, struct free_call call)
 }
 
 /* The segment leaves the pool first, because the driver may reuse its address at once. */
-static CUresult free_to_driver(const struct owner *owner, struct free_call call)
+static CUresult free_to_driver(const struct owner *owner, const struct free_call *call)
 {
     struct context *context = owner->context;
     struct pool *pool = owner->pool;
@@ -90,27 +90,27 @@ static CUresult free_to_driver(const struct owner *owner, struct free_call call)
     pool_released(pool->ledger, segment);
 
     if (result != CUDA_SUCCESS && context->id == id && growth_reserve(&undo, pool->ledger))
-        growth_commit(&undo, pool, call.address);
+        growth_commit(&undo, pool, call->address);
     return result;
 }
 
-static CUresult free_unpooled(struct free_call call)
+static CUresult free_unpooled(const struct free_call *call)
 {
-    struct claim *claims = call.pinned ? NULL : unpooled_take(CLAIM_ADDRESS, call.address, 1);
+    struct claim *claims = call->pinned ? NULL : unpooled_take(CLAIM_ADDRESS, call->address, 1);
     return unpooled_settle(claims, pass_to_driver(call));
 }
 
-static CUresult free_by_owner(struct free_call call)
+static CUresult free_by_owner(const struct free_call *call)
 {
     struct owner owner;
-    if (!process_active() || !call.address)
+    if (!process_active() || !call->address)
         return pass_to_driver(call);
-    if (!owner_lock(call.address, &owner))
+    if (!owner_lock(call->address, &owner))
         return free_unpooled(call);
 
     /* Never the driver's to judge: at a segment's start it would free all the neighbours too. */
     CUresult result = CUDA_ERROR_INVALID_VALUE;
-    if (owner.block && call.pinned == context_pool_is_pinned(owner.context, owner.pool))
+    if (owner.block && call->pinned == context_pool_is_pinned(owner.context, owner.pool))
         result = owner.segment->kind == SEGMENT_DEDICATED ? free_to_driver(&owner, call)
                                                           : free_to_pool(&owner, call);
     context_counters(owner.context, owner.pool)->frees += result == CUDA_SUCCESS;
@@ -118,7 +118,7 @@ static CUresult free_by_owner(struct free_call call)
     return result;
 }
 
-static CUresult free_anything(struct free_call call)
+static CUresult free_anything(const struct free_call *call)
 {
     CUresult result = free_by_owner(call);
     if (result != CUDA_SUCCESS)
@@ -128,15 +128,15 @@ static CUresult free_anything(struct free_call call)
 
 CUresult memory_free(CUdeviceptr address)
 {
-    return free_anything((struct free_call){.address = address});
+    return free_anything(&(struct free_call){.address = address});
 }
 
 CUresult memory_free_async(CUdeviceptr address, CUstream stream)
 {
-    return free_anything((struct free_call){address, .on_stream = true, .stream = stream});
+    return free_anything(&(struct free_call){address, .on_stream = true, .stream = stream});
 }
 
 CUresult memory_free_pinned(void *address)
 {
-    return free_anything((struct free_call){(CUdeviceptr)address, .pinned = true});
+    return free_anything(&(struct free_call){(CUdeviceptr)address, .pinned = true});
 }

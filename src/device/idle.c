@@ -40,12 +40,12 @@ static bool is_idle(struct context *context)
     if (!context_hold(context))
         return true;
     CUresult result = CUDA_ERROR_NOT_READY;
-    device_unlock(context->device);
     if (capture_forbid(context)) {
+        device_unlock(context->device);
         result = query_all_work(context->handle);
+        device_lock(context->device);
         capture_allow(context);
     }
-    device_lock(context->device);
     context_drop(context);
 
     /* Before CUDA 12.5 there is no such event: we know only that nothing followed the last free. */

@@ -51,7 +51,7 @@ static CUresult ask(struct allocation *allocation)
 {
     struct device *device = allocation->context->device;
     struct ledger *ledger = allocation->pool->ledger;
-    struct attempt *attempt = &allocation->attempt;
+    struct attempt *attempt = allocation->attempt;
     struct growth *growth = &attempt->growth;
     attempt->asks++;
     attempt->limit_refused = !growth_reserve(growth, ledger);
@@ -88,11 +88,11 @@ static CUresult ask(struct allocation *allocation)
 static bool reclaim(struct allocation *allocation)
 {
     struct device *device = allocation->context->device;
-    allocation->attempt.reclaimed = true;
+    allocation->attempt->reclaimed = true;
     release_finish_frees(device);
     if (take(allocation, pool_take))
         return true;
-    allocation->attempt.released += release_cache(device, allocation->pool->ledger);
+    allocation->attempt->released += release_cache(device, allocation->pool->ledger);
     return false;
 }
 
@@ -115,7 +115,7 @@ static CUresult reclaim_and_ask(struct allocation *allocation)
 static bool only_the_card_refused(const struct allocation *allocation)
 {
     const struct device *device = allocation->context->device;
-    return !is_pinned(allocation) && !allocation->attempt.limit_refused &&
+    return !is_pinned(allocation) && !allocation->attempt->limit_refused &&
            allocation->size <= size_left(device->capacity, device->ledger.live);
 }
 
@@ -125,7 +125,7 @@ static CUresult ask_after_neighbours(struct allocation *allocation)
     device_unlock(device);
     bool any = noticeboard_ask(noticeboard_folder().path, device->card);
     device_lock(device);
-    allocation->attempt.asked_neighbours |= any;
+    allocation->attempt->asked_neighbours |= any;
     return any ? ask(allocation) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -156,14 +156,14 @@ static CUresult rescue(struct allocation *allocation)
         device_unlock(device);
         clock_sleep(size_min(OOM_POLL_INTERVAL, patience - elapsed));
         device_lock(device);
-        allocation->attempt.waited = clock_now() - start;
+        allocation->attempt->waited = clock_now() - start;
     }
 }
 
 static CUresult grow(struct allocation *allocation)
 {
     struct device *device = allocation->context->device;
-    struct attempt *attempt = &allocation->attempt;
+    struct attempt *attempt = allocation->attempt;
     *attempt = (struct attempt){.growth = growth_plan(allocation->pool, allocation->size)};
 
     CUresult result = ask(allocation);
@@ -192,6 +192,7 @@ CUresult ladder_serve(struct allocation *allocation)
         counters->hits++;
         return CUDA_SUCCESS;
     }
+    allocation->missed = true;
     /* Again where a small request took the initial segment, or a segment could not be recorded. */
     CUresult result = CUDA_SUCCESS;
     while (result == CUDA_SUCCESS && !allocation->address)

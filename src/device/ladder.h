@@ -11,7 +11,8 @@ struct allocation {
     size_t size;
     CUdeviceptr address; /* 0 until served */
     bool unpooled;
-    struct attempt attempt;
+    struct attempt *attempt; /* filled in only on a miss */
+    bool missed;
 };
 
 /* Needs the device's lock, and drops it around the driver. */

@@ -41,9 +41,7 @@ CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult resul
 
 bool users_all(struct context *owner, const struct pool *pool, bool (*visit)(struct context *user))
 {
-    uint64_t ordinals = context_pool_is_pinned(owner, pool) ? UINT64_MAX : owner->peer_devices;
-    if (!ordinals)
-        return true;
+    uint64_t ordinals = users_devices(owner, pool);
     bool all = true;
     FOR_EACH_DEVICE (device) {
         if (!(ordinals >> device->ordinal & 1))

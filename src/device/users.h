@@ -9,5 +9,11 @@ void users_note_context(CUcontext handle, CUdevice ordinal);
 /* After the current context has tried to gain or drop access to another's memory. */
 CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult result);
 
+/* The ordinals of their devices, as a set of bits. */
+static inline uint64_t users_devices(const struct context *owner, const struct pool *pool)
+{
+    return context_pool_is_pinned(owner, pool) ? UINT64_MAX : owner->peer_devices;
+}
+
 /* Visits each with its device locked, until a visit returns false. Some may be dead. */
 bool users_all(struct context *owner, const struct pool *pool, bool (*visit)(struct context *user));

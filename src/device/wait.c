@@ -21,21 +21,28 @@ static CUresult wait_by_freeing_a_byte(void)
     return result == CUDA_SUCCESS ? DRIVER(cuMemFreeHost, on_host) : result;
 }
 
-static CUresult wait_for_context(struct context *context)
+struct wait wait_begin(struct context *owner)
+{
+    return (struct wait){owner, capture_forbid(owner)};
+}
+
+void wait_end(struct wait *wait)
+{
+    if (wait->captures_forbidden)
+        capture_allow(wait->context);
+    wait->captures_forbidden = false;
+}
+
+static CUresult wait_for_context(const struct wait *wait)
 {
     bool pushed;
-    CUresult result = driver_enter_context(context->handle, &pushed);
+    CUresult result = driver_enter_context(wait->context->handle, &pushed);
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t launches = gate_launches_done();
-    if (capture_forbid(context)) {
-        result = DRIVER(cuCtxSynchronize);
-        capture_allow(context);
-    } else {
-        result = wait_by_freeing_a_byte();
-    }
+    result = wait->captures_forbidden ? DRIVER(cuCtxSynchronize) : wait_by_freeing_a_byte();
     if (result == CUDA_SUCCESS)
-        atomic_store_explicit(&context->drained_at, launches, memory_order_release);
+        atomic_store_explicit(&wait->context->drained_at, launches, memory_order_release);
     driver_leave_context(pushed);
     return result;
 }
@@ -45,19 +52,27 @@ static bool wait_for_user(struct context *user)
 {
     if (!context_hold(user))
         return true;
+    struct wait wait = wait_begin(user);
     device_unlock(user->device);
     CUstreamCaptureMode mode = driver_relax_capture_mode();
-    wait_for_context(user);
+    wait_for_context(&wait);
     driver_restore_capture_mode(mode);
     device_lock(user->device);
+    wait_end(&wait);
     context_drop(user);
     return true;
 }
 
-CUresult wait_as_free_does(struct context *owner, const struct pool *pool)
+CUresult wait_as_free_does(struct wait *wait, const struct pool *pool)
 {
-    CUresult result = wait_for_context(owner);
-    if (result == CUDA_SUCCESS)
-        users_all(owner, pool, wait_for_user);
+    struct context *owner = wait->context;
+    CUresult result = wait_for_context(wait);
+    if (result != CUDA_SUCCESS || !users_devices(owner, pool))
+        return result;
+    /* The owner's captures have no reason to wait for other contexts. */
+    device_lock(owner->device);
+    wait_end(wait);
+    device_unlock(owner->device);
+    users_all(owner, pool, wait_for_user);
     return result;
 }

@@ -17,6 +17,7 @@
 #undef cuCtxDestroy
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
+#undef cuIpcOpenMemHandle
 #undef cuStreamBeginCapture
 #undef cuStreamDestroy
 
@@ -24,6 +25,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 __typeof__(cuCtxDestroy_v2) cuCtxDestroy;
 __typeof__(cuDevicePrimaryCtxRelease_v2) cuDevicePrimaryCtxRelease;
 __typeof__(cuDevicePrimaryCtxReset_v2) cuDevicePrimaryCtxReset;
+__typeof__(cuIpcOpenMemHandle_v2) cuIpcOpenMemHandle;
 __typeof__(cuStreamDestroy_v2) cuStreamDestroy;
 CUresult cuStreamBeginCapture(CUstream stream);
 

@@ -47,6 +47,8 @@
     X(cuArrayDestroy, "cuArrayDestroy", 2000, LEGACY)                                         \
     X(cuMipmappedArrayDestroy, "cuMipmappedArrayDestroy", 5000, LEGACY)                       \
     X(cuIpcGetMemHandle, "cuIpcGetMemHandle", 4010, LEGACY)                                   \
+    X(cuIpcOpenMemHandle, "cuIpcOpenMemHandle", 4010, LEGACY)                                 \
+    X(cuIpcOpenMemHandle_v2, "cuIpcOpenMemHandle", 11000, LEGACY)                             \
     X(cuCtxEnablePeerAccess, "cuCtxEnablePeerAccess", 4000, LEGACY)                           \
     X(cuCtxDisablePeerAccess, "cuCtxDisablePeerAccess", 4000, LEGACY)                         \
     X(cuCtxCreate_v2, "cuCtxCreate", 3020, LEGACY)                                            \

@@ -131,3 +131,15 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 {
     RELEASE(CLAIM_ARRAY, array, 1, cuMipmappedArrayDestroy, array);
 }
+
+/* An import counts against the exporter's limit, but its page tables are this process's. */
+
+#define IMPORT_HOOK(symbol)                                                          \
+    CUresult symbol(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)     \
+    {                                                                                \
+        driver_load();                                                               \
+        return WITH_ROOM(room_in_context(), DRIVER(symbol, address, handle, flags)); \
+    }
+
+IMPORT_HOOK(cuIpcOpenMemHandle)
+IMPORT_HOOK(cuIpcOpenMemHandle_v2)

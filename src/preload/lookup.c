@@ -8,24 +8,25 @@
 struct hook {
     const char *symbol;
     const char *procedure;
+    void *function;
     int since;
     enum {
         LEGACY,
         PER_THREAD
     } default_stream;
     enum driver_entry entry;
-    void *function;
     bool optional; /* a call that goes past it loses only the second try */
 };
 
-static const struct hook hooks[] = {
-#define SERVED(symbol, procedure, since, default_stream) \
-    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)(symbol), false},
-#define LAUNCH(symbol, procedure, since, default_stream) \
-    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)forwarded_##symbol, false},
-#define LOAD(symbol, procedure, since, default_stream) \
-    {#symbol, procedure, since, default_stream, ENTRY_##symbol, (void *)forwarded_##symbol, true},
-    DRIVER_SERVED(SERVED) DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD)};
+#define SERVED(symbol, procedure, ...) \
+    {#symbol, procedure, (void *)(symbol), __VA_ARGS__, ENTRY_##symbol, false},
+#define LAUNCH(symbol, procedure, ...) \
+    {#symbol, procedure, (void *)forwarded_##symbol, __VA_ARGS__, ENTRY_##symbol, false},
+#define LOAD(symbol, procedure, ...) \
+    {#symbol, procedure, (void *)forwarded_##symbol, __VA_ARGS__, ENTRY_##symbol, true},
+
+static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_LAUNCHES(LAUNCH)
+                                        DRIVER_LOADS(LOAD)};
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 

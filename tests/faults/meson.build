@@ -9,6 +9,7 @@ under_test += shared_library(
   link_with: core,
   link_whole: uninstrumented,
   link_args: library_link_args + [
+    '-fno-lto',
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
     '-Wl,--wrap=malloc,--wrap=calloc,--wrap=free',
   ],

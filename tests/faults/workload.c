@@ -25,7 +25,7 @@ static struct slot {
 
 static int refusals;
 
-static bool succeeded(int result)
+static bool succeeded(unsigned result)
 {
     refusals += result != cudaSuccess;
     EXPECT(result == cudaSuccess || result == cudaErrorMemoryAllocation, true);
@@ -46,7 +46,7 @@ static void fill(struct slot *slot, uint64_t *state)
     OK(CU(cuMemGetAddressRange_v2)(NULL, &seen_size, (CUdeviceptr)slot->block));
     EXPECT(seen_size, size);
     /* It is refused where the samples that confirm the handle's layout cannot be had. */
-    int result = exported ? cudaIpcGetMemHandle(&handle, slot->block) : cudaSuccess;
+    cudaError_t result = exported ? cudaIpcGetMemHandle(&handle, slot->block) : cudaSuccess;
     succeeded(result == cudaErrorNotSupported ? cudaErrorMemoryAllocation : result);
 }
 

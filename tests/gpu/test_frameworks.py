@@ -50,8 +50,9 @@ class Frameworks(unittest.TestCase):
     def test_tensors_shared_with_another_process_after_empty_cache(self):
         self.assert_same_results("shared_tensors.py")
 
-    @needs("numba_cuda", "pytest", "filecheck")
+    @needs("numba_cuda", "pytest", "filecheck", "cffi")
     def test_numbas_own_tests_pass_and_fail_as_without_gpupool(self):
         self.maxDiff = None
         output = self.assert_same_results("numba_suite.py", only="outcome |finished")
         self.assertRegex(output, r"outcome passed .*test_ipc")
+        self.assertNotIn("_FailedTest", output, "a module of tests could not be imported")

@@ -80,9 +80,10 @@ static struct import *add_import(struct handle handle)
         sim_abort("cannot map the exporter's memory", 0);
     close(file);
     struct import *import = calloc(1, sizeof *import);
-    *import = (struct import){.range = {(CUdeviceptr)pages + offset_in(&handle), handle.size},
-                              .handle = handle,
-                              .pages = pages};
+    *import =
+        (struct import){.range = {(CUdeviceptr)pages + offset_in(&handle), .size = handle.size},
+                        .handle = handle,
+                        .pages = pages};
     LL_PREPEND(imports, import);
     return import;
 }
@@ -102,6 +103,9 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle given, unsig
     *address = import->range.start;
     return CUDA_SUCCESS;
 }
+
+VARIANT(cuIpcOpenMemHandle, (CUdeviceptr * address, CUipcMemHandle given, unsigned flags),
+        cuIpcOpenMemHandle_v2(address, given, flags))
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr address)
 {

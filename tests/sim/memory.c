@@ -251,10 +251,13 @@ CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)
     REQUIRE(address, CUDA_ERROR_INVALID_VALUE);
     *address = NULL;
     REQUIRE(flags < 8, CUDA_ERROR_INVALID_VALUE);
+    if (size == 0)
+        return CUDA_SUCCESS;
     bool combined = flags & CU_MEMHOSTALLOC_WRITECOMBINED;
-    return size ? memory_allocate((CUdeviceptr *)address, size,
-                                  combined ? MEMORY_WRITE_COMBINED : MEMORY_PINNED)
-                : CUDA_SUCCESS;
+    TRY(memory_allocate((CUdeviceptr *)address, size,
+                        combined ? MEMORY_WRITE_COMBINED : MEMORY_PINNED));
+    allocation_at((CUdeviceptr)*address)->pinned_flags = flags;
+    return CUDA_SUCCESS;
 }
 
 VARIANT(cuMemAllocHost_v2, (void **address, size_t size), cuMemHostAlloc(address, size, 0))

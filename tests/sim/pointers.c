@@ -136,8 +136,7 @@ CUresult cuMemHostGetFlags(unsigned *flags, void *address)
     struct range found;
     TRY(find((CUdeviceptr)address, &found, CUDA_ERROR_INVALID_VALUE));
     REQUIRE(memory_is_pinned(&found), CUDA_ERROR_INVALID_VALUE);
-    *flags = CU_MEMHOSTALLOC_DEVICEMAP |
-             (found.kind == MEMORY_WRITE_COMBINED ? CU_MEMHOSTALLOC_WRITECOMBINED : 0);
+    *flags = found.pinned_flags | CU_MEMHOSTALLOC_DEVICEMAP;
     return CUDA_SUCCESS;
 }
 

@@ -16,8 +16,7 @@ static const struct variant {
         LEGACY,
         PER_THREAD
     } default_stream;
-} variants[] = {{"cuIpcOpenMemHandle_v2", "cuIpcOpenMemHandle", 11000, LEGACY},
-                {"cuMemFree_v3", "cuMemFree", 99000, LEGACY},
+} variants[] = {{"cuMemFree_v3", "cuMemFree", 99000, LEGACY},
                 {"cuMemcpyDtoH_v2", "cuMemcpyDtoH", 3020, LEGACY},
                 {"cuMemsetD8_v2", "cuMemsetD8", 3020, LEGACY},
 #define VARIANT_ROW(symbol, ...) {#symbol, __VA_ARGS__},

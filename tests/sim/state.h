@@ -153,6 +153,7 @@ struct range {
     enum memory_kind kind;
     unsigned long long serial;
     bool sync_memops;
+    unsigned pinned_flags;
     int references; /* to memory from cuMemCreate */
     struct range *run;
     struct range *allocations;

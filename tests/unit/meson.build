@@ -14,7 +14,7 @@ if criterion.found()
     include_directories: src_include,
     dependencies: criterion,
     link_with: core,
-    link_args: '-Wl,--wrap=malloc',
+    link_args: ['-fno-lto', '-Wl,--wrap=malloc'],
   )
   # Criterion 2.4 does not start under ThreadSanitizer, and nothing here has threads.
   if 'thread' not in sanitizers

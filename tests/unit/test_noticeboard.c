@@ -37,7 +37,7 @@ static size_t for_each_file(int (*visit)(const char *path))
 
 static void end_neighbour(void)
 {
-    if (neighbour && kill(neighbour, SIGKILL) == 0)
+    if (neighbour > 0 && kill(neighbour, SIGKILL) == 0)
         waitpid(neighbour, NULL, 0);
     neighbour = 0;
 }
@@ -70,6 +70,7 @@ static void start_neighbour(size_t cached)
     char byte = 0;
     cr_assert_eq(pipe(ready), 0);
     neighbour = fork();
+    cr_assert_geq(neighbour, 0);
     if (neighbour == 0) {
         if (noticeboard_join(folder) != 0)
             _exit(1);

@@ -29,6 +29,17 @@ SCENARIO(each_launch_and_load_that_runs_out_gets_the_cache_and_another_try, POOL
     DRIVER_LOADS(EXPECT_ANOTHER_TRY)
 }
 
+SCENARIO(an_import_that_runs_out_gets_the_cache_and_another_try, POOLED_ONLY)
+{
+    cudaIpcMemHandle_t handle;
+    void *imported;
+    keep_the_cache();
+    OK(cudaIpcGetMemHandle(&handle, allocate(4 * MIB)));
+    free_block(allocate(8 * MIB));
+    sim_fail("cuIpcOpenMemHandle_v2", 0, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    OK(cudaIpcOpenMemHandle(&imported, handle, cudaIpcMemLazyEnablePeerAccess));
+}
+
 SCENARIO(another_error_leaves_the_cache_alone, POOLED_ONLY)
 {
     CUmodule module;
