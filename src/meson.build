@@ -1,7 +1,15 @@
 src_include = include_directories('.')
 
 # A hit passes through a dozen small files. Fat objects let the tests link `core` plainly.
-whole_program = ['-flto=auto', '-ffat-lto-objects']
+# Vector stores to the ledger would stall the scalar loads that follow them.
+whole_program = [
+  '-flto=auto',
+  '-ffat-lto-objects',
+  '-fno-plt',
+  '-fno-tree-vectorize',
+  '--param=max-inline-insns-auto=100',
+  '--param=inline-unit-growth=200',
+]
 if cc.get_id() != 'gcc' or not cc.has_multi_link_arguments(whole_program)
   whole_program = []
 endif
@@ -14,13 +22,14 @@ core = static_library(
   'base/parse.c',
   'base/settings.c',
   'base/size.c',
-  'base/tree.c',
   'device/noticeboard.c',
   'pool/cache.c',
   'pool/check.c',
   'pool/growth.c',
   'pool/ledger.c',
   'pool/pool.c',
+  'pool/records.c',
+  'pool/shelves.c',
   c_args: whole_program,
   dependencies: glibc,
 )
@@ -41,6 +50,7 @@ library_sources = files(
   'device/async_free.c',
   'device/capture.c',
   'device/context.c',
+  'device/deferred.c',
   'device/device.c',
   'device/export.c',
   'device/fault.c',

@@ -9,6 +9,7 @@ CONFIGURATIONS = {
     "bare": None,
     "pool": {},
     "observe": {"GPUPOOL_MODE": "observe"},
+    "deferred": {"GPUPOOL_FREE": "deferred"},
     "initial": {"GPUPOOL_INITIAL": "64M"},
 }
 

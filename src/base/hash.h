@@ -13,3 +13,17 @@
 
 /* After HASH_ADD: false where the table could not grow and the item was left out. */
 #define HASH_WAS_ADDED(item) ((item)->hh.tbl != NULL)
+
+/*
+ * uthash grows a table when some chain gets long: late enough to cost several cache misses a
+ * look-up, and by chance, so that a table of steady size may still allocate. After a HASH_ADD, this
+ * grows it by its count alone. A table that cannot grow is only slower.
+ */
+static inline void hash_grow_by_count(UT_hash_table *table)
+{
+    int out_of_memory = 0;
+    if (table->num_items > table->num_buckets)
+        HASH_EXPAND_BUCKETS(unused, table, out_of_memory);
+    (void)out_of_memory;
+    table->noexpand = 1;
+}

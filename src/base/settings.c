@@ -26,6 +26,15 @@ static bool read_mode(const struct setting *setting, struct span text, void *fie
     return false;
 }
 
+static bool read_free(const struct setting *setting, struct span text, void *field)
+{
+    bool deferred = parse_is_word(text, "deferred");
+    if (!deferred && !parse_is_word(text, "sync"))
+        return false;
+    *(enum settings_free *)field = deferred ? FREE_DEFERRED : FREE_SYNC;
+    return true;
+}
+
 static bool read_amount(const struct setting *setting, struct span text, struct amount *amount)
 {
     if (!setting->word || !parse_is_word(text, setting->word))
@@ -116,6 +125,7 @@ const struct setting settings_table[] = {
     {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_count, "a whole number from 0 to 1000",
      NULL},
     {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, NULL},
+    {PREFIX "FREE", "sync", FIELD(free), read_free, "sync or deferred", NULL},
     {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,
      "a size such as 512M or 1.5G, or a share of host memory such as 5%", NULL},
     {PREFIX "STATS", "off", FIELD(stats), read_switch, "on/off, 1/0, true/false or yes/no", NULL},

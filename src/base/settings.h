@@ -16,6 +16,11 @@ enum settings_mode {
     MODE_OFF
 };
 
+enum settings_free {
+    FREE_SYNC,
+    FREE_DEFERRED
+};
+
 /* Indexed by the process's own device ordinals. */
 struct device_amounts {
     struct amount of[SETTINGS_MAX_DEVICES];
@@ -32,6 +37,7 @@ struct settings {
     double retry_rate;
     unsigned retry_count;
     uint64_t oom_wait;
+    enum settings_free free;
     struct amount pinned_max_cached;
     bool stats;
 };

@@ -12,6 +12,8 @@ static _Thread_local struct {
     struct context *owner;
 } recent __attribute__((tls_model("initial-exec")));
 
+static atomic_uint living;
+
 static struct context *find(struct device *device, unsigned long long id)
 {
     struct context *context;
@@ -43,6 +45,7 @@ static struct context *find_or_add(struct device *device, CUcontext handle, unsi
     if (!context && (context = unused_record(device))) {
         context->handle = handle;
         context->id = id;
+        living++;
     }
     device_unlock(device);
     return context;
@@ -152,6 +155,17 @@ struct context *context_add(CUcontext handle, CUdevice ordinal)
 struct device *context_recent_device(void)
 {
     return recent.owner ? recent.owner->device : NULL;
+}
+
+unsigned context_count(void)
+{
+    return living;
+}
+
+void context_mark_dead(struct context *context)
+{
+    context->id = 0;
+    living--;
 }
 
 bool context_is_closing(const struct context *context)

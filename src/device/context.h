@@ -10,6 +10,17 @@ enum {
         CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED
 };
 
+/* See deferred.h. All but the event need the device's lock. */
+struct deferrals {
+    _Atomic CUevent event;
+    struct block *oldest; /* of those added and not yet settled */
+    struct block *newest;
+    uint64_t added;
+    uint64_t settled;
+    uint64_t orderings;
+    uint64_t orderings_awaited;
+};
+
 /*
  * Records are never freed. One whose context has died serves a later context of the same device,
  * so a thread that has dropped the lock compares `id` before it trusts what it read earlier.
@@ -26,6 +37,7 @@ struct context {
     struct pool pool;
     struct pool pinned[PINNED_FLAGS + 1]; /* by flags; all zero until first used */
     struct async_free *async_frees;
+    struct deferrals deferrals;
     CUresult fault;
     unsigned peer_links[SETTINGS_MAX_DEVICES];
     unsigned synchronizing; /* threads that a capture must wait for; see capture.h */
@@ -71,7 +83,13 @@ struct context *context_add(CUcontext handle, CUdevice ordinal);
 /* The device on which this thread last allocated, or NULL. */
 struct device *context_recent_device(void);
 
+/* How many are alive, on all devices. */
+unsigned context_count(void);
+
 /* The rest need the device's lock. */
+
+/* Frees the record for a later context. */
+void context_mark_dead(struct context *context);
 
 /* Whether another thread is in a call that may destroy the context. */
 bool context_is_closing(const struct context *context);

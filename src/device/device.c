@@ -79,7 +79,8 @@ static struct device *create(CUdevice ordinal)
     }
     device->ordinal = ordinal;
     describe(device);
-    pthread_mutex_init(&device->lock, NULL);
+    /* It is held so briefly that spinning beats a sleep in the kernel. */
+    device->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     ledger_init(&device->ledger, policy_for(device));
     ledger_init(&device->pinned, pinned_policy());
     device->pinned_cap = device->pinned.policy.max_cached;
@@ -128,8 +129,10 @@ void device_unlock(struct device *device)
     const struct ledger *ledger = &device->ledger;
     const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
     atomic_store_explicit(&device->pinned_cached, device->pinned.cached, memory_order_relaxed);
+    /* However deferred blocks turn out, no more of them than the risk can be stranded. */
+    size_t to_give = ledger->cached + size_left(device->deferred_in_large_segments, ledger->at_risk);
     if (device->notice)
-        notice_update(device->notice, ledger->cached, ledger->pending + ledger->releasing);
+        notice_update(device->notice, to_give, ledger->pending + ledger->releasing);
     pthread_mutex_unlock(&device->lock);
     if (problem) {
         MESSAGE("broken invariant on device %d: %s", device->ordinal, problem);

@@ -55,10 +55,11 @@ struct device {
     struct notice *notice;    /* what other processes see; NULL before the first segment */
     struct context *contexts; /* only grows, so a walk may drop the lock on the way */
     struct errand *errands;   /* oldest first */
+    size_t deferred_in_large_segments;
     uint64_t tickets_given;
     struct counters counters;
     struct counters pinned_counters;
-    uint64_t keeper_steps; /* odd while the keeper is giving segments back */
+    uint64_t idle_release_steps; /* odd while one is under way */
     size_t released_idle;
     size_t released_to_neighbours;
     struct attempt last_rescue; /* no asks where there was none */

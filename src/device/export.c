@@ -6,6 +6,7 @@
  */
 #include <string.h>
 
+#include "device/deferred.h"
 #include "device/memory.h"
 #include "device/owner.h"
 #include "device/pointer.h"
@@ -135,7 +136,7 @@ CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
     struct owner owner;
     if (!process_active() || !handle || !owner_lock(address, &owner))
         return DRIVER(cuIpcGetMemHandle, handle, address);
-    const struct segment *segment = owner.segment;
+    struct segment *segment = owner.segment;
     struct block *block = pool_block_around(segment, address);
     bool live = block && block->state == BLOCK_LIVE;
     if (!live || segment->kind == SEGMENT_DEDICATED ||
@@ -144,8 +145,9 @@ CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
         return DRIVER(cuIpcGetMemHandle, handle, live ? address : POINTER_NOWHERE);
     }
     struct placement placement = {segment->address, segment->size, segment->kind == SEGMENT_INITIAL,
-                                  block_offset(block), block->requested};
+                                  block_offset(block), block_requested(block)};
     pool_mark_exported(block);
+    deferred_await_reuse(owner.context);
     device_unlock(owner.context->device);
 
     /* A program that ignores a refusal must not be left with the segment's handle. */

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "device/async_free.h"
+#include "device/deferred.h"
 #include "device/fault.h"
 #include "device/memory.h"
 #include "device/owner.h"
@@ -64,7 +65,7 @@ static CUresult free_to_pool(const struct owner *owner, const struct free_call *
     } else {
         pool_finish_free(owner->pool, block);
         if (!call->on_stream) {
-            async_free_collect(context);
+            release_collect_frees(context);
             release_surplus(context, owner->pool);
         }
     }
@@ -79,7 +80,7 @@ static CUresult free_to_driver(const struct owner *owner, const struct free_call
     struct block *block = owner->block;
     unsigned long long id = context->id;
     struct segment *segment = block->segment;
-    struct growth undo = growth_exact(block->requested);
+    struct growth undo = growth_exact(block_requested(block));
     struct errand errand;
     pool_begin_free(pool, block);
     pool_finish_free(pool, block);
@@ -92,6 +93,16 @@ static CUresult free_to_driver(const struct owner *owner, const struct free_call
     if (result != CUDA_SUCCESS && context->id == id && growth_reserve(&undo, pool->ledger))
         growth_commit(&undo, pool, call->address);
     return result;
+}
+
+static CUresult free_block(const struct owner *owner, const struct free_call *call)
+{
+    if (owner->segment->kind == SEGMENT_DEDICATED)
+        return free_to_driver(owner, call);
+    bool may_defer = process_settings()->free == FREE_DEFERRED && !call->pinned && !call->on_stream;
+    if (may_defer && deferred_free(owner->context, owner->block))
+        return CUDA_SUCCESS;
+    return free_to_pool(owner, call);
 }
 
 static CUresult free_unpooled(const struct free_call *call)
@@ -111,8 +122,7 @@ static CUresult free_by_owner(const struct free_call *call)
     /* Never the driver's to judge: at a segment's start it would free all the neighbours too. */
     CUresult result = CUDA_ERROR_INVALID_VALUE;
     if (owner.block && call->pinned == context_pool_is_pinned(owner.context, owner.pool))
-        result = owner.segment->kind == SEGMENT_DEDICATED ? free_to_driver(&owner, call)
-                                                          : free_to_pool(&owner, call);
+        result = free_block(&owner, call);
     context_counters(owner.context, owner.pool)->frees += result == CUDA_SUCCESS;
     device_unlock(owner.context->device);
     return result;

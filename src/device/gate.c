@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 
-/* Far longer than the keeper needs. If it is stuck in the driver, the program still goes on. */
+/* Far longer than a release needs. If one is stuck in the driver, the program still goes on. */
 #define LONGEST_WAIT (3 * SECOND)
 
 /* Away from other variables, which launching threads would keep pulling out of every cache. */
@@ -12,7 +12,7 @@ static struct {
     _Alignas(64) _Atomic uint64_t entered;
     _Atomic uint64_t left;
     atomic_int queued;
-    atomic_bool shut;
+    atomic_int shut; /* by how many threads */
 } gate;
 
 static void queue(void)
@@ -48,12 +48,12 @@ uint64_t gate_launches_done(void)
 
 void gate_shut(void)
 {
-    gate.shut = true;
+    gate.shut++;
 }
 
 void gate_open(void)
 {
-    gate.shut = false;
+    gate.shut--;
 }
 
 bool gate_is_clear(void)

@@ -1,7 +1,6 @@
 /*
- * Every launch passes through here. The keeper shuts the gate between finding a context idle and
- * freeing in it, because a launch that slipped in would make that free wait, and all others with
- * it.
+ * Every launch passes through here. The gate is shut between finding a context idle and freeing in
+ * it, because a launch that slipped in would make that free wait, and all others with it.
  */
 #pragma once
 
@@ -14,7 +13,7 @@ void gate_leave(void);
 
 uint64_t gate_launches_done(void);
 
-/* The rest are for the keeper alone. */
+/* The rest are for idle.c alone. */
 
 void gate_shut(void);
 void gate_open(void);

@@ -3,7 +3,6 @@
 #include <utlist.h>
 
 #include "base/clock.h"
-#include "device/async_free.h"
 #include "device/capture.h"
 #include "device/gate.h"
 #include "device/release.h"
@@ -11,7 +10,7 @@
 #include "driver/driver.h"
 #include "pool/cache.h"
 
-static bool lacks_context_events;
+static atomic_bool lacks_context_events;
 
 /* An event behind all the context's work. Unlike a synchronise, it never blocks. */
 static CUresult query_all_work(CUcontext handle)
@@ -71,9 +70,9 @@ static size_t release_counted(struct context *context, struct pool *pool,
 {
     if (context_is_closing(context))
         return 0;
-    context->device->keeper_steps++;
+    context->device->idle_release_steps++;
     size_t bytes = release_chosen(context, pool, evict);
-    context->device->keeper_steps++;
+    context->device->idle_release_steps++;
     return bytes;
 }
 
@@ -85,30 +84,44 @@ static struct segment *evict_one_surplus(struct pool *pool)
     return segment;
 }
 
-static void release_surplus_of(struct context *context, struct pool *pool)
+static size_t release_surplus_of(struct context *context, struct pool *pool)
 {
+    size_t total = 0;
     /* First with the gate open, so that a busy program never meets it. */
     if (!cache_surplus(pool) || !free_would_not_wait(context, pool))
-        return;
+        return 0;
     gate_shut();
     /* One segment at a time, so that a program which wakes up waits for no more than that. */
     for (bool go_on = free_would_not_wait(context, pool); go_on;) {
         size_t bytes = release_counted(context, pool, evict_one_surplus);
-        context->device->released_idle += context_pool_is_pinned(context, pool) ? 0 : bytes;
+        total += bytes;
         go_on = bytes > 0 && !gate_has_queue();
     }
     gate_open();
+    return total;
+}
+
+void idle_release_before_growth(struct context *context, size_t request)
+{
+    struct ledger *ledger = context->pool.ledger;
+    if (request > context->device->capacity)
+        return;
+    ledger->expected += request;
+    if (ledger_over_cache_cap(ledger))
+        release_surplus_of(context, &context->pool);
+    ledger->expected -= request;
 }
 
 void idle_release_surplus(struct device *device)
 {
     struct context *context;
     LL_FOREACH (device->contexts, context) {
-        async_free_collect(context);
+        release_collect_frees(context);
         FOR_EACH_POOL(pool, context)
         {
             cache_age(pool, clock_now());
-            release_surplus_of(context, pool);
+            size_t bytes = release_surplus_of(context, pool);
+            device->released_idle += context_pool_is_pinned(context, pool) ? 0 : bytes;
         }
     }
 }
@@ -119,7 +132,7 @@ static bool release_from_drained_contexts(struct device *device)
     bool all_drained = true;
     struct context *context;
     LL_FOREACH (device->contexts, context) {
-        async_free_collect(context);
+        release_collect_frees(context);
         if (!context->pool.cache)
             continue;
         /* Where we cannot tell, a wait is still better than the other process's failure. */

@@ -1,13 +1,14 @@
 /*
- * Release on the keeper's thread: only while nothing runs in the contexts that a free would wait
- * for, and behind the shut gate. These need the device's lock, and drop it on the way.
+ * Release outside a free: only while nothing runs in the contexts that a free would wait for, and
+ * behind the shut gate. These need the device's lock, and drop it on the way.
  */
 #pragma once
 
 #include "device/context.h"
 
-/* Leaves a busy context alone. */
+/* These two leave a busy context alone. The second keeps a new device segment within the cap. */
 void idle_release_surplus(struct device *device);
+void idle_release_before_growth(struct context *context, size_t request);
 
 /*
  * For another process that is about to fail. Holds launches back for up to `patience`, so that

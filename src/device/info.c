@@ -1,6 +1,7 @@
 /* How much memory the program is told that it has. Frameworks size their work by this. */
 #include "base/clock.h"
 #include "device/async_free.h"
+#include "device/deferred.h"
 #include "device/memory.h"
 #include "device/process.h"
 #include "driver/driver.h"
@@ -24,15 +25,25 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
 {
     uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_KEEPER;
     for (;;) {
-        uint64_t steps = device->keeper_steps;
+        uint64_t steps = device->idle_release_steps;
         device_unlock(device);
         CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total);
         if (result == CUDA_SUCCESS && free_bytes)
             *free_bytes += noticeboard_cached(noticeboard_folder().path, device->card);
         device_lock(device);
-        if ((steps % 2 == 0 && steps == device->keeper_steps) || clock_now() > deadline)
+        if ((steps % 2 == 0 && steps == device->idle_release_steps) || clock_now() > deadline)
             return result;
         device_pause(device);
+    }
+}
+
+/* On the bare driver a block is free once its free has returned. */
+static void count_freed_blocks(struct device *device)
+{
+    for (struct context *context = device->contexts; context; context = context->next) {
+        async_free_collect(context);
+        if (!deferred_settle(context, SETTLE_BY_ORDERING))
+            deferred_settle(context, SETTLE_BY_WAITING);
     }
 }
 
@@ -43,7 +54,7 @@ CUresult memory_get_info(size_t *free_bytes, size_t *total)
         return DRIVER(cuMemGetInfo_v2, free_bytes, total);
     struct device *device = context->device;
     device_lock(device);
-    async_free_collect(context);
+    count_freed_blocks(device);
     CUresult result = ask_between_releases(device, free_bytes, total);
     if (result == CUDA_SUCCESS && free_bytes)
         *free_bytes = free_for_program(context, *free_bytes);

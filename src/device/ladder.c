@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "device/async_free.h"
+#include "device/deferred.h"
+#include "device/idle.h"
 #include "device/process.h"
 #include "device/release.h"
 #include "driver/driver.h"
@@ -180,6 +182,18 @@ static CUresult grow(struct allocation *allocation)
     return result;
 }
 
+static bool hit(struct allocation *allocation)
+{
+    struct context *context = allocation->context;
+    if (is_pinned(allocation))
+        return take(allocation, pool_take);
+    if (deferred_are_many(context))
+        deferred_settle(context, SETTLE_BY_ORDERING);
+    return take(allocation, pool_take) ||
+           (deferred_settle(context, SETTLE_BY_ORDERING) && take(allocation, pool_take)) ||
+           (async_free_collect(context) && take(allocation, pool_take));
+}
+
 CUresult ladder_serve(struct allocation *allocation)
 {
     struct context *context = allocation->context;
@@ -187,12 +201,13 @@ CUresult ladder_serve(struct allocation *allocation)
     counters->allocations++;
     if (context->fault != CUDA_SUCCESS)
         return context->fault;
-    if (take(allocation, pool_take) ||
-        (async_free_collect(context) && take(allocation, pool_take))) {
+    if (hit(allocation)) {
         counters->hits++;
         return CUDA_SUCCESS;
     }
     allocation->missed = true;
+    if (!is_pinned(allocation))
+        idle_release_before_growth(context, allocation->size);
     /* Again where a small request took the initial segment, or a segment could not be recorded. */
     CUresult result = CUDA_SUCCESS;
     while (result == CUDA_SUCCESS && !allocation->address)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "device/deferred.h"
 #include "device/owner.h"
 #include "device/process.h"
 #include "driver/driver.h"
@@ -33,8 +34,9 @@ static struct view view_of(CUdeviceptr address)
     } else if (owner.segment->kind != SEGMENT_DEDICATED) {
         if (!block->buffer_id)
             block->buffer_id = ++last_buffer_id;
-        view = (struct view){
-            address, true, block->address, block->requested, block->buffer_id, block->sync_memops};
+        view = (struct view){address,          true,
+                             block->address,   block_requested(block),
+                             block->buffer_id, block->sync_memops};
     }
     device_unlock(owner.context->device);
     return view;
@@ -57,8 +59,20 @@ static unsigned exchange_sync_memops(CUdeviceptr address, bool *on)
     return any;
 }
 
+/* The flag announces that another device, such as a network card, is about to reach the block. */
+static void await_earlier_occupant(CUdeviceptr address)
+{
+    struct owner owner;
+    if (!owner_lock(address, &owner))
+        return;
+    deferred_await_reuse(owner.context);
+    device_unlock(owner.context->device);
+}
+
 static CUresult set_sync_memops(CUdeviceptr address, bool on)
 {
+    if (on)
+        await_earlier_occupant(address);
     pthread_mutex_lock(&sync_memops_lock);
     unsigned for_segment = exchange_sync_memops(address, &on);
     CUresult result =

@@ -6,6 +6,10 @@
 
 #include "driver/driver.h"
 
+enum {
+    FIRST_WITH_CONTEXT_EVENTS = 12050
+};
+
 enum state {
     UNSTARTED,
     ACTIVE,
@@ -53,13 +57,28 @@ static void step_aside_for_compute_sanitizer(void)
     MESSAGE("not pooling under compute-sanitizer; set GPUPOOL_MODE=pool to pool all the same");
 }
 
+static void check_deferred_free(void)
+{
+    int version = 0;
+    if (settings.free != FREE_DEFERRED || settings.mode != MODE_POOL)
+        return;
+    DRIVER(cuDriverGetVersion, &version);
+    if (version >= FIRST_WITH_CONTEXT_EVENTS)
+        return;
+    settings.free = FREE_SYNC;
+    MESSAGE("GPUPOOL_FREE=deferred needs a driver for CUDA 12.5 or later; using sync");
+}
+
 static void start(void)
 {
     settings_read(&settings, environ, message_send);
     step_aside_for_compute_sanitizer();
     for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
         has_limit |= settings.limit.of[ordinal].form != AMOUNT_WORD;
-    state = can_take_part() ? ACTIVE : ASIDE;
+    bool takes_part = can_take_part();
+    if (takes_part)
+        check_deferred_free();
+    state = takes_part ? ACTIVE : ASIDE;
 }
 
 bool process_active(void)

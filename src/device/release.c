@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "device/async_free.h"
+#include "device/deferred.h"
 #include "driver/driver.h"
 #include "pool/cache.h"
 
@@ -71,10 +72,19 @@ void release_surplus(struct context *context, struct pool *pool)
     release_own_surplus(context, pool);
 }
 
+bool release_collect_frees(struct context *context)
+{
+    bool any = async_free_collect(context);
+    return deferred_settle(context, SETTLE_IF_DONE) || any;
+}
+
 void release_finish_frees(struct device *device)
 {
+    struct context *context;
     device_await_errands(device);
     async_free_finish_all(device);
+    LL_FOREACH (device->contexts, context)
+        deferred_settle(context, SETTLE_BY_WAITING);
 }
 
 size_t release_cache(struct device *device, const struct ledger *ledger)

@@ -5,6 +5,7 @@
 
 #include "device/async_free.h"
 #include "device/capture.h"
+#include "device/deferred.h"
 #include "device/process.h"
 #include "device/unpooled.h"
 #include "driver/driver.h"
@@ -33,6 +34,7 @@ static void close_context(struct teardown teardown, struct context *context)
 static void forget(struct context *context)
 {
     async_free_forget(context);
+    deferred_forget(context);
     capture_forget(context);
     unpooled_forget(context);
     FOR_EACH_POOL(pool, context)
@@ -40,7 +42,7 @@ static void forget(struct context *context)
     memset(context->peer_links, 0, sizeof context->peer_links);
     context->peer_devices = 0;
     context->fault = CUDA_SUCCESS;
-    context->id = 0;
+    context_mark_dead(context);
 }
 
 /* A release destroys the context only if it was the last, which the driver does not tell. */

@@ -17,12 +17,20 @@ struct charge {
 };
 
 struct claim {
-    struct tree_node node; /* by key; a handle that was retained has several */
+    struct tree_node node;
+    uint64_t key; /* a handle that was retained has several claims */
     enum claim_kind kind;
     struct charge *charge;
     size_t span;
     struct claim *next;
 };
+
+static struct tree_key key_of(const struct tree_node *node)
+{
+    return (struct tree_key){((const struct claim *)node)->key, (uintptr_t)node};
+}
+
+#define BY_KEY ((struct tree_order){.key = key_of})
 
 /* May be taken with a device's lock held, but not the other way round. */
 static pthread_mutex_t claims_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -105,11 +113,10 @@ static void drop(struct charge *charge)
 
 /* Claims. */
 
-static void list(struct claim *claim, uint64_t key)
+static void list(struct claim *claim)
 {
     pthread_mutex_lock(&claims_lock);
-    tree_insert(&claims_by_key[claim->kind], &claim->node,
-                (struct tree_key){key, (uintptr_t)claim});
+    tree_insert(&claims_by_key[claim->kind], BY_KEY, &claim->node);
     pthread_mutex_unlock(&claims_lock);
 }
 
@@ -122,8 +129,8 @@ static void add_claim(struct charge *charge, enum claim_kind kind, uint64_t key,
         drop(charge);
         return;
     }
-    *claim = (struct claim){.kind = kind, .charge = charge, .span = span};
-    list(claim, key);
+    *claim = (struct claim){.key = key, .kind = kind, .charge = charge, .span = span};
+    list(claim);
 }
 
 void unpooled_record(struct charge *charge, enum claim_kind kind, uint64_t key)
@@ -140,10 +147,9 @@ static struct charge *share(enum claim_kind kind, uint64_t key)
     if (!process_has_limit())
         return NULL;
     pthread_mutex_lock(&claims_lock);
-    const struct claim *below =
-        (struct claim *)tree_floor(&claims_by_key[kind], (struct tree_key){key, UINT64_MAX});
-    struct charge *charge =
-        below && key - below->node.key.major < below->span ? below->charge : NULL;
+    const struct claim *below = (struct claim *)tree_floor(&claims_by_key[kind], BY_KEY,
+                                                           (struct tree_key){key, UINT64_MAX});
+    struct charge *charge = below && key - below->key < below->span ? below->charge : NULL;
     if (charge)
         charge->claims++;
     pthread_mutex_unlock(&claims_lock);
@@ -171,12 +177,12 @@ struct claim *unpooled_take(enum claim_kind kind, uint64_t key, size_t span)
         return NULL;
     pthread_mutex_lock(&claims_lock);
     struct tree *tree = &claims_by_key[kind];
-    struct tree_node *node = tree_ceiling(tree, (struct tree_key){key, 0});
-    while (node && node->key.major - key < span) {
+    struct tree_node *node = tree_ceiling(tree, BY_KEY, (struct tree_key){key, 0});
+    while (node && key_of(node).major - key < span) {
         struct claim *claim = (struct claim *)node;
-        tree_remove(tree, node);
+        tree_remove(tree, BY_KEY, node);
         LL_PREPEND(taken, claim);
-        node = tree_ceiling(tree, (struct tree_key){node->key.major + 1, 0});
+        node = tree_ceiling(tree, BY_KEY, (struct tree_key){claim->key + 1, 0});
     }
     pthread_mutex_unlock(&claims_lock);
     return taken;
@@ -191,7 +197,7 @@ CUresult unpooled_settle(struct claim *claims, CUresult result)
             drop(claim->charge);
             free(claim);
         } else {
-            list(claim, claim->node.key.major);
+            list(claim);
         }
     }
     return result;
@@ -202,12 +208,12 @@ void unpooled_forget(const struct context *context)
 {
     pthread_mutex_lock(&claims_lock);
     for (struct tree *tree = claims_by_key; tree < claims_by_key + CLAIM_KINDS; tree++) {
-        for (struct tree_node *node = tree_first(tree); node;) {
+        for (struct tree_node *node = tree_first(tree, BY_KEY); node;) {
             struct claim *claim = (struct claim *)node;
-            node = tree_next(tree, node);
+            node = tree_next(tree, BY_KEY, node);
             if (claim->charge->context != context)
                 continue;
-            tree_remove(tree, &claim->node);
+            tree_remove(tree, BY_KEY, &claim->node);
             context->device->ledger.unpooled -= claim->charge->size;
             free(claim->charge);
             free(claim);

@@ -1,5 +1,6 @@
 #include "device/users.h"
 
+#include "device/deferred.h"
 #include "device/process.h"
 
 /* We could not wait for this user, so blocks must not be reused behind its back. */
@@ -9,10 +10,35 @@ static void lose_track(void)
     MESSAGE_ONCE("pooling is off: cannot keep track of a context");
 }
 
+static bool await_reuse(struct context *context)
+{
+    deferred_await_reuse(context);
+    return true;
+}
+
+static bool visit_others(const struct context *known, uint64_t ordinals,
+                         bool (*visit)(struct context *other))
+{
+    bool all = true;
+    FOR_EACH_DEVICE (device) {
+        if (!(ordinals >> device->ordinal & 1))
+            continue;
+        device_lock(device);
+        for (struct context *other = device->contexts; other && all; other = other->next)
+            all = other == known || visit(other);
+        device_unlock(device);
+    }
+    return all;
+}
+
 void users_note_context(CUcontext handle, CUdevice ordinal)
 {
-    if (process_active() && !context_add(handle, ordinal))
+    if (!process_active())
+        return;
+    const struct context *context = context_add(handle, ordinal);
+    if (!context)
         lose_track();
+    visit_others(context, UINT64_MAX, await_reuse);
 }
 
 CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult result)
@@ -41,15 +67,5 @@ CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult resul
 
 bool users_all(struct context *owner, const struct pool *pool, bool (*visit)(struct context *user))
 {
-    uint64_t ordinals = users_devices(owner, pool);
-    bool all = true;
-    FOR_EACH_DEVICE (device) {
-        if (!(ordinals >> device->ordinal & 1))
-            continue;
-        device_lock(device);
-        for (struct context *user = device->contexts; user && all; user = user->next)
-            all = user == owner || visit(user);
-        device_unlock(device);
-    }
-    return all;
+    return visit_others(owner, users_devices(owner, pool), visit);
 }

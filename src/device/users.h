@@ -3,7 +3,7 @@
 
 #include "device/context.h"
 
-/* Every context can reach pinned memory, even one that never allocates. */
+/* Every context can reach pinned memory and copy to any block, even one that never allocates. */
 void users_note_context(CUcontext handle, CUdevice ordinal);
 
 /* After the current context has tried to gain or drop access to another's memory. */

@@ -53,6 +53,7 @@ typedef struct CUctxCreateParams_st CUctxCreateParams;
 CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags,
                         CUdevice device);
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+CUresult cuCtxWaitEvent(CUcontext context, CUevent event);
 #endif
 #if CUDA_VERSION < 13030
 typedef void *CUgraphRecaptureCallback; /* only ever passed along */

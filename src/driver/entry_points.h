@@ -87,6 +87,7 @@
     X(cuDeviceGetAttribute) \
     X(cuDeviceGetName)      \
     X(cuDeviceGetUuid_v2)   \
+    X(cuDriverGetVersion)   \
     X(cuEventDestroy_v2)    \
     X(cuEventQuery)         \
     X(cuEventRecord)        \

@@ -2,6 +2,10 @@
 
 #include <utlist.h>
 
+enum {
+    MOST_SEGMENTS_WEIGHED = 256
+};
+
 void cache_age(struct pool *pool, uint64_t now)
 {
     struct segment *segment;
@@ -14,6 +18,26 @@ void cache_age(struct pool *pool, uint64_t now)
 static bool has_expired(const struct ledger *ledger, const struct segment *segment)
 {
     return segment->cached_since && segment->cached_since <= ledger->expired_until;
+}
+
+/*
+ * Size times age, among the longest unused. By age alone, one large miss would push out many small
+ * segments, each a later miss; by size alone, stale small ones would push out a large one in use.
+ */
+static struct segment *most_wasteful(const struct pool *pool, struct segment *oldest)
+{
+    struct segment *worst = oldest;
+    double worst_waste = 0;
+    int weighed = 0;
+    for (struct segment *segment = oldest; segment && weighed++ < MOST_SEGMENTS_WEIGHED;
+         segment = segment->next) {
+        double waste = (double)segment->size * (double)(pool->turns - segment->cached_turn);
+        if (segment->kind != SEGMENT_INITIAL && waste > worst_waste) {
+            worst = segment;
+            worst_waste = waste;
+        }
+    }
+    return worst;
 }
 
 struct segment *cache_surplus(const struct pool *pool)
@@ -30,7 +54,7 @@ struct segment *cache_surplus(const struct pool *pool)
     /* One that is over the cap by itself must not push out all the others first. */
     struct segment *newest = pool->cache->prev;
     bool oversized = newest->kind != SEGMENT_INITIAL && newest->size > ledger->policy.max_cached;
-    return oversized ? newest : oldest;
+    return oversized ? newest : most_wasteful(pool, oldest);
 }
 
 struct segment *cache_evict_surplus(struct pool *pool)

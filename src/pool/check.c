@@ -36,17 +36,39 @@ struct census {
     size_t cached_segments;
 };
 
-static size_t count_nodes(const struct tree *tree)
+static size_t count_indexed_occupants(const struct segment *segment)
 {
+    const struct tree *tree = &segment->occupants_by_address;
     size_t count = 0;
-    for (const struct tree_node *node = tree_first(tree); node; node = tree_next(tree, node))
+    for (const struct tree_node *node = tree_first(tree, OCCUPANTS_BY_ADDRESS); node;
+         node = tree_next(tree, OCCUPANTS_BY_ADDRESS, node))
         count++;
     return count;
 }
 
-static bool is_indexed(const struct tree *tree, const struct block *block)
+static bool is_indexed(const struct block *block)
 {
-    return tree_ceiling(tree, (struct tree_key){block->size, block->address}) == &block->node;
+    return tree_floor(&block->segment->occupants_by_address, OCCUPANTS_BY_ADDRESS,
+                      block_address_key(&block->node)) == &block->node;
+}
+
+/* With the count, this shows that it holds just the blocks that the segments' walk found free. */
+static const char *check_shelf(const struct pool *pool, unsigned shelf, size_t free_blocks)
+{
+    const struct shelves *shelves = &pool->shelves;
+    size_t count = 0;
+    size_t previous_size = 0;
+    for (const struct block *block = shelves_best_fit(shelves, shelf, 1); block;
+         block = shelves_next(shelves, block)) {
+        REQUIRE(++count <= free_blocks && block->state == BLOCK_FREE && shelf_of(block) == shelf);
+        REQUIRE(block == (block->lower ? block->lower->higher : block->segment->lowest));
+        REQUIRE(block->size >= previous_size);
+        REQUIRE(block->size == previous_size ||
+                shelves_best_fit(shelves, shelf, previous_size + 1) == block);
+        previous_size = block->size;
+    }
+    REQUIRE(count == free_blocks);
+    return NULL;
 }
 
 static const char *check_block(struct pool *pool, const struct block *block, struct totals *totals)
@@ -56,8 +78,6 @@ static const char *check_block(struct pool *pool, const struct block *block, str
     REQUIRE(block->address % BLOCK_ALIGNMENT == 0);
     REQUIRE(!block->higher || block->higher->lower == block);
     REQUIRE(block_offset(block) % segment_alignment(segment) == 0);
-    REQUIRE(tree_floor(&segment->blocks_by_address, (struct tree_key){block->address, 0}) ==
-            &block->address_node);
 
     if (block->state == BLOCK_RETIRED) {
         REQUIRE(segment->exported && segment->occupants > 0);
@@ -66,20 +86,19 @@ static const char *check_block(struct pool *pool, const struct block *block, str
     }
     if (block->state == BLOCK_FREE) {
         REQUIRE(!block->higher || block->higher->state != BLOCK_FREE);
-        REQUIRE(is_indexed(&pool->free_blocks[block_shelf(block)], block));
         *(segment->occupants ? &totals->stranded : &totals->cached) += block->size;
         return NULL;
     }
     REQUIRE(pool_block_at(pool, block->address) == block);
-    size_t aligned_size = size_round_up(block->requested, segment_alignment(segment));
-    REQUIRE(block->requested <= block->size && block->size <= aligned_size);
+    size_t aligned_size = size_round_up(block_requested(block), segment_alignment(segment));
+    REQUIRE(block->rounding < block->size && block->size <= aligned_size);
     REQUIRE(block->size == aligned_size || !block->higher);
-    REQUIRE(segment->kind != SEGMENT_LARGE || is_indexed(&segment->occupants_by_size, block));
+    REQUIRE(!segment->indexed || is_indexed(block));
     if (block->state == BLOCK_PENDING) {
         totals->pending += block->size;
     } else {
-        totals->live += block->requested;
-        totals->rounding += block->size - block->requested;
+        totals->live += block_requested(block);
+        totals->rounding += block->rounding;
     }
     return NULL;
 }
@@ -87,7 +106,6 @@ static const char *check_block(struct pool *pool, const struct block *block, str
 static const char *check_risk(const struct segment *segment, size_t smallest_occupant)
 {
     bool in_budget = segment->kind == SEGMENT_LARGE && segment->occupants > 0;
-    REQUIRE(count_nodes(&segment->occupants_by_size) == (in_budget ? segment->occupants : 0));
     REQUIRE(segment->risk == (in_budget ? segment_risk(segment->size, smallest_occupant) : 0));
     return NULL;
 }
@@ -106,14 +124,15 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
         end += block->size;
         blocks++;
         if (block->state == BLOCK_FREE) {
-            census->free_blocks[block_shelf(block)]++;
+            census->free_blocks[shelf_of(block)]++;
         } else if (block->state != BLOCK_RETIRED) {
             occupants++;
             smallest_occupant = size_min(smallest_occupant, block->size);
         }
     }
     REQUIRE(end == segment->address + segment->size);
-    REQUIRE(segment->occupants == occupants && count_nodes(&segment->blocks_by_address) == blocks);
+    REQUIRE(segment->occupants == occupants);
+    REQUIRE(count_indexed_occupants(segment) == (segment->indexed ? occupants : 0));
     REQUIRE(segment->kind == SEGMENT_DEDICATED ? blocks == 1 : occupants > 0 || !segment->exported);
     REQUIRE_NO_PROBLEM(check_risk(segment, smallest_occupant));
 
@@ -132,17 +151,17 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
 {
     struct census census = {0};
     uint64_t previous_end = 0;
-    for (const struct tree_node *node = tree_first(&pool->segments); node;
-         node = tree_next(&pool->segments, node)) {
+    for (const struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
+         node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         const struct segment *segment = (const struct segment *)node;
-        REQUIRE(segment->address >= previous_end && node->key.major == segment->address);
+        REQUIRE(segment->address >= previous_end);
         REQUIRE_NO_PROBLEM(check_segment(pool, segment, &census, totals));
         previous_end = segment->address + segment->size;
     }
 
     REQUIRE(HASH_COUNT(pool->blocks) == census.occupants + 1);
-    for (size_t shelf = 0; shelf < SHELVES; shelf++)
-        REQUIRE(count_nodes(&pool->free_blocks[shelf]) == census.free_blocks[shelf]);
+    for (unsigned shelf = 0; shelf < SHELVES; shelf++)
+        REQUIRE_NO_PROBLEM(check_shelf(pool, shelf, census.free_blocks[shelf]));
 
     size_t listed_in_cache = 0;
     const struct segment *segment;

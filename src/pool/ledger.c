@@ -49,5 +49,7 @@ bool ledger_over_cache_cap(const struct ledger *ledger)
     }
     /* With less slack than one segment, every free would release and nothing would be reused. */
     size_t slack = size_max(AUTO_CACHE_SLACK, ledger->policy.grow);
-    return ledger->held - kept > ledger->peak_live + ledger->peak_live / 2 + slack;
+    size_t peak = size_max(ledger->peak_live, ledger->live + ledger->expected);
+    size_t coming = ledger->expected ? size_max(ledger->expected, ledger->policy.grow) : 0;
+    return ledger->held - kept + size_round_up(coming, DRIVER_PAGE) > peak + peak / 2 + slack;
 }

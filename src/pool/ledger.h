@@ -37,6 +37,9 @@ struct ledger {
     size_t reserved;
     size_t releasing;
 
+    /* Requests that have missed, while the cache is trimmed to leave room for their segments. */
+    size_t expected;
+
     /* Counted against the limit too: what the program has from allocators that we do not pool. */
     size_t unpooled;
 

@@ -3,43 +3,19 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-/* Block records are recycled, so that a steady hit makes no host allocation. */
+enum {
+    /* A looser fit can be within the budget where it joins a segment that is at risk already. */
+    MOST_FITS_TRIED = 16
+};
 
-static struct block *new_block(struct pool *pool)
-{
-    struct block *block = pool->spare_blocks;
-    if (!block)
-        return malloc(sizeof *block);
-    pool->spare_blocks = block->higher;
-    return block;
-}
-
-static void recycle_block(struct pool *pool, struct block *block)
-{
-    block->higher = pool->spare_blocks;
-    pool->spare_blocks = block;
-}
-
-static void index_by_size(struct tree *tree, struct block *block)
-{
-    tree_insert(tree, &block->node, (struct tree_key){block->size, block->address});
-}
-
-static struct tree *free_blocks_like(struct pool *pool, const struct block *block)
-{
-    return &pool->free_blocks[block_shelf(block)];
-}
-
-static void index_by_address(struct block *block)
-{
-    tree_insert(&block->segment->blocks_by_address, &block->address_node,
-                (struct tree_key){block->address, 0});
-}
-
+/* Only the sentinel, which makes the table, can fail to be added. */
 static bool add_to_table(struct pool *pool, struct block *block)
 {
     HASH_ADD(hh, pool->blocks, address, sizeof block->address, block);
-    return HASH_WAS_ADDED(block);
+    if (!HASH_WAS_ADDED(block))
+        return false;
+    hash_grow_by_count(block->hh.tbl);
+    return true;
 }
 
 static void remove_from_table(struct pool *pool, struct block *block)
@@ -56,31 +32,43 @@ struct block *pool_block_at(struct pool *pool, uint64_t address)
 
 struct segment *pool_segment_around(const struct pool *pool, uint64_t address)
 {
-    struct segment *below =
-        (struct segment *)tree_floor(&pool->segments, (struct tree_key){address, 0});
+    struct segment *below = (struct segment *)tree_floor(&pool->segments, SEGMENTS_BY_ADDRESS,
+                                                         (struct tree_key){address, 0});
     return below && address - below->address < below->size ? below : NULL;
 }
 
-struct block *pool_block_around(const struct segment *segment, uint64_t address)
+static void index_occupant(struct block *block)
 {
-    char *node = (char *)tree_floor(&segment->blocks_by_address, (struct tree_key){address, 0});
-    struct block *block = (struct block *)(node - offsetof(struct block, address_node));
-    bool occupied = block->state == BLOCK_LIVE || block->state == BLOCK_PENDING;
-    return occupied && address - block->address < block->requested ? block : NULL;
+    tree_insert(&block->segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, &block->node);
+}
+
+static void start_index(struct segment *segment)
+{
+    for (struct block *block = segment->lowest; block; block = block->higher)
+        if (block_is_occupant(block))
+            index_occupant(block);
+    segment->indexed = true;
+}
+
+struct block *pool_block_around(struct segment *segment, uint64_t address)
+{
+    if (!segment->indexed)
+        start_index(segment);
+    struct block *below = (struct block *)tree_floor(
+        &segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, (struct tree_key){address, 0});
+    return below && address - below->address < block_requested(below) ? below : NULL;
 }
 
 size_t pool_initial_room(const struct pool *pool)
 {
-    const struct tree_node *largest =
-        tree_floor(&pool->free_blocks[SEGMENT_INITIAL], (struct tree_key){SIZE_MAX, 0});
-    return largest ? largest->key.major : 0;
+    return shelves_largest(&pool->shelves, SEGMENT_INITIAL);
 }
 
 /* Occupants, and what follows from them: the cache and the risk of stranding. */
 
 static void update_risk(struct ledger *ledger, struct segment *segment)
 {
-    const struct block *smallest = (struct block *)tree_first(&segment->occupants_by_size);
+    const struct block *smallest = (struct block *)segment->occupants_by_address.root;
     ledger->at_risk -= segment->risk;
     segment->risk = smallest ? segment_risk(segment->size, smallest->size) : 0;
     ledger->at_risk += segment->risk;
@@ -93,6 +81,7 @@ static void enter_cache(struct pool *pool, struct segment *segment)
     else
         DL_APPEND(pool->cache, segment);
     segment->cached_since = 0;
+    segment->cached_turn = pool->turns++;
     pool->ledger->cached += segment->size;
 }
 
@@ -107,10 +96,10 @@ static void add_occupant(struct pool *pool, struct block *block)
     struct segment *segment = block->segment;
     if (segment->occupants++ == 0)
         leave_cache(pool, segment);
-    if (segment->kind == SEGMENT_LARGE) {
-        index_by_size(&segment->occupants_by_size, block);
+    if (segment->indexed)
+        index_occupant(block);
+    if (segment->kind == SEGMENT_LARGE)
         update_risk(pool->ledger, segment);
-    }
 }
 
 static void remove_occupant(struct pool *pool, struct block *block)
@@ -118,10 +107,10 @@ static void remove_occupant(struct pool *pool, struct block *block)
     struct segment *segment = block->segment;
     if (--segment->occupants == 0)
         enter_cache(pool, segment);
-    if (segment->kind == SEGMENT_LARGE) {
-        tree_remove(&segment->occupants_by_size, &block->node);
+    if (segment->indexed)
+        tree_remove(&segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, &block->node);
+    if (segment->kind == SEGMENT_LARGE)
         update_risk(pool->ledger, segment);
-    }
 }
 
 /* Merging. */
@@ -134,12 +123,11 @@ static bool is_free(const struct block *block)
 static void absorb_higher(struct pool *pool, struct block *block)
 {
     struct block *higher = block->higher;
-    tree_remove(&block->segment->blocks_by_address, &higher->address_node);
     block->size += higher->size;
     block->higher = higher->higher;
     if (block->higher)
         block->higher->lower = block;
-    recycle_block(pool, higher);
+    records_recycle(&pool->records, higher);
 }
 
 /* Returns the free block that it has become part of. */
@@ -147,15 +135,15 @@ static struct block *make_free(struct pool *pool, struct block *block)
 {
     block->state = BLOCK_FREE;
     if (is_free(block->higher)) {
-        tree_remove(free_blocks_like(pool, block->higher), &block->higher->node);
+        shelves_remove(&pool->shelves, block->higher);
         absorb_higher(pool, block);
     }
     if (is_free(block->lower)) {
         block = block->lower;
-        tree_remove(free_blocks_like(pool, block), &block->node);
+        shelves_remove(&pool->shelves, block);
         absorb_higher(pool, block);
     }
-    index_by_size(free_blocks_like(pool, block), block);
+    shelves_add(&pool->shelves, block);
     return block;
 }
 
@@ -171,8 +159,8 @@ static void free_retired_blocks(struct pool *pool, struct segment *segment)
 static void make_live(struct ledger *ledger, struct block *block)
 {
     block->state = BLOCK_LIVE;
-    ledger->live += block->requested;
-    ledger->rounding += block->size - block->requested;
+    ledger->live += block_requested(block);
+    ledger->rounding += block->rounding;
     ledger->peak_live = size_max(ledger->peak_live, ledger->live);
 }
 
@@ -188,28 +176,24 @@ static void split(struct pool *pool, struct block *block, size_t size, struct bl
         rest->higher->lower = rest;
     block->higher = rest;
     block->size = size;
-    index_by_size(free_blocks_like(pool, rest), rest);
-    index_by_address(rest);
+    shelves_add(&pool->shelves, rest);
 }
 
-/* The steps that need host memory come first, so that a failure changes nothing. */
+/* The step that needs host memory comes first, so that a failure changes nothing. */
 static struct block *carve(struct pool *pool, struct block *block, size_t request)
 {
     if (!block)
         return NULL;
     size_t size = size_round_up(request, segment_alignment(block->segment));
     struct block *rest = NULL;
-    if (block->size > size && !(rest = new_block(pool)))
+    if (block->size > size && !(rest = records_take(&pool->records)))
         return NULL;
-    if (!add_to_table(pool, block)) {
-        free(rest);
-        return NULL;
-    }
 
-    tree_remove(free_blocks_like(pool, block), &block->node);
+    add_to_table(pool, block);
+    shelves_remove(&pool->shelves, block);
     if (rest)
         split(pool, block, size, rest);
-    block->requested = request;
+    block->rounding = (uint32_t)(block->size - request);
     block->exported = block->sync_memops = false;
     block->buffer_id = 0;
     add_occupant(pool, block);
@@ -219,7 +203,7 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
 
 static struct block *best_fit(const struct pool *pool, unsigned shelf, size_t request)
 {
-    return (struct block *)tree_ceiling(&pool->free_blocks[shelf], (struct tree_key){request, 0});
+    return shelves_best_fit(&pool->shelves, shelf, request);
 }
 
 static struct block *tighter(struct block *a, struct block *b)
@@ -233,15 +217,21 @@ static bool within_budget(const struct pool *pool, const struct segment *segment
     return added <= ledger_budget_left(pool->ledger);
 }
 
+static struct block *best_fit_within_budget(const struct pool *pool, size_t request)
+{
+    struct block *fit = best_fit(pool, SEGMENT_LARGE, request);
+    for (int tried = 1; fit && !within_budget(pool, fit->segment, request); tried++)
+        fit = tried < MOST_FITS_TRIED ? shelves_next(&pool->shelves, fit) : NULL;
+    return fit;
+}
+
 struct block *pool_take(struct pool *pool, size_t request)
 {
     struct block *in_page = request <= DRIVER_PAGE ? best_fit(pool, SEGMENT_SMALL, request) : NULL;
     if (in_page || request <= SMALL_REQUEST_MAX)
         return carve(pool, in_page, request);
 
-    struct block *fit = best_fit(pool, SEGMENT_LARGE, request);
-    if (fit && !within_budget(pool, fit->segment, request))
-        fit = NULL;
+    struct block *fit = best_fit_within_budget(pool, request);
     return carve(pool, tighter(best_fit(pool, SEGMENT_INITIAL, request), fit), request);
 }
 
@@ -256,8 +246,8 @@ static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
 struct block *pool_take_anywhere(struct pool *pool, size_t request)
 {
     struct block *fit = best_fit_anywhere(pool, request);
-    for (struct tree_node *node = tree_first(&pool->segments); node && !fit;
-         node = tree_next(&pool->segments, node)) {
+    for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node && !fit;
+         node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         struct segment *segment = (struct segment *)node;
         if (segment->exported && segment->size >= request) {
             free_retired_blocks(pool, segment);
@@ -276,16 +266,19 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
                                  enum segment_kind kind)
 {
     struct segment *segment = malloc(sizeof *segment);
-    struct block *block = segment ? new_block(pool) : NULL;
+    struct block *block = segment ? records_take(&pool->records) : NULL;
     if (!block) {
         free(segment);
         return NULL;
     }
-    *segment = (struct segment){.address = address, .size = size, .kind = kind, .lowest = block};
+    *segment = (struct segment){.address = address,
+                                .size = size,
+                                .kind = kind,
+                                .indexed = kind == SEGMENT_LARGE,
+                                .lowest = block};
     *block = (struct block){.address = address, .size = size, .segment = segment};
-    tree_insert(&pool->segments, &segment->node, (struct tree_key){address, 0});
-    index_by_size(free_blocks_like(pool, block), block);
-    index_by_address(block);
+    tree_insert(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
+    shelves_add(&pool->shelves, block);
     enter_cache(pool, segment);
 
     struct ledger *ledger = pool->ledger;
@@ -298,11 +291,24 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
 
 /* Freeing. */
 
+/* The caller now waits for the device, which is time enough to fetch what the free will change. */
+static void prefetch_surroundings(const struct block *block)
+{
+    __builtin_prefetch(&block->segment->occupants, 1);
+    __builtin_prefetch(block->lower, 1);
+    __builtin_prefetch(block->higher, 1);
+    __builtin_prefetch(&((struct block *)block->hh.prev)->hh, 1);
+    if (block->hh.next)
+        __builtin_prefetch(&((struct block *)block->hh.next)->hh, 1);
+    __builtin_prefetch(block->hh.hh_next, 1);
+}
+
 void pool_begin_free(struct pool *pool, struct block *block)
 {
+    prefetch_surroundings(block);
     block->state = BLOCK_PENDING;
-    pool->ledger->live -= block->requested;
-    pool->ledger->rounding -= block->size - block->requested;
+    pool->ledger->live -= block_requested(block);
+    pool->ledger->rounding -= block->rounding;
     pool->ledger->pending += block->size;
 }
 
@@ -317,9 +323,9 @@ static void dedicate_emptied(struct pool *pool, struct segment *segment)
 {
     free_retired_blocks(pool, segment);
     leave_cache(pool, segment);
-    tree_remove(free_blocks_like(pool, segment->lowest), &segment->lowest->node);
+    shelves_remove(&pool->shelves, segment->lowest);
     segment->kind = SEGMENT_DEDICATED;
-    index_by_size(free_blocks_like(pool, segment->lowest), segment->lowest);
+    shelves_add(&pool->shelves, segment->lowest);
     enter_cache(pool, segment);
     if (pool->ledger->initial_segment == segment)
         pool->ledger->initial_segment = NULL;
@@ -351,9 +357,9 @@ void pool_mark_exported(struct block *block)
 void pool_evict(struct pool *pool, struct segment *segment)
 {
     struct ledger *ledger = pool->ledger;
-    tree_remove(&pool->segments, &segment->node);
-    tree_remove(&pool->free_blocks[segment->kind], &segment->lowest->node);
-    recycle_block(pool, segment->lowest);
+    tree_remove(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
+    shelves_remove(&pool->shelves, segment->lowest);
+    records_recycle(&pool->records, segment->lowest);
     leave_cache(pool, segment);
     segment->next = NULL;
     ledger->held -= segment->size;
@@ -410,9 +416,7 @@ void pool_forget(struct pool *pool)
     /* A context that starts afresh gets its initial segment afresh. */
     if (initial && !ledger->initial_segment)
         ledger->initial_due = true;
-
-    while (pool->spare_blocks)
-        free(new_block(pool));
+    records_clear(&pool->records);
 }
 
 void pool_destroy(struct pool *pool)

@@ -5,17 +5,19 @@
 #pragma once
 
 #include "pool/ledger.h"
-#include "pool/segment.h"
+#include "pool/records.h"
+#include "pool/shelves.h"
 
 struct pool {
     struct ledger *ledger;
     struct pool *next; /* of the same ledger */
     struct tree segments;
-    struct tree free_blocks[SHELVES];
     struct block *blocks;  /* the uthash table of live and pending blocks */
     struct block sentinel; /* stays in that table, because uthash frees an emptied one */
     struct segment *cache; /* segments with no occupant: dedicated, then longest unused first */
-    struct block *spare_blocks;
+    uint64_t turns;        /* how often a segment has entered the cache */
+    struct records records;
+    struct shelves shelves;
 };
 
 /* False, and all zero, where the host has no memory. The pool must not move afterwards. */
@@ -27,7 +29,7 @@ void pool_destroy(struct pool *pool);
 
 /* Allocation. These give NULL where nothing fits or the host has no memory. */
 
-/* The best fit among segments of the request's class, if the stranding budget allows it. */
+/* The best fit among segments of the request's class that the stranding budget allows. */
 struct block *pool_take(struct pool *pool, size_t request);
 
 /* The best fit whatever the class, the budget and past exports: the last step before a failure. */
@@ -47,7 +49,7 @@ struct block *pool_block_at(struct pool *pool, uint64_t address);
 struct segment *pool_segment_around(const struct pool *pool, uint64_t address);
 
 /* The live or pending block whose requested bytes include an address of the segment. */
-struct block *pool_block_around(const struct segment *segment, uint64_t address);
+struct block *pool_block_around(struct segment *segment, uint64_t address);
 
 /* The largest request that the initial segment could serve now. */
 size_t pool_initial_room(const struct pool *pool);

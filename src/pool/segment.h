@@ -32,7 +32,7 @@ enum segment_kind {
     SEGMENT_KINDS
 };
 
-enum block_state {
+enum __attribute__((packed)) block_state {
     BLOCK_FREE,
     BLOCK_LIVE,
     BLOCK_PENDING,
@@ -40,22 +40,29 @@ enum block_state {
 };
 
 struct block {
-    /* By size and address: among the pool's free blocks, or else its segment's occupants. */
-    struct tree_node node;
-    struct tree_node address_node; /* among all the blocks of its segment */
+    union {
+        struct tree_node node; /* on a shelf while free, and else among its segment's occupants */
+        struct {
+            struct block *prev; /* in a bin; see shelves.h */
+            struct block *next;
+        };
+    };
     uint64_t address;
     size_t size;
-    size_t requested;
+    struct segment *segment;
+    struct block *lower; /* neighbours in the segment; no two neighbours are free */
+    struct block *higher;
+    uint32_t rounding; /* the part of `size` that was not requested */
     enum block_state state;
 
     /* What the driver keeps for an allocation. The pool only clears them for each new occupant. */
     bool exported;
     bool sync_memops;
-    uint64_t buffer_id;
+    union {
+        uint64_t buffer_id;
+        struct block *next_pending; /* for the caller, once a free can no longer fail */
+    };
 
-    struct segment *segment;
-    struct block *lower; /* neighbours in the segment; no two neighbours are free */
-    struct block *higher;
     UT_hash_handle hh; /* by address, while live or pending */
 };
 
@@ -65,14 +72,16 @@ struct segment {
     uint64_t address;
     size_t size;
     enum segment_kind kind;
+    bool indexed;  /* whether occupants_by_address is kept */
+    bool exported; /* it then leaves with its last occupant */
     struct block *lowest;
-    struct tree blocks_by_address;
-    size_t occupants;              /* live and pending blocks */
-    struct tree occupants_by_size; /* kept for large segments alone */
+    size_t occupants; /* live and pending blocks */
+    /* Large segments need it for their risk. The others start it at the first interior look-up. */
+    struct tree occupants_by_address;
     size_t risk;
-    bool exported;         /* it then leaves with its last occupant */
     size_t synced_blocks;  /* occupants with sync_memops */
     uint64_t cached_since; /* 0 until cache_age has seen it */
+    uint64_t cached_turn;  /* the pool's `turns` when it entered the cache */
     struct segment *prev;  /* in the pool's cache, or in a list of segments to release */
     struct segment *next;
 };
@@ -100,15 +109,41 @@ static inline size_t block_offset(const struct block *block)
     return block->address - block->segment->address;
 }
 
-/* Where a free block is listed: with its kind of segment, unless it is out of a handle's reach. */
-enum {
-    SHELF_UNEXPORTABLE = SEGMENT_KINDS,
-    SHELVES
-};
-
-static inline unsigned block_shelf(const struct block *block)
+static inline size_t block_requested(const struct block *block)
 {
-    enum segment_kind kind = block->segment->kind;
-    bool too_far = kind == SEGMENT_LARGE && block_offset(block) >= EXPORTABLE_SPAN;
-    return too_far ? (unsigned)SHELF_UNEXPORTABLE : (unsigned)kind;
+    return block->size - block->rounding;
 }
+
+static inline bool block_is_occupant(const struct block *block)
+{
+    return block->state == BLOCK_LIVE || block->state == BLOCK_PENDING;
+}
+
+/* The orders of the trees. */
+
+static inline struct tree_key segment_address_key(const struct tree_node *node)
+{
+    return (struct tree_key){((const struct segment *)node)->address, 0};
+}
+
+static inline struct tree_key block_address_key(const struct tree_node *node)
+{
+    return (struct tree_key){((const struct block *)node)->address, 0};
+}
+
+static inline struct tree_key block_size_key(const struct tree_node *node)
+{
+    const struct block *block = (const struct block *)node;
+    return (struct tree_key){block->size, block->address};
+}
+
+static inline uint32_t block_pages(const struct tree_node *node)
+{
+    return (uint32_t)((((const struct block *)node)->size + DRIVER_PAGE - 1) / DRIVER_PAGE);
+}
+
+#define SEGMENTS_BY_ADDRESS ((struct tree_order){.key = segment_address_key})
+#define BLOCKS_BY_SIZE ((struct tree_order){.key = block_size_key})
+
+/* The root is then the occupant that sets the segment's risk. 4 GiB holds under 64 such tiers. */
+#define OCCUPANTS_BY_ADDRESS ((struct tree_order){block_address_key, .tier = block_pages})

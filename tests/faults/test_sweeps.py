@@ -10,6 +10,7 @@ FOR_GOOD = 1 << 30
 
 # The limit is tight enough to release the cache now and then.
 SETTINGS = {"GPUPOOL_LIMIT": "160M", "GPUPOOL_IDLE_RELEASE": "never"}
+VARIANTS = ({}, {"GPUPOOL_INITIAL": "32M"}, {"GPUPOOL_FREE": "deferred"})
 
 
 def workload(target, first, count, settings):
@@ -36,7 +37,7 @@ class Sweeps(unittest.TestCase):
 
     def test_the_host_fails_and_the_program_never_sees_it(self):
         for count in (1, FOR_GOOD):
-            for more in ({}, {"GPUPOOL_INITIAL": "32M"}, {"GPUPOOL_MODE": "observe"}):
+            for more in (*VARIANTS, {"GPUPOOL_MODE": "observe"}):
                 with self.subTest(count=count, **more):
                     self.assertEqual(set(self.sweep("host", count, **more)), {0})
 
@@ -47,6 +48,6 @@ class Sweeps(unittest.TestCase):
 
     def test_the_driver_fails_for_good(self):
         for target in ("cuMemAlloc_v2", "cuMemHostAlloc"):
-            for more in ({}, {"GPUPOOL_INITIAL": "32M"}):
+            for more in VARIANTS:
                 with self.subTest(target, **more):
                     self.assertGreater(self.sweep(target, FOR_GOOD, **more)[0], 0)

@@ -7,6 +7,7 @@ portable_scenarios = files(
   'scenarios/allocators.c',
   'scenarios/calls.c',
   'scenarios/captures.c',
+  'scenarios/deferred.c',
   'scenarios/errors.c',
   'scenarios/full_card.c',
   'scenarios/idle.c',
@@ -27,6 +28,7 @@ under_test += executable(
   'scenarios/races.c',
   'scenarios/simulated.c',
   'scenarios/simulated_cache.c',
+  'scenarios/simulated_deferred.c',
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )

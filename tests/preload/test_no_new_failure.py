@@ -17,7 +17,8 @@ class RandomLifetimes(unittest.TestCase):
         for seed in SEEDS:
             with self.subTest(seed=seed):
                 card = card_for(random_steps(seed, 1, 300 * MIB), 4096)
-                self.assertEqual(card.refusals(card.total // 100), 0)
+                for free in ("sync", "deferred"):
+                    self.assertEqual(card.refusals(card.total // 100, GPUPOOL_FREE=free), 0)
 
     def test_large_sizes_with_any_budget(self):
         for seed in SEEDS:

@@ -25,7 +25,8 @@ def steps(script, driver=None, **settings):
         [int(code) for code in re.findall(r"result (\d+)", done.stdout)],
         [int(size) / MIB for size in re.findall(r"driver cuMemAlloc (\d+)", done.stdout)],
         done.stdout.count("driver cuMemFree"),
-        re.sub(r"pid \d+", "pid N", done.stderr).splitlines(),
+        # In a forked child, LeakSanitizer remarks on the threads that did not come along.
+        re.sub(r"pid \d+", "pid N", re.sub(r"==\d+==Running.*\n", "", done.stderr)).splitlines(),
     )
 
 
@@ -46,7 +47,7 @@ class Ladder(unittest.TestCase):
         self.assertEqual(outcome.driver_asks, [4000, 3200, 2560, 5])
 
     def test_releases_the_cache_and_asks_again(self):
-        outcome = steps("+600 -0 +701")
+        outcome = steps("+600 -0 +701", MAX_CACHED="100%")
         self.assertEqual((outcome.results, outcome.lines), ([0, 0, 0], []))
         self.assertEqual(outcome.driver_asks, [600, 702, 701, 701])
 
@@ -117,6 +118,12 @@ class Settings(unittest.TestCase):
 
 
 class Reports(unittest.TestCase):
+    def test_deferred_free_falls_back_with_one_line_before_cuda_12_5(self):
+        line = "gpupool: GPUPOOL_FREE=deferred needs a driver for CUDA 12.5 or later; using sync"
+        for version, lines in ((12040, [line]), (12050, [])):
+            outcome = steps("+4 -0 +4 -1", {"SIM_VERSION": version}, FREE="deferred")
+            self.assertEqual((outcome.driver_asks, outcome.lines), ([4], lines))
+
     def test_the_summary_is_by_device_and_not_repeated_by_a_child(self):
         self.assertEqual(
             steps("+3 -0 +3 fork @1 +0.5", STATS="on").lines,

@@ -56,6 +56,12 @@ static void *own_export(const char *symbol)
     return function;
 }
 
+CUresult cuDriverGetVersion(int *version)
+{
+    *version = (int)sim_option("SIM_VERSION", 13000);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *status)
 {

@@ -31,6 +31,7 @@ struct CUctx_st {
     CUcontext parent; /* of a green context */
     CUresult fault;
     int waiting_frees;
+    uint64_t ordered_behind; /* new work waits for the context's work up to this serial */
     size_t local_memory;
     unsigned peer_devices; /* a bit for each device whose contexts can reach our memory */
     struct CUstream_st legacy_stream;
@@ -118,6 +119,8 @@ void work_wait_for_context(CUcontext context);
 void work_wait_for_legacy_stream(CUcontext context);
 bool work_is_queued(CUcontext context);
 void work_queue_free(CUstream stream, CUdeviceptr address);
+
+/* Leaves out the work that anything queued from now on would wait for. */
 bool work_touches(CUdeviceptr address, size_t size);
 
 /* While a free waits, the context's other calls stall. */

@@ -13,6 +13,7 @@ struct CUevent_st {
 
 struct work {
     uint64_t serial;
+    uint64_t ordered_behind;
     CUstream stream;
     struct fill_arguments fill;
     uint64_t deadline;
@@ -31,14 +32,21 @@ static struct work *enqueue(CUstream stream)
     struct work *work = calloc(1, sizeof *work);
     work->serial = ++serials_given;
     work->stream = stream;
+    work->ordered_behind = context_owner(stream->context)->ordered_behind;
     DL_APPEND(queue, work);
     return work;
+}
+
+static CUcontext owner_of(const struct work *work)
+{
+    return context_owner(work->stream->context);
 }
 
 static bool is_ready(const struct work *work)
 {
     for (const struct work *earlier = queue; earlier != work; earlier = earlier->next)
-        if (earlier->stream == work->stream)
+        if (earlier->stream == work->stream ||
+            (earlier->serial <= work->ordered_behind && owner_of(earlier) == owner_of(work)))
             return false;
     const volatile int *gate = work->fill.gate;
     return clock_now() >= work->deadline || (gate && __atomic_load_n(gate, __ATOMIC_ACQUIRE));
@@ -129,6 +137,9 @@ bool work_is_queued(CUcontext context)
 
 void work_wait_for_legacy_stream(CUcontext context)
 {
+    CUcontext owner = context_owner(context);
+    for (uint64_t behind = owner->ordered_behind; any_queued(is_of_context, owner, behind);)
+        sim_pause();
     wait_for(blocks_legacy_stream, context);
 }
 
@@ -156,7 +167,7 @@ bool work_touches(CUdeviceptr address, size_t size)
 {
     const struct work *work;
     DL_FOREACH (queue, work)
-        if (work->fill.target < address + size &&
+        if (work->serial > owner_of(work)->ordered_behind && work->fill.target < address + size &&
             address < work->fill.target + work->fill.words * sizeof(unsigned))
             return true;
     return false;
@@ -187,6 +198,16 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
     struct work *work = enqueue(stream);
     work->fill = (struct fill_arguments){to, .words = (unsigned)(size / sizeof(unsigned))};
     work->copy_from = from;
+    return CUDA_SUCCESS;
+}
+
+/* Only for whole words. */
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
+{
+    ENTER();
+    TRY(stream_get(&stream));
+    enqueue(stream)->fill = (struct fill_arguments){
+        to, .words = (unsigned)(size / sizeof(unsigned)), .value = value * 0x01010101U};
     return CUDA_SUCCESS;
 }
 
@@ -263,6 +284,18 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event)
     TRY(capture_check_context(context));
     event->serial = serials_given;
     event->behind_whole_context = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxWaitEvent(CUcontext context, CUevent event)
+{
+    ENTER();
+    if (!event)
+        return CUDA_SUCCESS; /* for the tests that call every forwarded function blindly */
+    REQUIRE(living_context_of(event) == context && event->behind_whole_context,
+            CUDA_ERROR_NOT_SUPPORTED);
+    TRY(capture_check_context(context));
+    context->ordered_behind = size_max(context->ordered_behind, event->serial);
     return CUDA_SUCCESS;
 }
 

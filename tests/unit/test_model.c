@@ -1,5 +1,6 @@
 /* Random work, against a model that knows only which bytes are taken and scans for everything. */
 #include <criterion/criterion.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "../random.h"
@@ -69,32 +70,6 @@ static size_t worst_stranding(void)
     return total;
 }
 
-static void consider_gap(struct span *best, uint64_t start, uint64_t end, size_t size)
-{
-    if (end - start >= size && (!best->address || end - start < best->size))
-        *best = (struct span){.address = start, .size = end - start};
-}
-
-/* A gap is all the space between two blocks, so the model is fully merged by construction. */
-static uint64_t best_gap(size_t size, bool small)
-{
-    struct span best = {0};
-    for (size_t i = 0; i < model.segment_count; i++) {
-        const struct span *segment = &model.segments[i];
-        uint64_t start = segment->address;
-        if (segment->small != small)
-            continue;
-        for (size_t j = 0; j < model.block_count; j++) {
-            if (contains(segment, &model.blocks[j])) {
-                consider_gap(&best, start, model.blocks[j].address, size);
-                start = model.blocks[j].address + model.blocks[j].size;
-            }
-        }
-        consider_gap(&best, start, segment->address + segment->size, size);
-    }
-    return best.address;
-}
-
 static size_t add_block(struct span block)
 {
     size_t i = model.block_count++;
@@ -109,29 +84,75 @@ static void remove_at(struct span *spans, size_t *count, size_t i)
     memmove(&spans[i], &spans[i + 1], (--*count - i) * sizeof *spans);
 }
 
+static struct span block_at(uint64_t address, size_t request, bool small)
+{
+    return (struct span){address, size_round_up(request, small ? 512 : 64 * KIB), request,
+                         .small = small};
+}
+
+static bool fits_budget(struct span block)
+{
+    size_t i = add_block(block);
+    bool fits = worst_stranding() <= f.ledger.policy.max_stranded;
+    remove_at(model.blocks, &model.block_count, i);
+    return fits;
+}
+
+static int by_size(const void *left, const void *right)
+{
+    const struct span *a = left;
+    const struct span *b = right;
+    return (a->size != b->size ? a->size < b->size : a->address < b->address) ? -1 : 1;
+}
+
+/* A gap is all the space between two blocks, so the model is fully merged by construction. */
+static size_t find_gaps(struct span *gaps, size_t request, bool small)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model.segment_count; i++) {
+        const struct span *segment = &model.segments[i];
+        uint64_t start = segment->address;
+        for (size_t j = 0; segment->small == small && j <= model.block_count; j++) {
+            struct span next = {.address = segment->address + segment->size};
+            if (j < model.block_count && !contains(segment, &model.blocks[j]))
+                continue;
+            if (j < model.block_count)
+                next = model.blocks[j];
+            if (next.address - start >= request)
+                gaps[count++] = (struct span){start, .size = next.address - start};
+            start = next.address + next.size;
+        }
+    }
+    qsort(gaps, count, sizeof *gaps, by_size);
+    return count;
+}
+
+/* In small segments, any of the tightest gaps will do. No address means a new segment. */
+static struct span expected_block(size_t request, uint64_t chosen)
+{
+    static struct span gaps[STEPS + MOST_BLOCKS];
+    size_t count = find_gaps(gaps, request, true);
+    for (size_t i = count; i-- > 0;)
+        if (i == 0 || (gaps[i].size == gaps[0].size && gaps[i].address == chosen))
+            return block_at(gaps[i].address, request, true);
+    count = request > MIB ? find_gaps(gaps, request, false) : 0;
+    for (size_t i = 0; i < count && i < 16; i++)
+        if (fits_budget(block_at(gaps[i].address, request, false)))
+            return block_at(gaps[i].address, request, false);
+    return (struct span){0};
+}
+
 static void allocate(size_t request)
 {
-    struct span block = {.requested = request, .address = best_gap(request, true), .small = true};
-    if (!block.address && request > MIB)
-        block = (struct span){.requested = request, .address = best_gap(request, false)};
-    block.size = size_round_up(request, block.small ? 512 : 64 * KIB);
-    if (block.address) {
-        size_t i = add_block(block);
-        if (worst_stranding() > f.ledger.policy.max_stranded)
-            block.address = 0;
-        remove_at(model.blocks, &model.block_count, i);
-    }
-
     uint64_t fresh = f.next_address;
     uint64_t address = fixture_allocate(&f, request);
-    HOLDS(address == (block.address ? block.address : fresh));
+    struct span block = expected_block(request, address);
     if (!block.address) {
         size_t size = f.next_address - fresh;
-        model.segments[model.segment_count++] =
-            (struct span){fresh, size, .small = size == 2 * MIB};
-        block.size = size_round_up(request, size == 2 * MIB ? 512 : 64 * KIB);
+        block = block_at(fresh, request, size == 2 * MIB);
+        model.segments[model.segment_count++] = (struct span){fresh, size, .small = block.small};
     }
-    block.address = address;
+    HOLDS(address == block.address);
     add_block(block);
 }
 

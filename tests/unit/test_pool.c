@@ -122,6 +122,41 @@ Test(pool, the_last_resort_ignores_budget_and_class)
     fixture_check(&f);
 }
 
+Test(pool, a_looser_fit_is_taken_where_the_best_would_pass_the_budget)
+{
+    f.ledger.policy.max_stranded = 60 * MIB;
+    uint64_t blocks[] = {allocate(16 * MIB), allocate(64 * MIB)};
+    fixture_free(&f, blocks[1]);
+    cr_assert_eq(allocate(4 * MIB), blocks[1]);
+    fixture_free(&f, blocks[0]);
+    cr_assert_eq(allocate(8 * MIB), blocks[1] + 4 * MIB);
+}
+
+Test(pool, the_cap_weighs_size_against_age)
+{
+    f.ledger.policy.max_cached = 41 * MIB;
+    for (int later_uses = 0; later_uses <= 10; later_uses += 10) {
+        uint64_t small = allocate(4 * MIB);
+        uint64_t large = allocate(40 * MIB);
+        fixture_free(&f, small);
+        fixture_free(&f, large);
+        for (int i = 0; i < later_uses; i++)
+            cache_a_segment(40 * MIB);
+        cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)),
+                     (later_uses ? 4 : 40) * MIB);
+        fixture_release(&f, pool_evict_all(&f.pool));
+    }
+}
+
+Test(pool, the_cap_makes_room_for_a_segment_before_it_comes)
+{
+    cache_a_segment(200 * MIB);
+    f.ledger.expected = 270 * MIB;
+    cr_assert_not_null(cache_surplus(&f.pool), "470 is over 1.5 x 270 + 64");
+    f.ledger.expected = 272 * MIB;
+    cr_assert_null(cache_surplus(&f.pool));
+}
+
 Test(pool, the_cap_evicts_the_longest_unused_segments)
 {
     f.ledger.policy.max_cached = 10 * MIB;
@@ -199,7 +234,7 @@ Test(pool, large_blocks_start_on_host_pages)
 Test(pool, only_requested_bytes_belong_to_a_block)
 {
     uint64_t address = allocate(1000);
-    const struct segment *segment = pool_segment_around(&f.pool, address);
+    struct segment *segment = pool_segment_around(&f.pool, address);
     cr_assert_not_null(pool_block_around(segment, address + 999));
     cr_assert_null(pool_block_around(segment, address + 1000));
     cr_assert_null(pool_block_around(segment, address + 1024));
@@ -270,7 +305,7 @@ Test(pool, the_checker_notices_damage)
     struct block *block = pool_block_at(&f.pool, allocate(4 * MIB));
     size_t *fields[] = {&f.ledger.held,        &f.ledger.live,        &f.ledger.rounding,
                         &f.ledger.pending,     &f.ledger.cached,      &f.ledger.at_risk,
-                        &block->size,          &block->requested,     &block->higher->size,
+                        &block->size,          &block->address,       &block->higher->size,
                         &block->segment->size, &block->segment->risk, &block->segment->occupants};
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
         *fields[i] += MIB;

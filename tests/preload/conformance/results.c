@@ -183,6 +183,7 @@ static void find_a_fault_by(cudaError_t (*give_back)(void *), void *block)
 
 SCENARIO(calls_after_a_device_free_has_found_a_fault, COMPARED)
 {
+    keep_frees_waiting();
     find_a_fault_by(cudaFree, allocate(4 * MIB));
 }
 

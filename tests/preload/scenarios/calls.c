@@ -53,6 +53,11 @@ void keep_the_cache(void)
     setenv("GPUPOOL_IDLE_RELEASE", "never", 1);
 }
 
+void keep_frees_waiting(void)
+{
+    setenv("GPUPOOL_FREE", "sync", 1);
+}
+
 void cache_all_but(size_t spared)
 {
     free_block(allocate(free_on_card() - spared));
@@ -122,3 +127,19 @@ void run_on_another_thread(void (*run)(void *), void *argument)
 {
     OK(pthread_join(start_thread(run, argument), NULL));
 }
+
+#if CUDA_VERSION >= 12040
+CUgreenCtx new_green_context(void)
+{
+    CUdevResource whole;
+    CUdevResource part;
+    unsigned parts = 1;
+    CUdevResourceDesc description;
+    CUgreenCtx green;
+    OK(CU(cuDeviceGetDevResource)(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
+    OK(CU(cuDevSmResourceSplitByCount)(&part, &parts, &whole, NULL, 0, 16));
+    OK(CU(cuDevResourceGenerateDesc)(&description, &part, 1));
+    OK(CU(cuGreenCtxCreate)(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    return green;
+}
+#endif

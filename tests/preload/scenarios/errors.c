@@ -94,6 +94,7 @@ SCENARIO(without_a_context_only_free_works, BARE_AND_POOLED)
 
 SCENARIO(a_kernel_fault_shows_in_free_and_in_every_later_allocation, BARE_AND_POOLED)
 {
+    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     void *block = allocate(4 * MIB);
     free_block(allocate(4 * MIB));

@@ -69,22 +69,9 @@ SCENARIO(destroying_a_context_spares_the_others, BARE_AND_POOLED)
 
 #if CUDA_VERSION >= 12040
 
-static CUgreenCtx new_green_context(void)
-{
-    CUdevResource whole;
-    CUdevResource part;
-    unsigned parts = 1;
-    CUdevResourceDesc description;
-    CUgreenCtx green;
-    OK(CU(cuDeviceGetDevResource)(0, &whole, CU_DEV_RESOURCE_TYPE_SM));
-    OK(CU(cuDevSmResourceSplitByCount)(&part, &parts, &whole, NULL, 0, 16));
-    OK(CU(cuDevResourceGenerateDesc)(&description, &part, 1));
-    OK(CU(cuGreenCtxCreate)(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
-    return green;
-}
-
 SCENARIO(a_green_contexts_memory_is_the_primarys, BARE_AND_POOLED)
 {
+    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     cudaStream_t primarys_stream = new_stream();
     CUgreenCtx green = new_green_context();

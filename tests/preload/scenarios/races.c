@@ -73,6 +73,23 @@ SCENARIO(no_capture_begins_between_a_frees_check_and_its_wait, POOLED_ONLY)
     OK(end_capture(cudaStreamPerThread));
 }
 
+static void allocate_4_mib(void *unused)
+{
+    allocate(4 * MIB);
+}
+
+SCENARIO(no_capture_begins_amid_the_event_calls_of_a_deferred_free, POOLED_ONLY)
+{
+    setenv("GPUPOOL_FREE", "deferred", 1);
+    keep_the_cache();
+    void *blocks[] = {allocate(4 * MIB), allocate(4 * MIB)};
+    fill_behind_gate(load_kernels(), new_stream(), NULL, 0);
+    race("cuCtxRecordEvent", SIM_ON_ENTRY, free_block, blocks[0], begin_capture);
+    OK(end_capture(cudaStreamPerThread));
+    race("cuCtxWaitEvent", SIM_ON_ENTRY, allocate_4_mib, NULL, begin_capture);
+    OK(end_capture(cudaStreamPerThread));
+}
+
 SCENARIO(a_free_on_one_device_does_not_hold_up_a_capture_on_another, POOLED_ONLY)
 {
     void *block = allocate(4 * MIB);

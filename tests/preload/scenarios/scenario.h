@@ -46,11 +46,15 @@ cudaStream_t new_stream(void);
 void *allocate_pinned(size_t size, unsigned flags);
 CUcontext current_context(void);
 CUcontext new_context(void);
+CUgreenCtx new_green_context(void);
 cudaError_t end_capture(cudaStream_t stream);
 void expect_filled(const void *block, unsigned word);
 
 /* Before the first CUDA call: only a demand can then release the cache, and not time. */
 void keep_the_cache(void);
+
+/* Before the first CUDA call, for a scenario that counts on what GPUPOOL_FREE=deferred gives up. */
+void keep_frees_waiting(void);
 
 void cache_all_but(size_t spared);
 

@@ -5,6 +5,7 @@
 
 SCENARIO(free_waits_for_every_kind_of_stream, BARE_AND_POOLED)
 {
+    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     cudaStream_t streams[] = {NULL, cudaStreamPerThread, new_stream()};
     cudaStream_t next_user = new_stream();
@@ -40,6 +41,7 @@ SCENARIO(allocation_and_null_free_do_not_wait, BARE_AND_POOLED)
 
 SCENARIO(free_from_another_thread_waits, BARE_AND_POOLED)
 {
+    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     void *block = allocate(4 * MIB);
     fill_slowly(kernels, cudaStreamPerThread, block, 1);
@@ -49,6 +51,7 @@ SCENARIO(free_from_another_thread_waits, BARE_AND_POOLED)
 
 SCENARIO(free_waits_for_the_blocks_context_and_not_the_callers, BARE_AND_POOLED)
 {
+    keep_frees_waiting();
     struct kernels owners_kernels = load_kernels();
     cudaStream_t owners_stream = new_stream();
     void *blocks[] = {allocate(4 * MIB), allocate(4 * MIB)};
