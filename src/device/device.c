@@ -130,7 +130,8 @@ void device_unlock(struct device *device)
     const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
     atomic_store_explicit(&device->pinned_cached, device->pinned.cached, memory_order_relaxed);
     /* However deferred blocks turn out, no more of them than the risk can be stranded. */
-    size_t to_give = ledger->cached + size_left(device->deferred_in_large_segments, ledger->at_risk);
+    size_t to_give =
+        ledger->cached + size_left(device->deferred_in_large_segments, ledger->at_risk);
     if (device->notice)
         notice_update(device->notice, to_give, ledger->pending + ledger->releasing);
     pthread_mutex_unlock(&device->lock);

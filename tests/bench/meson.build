@@ -1,3 +1,13 @@
-if cudart.found()
-  executable('pair', 'pair.c', dependencies: cudart, link_with: core)
+# native/ is built by build.py, because only the benchmarks need nvcc.
+if cc.has_function('mallinfo2')
+  executable('metadata', 'metadata.c', include_directories: src_include, link_with: core)
 endif
+
+test(
+  'bench',
+  python,
+  args: ['-m', 'unittest', 'tests.bench.test_bench'],
+  workdir: meson.project_source_root(),
+  env: test_environment,
+  suite: 'unit',
+)

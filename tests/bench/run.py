@@ -1,101 +1,107 @@
-"""Times each benchmark on the bare driver and under gpupool, in turns, and prints one table."""
+"""Times gpupool beside the bare driver and other pools, and holds the run against its targets."""
 
 import argparse
 import importlib.util
-import shutil
-import statistics
-import subprocess
+import re
 import sys
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from tests.support import BUILD, LIBRARY, has_gpu, run
-
-HERE = Path(__file__).parent
-
-
-@dataclass
-class Benchmark:
-    name: str
-    command: list[str | Path]
-    target: float  # the least ratio of the driver's time to gpupool's
-    variables: dict[str, str] = field(default_factory=dict)
+from tests.bench import report
+from tests.bench.build import build_worker, has_rmm
+from tests.bench.card import Card
+from tests.bench.measure import measure_host, measure_row
+from tests.bench.results import Results
+from tests.bench.rows import Row, native_rows, program_rows
+from tests.support import has_gpu
 
 
-def available_benchmarks(scratch: Path) -> list[Benchmark]:
-    pair = BUILD / "tests/bench/pair"
-    benchmarks = [
-        Benchmark("4 MiB pair", [pair], 50),
-        Benchmark("4 MiB pinned pair", [pair, "pinned"], 500),
-    ]
-    if shutil.which("nvcc"):
-        sort = scratch / "thrust-sort"
-        source = HERE / "thrust_sort.cu"
-        subprocess.run(["nvcc", "-O2", "-arch=native", source, "-o", sort], check=True)
-        benchmarks.append(Benchmark("Thrust sort", [sort], 2))
-    else:
-        print("Leaving out Thrust: it needs nvcc.")
-    if importlib.util.find_spec("torchvision"):
-        resnet: list[str | Path] = [sys.executable, HERE / "resnet.py"]
-        uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-        benchmarks.append(Benchmark("ResNet-18, cache off", resnet, 1.9, uncached))
-        benchmarks.append(Benchmark("ResNet-18, stock", resnet, 0.98))
-    else:
-        print("Leaving out ResNet-18: it needs torchvision.")
-    return benchmarks
+def note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
 
 
-def measure(benchmark: Benchmark, pooled: bool) -> dict[str, str]:
-    preload = [LIBRARY] if pooled else []
-    done = run(*benchmark.command, preload=preload, simulated=False, **benchmark.variables)
-    return dict(line.split(" ", 1) for line in done.stdout.splitlines())
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
-def describe(microseconds: list[float]) -> str:
-    unit, scale = ("ms", 1000) if min(microseconds) >= 1000 else ("us", 1)
-    times = [time / scale for time in microseconds]
-    return f"{statistics.median(times):.4g} {unit} ({min(times):.4g} to {max(times):.4g})"
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--repeats", type=int, default=7, choices=range(1, 100), metavar="N")
+    parser.add_argument("--only", default="", type=pattern, metavar="REGEX", help="rows to run")
+    parser.add_argument("--save", type=Path, metavar="JSON", help="keep every measurement")
+    parser.add_argument("--load", type=Path, metavar="JSON", help="report on a saved run")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="needs matplotlib")
+    parser.add_argument("--build", action="store_true", help="only build, for another machine")
+    return parser
 
 
-def compare(benchmark: Benchmark, repeats: int, results: set[str]) -> bool:
-    """Prints one row, and adds what the runs computed to `results`. True where all is well."""
-    times: dict[bool, list[float]] = {False: [], True: []}
-    for repeat in range(repeats):
-        for pooled in (False, True) if repeat % 2 else (True, False):
-            output = measure(benchmark, pooled)
-            times[pooled].append(float(output["microseconds"]))
-            results.add(output.get("result", ""))
-    ratio = statistics.median(times[False]) / statistics.median(times[True])
-    met = ratio >= benchmark.target
-    print(
-        f"| {benchmark.name} | {describe(times[False])} | {describe(times[True])} | {ratio:.3g}x "
-        f"| {benchmark.target}x{'' if met else ', MISSED'} "
-        f"| {'same' if len(results) == 1 else 'DIFFERENT'} |",
-        flush=True,
-    )
-    return met and len(results) == 1
+def available_rows(scratch: Path) -> list[Row]:
+    if not build_worker():
+        note("Leaving out the rows that need nvcc.")
+        return program_rows()
+    if not has_rmm():
+        note("Leaving out RMM: run scripts/setup bench.")
+    return native_rows(scratch) + program_rows()
+
+
+def measure(rows: list[Row], repeats: int, save: Path | None) -> Results:
+    card = Card()
+    results = Results(card.name(), host=measure_host())
+    print(*report.table_head(), sep="\n")
+    for row in rows:
+        results.rows[row.name] = measure_row(row, repeats, card.free_bytes)
+        if row.peak_live:
+            results.peak_live[row.name] = row.peak_live
+        print(report.table_row(results, row.name), flush=True)
+        if save:
+            results.save(save)
+    return results
+
+
+def conclude(results: Results, chart: Path | None) -> int:
+    print("", *report.targets_table(results), "", f"On {results.card}.", sep="\n")
+    for row, cells in results.rows.items():
+        for name, cell in cells.items():
+            if cell.failure:
+                note(f"{row}: {name}: {cell.failure}")
+    if chart:
+        from tests.bench.chart import draw
+
+        draw(results, chart)
+    for problem in (problems := report.problems(results)):
+        note(problem)
+    return 1 if problems else 0
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5, choices=range(1, 100), metavar="N")
-    parser.add_argument("--only", default="", metavar="TEXT", help="names that contain this")
+    parser = make_parser()
     options = parser.parse_args()
+    if options.chart and not importlib.util.find_spec("matplotlib"):
+        parser.error("--chart needs matplotlib")
+    for path in (options.save, options.chart):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            parser.error(f"cannot write to {path}")
+    if options.build:
+        return 0 if build_worker() else parser.error("--build needs nvcc")
+    if options.load:
+        try:
+            results = Results.load(options.load)
+            lines = [report.table_row(results, row) for row in results.rows]
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            parser.error(f"{options.load} is not a saved run: {error}")
+        print(*report.table_head(), *lines, sep="\n")
+        return conclude(results, options.chart)
     if not has_gpu():
-        print("The benchmarks need a GPU, and there is none.", file=sys.stderr)
+        note("The benchmarks need a GPU, and there is none.")
         return 77
-
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = [b for b in available_benchmarks(Path(scratch)) if options.only in b.name]
-        if not chosen:
-            parser.error(f"no benchmark's name contains {options.only!r}")
-        print("| work | bare driver | gpupool | speed-up | target | results |")
-        print("|---|---|---|---|---|---|")
-        # By program, so that PyTorch with and without its cache must give the same losses too.
-        results: dict[str, set[str]] = {str(b.command): set() for b in chosen}
-        passed = [compare(b, options.repeats, results[str(b.command)]) for b in chosen]
-    return 0 if all(passed) else 1
+        rows = [row for row in available_rows(Path(scratch)) if options.only.search(row.name)]
+        if not rows:
+            parser.error(f"no row's name matches {options.only.pattern!r}")
+        return conclude(measure(rows, options.repeats, options.save), options.chart)
 
 
 if __name__ == "__main__":

@@ -5,9 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.checks import add_scenario_tests, check_resolvers
 from tests.lifetimes import TRACES, TightCard, random_steps, steps_of_trace
-from tests.support import BUILD, MIB, run
+from tests.support import BUILD, MIB, has_gpu, run
 
 SCENARIOS = BUILD / "tests/gpu/gpu-scenarios"
+
+
+def setUpModule():
+    # Holds the driver open, so that it does not set the card up again for every process.
+    has_gpu()
 
 
 class Scenarios(unittest.TestCase):

@@ -1,13 +1,11 @@
-"""The median time of a ResNet-18 training step, and every loss, in the form that run.py reads."""
+"""Usage: resnet [empty_cache]. A training step of ResNet-18; the result covers every loss."""
 
-import statistics
-import time
+import sys
 
 import torch
 import torchvision
 
-WARM_UP = 10
-STEPS = 60
+from tests.bench.programs.turns import serve
 
 
 def main() -> None:
@@ -17,20 +15,18 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     images = torch.randn(64, 3, 224, 224, device="cuda")
     labels = torch.randint(1000, (64,), device="cuda")
+    losses: list[float] = []
 
-    losses = []
-    seconds = []
-    for _ in range(WARM_UP + STEPS):
-        start = time.perf_counter()
+    def step() -> None:
         optimizer.zero_grad()
         loss = torch.nn.functional.cross_entropy(model(images), labels)
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-        seconds.append(time.perf_counter() - start)
+        if "empty_cache" in sys.argv:
+            torch.cuda.empty_cache()
 
-    print("result", *(loss.hex() for loss in losses))
-    print("microseconds", statistics.median(seconds[WARM_UP:]) * 1e6)
+    serve(step, 11, lambda: hash(tuple(losses)))
 
 
 if __name__ == "__main__":

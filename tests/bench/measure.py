@@ -1,0 +1,95 @@
+"""Runs a row's contenders in turns, and the measurements that need no GPU."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from tests.bench.results import Cell
+from tests.bench.rows import Entry, Row
+from tests.bench.worker import Worker, WorkerFailed
+from tests.support import BUILD, LIBRARY, environment, summary_counts
+
+# A cold turn starts a process and replays a whole trace.
+MOST_COLD_REPEATS = 3
+
+
+def start(entry: Entry) -> Worker:
+    stats = {"GPUPOOL_STATS": "on"} if entry.preloaded else {}
+    preload = [LIBRARY] if entry.preloaded else []
+    return Worker(entry.command, environment(preload, False, entry.variables | stats))
+
+
+def memory_turn(worker: Worker, cell: Cell, free_bytes: Callable[[], int]) -> None:
+    """Its time is not kept, because watching the card slows it down."""
+    before = least = free_bytes()
+
+    def watch() -> None:
+        nonlocal least
+        least = min(least, free_bytes())
+
+    worker.turn(watch)
+    watch()
+    cell.held = before - least
+
+
+def run_processes(
+    row: Row, cells: dict[str, Cell], turns: range, free_bytes: Callable[[], int]
+) -> None:
+    """Turn 0 is for memory. The order moves on by one contender at each turn."""
+    with ExitStack() as stack:
+        names = [name for name in row.entries if not cells[name].failure]
+        workers = {name: stack.enter_context(start(row.entries[name])) for name in names}
+
+        def take_turn(name: str, turn: int) -> None:
+            cell, worker = cells[name], workers[name]
+            if turn == 0:
+                memory_turn(worker, cell, free_bytes)
+            else:
+                microseconds, result = worker.turn()
+                cell.microseconds.append(microseconds)
+                cell.results.append(result)
+            if row.cold:
+                for _, rate in summary_counts(worker.finish()):
+                    cell.hit_rate = min(rate, 100 if cell.hit_rate is None else cell.hit_rate)
+
+        for turn in (None, *turns):
+            first = (turn or 0) % max(len(names), 1)
+            for name in names[first:] + names[:first]:
+                try:
+                    if turn is None:
+                        workers[name].await_ready()
+                    elif not cells[name].failure:
+                        take_turn(name, turn)
+                except WorkerFailed as failure:
+                    cells[name].failure = str(failure)
+
+
+def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[str, Cell]:
+    cells = {name: Cell() for name in row.entries}
+    if row.cold:
+        for turn in range(1 + min(repeats, MOST_COLD_REPEATS)):
+            run_processes(row, cells, range(turn, turn + 1), free_bytes)
+    else:
+        run_processes(row, cells, range(1 + repeats), free_bytes)
+    return cells
+
+
+def start_delay() -> float:
+    """The milliseconds that the preload adds to `true`."""
+    environments = [environment(preload, False, {}) for preload in ([], [LIBRARY])]
+    seconds: list[list[float]] = [[], []]
+    for _ in range(200):
+        for times, variables in zip(seconds, environments, strict=True):
+            began = time.perf_counter()
+            subprocess.run(["true"], env=variables, check=True)
+            times.append(time.perf_counter() - began)
+    return (statistics.median(seconds[1]) - statistics.median(seconds[0])) * 1000
+
+
+def measure_host() -> dict[str, float]:
+    figures = {"start": start_delay()}
+    if (metadata := BUILD / "tests/bench/metadata").exists():
+        figures["metadata"] = float(subprocess.check_output([metadata]))
+    return figures

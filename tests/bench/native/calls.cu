@@ -1,0 +1,94 @@
+// Work that only allocates and frees. The time is for one allocation and one free.
+#include <atomic>
+#include <fstream>
+#include <vector>
+
+#include "../../random.h"
+#include "work.h"
+
+namespace
+{
+
+constexpr double turn_microseconds = 60'000;
+
+struct block {
+    void *address;
+    size_t size;
+};
+
+// Returns how many steps fitted into the time.
+template <typename function> size_t repeat_for(double microseconds, size_t most, function step)
+{
+    constexpr size_t steps_between_clocks = 16;
+    size_t steps = 0;
+    for (stopwatch watch; steps < most && watch.microseconds() < microseconds;)
+        for (size_t i = 0; i < steps_between_clocks; i++, steps++)
+            step();
+    return steps;
+}
+
+} // namespace
+
+work pairs(allocator &memory, size_t size, size_t threads)
+{
+    return [&memory, size, threads] {
+        std::atomic<size_t> count;
+        double elapsed = 0;
+        for (double length : {turn_microseconds / 10, turn_microseconds}) {
+            count = 0;
+            elapsed = on_threads(threads, [&](size_t, cudaStream_t stream) {
+                count += repeat_for(length, SIZE_MAX, [&] {
+                    memory.release(memory.allocate(size, stream), size, stream);
+                });
+            });
+        }
+        return measurement{elapsed / count, 0};
+    };
+}
+
+work churn(allocator &memory, size_t count)
+{
+    return [&memory, count, blocks = std::vector<block>(), state = uint64_t{1}]() mutable {
+        auto new_block = [&] {
+            size_t size = random_size(&state, 12) * 256;
+            return block{memory.allocate(size, nullptr), size};
+        };
+        auto replace_one = [&] {
+            block &victim = blocks[random_below(&state, count)];
+            memory.release(victim.address, victim.size, nullptr);
+            victim = new_block();
+        };
+        // Time-limited, which leaves the slowest allocators less fragmented than the others.
+        bool first = blocks.empty();
+        while (blocks.size() < count)
+            blocks.push_back(new_block());
+        repeat_for(first ? 1e6 : turn_microseconds / 10, 3 * count, replace_one);
+
+        stopwatch watch;
+        size_t steps = repeat_for(turn_microseconds, SIZE_MAX, replace_one);
+        return measurement{watch.microseconds() / steps, 0};
+    };
+}
+
+work replay(allocator &memory, const char *steps_path)
+{
+    std::vector<std::pair<char, size_t>> steps;
+    std::ifstream file(steps_path);
+    for (std::pair<char, size_t> step; file >> step.first >> step.second;)
+        steps.push_back(step);
+    if (steps.empty())
+        fail("no steps to replay");
+
+    return [&memory, steps] {
+        std::vector<block> blocks;
+        blocks.reserve(steps.size());
+        stopwatch watch;
+        for (auto [sign, number] : steps) {
+            if (sign == '+')
+                blocks.push_back({memory.allocate(number, nullptr), number});
+            else
+                memory.release(blocks.at(number).address, blocks[number].size, nullptr);
+        }
+        return measurement{watch.microseconds() / blocks.size(), 0};
+    };
+}

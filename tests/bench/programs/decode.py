@@ -1,0 +1,34 @@
+"""GPT-2 small, with seeded random weights, generates 60 tokens for each of 32 prompts."""
+
+import torch
+import transformers
+
+from tests.bench.programs.turns import serve
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
+        prompts = torch.randint(50000, (32, 16))
+    tokens: list[int] = []
+
+    def step() -> None:
+        tokens[:] = (
+            model.generate(
+                prompts,
+                attention_mask=torch.ones_like(prompts),
+                min_new_tokens=60,
+                max_new_tokens=60,
+                do_sample=False,
+                pad_token_id=0,
+            )
+            .flatten()
+            .tolist()
+        )
+
+    serve(step, 1, lambda: hash(tuple(tokens)), rewarm=False)
+
+
+if __name__ == "__main__":
+    main()

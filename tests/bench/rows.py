@@ -1,0 +1,120 @@
+"""What is timed, and who takes part."""
+
+import importlib.util
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.bench.build import WORKER, has_rmm
+from tests.lifetimes import TRACES, steps_of_trace
+
+BARE, SYNC, DEFERRED = "bare driver", "gpupool", "gpupool, deferred"
+ASYNC, CUB, RMM, OWN = "cudaMallocAsync", "CUB", "RMM", "framework's cache"
+CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
+WAIT_IN_FREE = [BARE, SYNC]
+
+SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26, "1 GiB": 1 << 30}
+UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+
+
+@dataclass
+class Entry:
+    command: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    preloaded: bool = False
+
+
+@dataclass
+class Row:
+    name: str
+    entries: dict[str, Entry]
+    cold: bool = False  # each turn needs a new process
+    peak_live: int = 0
+
+
+def unchanged(command: list[str], variables: dict[str, str]) -> dict[str, Entry]:
+    """One program, without gpupool and in its two modes."""
+    return {
+        BARE: Entry(command, variables),
+        SYNC: Entry(command, variables, preloaded=True),
+        DEFERRED: Entry(command, variables | {"GPUPOOL_FREE": "deferred"}, preloaded=True),
+    }
+
+
+def native(*work: object) -> dict[str, Entry]:
+    def command(allocator: str) -> list[str]:
+        return [str(word) for word in (WORKER, allocator, *work)]
+
+    peers = {ASYNC: "async", CUB: "cub"} | ({RMM: "rmm"} if has_rmm() else {})
+    return unchanged(command("malloc"), {}) | {n: Entry(command(peers[n])) for n in peers}
+
+
+def without(entries: dict[str, Entry], contender: str) -> dict[str, Entry]:
+    return {name: entry for name, entry in entries.items() if name != contender}
+
+
+def peak_live(steps: list[str]) -> int:
+    sizes = [int(step) for step in steps if step[0] == "+"]
+    live = peak = 0
+    for step in steps:
+        live += int(step) if step[0] == "+" else -sizes[int(step[1:])]
+        peak = max(peak, live)
+    return peak
+
+
+def trace_rows(scratch: Path) -> list[Row]:
+    rows = []
+    for path in TRACES:
+        name = path.name.removesuffix(".csv.gz")
+        steps = steps_of_trace(path)
+        (scratch / name).write_text("\n".join(steps))
+        entries = native("replay", scratch / name)
+        rows.append(Row(f"trace {name}", entries, True, peak_live(steps)))
+        if name in ("gpt2-train", "gpt2-empty-cache"):
+            free = unchanged(entries[BARE].command, {"GPUPOOL_MAX_STRANDED": "unlimited"})
+            rows.append(
+                Row(f"trace {name}, no budget", without(free, BARE), True, peak_live(steps))
+            )
+    return rows
+
+
+def native_rows(scratch: Path) -> list[Row]:
+    pinned = unchanged([str(WORKER), "pinned", "pairs", str(SIZES["4 MiB"]), "1"], {})
+    return [
+        *(Row(f"pair, {name}", native("pairs", size, 1)) for name, size in SIZES.items()),
+        Row("pair, 4 MiB pinned", without(pinned, DEFERRED)),
+        *(Row(f"random, {n:,} live", native("churn", n)) for n in (1000, 10000, 100000)),
+        *(Row(f"pairs, {n} threads", native("pairs", SIZES["4 MiB"], n)) for n in (2, 4, 8, 16)),
+        *trace_rows(scratch),
+        Row("Thrust sort", native("sorts", 1)),
+        Row("Thrust sort, 4 threads", native("sorts", 4)),
+    ]
+
+
+def program(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-m", f"tests.bench.programs.{name}", *arguments]
+
+
+def program_rows() -> list[Row]:
+    resnet, decode = program("resnet"), program("decode")
+    stock = {OWN: Entry(resnet)}
+    uncached_cupy = unchanged(program("expression", "uncached"), {})
+    by_module = {
+        "cupy": [Row("CuPy, pool off", uncached_cupy | {OWN: Entry(program("expression"))})],
+        "numba_cuda": [Row("Numba, ten launches", unchanged(program("launches"), {}))],
+        "torchvision": [
+            Row("ResNet-18, cache off", unchanged(resnet, UNCACHED) | stock),
+            Row("ResNet-18, empty_cache", unchanged(program("resnet", "empty_cache"), {}) | stock),
+            Row("ResNet-18, stock", {SYNC: Entry(resnet, preloaded=True)} | stock),
+        ],
+        "transformers": [
+            Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)})
+        ],
+    }
+    rows = []
+    for module, its_rows in by_module.items():
+        if importlib.util.find_spec(module):
+            rows += its_rows
+        else:
+            print(f"Leaving out the rows that need {module}.", file=sys.stderr)
+    return rows

@@ -1,0 +1,87 @@
+"""The floors that a run must reach, and the goals beyond them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tests.bench.results import Results
+from tests.bench.rows import ASYNC, BARE, DEFERRED, OWN, RMM, SYNC
+from tests.support import MIB
+
+Figure = Callable[[Results], float]
+
+
+@dataclass
+class Target:
+    name: str
+    figure: Figure  # raises KeyError where the run lacks what it needs
+    bound: float
+    unit: str = "x"
+    is_ceiling: bool = False
+    is_goal: bool = False
+
+    def is_met_by(self, figure: float) -> bool:
+        return figure <= self.bound if self.is_ceiling else figure >= self.bound
+
+
+def speed(row: str, ours: str, other: str, bound: float, is_goal: bool = False) -> Target:
+    def figure(results: Results) -> float:
+        return results.finished(row)[other].median / results.finished(row)[ours].median
+
+    return Target(f"{row}: {ours} against {other}", figure, bound, is_goal=is_goal)
+
+
+def hits(trace: str, bound: float, is_goal: bool = False) -> Target:
+    def figure(results: Results) -> float:
+        return results.finished(f"trace {trace}")[SYNC].hit_rate or 0
+
+    return Target(f"trace {trace}: hits", figure, bound, "%", is_goal=is_goal)
+
+
+def slowdown_with_many_blocks(results: Results) -> float:
+    many, few = (results.finished(f"random, {n:,} live")[SYNC].median for n in (100000, 1000))
+    return many / few
+
+
+def fullest_trace(results: Results) -> float:
+    shares: list[float] = [
+        results.finished(row)[SYNC].held / (1.5 * peak + 64 * MIB)
+        for row, peak in results.peak_live.items()
+    ]
+    if not shares:
+        raise KeyError("no trace")
+    return 100 * max(shares)
+
+
+TARGETS = [
+    speed("pair, 4 MiB", SYNC, BARE, 100),
+    speed("pair, 4 MiB", SYNC, ASYNC, 1),
+    speed("pair, 4 MiB pinned", SYNC, BARE, 500),
+    speed("random, 100,000 live", SYNC, RMM, 1),
+    Target("random: time at 100,000 live over 1,000", slowdown_with_many_blocks, 2, "x", True),
+    Target("host memory for each live block", lambda r: r.host["metadata"], 200, " B", True),
+    speed("Thrust sort", SYNC, BARE, 2),
+    speed("Thrust sort, 4 threads", SYNC, BARE, 2.5),
+    speed("CuPy, pool off", SYNC, BARE, 3.5),
+    speed("ResNet-18, cache off", SYNC, BARE, 1.9),
+    speed("ResNet-18, empty_cache", SYNC, OWN, 0.97),
+    speed("ResNet-18, stock", SYNC, OWN, 0.98),
+    speed("GPT-2 decoding, cache off", DEFERRED, OWN, 0.95),
+    hits("gpt2-decode", 98),
+    hits("cupy-mix", 98),
+    hits("gpt2-train", 88),
+    hits("gpt2-train, no budget", 98),
+    hits("gpt2-empty-cache, no budget", 85),
+    Target("traces: most held, of 1.5 x peak live + 64 MiB", fullest_trace, 100, "%", True),
+    Target("later start of a process without CUDA", lambda r: r.host["start"], 1, " ms", True),
+    speed("pair, 4 MiB", DEFERRED, ASYNC, 2, is_goal=True),
+    hits("gpt2-train", 99, is_goal=True),
+    hits("gpt2-empty-cache", 99, is_goal=True),
+]
+
+
+def judge(results: Results) -> Iterator[tuple[Target, float | None]]:
+    for target in TARGETS:
+        try:
+            yield target, target.figure(results)
+        except KeyError:
+            yield target, None

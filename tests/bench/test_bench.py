@@ -1,0 +1,84 @@
+"""The benchmarks' own logic, with small Python programs in place of the contenders."""
+
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from tests.bench import report
+from tests.bench.measure import measure_row
+from tests.bench.results import Cell, Results
+from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, SYNC, Entry, Row, peak_live
+
+# Its time is the number of turns that all contenders have taken, and its result is its own count.
+COUNTER = """
+import sys
+print("a library's chatter\\nready", flush=True)
+own = 0
+while sys.stdin.read(1):
+    own += 1
+    with open(sys.argv[1], "a") as turns:
+        turns.write("x")
+        count = turns.tell()
+    print(count, own, flush=True)
+"""
+
+
+class Turns(unittest.TestCase):
+    def measure(self, cold, **more):
+        with tempfile.NamedTemporaryFile() as turns:
+            counter = Entry([sys.executable, "-c", COUNTER, turns.name])
+            row = Row("row", {BARE: counter, CUB: counter} | more, cold)
+            return measure_row(row, 3, lambda: 1000 - 10 * Path(turns.name).stat().st_size)
+
+    def test_contenders_alternate_after_an_untimed_turn_for_memory(self):
+        cells = self.measure(cold=False)
+        self.assertEqual(cells[BARE], Cell([4, 5, 8], ["2", "3", "4"], held=10))
+        self.assertEqual(cells[CUB], Cell([3, 6, 7], ["2", "3", "4"], held=10))
+
+    def test_a_cold_row_has_a_new_process_for_each_turn(self):
+        self.assertEqual(self.measure(cold=True)[BARE], Cell([4, 5, 8], ["1"] * 3, held=10))
+
+    def test_a_failure_costs_only_its_own_cell(self):
+        dying = Entry([sys.executable, "-c", "print('ready'); input(); exit('out of memory')"])
+        cells = self.measure(cold=False, **{ASYNC: dying})
+        self.assertEqual(cells[ASYNC].failure, "out of memory")
+        self.assertEqual(len(cells[BARE].microseconds), 3)
+
+
+def pair_row(**microseconds):
+    names = {"bare": BARE, "sync": SYNC, "deferred": DEFERRED, "peer": ASYNC}
+    cells = {names[key]: Cell([time], ["same"], 4 << 20) for key, time in microseconds.items()}
+    return Results("a card", {"pair, 4 MiB": cells})
+
+
+class Reports(unittest.TestCase):
+    def test_a_lost_row_names_the_winner(self):
+        row = report.table_row(pair_row(bare=2000, sync=1.5, deferred=1.2, peer=1), "pair, 4 MiB")
+        self.assertIn("| 2 ms ±0%, 4 MiB | 1.5 us", row)
+        self.assertTrue(row.endswith("| **cudaMallocAsync**, by 20.0% |"))
+
+    def test_a_missed_floor_is_a_problem_and_a_missed_goal_is_not(self):
+        self.assertEqual(report.problems(pair_row(bare=100, sync=1, deferred=1, peer=1)), [])
+        self.assertEqual(
+            report.problems(pair_row(bare=99, sync=1)),
+            ["missed: pair, 4 MiB: gpupool against bare driver"],
+        )
+
+    def test_so_are_another_result_and_a_failure_of_ours(self):
+        results = pair_row(bare=100, sync=1, deferred=1)
+        results.rows["pair, 4 MiB"][SYNC].results = ["other"]
+        results.rows["pair, 4 MiB"][DEFERRED].failure = "crashed"
+        self.assertEqual(
+            report.problems(results),
+            ["failed: pair, 4 MiB: gpupool, deferred", "results differ: pair, 4 MiB"],
+        )
+
+    def test_a_saved_run_loads_whole(self):
+        results = pair_row(bare=100, sync=1)
+        with tempfile.TemporaryDirectory() as folder:
+            results.save(Path(folder) / "run.json")
+            self.assertEqual(Results.load(Path(folder) / "run.json"), results)
+
+    def test_peak_live(self):
+        self.assertEqual(peak_live(["+5", "+7", "-0", "+6", "-1", "+1"]), 13)
