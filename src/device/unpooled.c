@@ -208,9 +208,9 @@ void unpooled_forget(const struct context *context)
 {
     pthread_mutex_lock(&claims_lock);
     for (struct tree *tree = claims_by_key; tree < claims_by_key + CLAIM_KINDS; tree++) {
-        for (struct tree_node *node = tree_first(tree, BY_KEY); node;) {
-            struct claim *claim = (struct claim *)node;
-            node = tree_next(tree, BY_KEY, node);
+        struct tree_key from = {0, 0};
+        for (struct claim *claim; (claim = (struct claim *)tree_ceiling(tree, BY_KEY, from));) {
+            from = (struct tree_key){claim->key, (uintptr_t)claim + 1};
             if (claim->charge->context != context)
                 continue;
             tree_remove(tree, BY_KEY, &claim->node);

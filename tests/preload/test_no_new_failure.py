@@ -3,7 +3,7 @@
 import unittest
 
 from tests.lifetimes import PAGE, TRACES, TightCard, random_steps, steps_of_trace
-from tests.support import MIB, PROGRAMS, SANITIZER
+from tests.support import MIB, PROGRAMS, SANITIZER, run, summary_counts
 
 SEEDS = range(8 if SANITIZER else 40)
 
@@ -43,3 +43,19 @@ class Traces(unittest.TestCase):
                 # Those builds run the checker at every step.
                 card = card_for(steps_of_trace(path)[: 4000 if SANITIZER else None], 32768)
                 self.assertEqual(card.refusals(card.total // 100), 0)
+
+    @unittest.skipIf(SANITIZER, "too slow with the checker at every step")
+    def test_the_policy_keeps_its_hit_rates(self):
+        floors = {"cupy-mix": 99.5, "gpt2-decode": 99.7, "gpt2-empty-cache": 58, "gpt2-train": 92.5}
+        for path, floor in zip(TRACES, floors.values(), strict=True):
+            steps = "\n".join(steps_of_trace(path)) + "\n"
+            settings = {"GPUPOOL_STATS": "on", "GPUPOOL_IDLE_RELEASE": "never"}
+            done = run(
+                PROGRAMS / "replay",
+                0,
+                stdin=steps,
+                SIM_DEVICES=1,
+                SIM_CAPACITY_MIB=81000,
+                **settings,
+            )
+            self.assertGreaterEqual(summary_counts(done.stderr)[0][1], floor, path.name)

@@ -102,7 +102,8 @@ static int by_size(const void *left, const void *right)
 {
     const struct span *a = left;
     const struct span *b = right;
-    return (a->size != b->size ? a->size < b->size : a->address < b->address) ? -1 : 1;
+    bool before = a->size != b->size ? a->size < b->size : a->address < b->address;
+    return before ? -1 : 1;
 }
 
 /* A gap is all the space between two blocks, so the model is fully merged by construction. */

@@ -65,8 +65,9 @@ SCENARIO(deferred_reuse_is_ordered_on_every_kind_of_stream, POOLED_ONLY)
     cudaStream_t older = new_stream();
     for (int way = 0; way < 5; way++) {
         void *block = reuse_under_a_slow_write();
+        const cudaStream_t streams[] = {NULL, older, new_stream()};
         if (way < 3)
-            fill_after(kernels, way == 0 ? NULL : way == 1 ? older : new_stream(), block, FRESH, 0);
+            fill_after(kernels, streams[way], block, FRESH, 0);
         else if (way == 3)
             run_on_another_thread(fill_on_own_stream, block);
         else

@@ -171,7 +171,9 @@ SCENARIO(exit_while_threads_allocate, BARE_AND_POOLED)
     allocate(100);
     for (int i = 0; i < 3; i++)
         OK(pthread_detach(start_thread(churn_in_the_driver, NULL)));
-    while (sim_calls("cuMemAlloc_v2") + sim_calls("cuCtxSynchronize") < 1000)
+    while (sim_calls("cuMemAlloc_v2") + sim_calls("cuCtxSynchronize") +
+               sim_calls("cuCtxRecordEvent") <
+           1000)
         usleep(100);
 }
 
