@@ -85,6 +85,7 @@
     X(cuGraphAddKernelNode_v2, "cuGraphAddKernelNode", 12000, LEGACY)                             \
     X(cuGraphAddNode, "cuGraphAddNode", 12020, LEGACY)                                            \
     X(cuGraphAddNode_v2, "cuGraphAddNode", 12030, LEGACY)                                         \
+    X(cuGraphAddNode_v3, "cuGraphAddNode", 13040, LEGACY)                                         \
     X(cuGraphInstantiate, "cuGraphInstantiate", 10000, LEGACY)                                    \
     X(cuGraphInstantiate_v2, "cuGraphInstantiate", 11000, LEGACY)                                 \
     X(cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040, LEGACY)                  \
