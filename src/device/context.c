@@ -162,6 +162,11 @@ unsigned context_count(void)
     return living;
 }
 
+void context_count_green(bool made)
+{
+    living += made ? 1 : -1U;
+}
+
 void context_mark_dead(struct context *context)
 {
     context->id = 0;

@@ -83,8 +83,9 @@ struct context *context_add(CUcontext handle, CUdevice ordinal);
 /* The device on which this thread last allocated, or NULL. */
 struct device *context_recent_device(void);
 
-/* How many are alive, on all devices. */
+/* How many are alive on all devices, green ones included. */
 unsigned context_count(void);
+void context_count_green(bool made);
 
 /* The rest need the device's lock. */
 

@@ -41,6 +41,17 @@ void users_note_context(CUcontext handle, CUdevice ordinal)
     visit_others(context, UINT64_MAX, await_reuse);
 }
 
+/* CUDA does not say that one made later inherits its primary context's waits. */
+CUresult users_note_green_context(bool made, CUresult result)
+{
+    if (result != CUDA_SUCCESS || !process_active())
+        return result;
+    context_count_green(made);
+    if (made)
+        visit_others(NULL, UINT64_MAX, await_reuse);
+    return result;
+}
+
 CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult result)
 {
     if (result != CUDA_SUCCESS || !process_active())

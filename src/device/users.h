@@ -6,6 +6,9 @@
 /* Every context can reach pinned memory and copy to any block, even one that never allocates. */
 void users_note_context(CUcontext handle, CUdevice ordinal);
 
+/* After a call that makes or destroys one. Passes the result through. */
+CUresult users_note_green_context(bool made, CUresult result);
+
 /* After the current context has tried to gain or drop access to another's memory. */
 CUresult users_note_peer_access(CUcontext accessed, bool enabled, CUresult result);
 

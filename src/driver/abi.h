@@ -45,6 +45,9 @@ CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgra
 #endif
 #if CUDA_VERSION < 12040
 typedef struct CUgreenCtx_st *CUgreenCtx;
+typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
+CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
+                          unsigned flags);
 CUresult cuGreenCtxDestroy(CUgreenCtx green);
 CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green);
 #endif

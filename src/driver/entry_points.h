@@ -62,6 +62,7 @@
     X(cuDevicePrimaryCtxRelease_v2, "cuDevicePrimaryCtxRelease", 11000, LEGACY)               \
     X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 7000, LEGACY)                       \
     X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000, LEGACY)                   \
+    X(cuGreenCtxCreate, "cuGreenCtxCreate", 12040, LEGACY)                                    \
     X(cuGreenCtxDestroy, "cuGreenCtxDestroy", 12040, LEGACY)                                  \
     X(cuStreamBeginCapture, "cuStreamBeginCapture", 10000, LEGACY)                            \
     X(cuStreamBeginCapture_ptsz, "cuStreamBeginCapture", 10000, PER_THREAD)                   \

@@ -96,7 +96,6 @@
     X(cuGraphUpload, "cuGraphUpload", 11010, LEGACY)                                              \
     X(cuGraphUpload_ptsz, "cuGraphUpload", 11010, PER_THREAD)                                     \
     X(cuCtxSetLimit, "cuCtxSetLimit", 3010, LEGACY)                                               \
-    X(cuGreenCtxCreate, "cuGreenCtxCreate", 12040, LEGACY)                                        \
     X(cuGreenCtxStreamCreate, "cuGreenCtxStreamCreate", 12050, LEGACY)                            \
     X(cuStreamCreate, "cuStreamCreate", 2000, LEGACY)                                             \
     X(cuStreamCreateWithPriority, "cuStreamCreateWithPriority", 5050, LEGACY)                     \

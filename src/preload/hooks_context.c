@@ -33,6 +33,15 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     MAKE_CONTEXT(cuDevicePrimaryCtxRetain, context, device);
 }
 
+CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
+                          unsigned flags)
+{
+    driver_load();
+    CUresult result = WITH_ROOM(room_on_device(device),
+                                DRIVER(cuGreenCtxCreate, green, resources, device, flags));
+    return users_note_green_context(true, result);
+}
+
 /* Peers. */
 
 CUresult cuCtxEnablePeerAccess(CUcontext accessed, unsigned flags)
@@ -65,5 +74,12 @@ TEARDOWN_HOOK(cuDevicePrimaryCtxRelease, CUdevice, .ordinal = target)
 TEARDOWN_HOOK(cuDevicePrimaryCtxRelease_v2, CUdevice, .ordinal = target)
 TEARDOWN_HOOK(cuDevicePrimaryCtxReset, CUdevice, .ordinal = target)
 TEARDOWN_HOOK(cuDevicePrimaryCtxReset_v2, CUdevice, .ordinal = target)
+
 /* A green context may hold the last reference to its primary one. */
-TEARDOWN_HOOK(cuGreenCtxDestroy, CUgreenCtx, .ordinal = TEARDOWN_ANY_DEVICE)
+CUresult cuGreenCtxDestroy(CUgreenCtx green)
+{
+    struct teardown teardown = {.ordinal = TEARDOWN_ANY_DEVICE};
+    teardown_begin(teardown);
+    return users_note_green_context(false,
+                                    teardown_end(teardown, DRIVER(cuGreenCtxDestroy, green)));
+}

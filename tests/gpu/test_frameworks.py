@@ -17,22 +17,23 @@ def needs(*modules):
 
 
 class Frameworks(unittest.TestCase):
-    def assert_same_results(self, script, only="", **variables):
+    def assert_same_results(self, script, only="", frees=("sync",), **variables):
         command = (sys.executable, WORKLOADS / script)
         options = {"simulated": False, "timeout": 300, **variables}
         bare = run(*command, preload=(), **options)
-        pooled = run(*command, GPUPOOL_STATS="on", **options)
         self.assertIn("finished", bare.stdout)
-        expected, seen = (
-            "\n".join(re.findall(f"(?m)^(?:{only}).*", done.stdout)) for done in (bare, pooled)
-        )
-        self.assertEqual(seen, expected)
-        self.assertGreater(max(rate for _, rate in summary_counts(pooled.stderr)), 0)
+        for free in frees:
+            pooled = run(*command, GPUPOOL_STATS="on", GPUPOOL_FREE=free, **options)
+            expected, seen = (
+                "\n".join(re.findall(f"(?m)^(?:{only}).*", done.stdout)) for done in (bare, pooled)
+            )
+            self.assertEqual(seen, expected, free)
+            self.assertGreater(max(rate for _, rate in summary_counts(pooled.stderr)), 0)
         return seen
 
     @needs("torch")
     def test_training_with_workers_ddp_a_graph_and_a_caught_failure(self):
-        self.assert_same_results("training.py")
+        self.assert_same_results("training.py", frees=("sync", "deferred"))
 
     @needs("torch", "cupy", "jax")
     def test_three_frameworks_in_one_process(self):
@@ -42,6 +43,7 @@ class Frameworks(unittest.TestCase):
     def test_three_frameworks_without_their_own_caches(self):
         self.assert_same_results(
             "three_frameworks.py",
+            frees=("sync", "deferred"),
             PYTORCH_NO_CUDA_MEMORY_CACHING=1,
             XLA_PYTHON_CLIENT_ALLOCATOR="platform",
         )

@@ -201,16 +201,6 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
     return CUDA_SUCCESS;
 }
 
-/* Only for whole words. */
-CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t size, CUstream stream)
-{
-    ENTER();
-    TRY(stream_get(&stream));
-    enqueue(stream)->fill = (struct fill_arguments){
-        to, .words = (unsigned)(size / sizeof(unsigned)), .value = value * 0x01010101U};
-    return CUDA_SUCCESS;
-}
-
 CUresult cuCtxSynchronize(void)
 {
     ENTER();

@@ -77,30 +77,20 @@ SCENARIO(deferred_reuse_is_ordered_on_every_kind_of_stream, POOLED_ONLY)
 }
 
 #if CUDA_VERSION >= 12040
-static cudaStream_t new_stream_in(CUgreenCtx green)
-{
-    CUcontext converted;
-    OK(CU(cuCtxFromGreenCtx)(&converted, green));
-    OK(CU(cuCtxPushCurrent_v2)(converted));
-    cudaStream_t stream = new_stream();
-    OK(CU(cuCtxPopCurrent_v2)(&converted));
-    return stream;
-}
-
-SCENARIO(deferred_reuse_is_ordered_across_green_contexts, POOLED_ONLY)
+SCENARIO(deferred_reuse_counts_a_green_context_as_a_second_one, POOLED_ONLY)
 {
     start_deferring();
     void *block = reuse_under_a_slow_write();
     CUgreenCtx green = new_green_context();
-    cudaStream_t green_stream = new_stream_in(green);
-    OK(CU(cuMemsetD8Async)((CUdeviceptr)block, FRESH & 0xFF, FILLED_WORDS * sizeof(unsigned),
-                           green_stream));
-    expect_fresh_at_last(block);
+    OK(cudaStreamQuery(first_stream));
 
-    block = reuse_under_a_slow_write();
-    OK(CU(cuMemsetD8Async)((CUdeviceptr)block, FRESH & 0xFF, FILLED_WORDS * sizeof(unsigned),
-                           new_stream_in(green)));
-    expect_fresh_at_last(block);
+    fill_behind_gate(kernels, first_stream, block, STALE);
+    free_block(block);
+    EXPECT(allocate(4 * MIB) == block, false);
+    open_gate(kernels);
+    OK(CU(cuGreenCtxDestroy)(green));
+    EXPECT(allocate(4 * MIB), block);
+    reuse_under_a_slow_write();
 }
 #endif
 
