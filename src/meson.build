@@ -30,6 +30,7 @@ core = static_library(
   'pool/pool.c',
   'pool/records.c',
   'pool/shelves.c',
+  'pool/table.c',
   c_args: whole_program,
   dependencies: glibc,
 )

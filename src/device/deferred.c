@@ -68,7 +68,7 @@ static bool record(struct context *context)
 
 static size_t size_if_in_large_segment(const struct block *block)
 {
-    return block->segment->kind == SEGMENT_LARGE ? block->size : 0;
+    return block->kind == SEGMENT_LARGE ? block->size : 0;
 }
 
 static void add(struct context *context, struct block *block)

@@ -97,7 +97,7 @@ static CUresult free_to_driver(const struct owner *owner, const struct free_call
 
 static CUresult free_block(const struct owner *owner, const struct free_call *call)
 {
-    if (owner->segment->kind == SEGMENT_DEDICATED)
+    if (owner->block->kind == SEGMENT_DEDICATED)
         return free_to_driver(owner, call);
     bool may_defer = process_settings()->free == FREE_DEFERRED && !call->pinned && !call->on_stream;
     if (may_defer && deferred_free(owner->context, owner->block))

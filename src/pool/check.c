@@ -77,7 +77,7 @@ static const char *check_block(struct pool *pool, const struct block *block, str
     REQUIRE(block->size > 0 && block->size % BLOCK_ALIGNMENT == 0);
     REQUIRE(block->address % BLOCK_ALIGNMENT == 0);
     REQUIRE(!block->higher || block->higher->lower == block);
-    REQUIRE(block_offset(block) % segment_alignment(segment) == 0);
+    REQUIRE(block_offset(block) % block_alignment(block) == 0);
 
     if (block->state == BLOCK_RETIRED) {
         REQUIRE(segment->exported && segment->occupants > 0);
@@ -90,7 +90,7 @@ static const char *check_block(struct pool *pool, const struct block *block, str
         return NULL;
     }
     REQUIRE(pool_block_at(pool, block->address) == block);
-    size_t aligned_size = size_round_up(block_requested(block), segment_alignment(segment));
+    size_t aligned_size = size_round_up(block_requested(block), block_alignment(block));
     REQUIRE(block->rounding < block->size && block->size <= aligned_size);
     REQUIRE(block->size == aligned_size || !block->higher);
     REQUIRE(!segment->indexed || is_indexed(block));
@@ -119,7 +119,7 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
     size_t smallest_occupant = SIZE_MAX;
     REQUIRE(segment->lowest && !segment->lowest->lower);
     for (const struct block *block = segment->lowest; block; block = block->higher) {
-        REQUIRE(block->segment == segment && block->address == end);
+        REQUIRE(block->segment == segment && block->kind == segment->kind && block->address == end);
         REQUIRE_NO_PROBLEM(check_block(pool, block, totals));
         end += block->size;
         blocks++;
@@ -159,7 +159,7 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
         previous_end = segment->address + segment->size;
     }
 
-    REQUIRE(HASH_COUNT(pool->blocks) == census.occupants + 1);
+    REQUIRE(table_count(&pool->blocks) == census.occupants);
     for (unsigned shelf = 0; shelf < SHELVES; shelf++)
         REQUIRE_NO_PROBLEM(check_shelf(pool, shelf, census.free_blocks[shelf]));
 

@@ -3,31 +3,16 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "base/prefetch.h"
+
 enum {
     /* A looser fit can be within the budget where it joins a segment that is at risk already. */
     MOST_FITS_TRIED = 16
 };
 
-/* Only the sentinel, which makes the table, can fail to be added. */
-static bool add_to_table(struct pool *pool, struct block *block)
-{
-    HASH_ADD(hh, pool->blocks, address, sizeof block->address, block);
-    if (!HASH_WAS_ADDED(block))
-        return false;
-    hash_grow_by_count(block->hh.tbl);
-    return true;
-}
-
-static void remove_from_table(struct pool *pool, struct block *block)
-{
-    HASH_DELETE(hh, pool->blocks, block);
-}
-
 struct block *pool_block_at(struct pool *pool, uint64_t address)
 {
-    struct block *block;
-    HASH_FIND(hh, pool->blocks, &address, sizeof address, block);
-    return block == &pool->sentinel ? NULL : block;
+    return table_find(&pool->blocks, address);
 }
 
 struct segment *pool_segment_around(const struct pool *pool, uint64_t address)
@@ -169,6 +154,7 @@ static void split(struct pool *pool, struct block *block, size_t size, struct bl
     rest->address = block->address + size;
     rest->size = block->size - size;
     rest->state = BLOCK_FREE;
+    rest->kind = block->kind;
     rest->segment = block->segment;
     rest->lower = block;
     rest->higher = block->higher;
@@ -184,12 +170,12 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
 {
     if (!block)
         return NULL;
-    size_t size = size_round_up(request, segment_alignment(block->segment));
+    size_t size = size_round_up(request, block_alignment(block));
     struct block *rest = NULL;
     if (block->size > size && !(rest = records_take(&pool->records)))
         return NULL;
 
-    add_to_table(pool, block);
+    table_add(&pool->blocks, block);
     shelves_remove(&pool->shelves, block);
     if (rest)
         split(pool, block, size, rest);
@@ -238,7 +224,7 @@ struct block *pool_take(struct pool *pool, size_t request)
 static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
 {
     struct block *fit = NULL;
-    for (enum segment_kind kind = 0; kind < SEGMENT_DEDICATED; kind++)
+    for (unsigned kind = 0; kind < SEGMENT_DEDICATED; kind++)
         fit = tighter(fit, best_fit(pool, kind, request));
     return fit ? fit : best_fit(pool, SHELF_UNEXPORTABLE, request);
 }
@@ -276,7 +262,7 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
                                 .kind = kind,
                                 .indexed = kind == SEGMENT_LARGE,
                                 .lowest = block};
-    *block = (struct block){.address = address, .size = size, .segment = segment};
+    *block = (struct block){.address = address, .size = size, .kind = kind, .segment = segment};
     tree_insert(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
     shelves_add(&pool->shelves, block);
     enter_cache(pool, segment);
@@ -292,20 +278,18 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
 /* Freeing. */
 
 /* The caller now waits for the device, which is time enough to fetch what the free will change. */
-static void prefetch_surroundings(const struct block *block)
+static void prefetch_surroundings(const struct pool *pool, const struct block *block)
 {
-    __builtin_prefetch(&block->segment->occupants, 1);
-    __builtin_prefetch(block->lower, 1);
-    __builtin_prefetch(block->higher, 1);
-    __builtin_prefetch(&((struct block *)block->hh.prev)->hh, 1);
-    if (block->hh.next)
-        __builtin_prefetch(&((struct block *)block->hh.next)->hh, 1);
-    __builtin_prefetch(block->hh.hh_next, 1);
+    prefetch(&block->segment->kind);
+    prefetch(&block->segment->occupants);
+    prefetch(block->lower);
+    prefetch(block->higher);
+    table_prefetch(&pool->blocks, block);
 }
 
 void pool_begin_free(struct pool *pool, struct block *block)
 {
-    prefetch_surroundings(block);
+    prefetch_surroundings(pool, block);
     block->state = BLOCK_PENDING;
     pool->ledger->live -= block_requested(block);
     pool->ledger->rounding -= block->rounding;
@@ -324,7 +308,7 @@ static void dedicate_emptied(struct pool *pool, struct segment *segment)
     free_retired_blocks(pool, segment);
     leave_cache(pool, segment);
     shelves_remove(&pool->shelves, segment->lowest);
-    segment->kind = SEGMENT_DEDICATED;
+    segment->kind = segment->lowest->kind = SEGMENT_DEDICATED;
     shelves_add(&pool->shelves, segment->lowest);
     enter_cache(pool, segment);
     if (pool->ledger->initial_segment == segment)
@@ -335,7 +319,7 @@ void pool_finish_free(struct pool *pool, struct block *block)
 {
     struct segment *segment = block->segment;
     pool->ledger->pending -= block->size;
-    remove_from_table(pool, block);
+    table_remove(&pool->blocks, block);
     remove_occupant(pool, block);
 
     /* Within a shared page the driver itself reuses exported ranges. */
@@ -394,7 +378,7 @@ void pool_released(struct ledger *ledger, struct segment *segments)
 bool pool_init(struct pool *pool, struct ledger *ledger)
 {
     *pool = (struct pool){.ledger = ledger};
-    if (!add_to_table(pool, &pool->sentinel)) {
+    if (!table_init(&pool->blocks)) {
         *pool = (struct pool){0};
         return false;
     }
@@ -406,8 +390,7 @@ void pool_forget(struct pool *pool)
 {
     struct ledger *ledger = pool->ledger;
     const struct segment *initial = ledger->initial_segment;
-    while (pool->sentinel.hh.next) {
-        struct block *block = pool->sentinel.hh.next;
+    for (struct block *block; (block = table_any(&pool->blocks));) {
         if (block->state == BLOCK_LIVE)
             pool_begin_free(pool, block);
         pool_finish_free(pool, block);
@@ -422,6 +405,6 @@ void pool_forget(struct pool *pool)
 void pool_destroy(struct pool *pool)
 {
     pool_forget(pool);
-    remove_from_table(pool, &pool->sentinel);
+    table_destroy(&pool->blocks);
     LL_DELETE(pool->ledger->pools, pool);
 }

@@ -7,13 +7,13 @@
 #include "pool/ledger.h"
 #include "pool/records.h"
 #include "pool/shelves.h"
+#include "pool/table.h"
 
 struct pool {
     struct ledger *ledger;
     struct pool *next; /* of the same ledger */
     struct tree segments;
-    struct block *blocks;  /* the uthash table of live and pending blocks */
-    struct block sentinel; /* stays in that table, because uthash frees an emptied one */
+    struct table blocks;
     struct segment *cache; /* segments with no occupant: dedicated, then longest unused first */
     uint64_t turns;        /* how often a segment has entered the cache */
     struct records records;

@@ -24,7 +24,7 @@ _Static_assert(DRIVER_PAGE % LARGE_ALIGNMENT == 0 && LARGE_ALIGNMENT % BLOCK_ALI
                "pages split into whole blocks");
 _Static_assert(SMALL_REQUEST_MAX <= DRIVER_PAGE, "a small request fits a one-page segment");
 
-enum segment_kind {
+enum __attribute__((packed)) segment_kind {
     SEGMENT_SMALL,     /* at most one page, shared by whatever fits */
     SEGMENT_LARGE,     /* the only kind that counts against the stranding budget */
     SEGMENT_INITIAL,   /* serves large requests, and outlasts the cache cap */
@@ -54,6 +54,7 @@ struct block {
     struct block *higher;
     uint32_t rounding; /* the part of `size` that was not requested */
     enum block_state state;
+    enum segment_kind kind; /* its segment's, which would be a cache miss away */
 
     /* What the driver keeps for an allocation. The pool only clears them for each new occupant. */
     bool exported;
@@ -98,9 +99,9 @@ static inline size_t segment_risk(size_t segment_size, size_t block_size)
     return size_round_up(segment_size, DRIVER_PAGE) - size_round_up(block_size, DRIVER_PAGE);
 }
 
-static inline size_t segment_alignment(const struct segment *segment)
+static inline size_t block_alignment(const struct block *block)
 {
-    bool large = segment->kind == SEGMENT_LARGE || segment->kind == SEGMENT_INITIAL;
+    bool large = block->kind == SEGMENT_LARGE || block->kind == SEGMENT_INITIAL;
     return large ? LARGE_ALIGNMENT : BLOCK_ALIGNMENT;
 }
 

@@ -4,9 +4,8 @@
 
 unsigned shelf_of(const struct block *block)
 {
-    enum segment_kind kind = block->segment->kind;
-    bool too_far = kind == SEGMENT_LARGE && block_offset(block) >= EXPORTABLE_SPAN;
-    return too_far ? (unsigned)SHELF_UNEXPORTABLE : (unsigned)kind;
+    bool too_far = block->kind == SEGMENT_LARGE && block_offset(block) >= EXPORTABLE_SPAN;
+    return too_far ? (unsigned)SHELF_UNEXPORTABLE : (unsigned)block->kind;
 }
 
 static size_t bin_for(size_t size)

@@ -29,7 +29,7 @@ def pattern(text: str) -> re.Pattern[str]:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--repeats", type=int, default=7, choices=range(1, 100), metavar="N")
+    parser.add_argument("--repeats", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--only", default="", type=pattern, metavar="REGEX", help="rows to run")
     parser.add_argument("--save", type=Path, metavar="JSON", help="keep every measurement")
     parser.add_argument("--load", type=Path, metavar="JSON", help="report on a saved run")

@@ -1,6 +1,7 @@
 // Work that only allocates and frees. The time is for one allocation and one free.
 #include <atomic>
 #include <fstream>
+#include <utility>
 #include <vector>
 
 #include "../../random.h"
@@ -48,13 +49,16 @@ work pairs(allocator &memory, size_t size, size_t threads)
 
 work churn(allocator &memory, size_t count)
 {
-    return [&memory, count, blocks = std::vector<block>(), state = uint64_t{1}]() mutable {
+    return [&memory, count, blocks = std::vector<block>(), state = uint64_t{1},
+            next = size_t{0}]() mutable {
         auto new_block = [&] {
             size_t size = random_size(&state, 12) * 256;
             return block{memory.allocate(size, nullptr), size};
         };
         auto replace_one = [&] {
-            block &victim = blocks[random_below(&state, count)];
+            // Drawn a step ahead, so that our own cache miss is not timed as the allocator's.
+            block &victim = blocks[std::exchange(next, random_below(&state, count))];
+            __builtin_prefetch(&blocks[next]);
             memory.release(victim.address, victim.size, nullptr);
             victim = new_block();
         };

@@ -3,9 +3,12 @@
 from typing import Any
 
 import numpy
-from numba import cuda
 
 from tests.bench.programs.turns import serve
+
+numpy.row_stack = numpy.vstack  # numba-cuda predates NumPy 2.5
+
+from numba import cuda  # noqa: E402
 
 LENGTH = 1 << 20
 

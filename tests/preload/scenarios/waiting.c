@@ -138,6 +138,7 @@ SCENARIO(pending_frees_are_finished_before_a_failure, POOLED_ONLY)
 
 SCENARIO(an_async_free_outlives_its_streams_context, POOLED_ONLY)
 {
+    keep_the_cache();
     void *block = allocate(4 * MIB);
     CUcontext other = new_context();
     OK(cudaFreeAsync(block, new_stream()));
