@@ -2,6 +2,7 @@
 
 import argparse
 import importlib.util
+import io
 import re
 import sys
 import tempfile
@@ -77,6 +78,8 @@ def conclude(results: Results, chart: Path | None) -> int:
 
 
 def main() -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale has no plus-minus sign
     parser = make_parser()
     options = parser.parse_args()
     if options.chart and not importlib.util.find_spec("matplotlib"):
@@ -90,7 +93,7 @@ def main() -> int:
         try:
             results = Results.load(options.load)
             lines = [report.table_row(results, row) for row in results.rows]
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, TypeError, AttributeError) as error:
             parser.error(f"{options.load} is not a saved run: {error}")
         print(*report.table_head(), *lines, sep="\n")
         return conclude(results, options.chart)

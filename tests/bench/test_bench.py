@@ -80,5 +80,36 @@ class Reports(unittest.TestCase):
             results.save(Path(folder) / "run.json")
             self.assertEqual(Results.load(Path(folder) / "run.json"), results)
 
+    def test_so_does_one_that_an_editor_saved_again(self):
+        results = pair_row(bare=100, sync=1)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "run.json"
+            for encoding in ("utf-8-sig", "utf-16"):
+                results.save(path)
+                path.write_text(path.read_text(), encoding, newline="\r\n")
+                self.assertEqual(Results.load(path), results)
+
+    def test_a_damaged_run_is_refused_with_its_cause(self):
+        damages = [
+            ("100", "Infinity", "pair, 4 MiB: bare driver: inf is not a time"),
+            ("100", "NaN", "nan is not a time"),
+            ("100", '"100"', "'100' is not a time"),
+            ("100", "0", "0 is not a time"),
+            ("100", "", "bare driver: it has neither times nor a failure"),
+            ("4194304", "null", "bare driver: None is not a number"),
+            ("0.25", '"n/a"', "start: 'n/a' is not a number"),
+            ('"a card"', "null", "the card has no name"),
+            ('"card"', '"kart"', "it lacks 'card'"),
+        ]
+        results = pair_row(bare=100, sync=1)
+        results.host["start"] = 0.25
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "run.json"
+            for good, bad, cause in damages:
+                results.save(path)
+                path.write_text(path.read_text().replace(good, bad))
+                with self.subTest(bad), self.assertRaisesRegex(ValueError, cause):
+                    Results.load(path)
+
     def test_peak_live(self):
         self.assertEqual(peak_live(["+5", "+7", "-0", "+6", "-1", "+1"]), 13)
