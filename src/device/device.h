@@ -59,7 +59,8 @@ struct device {
     uint64_t tickets_given;
     struct counters counters;
     struct counters pinned_counters;
-    uint64_t idle_release_steps; /* odd while one is under way */
+    uint64_t idle_releases_begun; /* by the keeper and by misses, so they can overlap */
+    uint64_t idle_releases_ended;
     size_t released_idle;
     size_t released_to_neighbours;
     struct attempt last_rescue; /* no asks where there was none */

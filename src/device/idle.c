@@ -70,9 +70,9 @@ static size_t release_counted(struct context *context, struct pool *pool,
 {
     if (context_is_closing(context))
         return 0;
-    context->device->idle_release_steps++;
+    context->device->idle_releases_begun++;
     size_t bytes = release_chosen(context, pool, evict);
-    context->device->idle_release_steps++;
+    context->device->idle_releases_ended++;
     return bytes;
 }
 

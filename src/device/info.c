@@ -6,7 +6,7 @@
 #include "device/process.h"
 #include "driver/driver.h"
 
-#define LONGEST_WAIT_FOR_KEEPER SECOND
+#define LONGEST_WAIT_FOR_RELEASES SECOND
 
 /* On the bare driver every cache would be free, and each is given up on demand. */
 static size_t free_for_program(const struct context *context, size_t free_elsewhere)
@@ -20,18 +20,18 @@ static size_t free_for_program(const struct context *context, size_t free_elsewh
     return size_max(size_min(on_card, under_limit), pool_initial_room(&context->pool));
 }
 
-/* Bytes that the keeper releases between the driver's answer and ours would be in neither. */
+/* Bytes that an idle release takes between the driver's answer and ours would be in neither. */
 static CUresult ask_between_releases(struct device *device, size_t *free_bytes, size_t *total)
 {
-    uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_KEEPER;
+    uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_RELEASES;
     for (;;) {
-        uint64_t steps = device->idle_release_steps;
+        uint64_t ended_before = device->idle_releases_ended;
         device_unlock(device);
         CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total);
         if (result == CUDA_SUCCESS && free_bytes)
             *free_bytes += noticeboard_cached(noticeboard_folder().path, device->card);
         device_lock(device);
-        if ((steps % 2 == 0 && steps == device->idle_release_steps) || clock_now() > deadline)
+        if (device->idle_releases_begun == ended_before || clock_now() > deadline)
             return result;
         device_pause(device);
     }

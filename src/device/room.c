@@ -38,7 +38,7 @@ static bool release_from(struct device *device, const struct ledger *ledger)
         release_cache(device, ledger);
     }
     /* The keeper may have released it all since the call failed. */
-    any |= device->idle_release_steps > 0;
+    any |= device->idle_releases_begun > 0;
     device_unlock(device);
     return any;
 }

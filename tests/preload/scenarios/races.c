@@ -231,6 +231,30 @@ SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
     OK(pthread_join(resumer, NULL));
 }
 
+SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
+{
+    keep_the_cache();
+    void *blocks[] = {allocate(400 * MIB), allocate(400 * MIB)};
+    free_block(blocks[0]);
+    free_block(blocks[1]);
+    free_block(allocate(440 * MIB));
+    size_t before = free_on_card();
+
+    pthread_t misses[2];
+    for (size_t i = 0; i < 2; i++) {
+        unsigned long frees = sim_calls("cuMemFree_v2");
+        sim_stall("cuMemFree_v2", SIM_ON_ENTRY);
+        misses[i] = start_allocation();
+        EVENTUALLY(sim_calls("cuMemFree_v2") > frees);
+    }
+    pthread_t resumer = start_thread(resume_soon, NULL);
+    /* Either miss may have its block by then, but nothing else may be missing. */
+    EXPECT((before - free_on_card()) % (500 * MIB), 0);
+    OK(pthread_join(resumer, NULL));
+    for (size_t i = 0; i < 2; i++)
+        OK(pthread_join(misses[i], NULL));
+}
+
 static void launch_endless_kernel(void *kernels)
 {
     fill_behind_gate(*(struct kernels *)kernels, NULL, NULL, 0);
