@@ -72,10 +72,10 @@ void release_surplus(struct context *context, struct pool *pool)
     release_own_surplus(context, pool);
 }
 
-bool release_collect_frees(struct context *context)
+void release_collect_frees(struct context *context)
 {
-    bool any = async_free_collect(context);
-    return deferred_settle(context, SETTLE_IF_DONE) || any;
+    async_free_collect(context);
+    deferred_settle(context, SETTLE_IF_DONE);
 }
 
 void release_finish_frees(struct device *device)

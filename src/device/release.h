@@ -17,8 +17,8 @@ void release_unrecorded(struct context *context, const struct pool *pool, CUdevi
 /* After a waiting free into this pool. */
 void release_surplus(struct context *context, struct pool *pool);
 
-/* Frees the pending blocks that the device has done with. True where there were any. */
-bool release_collect_frees(struct context *context);
+/* Frees the pending blocks that the device has done with. */
+void release_collect_frees(struct context *context);
 
 /* Waits until the blocks that are pending now are free. */
 void release_finish_frees(struct device *device);

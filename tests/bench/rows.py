@@ -69,12 +69,11 @@ def trace_rows(scratch: Path) -> list[Row]:
         steps = steps_of_trace(path)
         (scratch / name).write_text("\n".join(steps))
         entries = native("replay", scratch / name)
-        rows.append(Row(f"trace {name}", entries, True, peak_live(steps)))
+        peak = peak_live(steps)
+        rows.append(Row(f"trace {name}", entries, True, peak))
         if name in ("gpt2-train", "gpt2-empty-cache"):
             free = unchanged(entries[BARE].command, {"GPUPOOL_MAX_STRANDED": "unlimited"})
-            rows.append(
-                Row(f"trace {name}, no budget", without(free, BARE), True, peak_live(steps))
-            )
+            rows.append(Row(f"trace {name}, no budget", without(free, BARE), True, peak))
     return rows
 
 

@@ -58,6 +58,11 @@ void keep_frees_waiting(void)
     setenv("GPUPOOL_FREE", "sync", 1);
 }
 
+void defer_frees(void)
+{
+    setenv("GPUPOOL_FREE", "deferred", 1);
+}
+
 void cache_all_but(size_t spared)
 {
     free_block(allocate(free_on_card() - spared));

@@ -13,7 +13,7 @@ static cudaStream_t first_stream;
 
 static void start_deferring(void)
 {
-    setenv("GPUPOOL_FREE", "deferred", 1);
+    defer_frees();
     keep_the_cache();
     kernels = load_kernels();
     first_stream = new_stream();

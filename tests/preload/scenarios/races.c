@@ -80,7 +80,7 @@ static void allocate_4_mib(void *unused)
 
 SCENARIO(no_capture_begins_amid_the_event_calls_of_a_deferred_free, POOLED_ONLY)
 {
-    setenv("GPUPOOL_FREE", "deferred", 1);
+    defer_frees();
     keep_the_cache();
     void *blocks[] = {allocate(4 * MIB), allocate(4 * MIB)};
     fill_behind_gate(load_kernels(), new_stream(), NULL, 0);

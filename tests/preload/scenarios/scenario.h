@@ -56,6 +56,9 @@ void keep_the_cache(void);
 /* Before the first CUDA call, for a scenario that counts on what GPUPOOL_FREE=deferred gives up. */
 void keep_frees_waiting(void);
 
+/* Before the first CUDA call. */
+void defer_frees(void);
+
 void cache_all_but(size_t spared);
 
 /* Fails where the condition stays false for far longer than any machine needs. */

@@ -3,15 +3,10 @@
 
 #include "scenario.h"
 
-static void defer(void)
-{
-    setenv("GPUPOOL_FREE", "deferred", 1);
-}
-
 SCENARIO(deferred_frees_share_one_ordering, POOLED_ONLY)
 {
     void *blocks[8];
-    defer();
+    defer_frees();
     keep_the_cache();
     for (int round = 0; round < 2; round++) {
         for (size_t i = 0; i < 8; i++)
@@ -28,7 +23,7 @@ SCENARIO(deferred_frees_share_one_ordering, POOLED_ONLY)
 SCENARIO(deferred_blocks_stay_safe_when_an_event_call_fails, POOLED_ONLY)
 {
     const char *calls[] = {"cuEventCreate", "cuCtxRecordEvent", "cuCtxWaitEvent", "cuEventQuery"};
-    defer();
+    defer_frees();
     struct kernels kernels = load_kernels();
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
         sim_fail("cuCtxWaitEvent", 0, i == 3, CUDA_ERROR_UNKNOWN);
@@ -44,7 +39,7 @@ SCENARIO(deferred_blocks_stay_safe_when_an_event_call_fails, POOLED_ONLY)
 
 SCENARIO(deferred_frees_wait_to_keep_the_cache_within_its_cap, POOLED_ONLY)
 {
-    defer();
+    defer_frees();
     keep_the_cache();
     struct kernels kernels = load_kernels();
     cudaStream_t busy = new_stream();
@@ -58,7 +53,7 @@ SCENARIO(deferred_frees_wait_to_keep_the_cache_within_its_cap, POOLED_ONLY)
 
 SCENARIO(deferred_blocks_go_back_when_the_program_is_idle, POOLED_ONLY)
 {
-    defer();
+    defer_frees();
     setenv("GPUPOOL_IDLE_RELEASE", "10ms", 1);
     OK(cudaFree(NULL));
     size_t at_first = sim_free_bytes(0);
