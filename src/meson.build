@@ -74,6 +74,7 @@ library_sources = files(
   'driver/driver.c',
   'preload/hooks_capture.c',
   'preload/hooks_context.c',
+  'preload/hooks_event.c',
   'preload/hooks_forwarded.c',
   'preload/hooks_lookup.c',
   'preload/hooks_memory.c',

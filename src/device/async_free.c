@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "device/capture.h"
+#include "device/deferred.h"
 #include "driver/driver.h"
 
 enum {
@@ -45,7 +46,8 @@ static bool record_event(struct async_free *mark, CUstream stream)
     driver_leave_context(pushed);
     if (result != CUDA_SUCCESS)
         return false;
-    if (DRIVER(cuEventRecord, mark->event, stream) != CUDA_SUCCESS) {
+    result = DRIVER(cuEventRecord, mark->event, stream);
+    if (deferred_after_record(mark->event, stream, result) != CUDA_SUCCESS) {
         DRIVER(cuEventDestroy_v2, mark->event);
         return false;
     }

@@ -9,6 +9,22 @@ enum {
     MANY_BLOCKS = 32
 };
 
+static atomic_bool ever_ordered;
+
+static bool is_capturing(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    return capture_any_open() && (DRIVER(cuStreamIsCapturing, stream, &status) != CUDA_SUCCESS ||
+                                  status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result)
+{
+    if (result == CUDA_SUCCESS && ever_ordered && !is_capturing(stream))
+        DRIVER(cuStreamWaitEvent, stream, event, 0);
+    return result;
+}
+
 static bool any_deferred(const struct deferrals *deferrals)
 {
     return deferrals->added > deferrals->settled;
@@ -129,6 +145,8 @@ static bool order_later_work(struct context *context)
     if (!ordering_is_enough() || !capture_forbid(context))
         return false;
     context->deferrals.orderings++;
+    if (!ever_ordered)
+        ever_ordered = true;
     device_unlock(context->device);
     CUresult result = DRIVER(cuCtxWaitEvent, context->handle, context->deferrals.event);
     device_lock(context->device);

@@ -7,7 +7,13 @@
 
 #include "device/context.h"
 
-/* These need the device's lock, and may drop it for a while. */
+/*
+ * An untimed event stands behind such a wait, but a synchronise of its stream does not, and so
+ * could return first. Follows each cuEventRecord, with no lock held, and passes its result through.
+ */
+CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result);
+
+/* The rest need the device's lock, and may drop it for a while. */
 
 /* False, with the block still live, where this free has to wait after all. */
 bool deferred_free(struct context *context, struct block *block);

@@ -65,6 +65,8 @@ CUresult cuStreamBeginRecaptureToGraph(CUstream stream, CUstreamCaptureMode mode
 #endif
 
 /* In these, stream 0 means the calling thread's own stream. */
+__typeof__(cuEventRecord) cuEventRecord_ptsz;
+__typeof__(cuEventRecordWithFlags) cuEventRecordWithFlags_ptsz;
 __typeof__(cuMemAllocAsync) cuMemAllocAsync_ptsz;
 __typeof__(cuMemAllocFromPoolAsync) cuMemAllocFromPoolAsync_ptsz;
 __typeof__(cuMemFreeAsync) cuMemFreeAsync_ptsz;

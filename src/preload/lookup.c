@@ -15,18 +15,20 @@ struct hook {
         PER_THREAD
     } default_stream;
     enum driver_entry entry;
-    bool optional; /* a call that goes past it loses only the second try */
+    bool optional; /* a call that goes past it cannot harm a block */
 };
 
 #define SERVED(symbol, procedure, ...) \
     {#symbol, procedure, (void *)(symbol), __VA_ARGS__, ENTRY_##symbol, false},
+#define RECORD(symbol, procedure, ...) \
+    {#symbol, procedure, (void *)(symbol), __VA_ARGS__, ENTRY_##symbol, true},
 #define LAUNCH(symbol, procedure, ...) \
     {#symbol, procedure, (void *)forwarded_##symbol, __VA_ARGS__, ENTRY_##symbol, false},
 #define LOAD(symbol, procedure, ...) \
     {#symbol, procedure, (void *)forwarded_##symbol, __VA_ARGS__, ENTRY_##symbol, true},
 
-static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_LAUNCHES(LAUNCH)
-                                        DRIVER_LOADS(LOAD)};
+static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_RECORDS(RECORD)
+                                        DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD)};
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 

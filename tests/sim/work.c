@@ -7,6 +7,8 @@ struct CUevent_st {
     unsigned long long context_id;
     uint64_t serial; /* of the work that it stands behind; 0 before a record */
     bool behind_whole_context;
+    bool captured;
+    bool lazy; /* its record puts nothing on the stream */
     CUevent prev;
     CUevent next;
 };
@@ -15,6 +17,7 @@ struct work {
     uint64_t serial;
     uint64_t ordered_behind;
     CUstream stream;
+    bool hidden_from_stream;
     struct fill_arguments fill;
     uint64_t deadline;
     CUdeviceptr to_free;
@@ -91,7 +94,7 @@ static bool is_of_context(const struct work *work, const void *context)
 
 static bool is_of_stream(const struct work *work, const void *stream)
 {
-    return work->stream == stream;
+    return work->stream == stream && !work->hidden_from_stream;
 }
 
 static bool blocks_legacy_stream(const struct work *work, const void *context)
@@ -251,6 +254,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
     *event = calloc(1, sizeof **event);
     (*event)->context = context;
     (*event)->context_id = context->id;
+    (*event)->lazy = flags == CU_EVENT_DISABLE_TIMING;
     DL_APPEND(events, *event);
     return CUDA_SUCCESS;
 }
@@ -262,8 +266,41 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     REQUIRE(context_owner(living_context_of(event)) == context_owner(stream->context),
             CUDA_ERROR_INVALID_HANDLE);
     TRY(capture_check_legacy_use(stream));
-    event->serial = enqueue(stream)->serial;
+    event->captured = stream->capture != CU_STREAM_CAPTURE_STATUS_NONE;
+    if (event->captured)
+        return CUDA_SUCCESS;
+    struct work *work = enqueue(stream);
+    work->hidden_from_stream = event->lazy;
+    event->serial = work->serial;
     event->behind_whole_context = false;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags)
+{
+    TRY(cuEventRecord(event, stream));
+    event->captured &= flags != CU_EVENT_RECORD_EXTERNAL;
+    return CUDA_SUCCESS;
+}
+
+VARIANT(cuEventRecord_ptsz, (CUevent event, CUstream stream),
+        cuEventRecord(event, stream_per_thread(stream)))
+VARIANT(cuEventRecordWithFlags_ptsz, (CUevent event, CUstream stream, unsigned flags),
+        cuEventRecordWithFlags(event, stream_per_thread(stream), flags))
+
+/* Only for an event of the same stream. */
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
+{
+    ENTER();
+    if (!event)
+        return CUDA_SUCCESS; /* for the tests that call every forwarded function blindly */
+    TRY(stream_get(&stream));
+    if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE) {
+        enqueue(stream);
+    } else if (!event->captured) {
+        stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+        return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
+    }
     return CUDA_SUCCESS;
 }
 

@@ -125,14 +125,54 @@ SCENARIO(deferred_blocks_are_reused_in_a_capture_only_once_they_are_done, POOLED
     OK(end_capture(captured));
 }
 
+static CUevent new_untimed_event(void)
+{
+    CUevent event = NULL;
+    OK(CU(cuEventCreate)(&event, CU_EVENT_DISABLE_TIMING));
+    return event;
+}
+
 SCENARIO(deferred_reuse_leaves_a_later_capture_alone, POOLED_ONLY)
 {
     start_deferring();
+    CUevent event = new_untimed_event();
     cudaStream_t captured = new_stream();
     void *block = reuse_under_a_slow_write();
     OK(cudaStreamBeginCapture(captured, cudaStreamCaptureModeGlobal));
     fill_after(kernels, captured, block, FRESH, 0);
+    OK(CU(cuEventRecord)(event, captured));
+    OK(CU(cuEventRecordWithFlags)(event, captured, CU_EVENT_RECORD_EXTERNAL));
     OK(end_capture(captured));
+}
+
+SCENARIO(deferred_reuse_holds_back_no_event_of_a_synchronised_stream, POOLED_ONLY)
+{
+    start_deferring();
+    CUevent event = new_untimed_event();
+    cudaStream_t idle = new_stream();
+    for (int way = 0; way < 4; way++) {
+        reuse_under_a_slow_write();
+        if (way == 0)
+            OK(CU(cuEventRecord)(event, idle));
+        else if (way == 1)
+            OK(CU(cuEventRecordWithFlags)(event, idle, 0));
+        else if (way == 2)
+            OK(CU(cuEventRecord_ptsz)(event, NULL));
+        else
+            OK(CU(cuEventRecordWithFlags_ptsz)(event, NULL, 0));
+        OK(cudaStreamSynchronize(way < 2 ? idle : cudaStreamPerThread));
+        OK(CU(cuEventQuery)(event));
+    }
+}
+
+SCENARIO(deferred_reuse_holds_back_no_free_of_a_synchronised_stream, POOLED_ONLY)
+{
+    setenv("GPUPOOL_LIMIT", "100M", 1);
+    start_deferring();
+    cudaStream_t idle = new_stream();
+    OK(cudaFreeAsync(reuse_under_a_slow_write(), idle));
+    OK(cudaStreamSynchronize(idle));
+    EXPECT(free_on_card(), 100 * MIB);
 }
 
 static void export_block(void *block)
