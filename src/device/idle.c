@@ -101,6 +101,15 @@ static size_t release_surplus_of(struct context *context, struct pool *pool)
     return total;
 }
 
+/* The card holds a segment until its release ends, and another thread's could be overtaken. */
+static void await_releases_that_make_room(struct device *device)
+{
+    uint64_t deadline = clock_now() + IDLE_RELEASE_PATIENCE;
+    while (device->idle_releases_ended < device->idle_releases_begun &&
+           ledger_cap_needs_releases_done(&device->ledger) && clock_now() < deadline)
+        device_pause(device);
+}
+
 void idle_release_before_growth(struct context *context, size_t request)
 {
     struct ledger *ledger = context->pool.ledger;
@@ -109,6 +118,7 @@ void idle_release_before_growth(struct context *context, size_t request)
     ledger->expected += request;
     if (ledger_over_cache_cap(ledger))
         release_surplus_of(context, &context->pool);
+    await_releases_that_make_room(context->device);
     ledger->expected -= request;
 }
 

@@ -4,7 +4,11 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "device/context.h"
+
+/* How long another thread waits for such a release, which takes milliseconds unless stuck. */
+#define IDLE_RELEASE_PATIENCE SECOND
 
 /* These two leave a busy context alone. The second keeps a new device segment within the cap. */
 void idle_release_surplus(struct device *device);

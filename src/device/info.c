@@ -2,11 +2,10 @@
 #include "base/clock.h"
 #include "device/async_free.h"
 #include "device/deferred.h"
+#include "device/idle.h"
 #include "device/memory.h"
 #include "device/process.h"
 #include "driver/driver.h"
-
-#define LONGEST_WAIT_FOR_RELEASES SECOND
 
 /* On the bare driver every cache would be free, and each is given up on demand. */
 static size_t free_for_program(const struct context *context, size_t free_elsewhere)
@@ -23,7 +22,7 @@ static size_t free_for_program(const struct context *context, size_t free_elsewh
 /* Bytes that an idle release takes between the driver's answer and ours would be in neither. */
 static CUresult ask_between_releases(struct device *device, size_t *free_bytes, size_t *total)
 {
-    uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_RELEASES;
+    uint64_t deadline = clock_now() + IDLE_RELEASE_PATIENCE;
     for (;;) {
         uint64_t ended_before = device->idle_releases_ended;
         device_unlock(device);

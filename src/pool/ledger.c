@@ -39,17 +39,33 @@ size_t ledger_budget_left(const struct ledger *ledger)
 }
 
 /* The initial segment is outside the cap: the user asked for it to be kept. */
-bool ledger_over_cache_cap(const struct ledger *ledger)
+static size_t kept_bytes(const struct ledger *ledger)
 {
-    const struct segment *initial = ledger->initial_segment;
-    size_t kept = initial ? initial->size : 0;
-    if (ledger->policy.max_cached != POLICY_AUTO_CACHE) {
-        size_t kept_and_cached = initial && initial->occupants == 0 ? kept : 0;
-        return ledger->cached - kept_and_cached > ledger->policy.max_cached;
-    }
+    return ledger->initial_segment ? ledger->initial_segment->size : 0;
+}
+
+static bool over_automatic_cap(const struct ledger *ledger, size_t held)
+{
     /* With less slack than one segment, every free would release and nothing would be reused. */
     size_t slack = size_max(AUTO_CACHE_SLACK, ledger->policy.grow);
-    size_t peak = size_max(ledger->peak_live, ledger->live + ledger->expected);
-    size_t coming = ledger->expected ? size_max(ledger->expected, ledger->policy.grow) : 0;
-    return ledger->held - kept + size_round_up(coming, DRIVER_PAGE) > peak + peak / 2 + slack;
+    /* A miss also leaves room for the segments that other threads are asking the driver for. */
+    size_t wanted = ledger->expected ? ledger->expected + ledger->reserved : 0;
+    size_t peak = size_max(ledger->peak_live, ledger->live + wanted);
+    size_t coming = wanted ? size_max(ledger->expected, ledger->policy.grow) + ledger->reserved : 0;
+    return held - kept_bytes(ledger) + size_round_up(coming, DRIVER_PAGE) > peak + peak / 2 + slack;
+}
+
+bool ledger_over_cache_cap(const struct ledger *ledger)
+{
+    if (ledger->policy.max_cached == POLICY_AUTO_CACHE)
+        return over_automatic_cap(ledger, ledger->held);
+    const struct segment *initial = ledger->initial_segment;
+    size_t kept_and_cached = initial && initial->occupants == 0 ? initial->size : 0;
+    return ledger->cached - kept_and_cached > ledger->policy.max_cached;
+}
+
+bool ledger_cap_needs_releases_done(const struct ledger *ledger)
+{
+    return ledger->policy.max_cached == POLICY_AUTO_CACHE &&
+           over_automatic_cap(ledger, ledger->held + ledger->releasing);
 }

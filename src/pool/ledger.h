@@ -66,3 +66,6 @@ size_t ledger_charged(const struct ledger *ledger);
 bool ledger_within_limit(const struct ledger *ledger, size_t more);
 size_t ledger_budget_left(const struct ledger *ledger);
 bool ledger_over_cache_cap(const struct ledger *ledger);
+
+/* Whether held would pass the automatic cap if the segments on their way back still counted. */
+bool ledger_cap_needs_releases_done(const struct ledger *ledger);

@@ -255,6 +255,49 @@ SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
         OK(pthread_join(misses[i], NULL));
 }
 
+SCENARIO(a_miss_overtakes_an_idle_release_only_within_the_cap, POOLED_ONLY)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "20ms", 1);
+    void *block = allocate(400 * MIB);
+    size_t before = sim_free_bytes(0);
+    sim_stall("cuMemFree_v2", SIM_ON_ENTRY);
+    free_block(block);
+    sim_await_stall();
+    allocate(100 * MIB);
+    EXPECT(sim_free_bytes(0), before - 100 * MIB);
+
+    pthread_t resumer = start_thread(resume_soon, NULL);
+    allocate(500 * MIB);
+    EXPECT(sim_free_bytes(0), before + 400 * MIB - 600 * MIB);
+    OK(pthread_join(resumer, NULL));
+}
+
+static void cache_segments(size_t count, size_t size)
+{
+    if (count == 0)
+        return;
+    void *block = allocate(size);
+    cache_segments(count - 1, size);
+    free_block(block);
+}
+
+SCENARIO(two_misses_at_once_stay_within_the_cap_together, POOLED_ONLY)
+{
+    keep_the_cache();
+    OK(cudaFree(NULL));
+    size_t before = sim_free_bytes(0);
+    cache_segments(10, 100 * MIB);
+    cache_segments(4, 140 * MIB);
+
+    sim_stall("cuMemAlloc_v2", SIM_ON_ENTRY);
+    pthread_t other = start_allocation();
+    sim_await_stall();
+    allocate(300 * MIB);
+    sim_resume();
+    OK(pthread_join(other, NULL));
+    EXPECT(before - sim_free_bytes(0) <= 1500 * MIB + 64 * MIB, true);
+}
+
 static void launch_endless_kernel(void *kernels)
 {
     fill_behind_gate(*(struct kernels *)kernels, NULL, NULL, 0);
