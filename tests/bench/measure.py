@@ -40,10 +40,12 @@ def run_processes(
     """Turn 0 is for memory. The order moves on by one contender at each turn."""
     with ExitStack() as stack:
         names = [name for name in row.entries if not cells[name].failure]
-        workers = {name: stack.enter_context(start(row.entries[name])) for name in names}
+        workers = [
+            (cells[name], stack.enter_context(start(row.entries[name])))
+            for name in names * row.copies
+        ]
 
-        def take_turn(name: str, turn: int) -> None:
-            cell, worker = cells[name], workers[name]
+        def take_turn(cell: Cell, worker: Worker, turn: int) -> None:
             if turn == 0:
                 memory_turn(worker, cell, free_bytes)
             else:
@@ -55,15 +57,15 @@ def run_processes(
                     cell.hit_rate = min(rate, 100 if cell.hit_rate is None else cell.hit_rate)
 
         for turn in (None, *turns):
-            first = (turn or 0) % max(len(names), 1)
-            for name in names[first:] + names[:first]:
+            first = (turn or 0) % max(len(workers), 1)
+            for cell, worker in workers[first:] + workers[:first]:
                 try:
                     if turn is None:
-                        workers[name].await_ready()
-                    elif not cells[name].failure:
-                        take_turn(name, turn)
+                        worker.await_ready()
+                    elif not cell.failure:
+                        take_turn(cell, worker, turn)
                 except WorkerFailed as failure:
-                    cells[name].failure = str(failure)
+                    cell.failure = str(failure)
 
 
 def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[str, Cell]:

@@ -14,6 +14,8 @@ CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
 WAIT_IN_FREE = [BARE, SYNC]
 
 SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26, "1 GiB": 1 << 30}
+# Two processes of one PyTorch program can differ by as much as some targets allow.
+COPIES_FOR_CLOSE_ROWS = 5
 UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
 
@@ -30,6 +32,7 @@ class Row:
     entries: dict[str, Entry]
     cold: bool = False  # each turn needs a new process
     peak_live: int = 0
+    copies: int = 1  # of each contender's process
 
 
 def unchanged(command: list[str], variables: dict[str, str]) -> dict[str, Entry]:
@@ -97,14 +100,16 @@ def program(name: str, *arguments: str) -> list[str]:
 def program_rows() -> list[Row]:
     resnet, decode = program("resnet"), program("decode")
     stock = {OWN: Entry(resnet)}
+    preloaded_stock = {SYNC: Entry(resnet, preloaded=True)}
+    emptying = unchanged(program("resnet", "empty_cache"), {})
     uncached_cupy = unchanged(program("expression", "uncached"), {})
     by_module = {
         "cupy": [Row("CuPy, pool off", uncached_cupy | {OWN: Entry(program("expression"))})],
         "numba_cuda": [Row("Numba, ten launches", unchanged(program("launches"), {}))],
         "torchvision": [
             Row("ResNet-18, cache off", unchanged(resnet, UNCACHED) | stock),
-            Row("ResNet-18, empty_cache", unchanged(program("resnet", "empty_cache"), {}) | stock),
-            Row("ResNet-18, stock", {SYNC: Entry(resnet, preloaded=True)} | stock),
+            Row("ResNet-18, empty_cache", emptying | stock, copies=COPIES_FOR_CLOSE_ROWS),
+            Row("ResNet-18, stock", preloaded_stock | stock, copies=COPIES_FOR_CLOSE_ROWS),
         ],
         "transformers": [
             Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)})
