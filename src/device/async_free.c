@@ -139,17 +139,26 @@ bool async_free_collect(struct context *owner)
     return any;
 }
 
+/* Only those listed now: other threads may go on adding for ever. */
+static void settle_each(struct context *owner, bool wait)
+{
+    const struct async_free *mark;
+    size_t count;
+    DL_COUNT(owner->async_frees, mark, count);
+    for (; count > 0 && owner->async_frees; count--)
+        settle_first(owner, wait);
+}
+
+void async_free_collect_all(struct context *owner)
+{
+    settle_each(owner, false);
+}
+
 void async_free_finish_all(struct device *device)
 {
     struct context *owner;
-    LL_FOREACH (device->contexts, owner) {
-        /* Only those listed now: other threads may go on adding for ever. */
-        const struct async_free *mark;
-        size_t count;
-        DL_COUNT(owner->async_frees, mark, count);
-        for (; count > 0 && owner->async_frees; count--)
-            settle_first(owner, true);
-    }
+    LL_FOREACH (device->contexts, owner)
+        settle_each(owner, true);
 }
 
 /* An event in another context is left to that context's end: we may not call the driver here. */

@@ -22,6 +22,9 @@ void async_free_add(struct context *owner, struct async_free *mark, struct block
 /* Frees blocks whose streams have got that far, without waiting. True where there were any. */
 bool async_free_collect(struct context *owner);
 
+/* The same, but does not give up after a few that are unfinished. */
+void async_free_collect_all(struct context *owner);
+
 /* Waits for the streams. */
 void async_free_finish_all(struct device *device);
 

@@ -40,7 +40,7 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
 static void count_freed_blocks(struct device *device)
 {
     for (struct context *context = device->contexts; context; context = context->next) {
-        async_free_collect(context);
+        async_free_collect_all(context);
         if (!deferred_settle(context, SETTLE_BY_ORDERING))
             deferred_settle(context, SETTLE_BY_WAITING);
     }

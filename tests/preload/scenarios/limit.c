@@ -87,3 +87,21 @@ SCENARIO(under_a_limit_no_more_is_free_than_the_card_can_give, POOLED_ONLY)
     allocate(free_on_card() / 10 * 9);
     partner_finish(hog);
 }
+
+SCENARIO(a_finished_free_counts_however_many_are_queued_elsewhere, POOLED_ONLY)
+{
+    setenv("GPUPOOL_LIMIT", "200M", 1);
+    keep_the_cache();
+    struct kernels kernels = load_kernels();
+    cudaStream_t stuck = new_stream();
+    cudaStream_t idle = new_stream();
+    void *blocks[21];
+    for (size_t i = 0; i <= 20; i++)
+        blocks[i] = allocate(4 * MIB);
+    fill_behind_gate(kernels, stuck, NULL, 0);
+    for (size_t i = 0; i <= 20; i++)
+        OK(cudaFreeAsync(blocks[i], i < 20 ? stuck : idle));
+    OK(cudaStreamSynchronize(idle));
+    EXPECT(free_on_card(), 120 * MIB);
+    open_gate(kernels);
+}

@@ -274,11 +274,11 @@ SCENARIO(a_miss_overtakes_an_idle_release_only_within_the_cap, POOLED_ONLY)
 
 static void cache_segments(size_t count, size_t size)
 {
-    if (count == 0)
-        return;
-    void *block = allocate(size);
-    cache_segments(count - 1, size);
-    free_block(block);
+    void *blocks[count];
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = allocate(size);
+    for (size_t i = 0; i < count; i++)
+        free_block(blocks[i]);
 }
 
 SCENARIO(two_misses_at_once_stay_within_the_cap_together, POOLED_ONLY)
