@@ -5,6 +5,7 @@
  *   fork    a child that exits at once
  */
 #include <cuda_runtime_api.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
@@ -12,12 +13,25 @@
 
 static void *blocks[256];
 static size_t count;
+static bool in_child;
+
+/*
+ * GCC 12's AddressSanitizer does not hold its allocator's lock across a fork, so a child's leak
+ * check can wait for ever on a thread that only the parent has.
+ */
+int __lsan_is_turned_off(void); // NOLINT(bugprone-reserved-identifier): the sanitizer names it
+
+int __lsan_is_turned_off(void)
+{
+    return in_child;
+}
 
 static int fork_and_exit(void)
 {
     int status = 0;
     fflush(stdout);
-    if (fork() == 0)
+    in_child = fork() == 0;
+    if (in_child)
         exit(0);
     wait(&status);
     return status;
