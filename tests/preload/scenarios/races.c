@@ -222,6 +222,15 @@ SCENARIO(no_capture_begins_under_the_idle_check, POOLED_ONLY)
     OK(end_capture(cudaStreamPerThread));
 }
 
+static void cache_segments(size_t count, size_t size)
+{
+    void *blocks[count];
+    for (size_t i = 0; i < count; i++)
+        blocks[i] = allocate(size);
+    for (size_t i = 0; i < count; i++)
+        free_block(blocks[i]);
+}
+
 SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
 {
     struct kernels kernels = cache_behind_a_kernel();
@@ -234,10 +243,8 @@ SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
 SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
 {
     keep_the_cache();
-    void *blocks[] = {allocate(400 * MIB), allocate(400 * MIB)};
-    free_block(blocks[0]);
-    free_block(blocks[1]);
-    free_block(allocate(440 * MIB));
+    /* Each miss must give back exactly one, or the keeper could take the rest between stalls. */
+    cache_segments(4, 200 * MIB);
     size_t before = free_on_card();
 
     pthread_t misses[2];
@@ -270,15 +277,6 @@ SCENARIO(a_miss_overtakes_an_idle_release_only_within_the_cap, POOLED_ONLY)
     allocate(500 * MIB);
     EXPECT(sim_free_bytes(0), before + 400 * MIB - 600 * MIB);
     OK(pthread_join(resumer, NULL));
-}
-
-static void cache_segments(size_t count, size_t size)
-{
-    void *blocks[count];
-    for (size_t i = 0; i < count; i++)
-        blocks[i] = allocate(size);
-    for (size_t i = 0; i < count; i++)
-        free_block(blocks[i]);
 }
 
 SCENARIO(two_misses_at_once_stay_within_the_cap_together, POOLED_ONLY)
