@@ -93,10 +93,18 @@ library_sources = files(
   'profile/call.c',
   'profile/copies.c',
   'profile/cupti_library.c',
+  'profile/definitions.c',
+  'profile/interpreter.c',
   'profile/log.c',
+  'profile/modules.c',
+  'profile/native.c',
   'profile/next_step.c',
+  'profile/python.c',
+  'profile/python_objects.c',
   'profile/queue.c',
+  'profile/stack.c',
   'profile/subscriber.c',
+  'profile/trails.c',
 )
 
 library_link_args = [
@@ -106,6 +114,8 @@ library_link_args = [
   '-Wl,-z,now',
   # The runtime keeps pointers to our hooks for good.
   '-Wl,-z,nodelete',
+  # The compiler's unwinder. Loading the shared one would settle which version the program gets.
+  '-static-libgcc',
 ]
 
 exports = meson.current_source_dir() / 'preload/exports.map'
@@ -133,42 +143,67 @@ foreach part : get_option('bindir').split('/')
   up_from_bindir += '../'
 endforeach
 
-command_sources = files(
+# For the names of native frames.
+libdw = dependency('libdw', static: true, required: false)
+libiberty = cc.find_library('iberty', required: false)
+if not libdw.found() or not libiberty.found()
+  error('libdw or libiberty is missing: run scripts/setup, or install libdw-dev and libiberty-dev')
+endif
+
+subdir('cli/page')
+
+command_sources = page_sources + files(
   'cli/account.c',
   'cli/advice.c',
+  'cli/detail.c',
   'cli/doctor.c',
   'cli/export.c',
   'cli/export_csv.c',
   'cli/export_perfetto.c',
+  'cli/export_torch.c',
   'cli/failures.c',
   'cli/format_csv.c',
   'cli/format_log.c',
+  'cli/holders.c',
   'cli/host.c',
   'cli/job.c',
   'cli/json_in.c',
   'cli/json_out.c',
+  'cli/layout.c',
   'cli/library.c',
   'cli/lines.c',
   'cli/model.c',
+  'cli/notes.c',
   'cli/options.c',
   'cli/origin.c',
+  'cli/output.c',
+  'cli/page_data.c',
+  'cli/pickle.c',
+  'cli/place.c',
   'cli/probe.c',
   'cli/progress.c',
+  'cli/ranking.c',
   'cli/reader.c',
   'cli/replay.c',
   'cli/report.c',
   'cli/report_account.c',
+  'cli/report_holders.c',
+  'cli/report_html.c',
   'cli/report_json.c',
+  'cli/report_json_holders.c',
   'cli/report_text.c',
   'cli/run.c',
+  'cli/series.c',
   'cli/spreadsheet.c',
+  'cli/stacks.c',
   'cli/supervise.c',
+  'cli/symbols.c',
   'cli/timeline.c',
   'cli/words.c',
 )
 command_needs = declare_dependency(
   compile_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(up_from_bindir / get_option('libdir')),
-  dependencies: [cuda_headers, glibc, json_c, zlib],
+  dependencies: [cuda_headers, glibc, json_c, libdw, libiberty, zlib],
 )
 gpupool = executable(
   'gpupool',

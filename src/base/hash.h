@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <string.h>
 
 #define HASH_NONFATAL_OOM 1
 
@@ -13,6 +14,28 @@
 
 /* After HASH_ADD: false where the table could not grow and the item was left out. */
 #define HASH_WAS_ADDED(item) ((item)->hh.tbl != NULL)
+
+/* Empties a table. Each item is in `item` for the statement that follows, and is then freed. */
+#define HASH_DRAIN(table, item)                                       \
+    (item) = (table);                                                 \
+    HASH_CLEAR(hh, table);                                            \
+    for (void *next_item; (item) && (next_item = (item)->hh.next, 1); \
+         free(item), (item) = next_item)
+
+/* For uthash's BYHASHVALUE calls, where keys are long or differ in length. */
+static inline unsigned hash_bytes(const void *key, size_t length)
+{
+    uint64_t hash = length;
+    for (size_t at = 0; at < length; at += sizeof hash) {
+        uint64_t word = 0;
+        if (length - at >= sizeof word)
+            memcpy(&word, (const char *)key + at, sizeof word);
+        else
+            memcpy(&word, (const char *)key + at, length - at);
+        hash = (hash ^ hash >> 29 ^ word) * 0x9E3779B97F4A7C15U;
+    }
+    return (unsigned)(hash >> 32);
+}
 
 /*
  * uthash grows a table when some chain gets long: late enough to cost several cache misses a

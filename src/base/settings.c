@@ -147,6 +147,8 @@ const struct setting settings_table[] = {
      "where to log; %p is the pid, %h the host, %r the rank"},
     {PREFIX "CUPTI", "on", FIELD(cupti), read_switch, A_SWITCH, NULL,
      "log API names, durations and copies too"},
+    {PREFIX "STACKS", "off", FIELD(stacks), read_switch, A_SWITCH, NULL,
+     "log the Python lines and native frames that allocate"},
     {0},
 };
 

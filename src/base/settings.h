@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 15,
+    SETTINGS_COUNT = 16,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -47,6 +47,7 @@ struct settings {
     bool stats;
     char log[SETTINGS_LONGEST_VALUE + 1]; /* empty for none */
     bool cupti;
+    bool stacks;
 
     char texts[SETTINGS_COUNT][SETTINGS_LONGEST_VALUE + 1]; /* see settings_text */
 };

@@ -19,6 +19,12 @@ static inline size_t size_max(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+/* For qsort. */
+static inline int size_compare(size_t a, size_t b)
+{
+    return (a > b) - (a < b);
+}
+
 /* What is left of a total, or zero where more than that is used. */
 static inline size_t size_left(size_t total, size_t used)
 {

@@ -12,23 +12,12 @@ uint64_t account_bin_bound(size_t bin)
     return bin + 1 < ACCOUNT_BINS ? KIB << 2 * bin : UINT64_MAX;
 }
 
-static void count(struct tally *tally, uint64_t bytes)
+static bool raise_peak(struct peak *peak, uint64_t bytes, uint64_t t)
 {
-    tally->count++;
-    tally->bytes += bytes;
-}
-
-static void raise_peak(struct peak *peak, uint64_t bytes, uint64_t t)
-{
-    if (bytes > peak->bytes)
+    bool is_higher = bytes > peak->bytes;
+    if (is_higher)
         *peak = (struct peak){bytes, t};
-}
-
-static void note_levels(struct account *account, uint64_t t)
-{
-    raise_peak(&account->peak_live, account->live, t);
-    raise_peak(&account->peak_held, account->held, t);
-    timeline_note(&account->timeline, t, account->live, account->held);
+    return is_higher;
 }
 
 static void add_alloc(struct account *account, const struct event *event, bool pooled)
@@ -42,8 +31,8 @@ static void add_alloc(struct account *account, const struct event *event, bool p
     account->hits += hit;
     account->large_hits += hit && event->size > SMALL_REQUEST_MAX;
     account->unhooked += event->source == SOURCE_CUPTI;
-    count(&account->kinds[event->kind], event->size);
-    count(&bin->requests, event->size);
+    tally_count(&account->kinds[event->kind], event->size);
+    tally_count(&bin->requests, event->size);
     bin->pooled += pooled;
     bin->hits += hit;
     account->live += event->size;
@@ -62,7 +51,7 @@ static void add_free(struct account *account, const struct event *event, bool po
 
 static void add_segment(struct account *account, const struct event *event)
 {
-    count(&account->segments, event->size);
+    tally_count(&account->segments, event->size);
     account->held += event->size;
     account->driver_time += event->duration;
     if (event->duration &&
@@ -73,20 +62,50 @@ static void add_segment(struct account *account, const struct event *event)
 static void add_copy(struct account *account, const struct event *event)
 {
     struct copies *copies = &account->copies[event->direction][event->host_memory];
-    count(&copies->all, event->size);
+    tally_count(&copies->all, event->size);
     copies->timed_bytes += event->duration ? event->size : 0;
     copies->time += event->duration;
     if (event->direction == DIRECTION_TO_DEVICE)
         failures_note_progress(&account->failures, event->t, 0);
+    if (account->detail)
+        series_note_copy(&account->detail->copies, event);
 }
 
 static void replace(char **text, const char *with)
 {
     free(*text);
-    *text = with ? host_format("%s", with) : NULL;
+    *text = host_copy(with);
 }
 
-void account_add(struct account *account, const struct event *event, uint64_t *note)
+/* For an event that has a pairing, once it has been counted. */
+static void note_levels(struct account *account, const struct event *event, struct pairing *pairing)
+{
+    if (event->type == EVENT_ALLOC || event->type == EVENT_FREE)
+        holders_add(&account->holders, event);
+    bool is_peak = raise_peak(&account->peak_live, account->live, event->t);
+    raise_peak(&account->peak_held, account->held, event->t);
+    timeline_note(&account->timeline, event->t, account->live, account->held);
+    if (is_peak)
+        holders_note_peak(&account->holders);
+    if (!account->detail)
+        return;
+    detail_add(account->detail, event, pairing);
+    series_note_levels(&account->detail->levels, event->t, account->live, account->held, false);
+    if (is_peak)
+        detail_mark(account->detail, AT_PEAK);
+}
+
+static void add_failure(struct account *account, const struct event *oom)
+{
+    failures_note(&account->failures, oom);
+    holders_note_failure(&account->holders, oom, &account->failures);
+    if (!account->detail)
+        return;
+    series_note_levels(&account->detail->levels, oom->t, account->live, account->held, true);
+    detail_mark(account->detail, AT_FAILURE);
+}
+
+void account_add(struct account *account, const struct event *event, struct pairing *pairing)
 {
     switch (event->type) {
     case EVENT_DEVICE:
@@ -95,11 +114,10 @@ void account_add(struct account *account, const struct event *event, uint64_t *n
         account->capacity = event->size;
         return;
     case EVENT_ALLOC:
-        *note = event->source == SOURCE_POOL;
-        add_alloc(account, event, *note);
+        add_alloc(account, event, pairing->is_pooled);
         break;
     case EVENT_FREE:
-        add_free(account, event, *note);
+        add_free(account, event, pairing->is_pooled);
         break;
     case EVENT_SEGMENT_ALLOC:
         add_segment(account, event);
@@ -112,7 +130,7 @@ void account_add(struct account *account, const struct event *event, uint64_t *n
         account->retries++;
         return;
     case EVENT_OOM:
-        failures_note(&account->failures, event);
+        add_failure(account, event);
         return;
     case EVENT_COPY:
         add_copy(account, event);
@@ -124,13 +142,18 @@ void account_add(struct account *account, const struct event *event, uint64_t *n
     default:
         return;
     }
-    note_levels(account, event->t);
+    note_levels(account, event, pairing);
 }
 
-void account_add_left_live(struct account *account, const struct event *allocation)
+void account_add_left_live(struct account *account, const struct event *allocation,
+                           const struct pairing *pairing)
 {
+    if (account->detail)
+        detail_add_left_live(account->detail, allocation, pairing);
+    if (allocation->type != EVENT_ALLOC)
+        return;
     struct event block = *allocation;
-    count(&account->left_live, block.size);
+    tally_count(&account->left_live, block.size);
     for (size_t i = 0; i < ACCOUNT_LARGEST_KEPT; i++) {
         struct event kept = account->largest_left[i];
         if (block.size > kept.size) {
@@ -140,10 +163,20 @@ void account_add_left_live(struct account *account, const struct event *allocati
     }
 }
 
+void account_finish(struct account *account, uint64_t end_t)
+{
+    timeline_note(&account->timeline, end_t, account->live, account->held);
+    holders_finish(&account->holders, account->peak_live.t, end_t);
+    if (account->detail)
+        detail_finish(account->detail);
+}
+
 void account_free(struct account *account)
 {
     if (!account)
         return;
+    holders_clear(&account->holders);
+    detail_free(account->detail);
     free(account->name);
     free(account->uuid);
     free(account);

@@ -1,7 +1,10 @@
 /* What one process did with one device's memory, or with the host memory pinned for that device. */
 #pragma once
 
+#include "cli/detail.h"
 #include "cli/failures.h"
+#include "cli/holders.h"
+#include "cli/reader.h"
 #include "cli/timeline.h"
 
 enum {
@@ -14,16 +17,12 @@ struct peak {
     uint64_t t;
 };
 
-struct tally {
-    uint64_t count;
-    uint64_t bytes;
-};
-
-/* Starts as all zero, but for the first two. */
+/* Starts as all zero, but for the first three. */
 struct account {
     uint32_t device;
     bool is_pinned;
-    char *name; /* these two as the log has them; they may be NULL */
+    struct detail *detail; /* or NULL; the account frees it */
+    char *name;            /* these two as the log has them; they may be NULL */
     char *uuid;
     uint64_t capacity;
 
@@ -55,6 +54,7 @@ struct account {
     uint64_t cheapest_segment;
 
     struct failures failures;
+    struct holders holders;
     struct tally left_live;
     struct event largest_left[ACCOUNT_LARGEST_KEPT];
     bool card_sampled;
@@ -66,8 +66,10 @@ struct account {
     } copies[DIRECTIONS][HOST_MEMORIES];
 };
 
-void account_add(struct account *account, const struct event *event, uint64_t *note);
-void account_add_left_live(struct account *account, const struct event *allocation);
+void account_add(struct account *account, const struct event *event, struct pairing *pairing);
+void account_add_left_live(struct account *account, const struct event *allocation,
+                           const struct pairing *pairing);
+void account_finish(struct account *account, uint64_t end_t);
 void account_free(struct account *account);
 
 /* The largest size in a bin. The last has no bound. */

@@ -6,7 +6,7 @@
 #include "cli/host.h"
 
 static void write_rmm(FILE *out, const struct origin *origin, const struct event *event,
-                      uint64_t *note)
+                      struct pairing *pairing)
 {
     static const char *const actions[EVENT_TYPES] = {
         [EVENT_ALLOC] = "allocate", [EVENT_FREE] = "free", [EVENT_OOM] = "allocate failure"};
@@ -24,12 +24,11 @@ const struct exporter exporter_rmm = {"rmm", "Thread,Time,Action,Pointer,Size,St
 
 /* The name starts with a word of ours, so no spreadsheet takes it for a formula. */
 static void write_mxnet(FILE *out, const struct origin *origin, const struct event *event,
-                        uint64_t *note)
+                        struct pairing *pairing)
 {
     if (event->type != EVENT_ALLOC || event->kind == KIND_PINNED)
         return;
-    OWNED char *api =
-        host_escaped(text_add_printable, parse_span(event->api ? event->api : "unknown"));
+    OWNED char *api = host_printable(event->api ? event->api : "unknown");
     fprintf(out, "\"%s:", event_kind_words[event->kind]);
     for (const char *letter = api; *letter; letter++) {
         if (*letter == '"')

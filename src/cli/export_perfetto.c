@@ -31,21 +31,13 @@ static struct trace {
     } levels[SETTINGS_MAX_DEVICES][2];
 } trace;
 
-static void forget_tracks(void)
-{
-    struct track *track = trace.tracks;
-    HASH_CLEAR(hh, trace.tracks);
-    for (struct track *next; track; track = next) {
-        next = track->hh.next;
-        free(track);
-    }
-}
-
 static void begin(FILE *out, const struct origin *origin, size_t process_number)
 {
     OWNED char *title = host_format("%s: %s", origin->label, origin->command);
     OWNED char *name = host_escaped(text_add_json, parse_span(title));
-    forget_tracks();
+    struct track *track;
+    HASH_DRAIN (trace.tracks, track)
+        continue;
     trace = (struct trace){.process = process_number};
     fprintf(out, "%s{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%zu,\"args\":{\"name\":%s}}",
             process_number > 1 ? ",\n" : "", trace.process, name);
@@ -120,17 +112,15 @@ static void write_counter(FILE *out, const struct event *event, const char *name
             IN_MICROSECONDS(event->t), name, bytes);
 }
 
-static void write_levels(FILE *out, const struct event *event, uint64_t *is_pooled)
+static void write_levels(FILE *out, const struct event *event, bool is_pooled)
 {
     struct levels *levels = &trace.levels[event->device][event->kind == KIND_PINNED];
     bool is_block = event->type == EVENT_ALLOC || event->type == EVENT_FREE;
     bool grows = event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC;
     uint64_t change = grows ? event->size : -event->size;
-    if (event->type == EVENT_ALLOC)
-        *is_pooled = event->source == SOURCE_POOL;
     if (is_block)
         write_counter(out, event, "live", levels->live += change);
-    if (!*is_pooled)
+    if (!is_pooled)
         write_counter(out, event, "held", levels->held += change);
 }
 
@@ -142,7 +132,7 @@ static void write_mark(FILE *out, const struct event *event, const char *name, c
 }
 
 static void write_event(FILE *out, const struct origin *origin, const struct event *event,
-                        uint64_t *note)
+                        struct pairing *pairing)
 {
     const char *name = event_layouts[event->type].name;
     switch (event->type) {
@@ -172,9 +162,10 @@ static void write_event(FILE *out, const struct origin *origin, const struct eve
     }
     if (event->type == EVENT_OOM)
         write_mark(out, event, "out of memory", "");
-    if (note)
-        write_levels(out, event, note);
+    if (pairing)
+        write_levels(out, event, pairing->is_pooled);
 }
 
-const struct exporter exporter_perfetto = {
-    "perfetto", "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n", "\n]}\n", begin, write_event};
+const struct exporter exporter_perfetto = {"perfetto",
+                                           "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n",
+                                           "\n]}\n", begin, .write = write_event};

@@ -1,22 +1,26 @@
-/* A log in other tools' formats. Each is written as the log is read. */
+/* A log in other tools' formats. */
 #pragma once
 
 #include <stdio.h>
 
-#include "cli/origin.h"
-#include "profile/event.h"
+#include "cli/reader.h"
 
 struct exporter {
     const char *name;
     const char *head;
     const char *tail;
-    /* Before each process's events, which may be NULL; and for each event. */
+    /* Before each process's events, and for each event. All but `write` may be NULL. */
     void (*begin)(FILE *out, const struct origin *origin, size_t process_number);
     void (*write)(FILE *out, const struct origin *origin, const struct event *event,
-                  uint64_t *note);
+                  struct pairing *pairing);
+    void (*left_live)(const struct event *allocation, struct pairing *pairing);
+    /* At the end, with no processes where the log could not be read. False, with a line, to fail.
+     */
+    bool (*finish)(FILE *out, const struct origin *origin, size_t processes);
+    bool is_binary;
 };
 
-extern const struct exporter exporter_rmm, exporter_mxnet, exporter_perfetto;
+extern const struct exporter exporter_rmm, exporter_mxnet, exporter_perfetto, exporter_torch;
 
 enum {
     EXPORT_ALL_DEVICES = SETTINGS_MAX_DEVICES

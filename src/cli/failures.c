@@ -45,6 +45,14 @@ void failures_note_progress(struct failures *failures, uint64_t t, uint64_t byte
     failures->open_count = kept;
 }
 
+bool failures_is_open(const struct failures *failures, const struct event *oom)
+{
+    for (size_t i = 0; i < failures->open_count; i++)
+        if (failures->open[i].oom.t == oom->t && failures->open[i].oom.size == oom->size)
+            return true;
+    return false;
+}
+
 const struct event *failures_last_open(const struct failures *failures)
 {
     return failures->open_count ? &failures->open[failures->open_count - 1].oom : NULL;

@@ -29,5 +29,7 @@ void failures_note(struct failures *failures, const struct event *oom);
 /* An allocation of some bytes, or a copy to the device, which has none. */
 void failures_note_progress(struct failures *failures, uint64_t t, uint64_t bytes);
 
+bool failures_is_open(const struct failures *failures, const struct event *oom);
+
 /* The last that was never recovered, or NULL. */
 const struct event *failures_last_open(const struct failures *failures);

@@ -1,4 +1,5 @@
 #include "base/settings.h"
+#include "base/size.h"
 #include "cli/formats.h"
 #include "cli/host.h"
 #include "cli/json_in.h"
@@ -57,8 +58,24 @@ static uint8_t find_word(const char *const *words, struct span text)
     return 0;
 }
 
+static bool read_list(struct log_format *format, json_object *value, const uint32_t **place)
+{
+    uint32_t *list = format->lists[format->lists_used++];
+    size_t count = size_min(json_in_length(value), EVENT_MOST_FRAMES);
+    for (size_t i = 0; i < count; i++) {
+        uint64_t number = 0;
+        if (!json_in_number(json_object_array_get_idx(value, i), UINT32_MAX, &number) || !number)
+            return false;
+        list[i] = (uint32_t)number;
+    }
+    list[count] = 0;
+    *place = list;
+    return json_object_is_type(value, json_type_array);
+}
+
 /* NULL, or else what the value should have been. */
-static const char *read_field(const struct event_field *field, json_object *value, void *place)
+static const char *read_field(struct log_format *format, const struct event_field *field,
+                              json_object *value, void *place)
 {
     uint64_t number = 0;
     bool is_string = json_object_is_type(value, json_type_string);
@@ -80,19 +97,25 @@ static const char *read_field(const struct event_field *field, json_object *valu
     case FORM_WORD:
         *(uint8_t *)place = find_word(field->words, json_in_string(value));
         return is_string ? NULL : "a string";
+    case FORM_LIST:
+        return read_list(format, value, (const uint32_t **)place)
+                   ? NULL
+                   : "a list of whole numbers from 1";
     default:
         *(const char **)place = json_in_string(value).start;
         return is_string ? NULL : "a string";
     }
 }
 
-static enum parsed read_fields(json_object *line, struct event *event, struct message *problem)
+static enum parsed read_fields(struct log_format *format, struct event *event,
+                               struct message *problem)
 {
     const struct event_layout *layout = &event_layouts[event->type];
+    format->lists_used = 0;
     for (const struct event_field *field = layout->fields; field->name; field++) {
-        json_object *value = json_object_object_get(line, field->name);
+        json_object *value = json_object_object_get(format->line, field->name);
         void *place = (char *)event + field->offset;
-        const char *expected = value ? read_field(field, value, place) : NULL;
+        const char *expected = value ? read_field(format, field, value, place) : NULL;
         if (expected)
             message_add(problem, "\"%s\" is not %s", field->name, expected);
         else if (!value && field->presence == FIELD_REQUIRED)
@@ -137,5 +160,5 @@ enum parsed format_log_parse(struct log_format *format, struct line line, struct
         return PARSED_NOTHING;
     if (event->type == EVENT_START && check_format(format->line, problem) != PARSED_EVENT)
         return PARSED_CORRUPT;
-    return read_fields(format->line, event, problem);
+    return read_fields(format, event, problem);
 }

@@ -19,7 +19,9 @@ enum parsed {
 /* format_log.c. Starts as all zero. */
 struct log_format {
     json_tokener *tokener;
-    json_object *line; /* which the event's strings point into */
+    json_object *line;                        /* which the event's strings point into */
+    uint32_t lists[2][EVENT_MOST_FRAMES + 1]; /* and its lists */
+    size_t lists_used;
 };
 
 enum parsed format_log_parse(struct log_format *format, struct line line, struct event *event,

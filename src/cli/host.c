@@ -49,7 +49,7 @@ void host_complain_of(const char *problem, const char *text, const char *remedy)
 void host_complain_of_file(const char *path)
 {
     const char *cause = strerror(errno);
-    OWNED char *shown = host_escaped(text_add_printable, parse_span(path));
+    OWNED char *shown = host_printable(path);
     MESSAGE("%s: %s", shown, cause);
 }
 

@@ -32,12 +32,24 @@ static inline void *host_must(void *memory)
 /* Makes room for one more in an array that has only ever grown by this. */
 void *host_grow(void *array, size_t count, size_t item_size);
 
-#define HOST_APPEND(array, count) \
-    ((array) = host_grow(array, count, sizeof *(array)), &(array)[(count)++])
+#define HOST_APPEND(array, count)                                                     \
+    ((array) = (__typeof__(array))host_grow((void *)(array), count, sizeof *(array)), \
+     &(array)[(count)++])
 
 /* Each result is the caller's to free. */
 char *host_escaped(void (*escape)(struct text *text, struct span string), struct span string);
 __attribute__((format(printf, 1, 2))) char *host_format(const char *format, ...);
+
+static inline char *host_printable(const char *text)
+{
+    return host_escaped(text_add_printable, parse_span(text));
+}
+
+/* NULL of NULL. */
+static inline char *host_copy(const char *text)
+{
+    return text ? host_must(strdup(text)) : NULL;
+}
 
 static inline void host_free_text(char **text)
 {

@@ -18,19 +18,20 @@ static void begin(void *data, struct origin *origin)
         (struct process){origin, settings.mode, .free = settings.free};
 }
 
-static struct account *account_for(struct process *process, const struct event *event)
+static struct account *account_for(struct job *job, const struct event *event)
 {
     bool is_pinned = event->kind == KIND_PINNED;
-    struct account **account = &process->accounts[2 * event->device + is_pinned];
+    struct account **account = &newest(job)->accounts[2 * event->device + is_pinned];
     if (!*account) {
         *account = HOST_NEW(struct account);
         (*account)->device = event->device;
         (*account)->is_pinned = is_pinned;
+        (*account)->detail = job->wants_detail ? HOST_NEW(struct detail) : NULL;
     }
     return *account;
 }
 
-static void visit(void *data, const struct event *event, uint64_t *note)
+static void visit(void *data, const struct event *event, struct pairing *pairing)
 {
     struct process *process = newest(data);
     process->duration = size_max(process->duration, event->t);
@@ -38,7 +39,7 @@ static void visit(void *data, const struct event *event, uint64_t *note)
         process->ended = true;
         process->status = event->status;
     } else if (event->type != EVENT_CUPTI) {
-        account_add(account_for(process, event), event, note);
+        account_add(account_for(data, event), event, pairing);
     } else if (event->state) {
         process->cupti = event->state;
         process->cupti_since = event->t;
@@ -46,9 +47,9 @@ static void visit(void *data, const struct event *event, uint64_t *note)
     process->dropped_copies += event->dropped;
 }
 
-static void left_live(void *data, const struct event *allocation)
+static void left_live(void *data, const struct event *allocation, struct pairing *pairing)
 {
-    account_add_left_live(account_for(newest(data), allocation), allocation);
+    account_add_left_live(account_for(data, allocation), allocation, pairing);
 }
 
 static void keep_only(struct job *job, size_t count)
@@ -77,19 +78,15 @@ void job_clear(struct job *job)
     free(job->cards);
 }
 
-static int compare(uint64_t a, uint64_t b)
-{
-    return (a > b) - (a < b);
-}
-
 static int by_rank(const void *first, const void *second)
 {
     const struct origin *a = ((const struct process *)first)->origin;
     const struct origin *b = ((const struct process *)second)->origin;
-    int order = compare(a->has_rank ? a->rank : UINT64_MAX, b->has_rank ? b->rank : UINT64_MAX);
+    int order =
+        size_compare(a->has_rank ? a->rank : UINT64_MAX, b->has_rank ? b->rank : UINT64_MAX);
     if (order == 0)
-        order = compare(a->wall_time, b->wall_time);
-    return order ? order : compare(a->pid, b->pid);
+        order = size_compare(a->wall_time, b->wall_time);
+    return order ? order : size_compare(a->pid, b->pid);
 }
 
 static bool is_on(const struct card *card, struct share share)
@@ -122,7 +119,7 @@ static void finish_process(struct job *job, const struct process *process)
         if (!account)
             continue;
         struct share share = {process, account};
-        timeline_note(&account->timeline, process->duration, account->live, account->held);
+        account_finish(account, process->duration);
         *HOST_APPEND(job->shares, job->share_count) = share;
         if (!account->is_pinned)
             add_to_card(job, share);
@@ -170,4 +167,9 @@ const struct share *job_fullest(const struct job *job)
             fullest = &job->shares[i];
     }
     return fullest;
+}
+
+const struct share *job_lead(const struct job *job)
+{
+    return job_first_failure(job) ? job_first_failure(job) : job_fullest(job);
 }

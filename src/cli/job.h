@@ -36,8 +36,9 @@ struct card {
     uint64_t sum_of_peaks_held;
 };
 
-/* Starts as all zero. */
+/* Starts as all zero, but for the first. */
 struct job {
+    bool wants_detail;         /* for the page */
     struct process *processes; /* by rank, once finished */
     size_t process_count;
     struct share *shares; /* in the same order */
@@ -61,6 +62,9 @@ const struct share *job_first_failure(const struct job *job);
 
 /* The device account with the most live bytes, or NULL. */
 const struct share *job_fullest(const struct job *job);
+
+/* The one that a short report is about: the first to fail, or else the fullest. May be NULL. */
+const struct share *job_lead(const struct job *job);
 
 static inline bool job_exited_well(const struct process *process)
 {

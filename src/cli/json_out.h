@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/parse.h"
+#include "cli/tally.h"
 
 json_object *json_out_object(void);
 json_object *json_out_array(void);
@@ -28,6 +29,12 @@ static inline void json_out_put_count(json_object *object, const char *name, uin
 static inline void json_out_put_text(json_object *object, const char *name, const char *text)
 {
     json_out_put(object, name, json_out_text(text));
+}
+
+static inline void json_out_put_tally(json_object *object, struct tally tally)
+{
+    json_out_put_count(object, "count", tally.count);
+    json_out_put_count(object, "bytes", tally.bytes);
 }
 
 /* A fraction of 1; null of nothing. */

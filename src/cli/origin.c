@@ -46,7 +46,7 @@ struct origin *origin_new(json_object *start, const char *path)
 {
     struct origin *origin = HOST_NEW(struct origin);
     origin->start = json_object_get(start);
-    origin->path = host_format("%s", path);
+    origin->path = host_copy(path);
     origin->file_name = host_escaped(text_add_shell_word, parse_span(path));
     origin->has_rank = json_in_number(member(origin, "rank"), UINT32_MAX, &origin->rank);
     json_in_number(member(origin, "pid"), UINT32_MAX, &origin->pid);
@@ -55,6 +55,9 @@ struct origin *origin_new(json_object *start, const char *path)
                                      : host_format("pid %" PRIu64, origin->pid);
     origin->host = host_escaped(text_add_printable, json_in_string(member(origin, "host")));
     origin->command = read_command(member(origin, "command"));
+    static struct settings settings;
+    origin_settings(origin, &settings);
+    origin->stacks = stacks_new(settings.stacks);
     return origin;
 }
 
@@ -63,6 +66,7 @@ void origin_free(struct origin *origin)
     if (!origin)
         return;
     json_object_put(origin->start);
+    stacks_free(origin->stacks);
     free(origin->path);
     free(origin->file_name);
     free(origin->label);

@@ -1,9 +1,10 @@
-/* The process that a log is of, from its `start` line. */
+/* The process that a log is of, from its `start` line, and the stacks that it defines. */
 #pragma once
 
 #include <json.h>
 
 #include "base/settings.h"
+#include "cli/stacks.h"
 
 struct origin {
     json_object *start; /* NULL for a CSV file */
@@ -12,6 +13,7 @@ struct origin {
     uint64_t rank;
     uint64_t pid;
     uint64_t wall_time; /* nanoseconds since 1970, or 0 */
+    struct stacks *stacks;
 
     /* Safe to print. */
     char *file_name;

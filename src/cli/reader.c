@@ -20,7 +20,8 @@ struct range {
     } key;
     uint64_t size;
     uint64_t t;
-    uint64_t note;
+    uint32_t stack;
+    struct pairing pairing;
     UT_hash_handle hh;
 };
 
@@ -34,6 +35,7 @@ struct reader {
     bool has_begun;
     bool has_warned;
     struct range *ranges;
+    struct stacks *stacks;
 };
 
 /* Pairing frees with allocations. */
@@ -45,21 +47,19 @@ static struct event event_of(const struct range *range, enum event_type type, ui
                           .ptr = range->key.ptr,
                           .device = range->key.device,
                           .kind = (enum event_kind)range->key.kind,
-                          .size = range->size};
+                          .size = range->size,
+                          .stack = range->stack};
 }
 
 static void end_process(struct reader *reader)
 {
     const struct visitor *visitor = reader->visitor;
-    struct range *range = reader->ranges;
-    HASH_CLEAR(hh, reader->ranges);
-    while (range) {
-        struct range *next = range->hh.next;
-        struct event allocation = event_of(range, EVENT_ALLOC, range->t);
-        if (visitor->left_live && !range->key.is_segment)
-            visitor->left_live(visitor->data, &allocation);
-        free(range);
-        range = next;
+    struct range *range;
+    HASH_DRAIN (reader->ranges, range) {
+        struct event allocation =
+            event_of(range, range->key.is_segment ? EVENT_SEGMENT_ALLOC : EVENT_ALLOC, range->t);
+        if (visitor->left_live)
+            visitor->left_live(visitor->data, &allocation, &range->pairing);
     }
 }
 
@@ -76,7 +76,8 @@ static void warn_of_pairing(struct reader *reader, const struct event *event, co
 static void close_range(struct reader *reader, struct range *range, struct event event)
 {
     event.size = range->size;
-    reader->visitor->visit(reader->visitor->data, &event, &range->note);
+    event.stack = range->stack;
+    reader->visitor->visit(reader->visitor->data, &event, &range->pairing);
     HASH_DELETE(hh, reader->ranges, range);
     free(range);
 }
@@ -86,11 +87,13 @@ static void open_range(struct reader *reader, struct range_key key, struct event
     if (!event->source)
         event->source = event->kind <= KIND_PINNED ? SOURCE_POOL : SOURCE_DRIVER;
     struct range *range = HOST_NEW(struct range);
-    *range = (struct range){key, event->size, .t = event->t};
+    *range = (struct range){key, event->size, event->t, event->stack,
+                            .pairing.is_pooled =
+                                event->type == EVENT_ALLOC && event->source == SOURCE_POOL};
     HASH_ADD(hh, reader->ranges, key, sizeof key, range);
     host_require(HASH_WAS_ADDED(range));
     hash_grow_by_count(range->hh.tbl);
-    reader->visitor->visit(reader->visitor->data, event, &range->note);
+    reader->visitor->visit(reader->visitor->data, event, &range->pairing);
 }
 
 static void pair(struct reader *reader, struct event *event)
@@ -117,7 +120,9 @@ static void begin_process(struct reader *reader, json_object *start)
 {
     end_process(reader);
     reader->has_begun = true;
-    reader->visitor->begin(reader->visitor->data, origin_new(start, reader->path));
+    struct origin *origin = origin_new(start, reader->path);
+    reader->stacks = origin->stacks;
+    reader->visitor->begin(reader->visitor->data, origin);
 }
 
 static void deliver(struct reader *reader, struct event *event)
@@ -126,6 +131,8 @@ static void deliver(struct reader *reader, struct event *event)
         begin_process(reader, reader->log.line);
     else if (event->type >= EVENT_ALLOC && event->type <= EVENT_SEGMENT_FREE)
         pair(reader, event);
+    else if (event->type >= EVENT_MODULE && event->type <= EVENT_STACK)
+        stacks_define(reader->stacks, event);
     else
         reader->visitor->visit(reader->visitor->data, event, NULL);
 }

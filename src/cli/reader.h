@@ -4,16 +4,22 @@
 #include "cli/origin.h"
 #include "profile/event.h"
 
+/* What goes with a block or a segment, from its allocation to its free. */
+struct pairing {
+    bool is_pooled; /* a block in a segment */
+    uint64_t note;  /* the visitor's, and at first 0 */
+};
+
 struct visitor {
-    /* Before each process's events. The origin is the visitor's to free. */
+    /* Before each process's events. The origin is the visitor's to free, once they have ended. */
     void (*begin)(void *data, struct origin *origin);
     /*
-     * The event's strings last only for the call. An allocation always has a source. Its free has
-     * its size, and in `note` what the visitor left there for it. Other events have no note.
+     * The event's strings last only for the call. A free has its allocation's size and stack. Only
+     * those two have a pairing. Modules, frames and stacks go to the origin instead.
      */
-    void (*visit)(void *data, const struct event *event, uint64_t *note);
-    /* May be NULL. After a process's last event, for each block that it never freed. */
-    void (*left_live)(void *data, const struct event *allocation);
+    void (*visit)(void *data, const struct event *event, struct pairing *pairing);
+    /* May be NULL. After a process's last event, for each block and segment that it never freed. */
+    void (*left_live)(void *data, const struct event *allocation, struct pairing *pairing);
     void *data;
     bool takes_csv;
 };

@@ -26,7 +26,7 @@ static void begin(void *data, struct origin *origin)
     *HOST_APPEND(input->processes, input->count) = (struct recorded_process){.origin = origin};
 }
 
-static void visit(void *data, const struct event *event, uint64_t *place)
+static void visit(void *data, const struct event *event, struct pairing *pairing)
 {
     struct input *input = data;
     struct recorded_process *process = &input->processes[input->count - 1];
@@ -39,11 +39,11 @@ static void visit(void *data, const struct event *event, uint64_t *place)
         process->failures[event->device]++;
     } else if (event->type == EVENT_FREE) {
         *HOST_APPEND(recording->calls, recording->count) =
-            (struct call){event->t, .allocation = *place};
+            (struct call){event->t, .allocation = pairing->note};
     } else if (event->type == EVENT_ALLOC) {
-        *place = recording->count;
+        pairing->note = recording->count;
         *HOST_APPEND(recording->calls, recording->count) =
-            (struct call){event->t, event->size, .pooled = event->source == SOURCE_POOL,
+            (struct call){event->t, event->size, .pooled = pairing->is_pooled,
                           .pages_out = event->kind == KIND_MANAGED};
     }
 }

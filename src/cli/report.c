@@ -3,31 +3,60 @@
 
 #include "cli/host.h"
 #include "cli/options.h"
+#include "cli/output.h"
 
 static const char *as_json;
 static const char *all;
+static const char *page_path;
+
+static bool would_cost_a_log(char **paths, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (output_is_input(page_path, paths[i]))
+            return true;
+    return output_is_a_log(page_path);
+}
+
+static void print(const struct job *job)
+{
+    if (as_json)
+        report_json(stdout, job);
+    else
+        report_text(stdout, job, all);
+}
 
 /* A log that cannot be read costs the exit status, but not the report on the others. */
 static int report(char **paths, size_t count)
 {
-    struct job job = {0};
+    struct job job = {.wants_detail = page_path};
+    struct output page = {0};
     bool whole = true;
+    if (page_path && would_cost_a_log(paths, count))
+        return options_misuse(
+            &command_report,
+            "the page would replace a log: name it after --html, as in --html report.html");
     if (count == 0)
         return options_misuse(&command_report, "name a log, or - for standard input");
+    if (page_path && !output_open(&page, page_path))
+        return EXIT_FAILURE;
     for (size_t i = 0; i < count; i++)
         whole &= job_read(&job, paths[i]);
     job_finish(&job);
-    if (job.process_count > 0 && as_json)
-        report_json(stdout, &job);
-    else if (job.process_count > 0)
-        report_text(stdout, &job, all);
+    if (job.process_count > 0 && page_path)
+        report_html(page.file, &job);
+    bool prints = job.process_count > 0 && page.file != stdout;
+    if (page_path)
+        whole &= output_close(&page, job.process_count > 0);
+    if (prints)
+        print(&job);
     job_clear(&job);
     return whole ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static const struct flag flags[] = {
     {"json", .help = "print JSON, for programs", .value = &as_json},
-    {"all", .help = "give every process's details, even of more than 8", .value = &all},
+    {"html", 0, "FILE", "also write a page with charts, for a browser", &page_path},
+    {"all", .help = "cut no table short, and leave out no process", .value = &all},
     {0}};
 
 const struct command command_report = {"report", "LOG...",

@@ -5,9 +5,19 @@
 
 #include "cli/job.h"
 
-/* Of many processes, only the leading one gets its details, unless all are wanted. */
+/* Of many processes, only the leading one gets its details, and long tables are cut, unless `all`.
+ */
 void report_text(FILE *out, const struct job *job, bool all);
 void report_json(FILE *out, const struct job *job);
 
-/* A part of report_text. */
-void report_account(FILE *out, const struct account *account);
+/* The job must have been read with its detail. */
+void report_html(FILE *out, const struct job *job);
+
+/* Parts of report_text. */
+void report_verdict(FILE *out, const struct job *job);
+void report_account(FILE *out, const struct account *account, struct stacks *stacks, bool all);
+void report_holders(FILE *out, const struct holders *holders, struct stacks *stacks, bool all);
+void report_holdings(FILE *out, const struct holdings *holdings, struct stacks *stacks, bool all);
+
+/* Whether the log says who made any of them. */
+bool report_knows_holders(const struct holdings *holdings);

@@ -13,8 +13,7 @@ enum {
 
 static void print_title(FILE *out, const struct account *account)
 {
-    OWNED char *name =
-        host_escaped(text_add_printable, parse_span(account->name ? account->name : ""));
+    OWNED char *name = host_printable(account->name ? account->name : "");
     fprintf(out, "\n  %s %u", account->is_pinned ? "pinned host memory for device" : "device",
             account->device);
     if (account->name)
@@ -152,16 +151,17 @@ static void print_copies(FILE *out, const struct account *account)
     }
 }
 
-void report_account(FILE *out, const struct account *account)
+void report_account(FILE *out, const struct account *account, struct stacks *stacks, bool all)
 {
     print_title(out, account);
     print_counts(out, account);
     print_times(out, account);
     print_failures(out, account);
     print_left_live(out, account);
-    /* A few small staging buffers are no cause for two more tables. */
+    /* A few small staging buffers are no cause for more tables. */
     bool is_slight = account->is_pinned && account->peak_live.bytes < 16 * MIB;
     if (account->allocations > 0 && !is_slight) {
+        report_holders(out, &account->holders, stacks, all);
         print_timeline(out, account);
         print_histogram(out, account);
     }

@@ -1,10 +1,13 @@
-/* The report for programs. Its names are a promise: see docs/reports.md. */
+/* The report for programs. Its names are a promise: see docs/command.md. */
+#include "cli/report_json.h"
+
 #include <inttypes.h>
 
 #include "cli/advice.h"
 #include "cli/host.h"
 #include "cli/json_in.h"
 #include "cli/json_out.h"
+#include "cli/notes.h"
 #include "cli/report.h"
 
 static json_object *append_object(json_object *array)
@@ -15,12 +18,6 @@ static json_object *append_object(json_object *array)
 static json_object *put_array(json_object *object, const char *name)
 {
     return json_out_put(object, name, json_out_array());
-}
-
-static void put_tally(json_object *object, struct tally tally)
-{
-    json_out_put_count(object, "count", tally.count);
-    json_out_put_count(object, "bytes", tally.bytes);
 }
 
 static void put_identity(json_object *object, const struct origin *origin)
@@ -73,8 +70,8 @@ static void put_sizes(json_object *object, const struct account *account)
     json_object *kinds = json_out_put(object, "kinds", json_out_object());
     for (int kind = KIND_DEVICE; kind < KINDS; kind++)
         if (account->kinds[kind].count > 0)
-            put_tally(json_out_put(kinds, event_kind_words[kind], json_out_object()),
-                      account->kinds[kind]);
+            json_out_put_tally(json_out_put(kinds, event_kind_words[kind], json_out_object()),
+                               account->kinds[kind]);
 
     json_object *histogram = put_array(object, "histogram");
     for (size_t i = 0; i < ACCOUNT_BINS; i++) {
@@ -83,7 +80,7 @@ static void put_sizes(json_object *object, const struct account *account)
         json_object *bin = append_object(histogram);
         json_out_put(bin, "up_to_bytes",
                      i + 1 < ACCOUNT_BINS ? json_out_count(account_bin_bound(i)) : NULL);
-        put_tally(bin, account->bins[i].requests);
+        json_out_put_tally(bin, account->bins[i].requests);
         json_out_put_count(bin, "hits", account->bins[i].hits);
     }
 }
@@ -104,7 +101,7 @@ static void put_timeline(json_object *object, const struct account *account)
 static void put_left_live(json_object *object, const struct account *account)
 {
     json_object *left = json_out_put(object, "live_at_exit", json_out_object());
-    put_tally(left, account->left_live);
+    json_out_put_tally(left, account->left_live);
     json_object *largest = put_array(left, "largest");
     for (size_t i = 0; i < ACCOUNT_LARGEST_KEPT && account->largest_left[i].size > 0; i++) {
         const struct event *allocation = &account->largest_left[i];
@@ -126,7 +123,7 @@ static void put_copies(json_object *object, const struct account *account)
         json_object *row = append_object(list);
         json_out_put_text(row, "direction", event_direction_words[i / HOST_MEMORIES]);
         json_out_put_text(row, "host_memory", event_host_memory_words[i % HOST_MEMORIES]);
-        put_tally(row, copies->all);
+        json_out_put_tally(row, copies->all);
         json_out_put_count(row, "duration_ns", copies->time);
     }
 }
@@ -149,7 +146,8 @@ static void put_account(json_object *object, const struct account *account)
     put_timeline(object, account);
 }
 
-static void put_process(json_object *object, const struct process *process)
+static void put_process(json_object *object, const struct process *process,
+                        struct extension extension)
 {
     json_object *words = json_object_object_get(process->origin->start, "command");
     size_t count = json_in_length(words);
@@ -167,8 +165,13 @@ static void put_process(json_object *object, const struct process *process)
     json_object *pinned = put_array(object, "pinned");
     for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++) {
         const struct account *account = process->accounts[i];
-        if (account)
-            put_account(append_object(account->is_pinned ? pinned : devices), account);
+        if (!account)
+            continue;
+        json_object *row = append_object(account->is_pinned ? pinned : devices);
+        put_account(row, account);
+        report_json_holders(row, account, process->origin->stacks);
+        if (extension.add)
+            extension.add(row, (struct share){process, account}, extension.data);
     }
 }
 
@@ -213,7 +216,7 @@ static void put_cards(json_object *report, const struct job *job)
     }
 }
 
-void report_json(FILE *out, const struct job *job)
+json_object *report_json_value(const struct job *job, struct extension extension)
 {
     json_object *report = json_out_object();
     put_totals(report, job);
@@ -226,7 +229,7 @@ void report_json(FILE *out, const struct job *job)
     put_cards(report, job);
     json_object *processes = put_array(report, "processes");
     for (size_t i = 0; i < job->process_count; i++)
-        put_process(append_object(processes), &job->processes[i]);
+        put_process(append_object(processes), &job->processes[i], extension);
 
     struct advice advice = advice_for(job);
     json_object *pieces = put_array(report, "advice");
@@ -236,5 +239,16 @@ void report_json(FILE *out, const struct job *job)
         json_out_put_text(piece, "text", advice.pieces[i].text);
     }
     advice_clear(&advice);
-    json_out_print(out, report);
+
+    struct notes notes = notes_for(job);
+    json_object *texts = put_array(report, "notes");
+    for (size_t i = 0; i < notes.count; i++)
+        json_out_append(texts, json_out_text(notes.texts[i]));
+    notes_clear(&notes);
+    return report;
+}
+
+void report_json(FILE *out, const struct job *job)
+{
+    json_out_print(out, report_json_value(job, (struct extension){0}));
 }

@@ -3,6 +3,7 @@
 
 #include "cli/advice.h"
 #include "cli/host.h"
+#include "cli/notes.h"
 #include "cli/report.h"
 #include "cli/words.h"
 
@@ -20,6 +21,11 @@ static void print_first_failure(FILE *out, const struct share *share)
     fprintf(out, "  A request for %s of %s memory was refused by the %s, and never recovered.\n",
             SIZE_TEXT(oom->size), event_kind_words[oom->kind],
             oom->cause ? event_cause_words[oom->cause] : "driver");
+    struct stack stack = stacks_find(process->origin->stacks, oom->stack);
+    if (stack.blamed && stack.caller)
+        fprintf(out, "  It came from %s, through %s.\n", stack_line(stack), stack_library(stack));
+    else if (stack.blamed || stack.caller)
+        fprintf(out, "  It came from %s.\n", stack_line(stack));
     if (oom->held > 0)
         fprintf(out, "  Live %s, held %s, stranded %s.\n", SIZE_TEXT(oom->live),
                 SIZE_TEXT(oom->held), SIZE_TEXT(oom->stranded));
@@ -30,7 +36,7 @@ static void print_first_failure(FILE *out, const struct share *share)
         fputs("  The process exited with 0 all the same.\n", out);
 }
 
-static void print_verdict(FILE *out, const struct job *job)
+void report_verdict(FILE *out, const struct job *job)
 {
     uint64_t failures = 0;
     for (size_t i = 0; i < job->share_count; i++)
@@ -42,6 +48,16 @@ static void print_verdict(FILE *out, const struct job *job)
                 COUNT_OF(failures, "allocation", "allocations"));
     else
         fputs("No allocation failed.\n", out);
+}
+
+static void print_guilty(FILE *out, const struct share *failed)
+{
+    const struct account *account = failed->account;
+    const struct moment *moment = holders_at_last_open(&account->holders, &account->failures);
+    if (!moment || !report_knows_holders(&moment->holdings))
+        return;
+    fputs("\n  The memory was then held by:\n", out);
+    report_holdings(out, &moment->holdings, failed->process->origin->stacks, false);
 }
 
 static void print_processes(FILE *out, const struct job *job)
@@ -92,7 +108,7 @@ static void print_cupti_gap(FILE *out, const struct process *process)
                 COUNT_OF(process->dropped_copies, "copy", "copies"));
 }
 
-static void print_process(FILE *out, const struct process *process)
+static void print_process(FILE *out, const struct process *process, bool all)
 {
     const struct origin *origin = process->origin;
     fprintf(out, "\n%s", origin->label);
@@ -108,20 +124,20 @@ static void print_process(FILE *out, const struct process *process)
     print_cupti_gap(out, process);
     for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++)
         if (process->accounts[i])
-            report_account(out, process->accounts[i]);
+            report_account(out, process->accounts[i], origin->stacks, all);
 }
 
 static void print_details(FILE *out, const struct job *job, bool all)
 {
-    const struct share *lead = job_first_failure(job) ? job_first_failure(job) : job_fullest(job);
+    const struct share *lead = job_lead(job);
     if (!all && lead && job->process_count > MOST_PROCESSES_IN_DETAIL) {
-        print_process(out, lead->process);
+        print_process(out, lead->process, all);
         fprintf(out, "\nAdd --all for the details of the other %zu processes.\n",
                 job->process_count - 1);
         return;
     }
     for (size_t i = 0; i < job->process_count; i++)
-        print_process(out, &job->processes[i]);
+        print_process(out, &job->processes[i], all);
 }
 
 /* A command that ends the text gets a line of its own, so that it can be pasted. */
@@ -142,10 +158,22 @@ static void print_wrapped(FILE *out, const char *text)
     fputc('\n', out);
 }
 
+static void print_notes(FILE *out, const struct job *job)
+{
+    struct notes notes = notes_for(job);
+    fputs(notes.count > 0 ? "\nNotes\n" : "", out);
+    for (size_t i = 0; i < notes.count; i++)
+        print_wrapped(out, notes.texts[i]);
+    notes_clear(&notes);
+}
+
 void report_text(FILE *out, const struct job *job, bool all)
 {
     struct advice advice = advice_for(job);
-    print_verdict(out, job);
+    report_verdict(out, job);
+    if (job_first_failure(job))
+        print_guilty(out, job_first_failure(job));
+    print_notes(out, job);
     if (job->process_count > 1 || job->card_count > 1)
         print_processes(out, job);
     print_shared_cards(out, job);

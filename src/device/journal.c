@@ -5,6 +5,7 @@
 #include "device/unhooked.h"
 #include "driver/driver.h"
 #include "profile/next_step.h"
+#include "profile/stack.h"
 #include "profile/subscriber.h"
 
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
@@ -27,11 +28,15 @@ void journal_start(void)
     if (!process_logs())
         return;
     journal_prepare();
+    stack_start(process_settings()->stacks);
     log_start(process_settings());
     if (process_settings()->cupti)
         subscriber_announce();
     else if (!atomic_flag_test_and_set(&started))
         queue_add(&(struct event){.type = EVENT_CUPTI, .state = STATE_OFF}, 0);
+    /* The call under way may be an allocation: cuMemCreate needs no context. */
+    if (queue_is_open())
+        call_note_stack();
 }
 
 void journal_device(const struct device *device)

@@ -83,6 +83,8 @@ static void start(void)
     bool takes_part = can_take_part();
     if (takes_part)
         check_deferred_free();
+    if (takes_part && settings.stacks && !settings.log[0])
+        MESSAGE("GPUPOOL_STACKS does nothing without GPUPOOL_LOG, which is where stacks go");
     state = takes_part ? ACTIVE : ASIDE;
 }
 

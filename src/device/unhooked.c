@@ -71,6 +71,7 @@ static struct claim *claims_ended_by(CUpti_CallbackId call, const CUpti_Callback
 static void note(const CUpti_CallbackData *data, enum event_kind kind, uint64_t key, size_t size)
 {
     uint32_t ordinal = 0;
+    call_note_stack();
     cupti.cuptiGetDeviceId(data->context, &ordinal);
     struct event event = {.type = key ? EVENT_ALLOC : EVENT_OOM,
                           .device = ordinal,

@@ -5,14 +5,14 @@
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 {
-    CALL_OF("cuMemAlloc");
+    ALLOCATION_BY("cuMemAlloc");
     return memory_allocate(address, size);
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
                             unsigned element_size)
 {
-    CALL_OF("cuMemAllocPitch");
+    ALLOCATION_BY("cuMemAllocPitch");
     return memory_allocate_pitched(address, pitch, width, height, element_size);
 }
 
@@ -36,13 +36,13 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
 
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)
 {
-    CALL_OF("cuMemHostAlloc");
+    ALLOCATION_BY("cuMemHostAlloc");
     return memory_allocate_pinned(address, size, flags);
 }
 
 CUresult cuMemAllocHost_v2(void **address, size_t size)
 {
-    CALL_OF("cuMemAllocHost");
+    ALLOCATION_BY("cuMemAllocHost");
     return memory_allocate_pinned(address, size, 0);
 }
 

@@ -30,7 +30,7 @@
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 {
-    CALL_OF("cuMemAllocManaged");
+    ALLOCATION_BY("cuMemAllocManaged");
     room_make_for_managed(size);
     ALLOCATE(unpooled_admit_in_context(&charge, KIND_MANAGED, size), room_in_context(), address,
              cuMemAllocManaged, address, size, flags);
@@ -38,27 +38,27 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
 {
-    CALL_OF("cuMemAllocAsync");
+    ALLOCATION_BY("cuMemAllocAsync");
     ALLOCATE_ON_STREAM(stream, cuMemAllocAsync, address, size, stream);
 }
 
 CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream)
 {
-    CALL_OF("cuMemAllocAsync");
+    ALLOCATION_BY("cuMemAllocAsync");
     ALLOCATE_ON_STREAM(per_thread(stream), cuMemAllocAsync_ptsz, address, size, stream);
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                  CUstream stream)
 {
-    CALL_OF("cuMemAllocFromPoolAsync");
+    ALLOCATION_BY("cuMemAllocFromPoolAsync");
     ALLOCATE_ON_STREAM(stream, cuMemAllocFromPoolAsync, address, size, pool, stream);
 }
 
 CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUmemoryPool pool,
                                       CUstream stream)
 {
-    CALL_OF("cuMemAllocFromPoolAsync");
+    ALLOCATION_BY("cuMemAllocFromPoolAsync");
     ALLOCATE_ON_STREAM(per_thread(stream), cuMemAllocFromPoolAsync_ptsz, address, size, pool,
                        stream);
 }
@@ -74,7 +74,7 @@ static CUdevice device_in(const CUmemAllocationProp *properties)
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
-    CALL_OF("cuMemCreate");
+    ALLOCATION_BY("cuMemCreate");
     CUdevice device = device_in(properties);
     ALLOCATE(unpooled_admit_on_device(&charge, device, size), room_on_device(device), handle,
              cuMemCreate, handle, size, properties, flags);
@@ -116,20 +116,20 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 
 CUresult cuArrayCreate_v2(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape)
 {
-    CALL_OF("cuArrayCreate");
+    ALLOCATION_BY("cuArrayCreate");
     ALLOCATE_ARRAY(array_size_flat(shape), cuArrayCreate_v2, array, shape);
 }
 
 CUresult cuArray3DCreate_v2(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape)
 {
-    CALL_OF("cuArray3DCreate");
+    ALLOCATION_BY("cuArray3DCreate");
     ALLOCATE_ARRAY(array_size(shape, 1), cuArray3DCreate_v2, array, shape);
 }
 
 CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape,
                                 unsigned levels)
 {
-    CALL_OF("cuMipmappedArrayCreate");
+    ALLOCATION_BY("cuMipmappedArrayCreate");
     ALLOCATE_ARRAY(array_size(shape, levels), cuMipmappedArrayCreate, array, shape, levels);
 }
 

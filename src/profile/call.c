@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "profile/stack.h"
 
 static atomic_bool naming;
 
@@ -14,6 +15,8 @@ static THREAD_LOCAL struct call {
     bool timed; /* one of its events has the duration */
     queue_ticket ticket;
 } current;
+
+static THREAD_LOCAL uint32_t stack;
 
 void call_name_calls(bool wanted)
 {
@@ -40,6 +43,11 @@ void call_end(void)
     current = (struct call){0};
 }
 
+void call_note_stack(void)
+{
+    stack = stack_current();
+}
+
 uint32_t call_thread(void)
 {
     static THREAD_LOCAL uint32_t id;
@@ -52,6 +60,7 @@ uint32_t call_thread(void)
 static uint64_t describe(struct event *event)
 {
     event->thread = call_thread();
+    event->stack = event->type == EVENT_FREE ? 0 : stack;
     if (!current.api || !naming)
         return 0;
     event->api = current.api;

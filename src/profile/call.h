@@ -14,6 +14,9 @@ void call_end(void);
 /* For the runtime's calls, which are outermost: one that never ended gives way. */
 void call_begin_afresh(const char *api);
 
+/* Hold no lock. The stack goes with this thread's next allocation or failure. */
+void call_note_stack(void);
+
 /* Logs an event of the program's call. Only a call's first event has its duration. */
 void call_log(struct event event);
 
@@ -37,6 +40,12 @@ static inline void call_leave_hook(const bool *began)
         call_end();
 }
 
-/* Opens each hook that allocates or frees. */
+/* Opens each hook that frees. */
 #define CALL_OF(api) \
     __attribute__((cleanup(call_leave_hook), unused)) bool call_began = call_enter_hook(api)
+
+/* And each that allocates. */
+#define ALLOCATION_BY(api) \
+    if (queue_is_open())   \
+        call_note_stack(); \
+    CALL_OF(api)

@@ -19,7 +19,8 @@ static const char *const event_step_words[] = {"", "smaller", "cache", "neighbou
         uint64_t: FORM_NUMBER,            \
         uint32_t: FORM_SMALL_NUMBER,      \
         bool: FORM_FLAG,                  \
-        const char *: FORM_TEXT)
+        const char *: FORM_TEXT,          \
+        const uint32_t *: FORM_LIST)
 
 #define VALUE(member, presence) FIELD(member, FORM_OF(member), presence, NULL)
 #define WORD(member) FIELD(member, FORM_WORD, IF_SET, event_##member##_words)
@@ -41,19 +42,26 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_START] = LAYOUT("start"),
     [EVENT_DEVICE] =
         LAYOUT("device", DEVICE, VALUE(name, IF_SET), VALUE(uuid, IF_SET), VALUE(size, ALWAYS)),
-    [EVENT_ALLOC] =
-        LAYOUT("alloc", RANGE, VALUE(actual, ALWAYS), VALUE(reused, ALWAYS), WORD(source), CALL),
+    [EVENT_ALLOC] = LAYOUT("alloc", RANGE, VALUE(actual, ALWAYS), VALUE(reused, ALWAYS),
+                           WORD(source), CALL, VALUE(stack, IF_SET)),
     [EVENT_FREE] = LAYOUT("free", RANGE, WORD(source), CALL),
     [EVENT_SEGMENT_ALLOC] = LAYOUT("segment_alloc", SEGMENT),
     [EVENT_SEGMENT_FREE] = LAYOUT("segment_free", SEGMENT),
     [EVENT_RETRY] = LAYOUT("retry", DEVICE, VALUE(size, IF_SET), WORD(kind), WORD(cause),
                            WORD(step), VALUE(thread, ALWAYS)),
-    [EVENT_OOM] =
-        LAYOUT("oom", DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause), VALUE(live, ALWAYS),
-               VALUE(held, ALWAYS), VALUE(stranded, ALWAYS), VALUE(used, IF_SET), CALL),
+    [EVENT_OOM] = LAYOUT("oom", DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause),
+                         VALUE(live, ALWAYS), VALUE(held, ALWAYS), VALUE(stranded, ALWAYS),
+                         VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)),
     [EVENT_COPY] = LAYOUT("copy", VALUE(device, ALWAYS), VALUE(size, REQUIRED), WORD(direction),
                           WORD(host_memory), VALUE(stream, ALWAYS), VALUE(duration, IF_SET)),
     [EVENT_CARD] = LAYOUT("card", DEVICE, VALUE(used, REQUIRED), VALUE(seen, REQUIRED)),
     [EVENT_CUPTI] = LAYOUT("cupti", WORD(state), VALUE(dropped, IF_SET)),
     [EVENT_END] = LAYOUT("end", VALUE(status, ALWAYS)),
+    [EVENT_MODULE] = LAYOUT("module", VALUE(module, REQUIRED), VALUE(path, REQUIRED),
+                            VALUE(build_id, IF_SET), VALUE(size, ALWAYS), VALUE(modified, ALWAYS)),
+    [EVENT_FRAME] = LAYOUT("frame", VALUE(frame, REQUIRED), VALUE(module, IF_SET),
+                           FIELD(offset, FORM_ADDRESS, IF_SET, NULL), VALUE(file, IF_SET),
+                           VALUE(function, IF_SET), VALUE(line, IF_SET)),
+    [EVENT_STACK] =
+        LAYOUT("stack", VALUE(stack, REQUIRED), VALUE(native, ALWAYS), VALUE(python, IF_SET)),
 };

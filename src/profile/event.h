@@ -7,7 +7,8 @@
 
 enum {
     EVENT_FORMAT = 1,
-    EVENT_LONGEST_LINE = 1 << 20
+    EVENT_LONGEST_LINE = 1 << 20,
+    EVENT_MOST_FRAMES = 256 /* of each language, in a stack */
 };
 
 enum __attribute__((packed)) event_type {
@@ -23,6 +24,9 @@ enum __attribute__((packed)) event_type {
     EVENT_CARD,
     EVENT_CUPTI,
     EVENT_END,
+    EVENT_MODULE,
+    EVENT_FRAME,
+    EVENT_STACK,
     EVENT_TYPES
 };
 
@@ -108,13 +112,37 @@ struct event {
     enum event_direction direction;
     enum event_host_memory host_memory;
 
-    uint64_t live;
-    uint64_t held;
-    uint64_t stranded;
-    uint64_t used;
-    uint64_t seen;
-    const char *name;
-    const char *uuid;
+    /* Every event is copied, so the definitions share their room. The first member is the largest.
+     */
+    union {
+        struct {
+            uint64_t live;
+            uint64_t held;
+            uint64_t stranded;
+            uint64_t used;
+            uint64_t seen;
+            const char *name;
+            const char *uuid;
+        };
+        struct {
+            const char *path;
+            const char *build_id;
+            uint64_t modified;
+        };
+        struct {
+            uint32_t frame;
+            uint32_t line;
+            uint64_t offset;
+            const char *file;
+            const char *function;
+        };
+        struct {
+            const uint32_t *native;
+            const uint32_t *python;
+        };
+    };
+    uint32_t stack;
+    uint32_t module;
     uint32_t stream;
     uint32_t dropped;
     uint32_t status;
@@ -127,7 +155,8 @@ enum event_form {
     FORM_ADDRESS,      /* uint64_t, as a string in hex */
     FORM_FLAG,
     FORM_WORD, /* one of the enums above */
-    FORM_TEXT
+    FORM_TEXT,
+    FORM_LIST /* uint32_t *, ending with 0 */
 };
 
 enum event_presence {

@@ -24,9 +24,21 @@ static bool is_set(const struct event_field *field, const void *value)
         return *(const uint32_t *)value;
     case FORM_TEXT:
         return *(const char *const *)value;
+    case FORM_LIST:
+        return *(const uint32_t *const *)value;
     default:
         return *(const uint8_t *)value;
     }
+}
+
+static void add_list(struct text *text, const uint32_t *numbers)
+{
+    text_add(text, "[");
+    for (; *numbers; numbers++) {
+        text_add_decimal(text, *numbers);
+        text_add(text, numbers[1] ? "," : "");
+    }
+    text_add(text, "]");
 }
 
 static void add_value(struct text *text, const struct event_field *field, const void *value)
@@ -53,6 +65,9 @@ static void add_value(struct text *text, const struct event_field *field, const 
         break;
     case FORM_TEXT:
         text_add_json(text, parse_span(*(const char *const *)value));
+        break;
+    case FORM_LIST:
+        add_list(text, *(const uint32_t *const *)value);
         break;
     }
 }

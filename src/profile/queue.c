@@ -173,7 +173,8 @@ bool queue_take(struct batch *batch, uint64_t patience)
     struct batch emptied = {batch->events, 0, batch->capacity, waiting.last};
     *batch = waiting;
     waiting = emptied;
-    hurried = is_long = false;
+    hurried = false;
+    is_long = false;
     bool more = queue_is_open();
     pthread_mutex_unlock(&lock);
     return more;

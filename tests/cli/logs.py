@@ -3,11 +3,13 @@
 import json
 import tempfile
 import unittest
+from collections import Counter
 from pathlib import Path
 
 from tests.support import COMMAND, MIB, ROOT, run
 
 FORMAT_1 = ROOT / "tests/logs/format-1.jsonl"
+WITH_STACKS = ROOT / "tests/logs/format-1-stacks.jsonl"
 GIB = 1024 * MIB
 MS = 10**6
 SECOND = 10**9
@@ -18,6 +20,7 @@ class Log:
 
     def __init__(self, second=0, settings=None, uuid="GPU-a", **start):
         self.t, self.events, self.next_address = -MS, [], 1 << 40
+        self.defined = Counter()
         settings = {f"GPUPOOL_{name}": value for name, value in (settings or {}).items()}
         facts = {"pid": 7, "host": "node", "command": ["train"], "settings": settings} | start
         self.add("start", format=1, time=f"2026-01-02T03:04:{second:02}.250000Z", **facts)
@@ -31,7 +34,7 @@ class Log:
     def take(self, event, size, **fields):
         self.next_address += 1 << 36
         block = {"device": 0, "ptr": hex(self.next_address), "size": size, "kind": "device"}
-        block |= {name: fields.pop(name) for name in ("device", "kind") if name in fields}
+        block |= {name: fields.pop(name) for name in ("device", "kind", "ptr") if name in fields}
         self.add(event, **block, **fields)
         return block
 
@@ -44,6 +47,20 @@ class Log:
     def free(self, block, **fields):
         return self.add("free", **block, **fields)
 
+    def define(self, event, **fields):
+        self.defined[event] += 1
+        self.add(event, t=self.t, **{event: self.defined[event]}, **fields)
+        return self.defined[event]
+
+    def stack(self, *frames, library="/lib/libown.so"):
+        """Python's frames are file, line and function, innermost first."""
+        native = self.define("frame", module=self.define("module", path=library), offset="0x10")
+        python = [
+            self.define("frame", file=file, line=line, function=function)
+            for file, line, function in frames
+        ]
+        return self.define("stack", native=[native], python=python)
+
     def oom(self, size, **fields):
         return self.add("oom", **{"device": 0, "size": size, "cause": "card"} | fields)
 
@@ -52,6 +69,10 @@ class Log:
 
     def __str__(self):
         return "".join(json.dumps(event) + "\n" for event in self.events)
+
+
+def with_stacks(**start):
+    return Log(settings={"STACKS": "on"}, **start)
 
 
 def gpupool(*arguments, **options):

@@ -5,7 +5,7 @@ import re
 import subprocess
 import unittest
 
-from tests.cli.logs import FORMAT_1, gpupool
+from tests.cli.logs import FORMAT_1, WITH_STACKS, gpupool
 from tests.support import COMMAND, ROOT
 
 COMMANDS = ["run", "report", "export", "replay", "doctor", "path"]
@@ -41,8 +41,8 @@ class Usage(unittest.TestCase):
 
     def test_the_manual_has_each_name_in_the_json(self):
         manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/command.md").read_text()))
-        for command in ("report", "replay"):
-            output = json.loads(gpupool(command, "--json", FORMAT_1).stdout)
+        for command, log in (("report", FORMAT_1), ("report", WITH_STACKS), ("replay", FORMAT_1)):
+            output = json.loads(gpupool(command, "--json", log).stdout)
             self.assertEqual(names_in(output) - manual, set())
 
     def test_a_mistake_draws_one_line_and_status_2(self):

@@ -13,19 +13,23 @@ enum use {
     RMM,
     MXNET,
     REPLAY,
+    PAGE,
+    TORCH,
     REPORT_AS_JSON, /* from here on, the output is JSON */
     PERFETTO,
     REPLAY_AS_JSON,
     USES
 };
 
-static bool report(FILE *out, const char *path, bool as_json)
+static bool report(FILE *out, const char *path, enum use use)
 {
-    struct job job = {0};
+    struct job job = {.wants_detail = use == PAGE};
     bool whole = job_read(&job, path);
     job_finish(&job);
-    if (whole && as_json)
+    if (whole && use == REPORT_AS_JSON)
         report_json(out, &job);
+    else if (whole && use == PAGE)
+        report_html(out, &job);
     else if (whole)
         report_text(out, &job, false);
     job_clear(&job);
@@ -34,13 +38,15 @@ static bool report(FILE *out, const char *path, bool as_json)
 
 static bool run(enum use use, FILE *out, const char *path)
 {
-    static const struct exporter *const exporters[USES] = {
-        [RMM] = &exporter_rmm, [MXNET] = &exporter_mxnet, [PERFETTO] = &exporter_perfetto};
+    static const struct exporter *const exporters[USES] = {[RMM] = &exporter_rmm,
+                                                           [MXNET] = &exporter_mxnet,
+                                                           [TORCH] = &exporter_torch,
+                                                           [PERFETTO] = &exporter_perfetto};
     if (exporters[use])
         return export_log(out, path, exporters[use], EXPORT_ALL_DEVICES);
     if (use == REPLAY || use == REPLAY_AS_JSON)
         return replay_input(out, path, 0, use == REPLAY_AS_JSON);
-    return report(out, path, use == REPORT_AS_JSON);
+    return report(out, path, use);
 }
 
 static void expect_printable(struct span rest)
@@ -63,6 +69,13 @@ static void expect_json(struct span text)
     json_tokener_free(tokener);
 }
 
+/* It ends at the first markup, so any that got in would leave it unfinished. */
+static struct span data_of_page(const char *page)
+{
+    const char *start = strchr(strstr(page, "<script id=\"data\""), '>') + 1;
+    return (struct span){start, strcspn(start, "<")};
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -80,7 +93,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     bool whole = run(use, out, path);
     fclose(out);
     close(file);
-    expect_printable((struct span){output, length});
+    if (use != TORCH)
+        expect_printable((struct span){output, length});
+    if (whole && use == PAGE)
+        expect_json(data_of_page(output));
     if (whole && use >= REPORT_AS_JSON)
         expect_json((struct span){output, length});
     return 0;

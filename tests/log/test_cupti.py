@@ -11,7 +11,7 @@ STEPS = PROGRAMS / "steps"
 PRINT_CUPTI_IN_USE = """
 import ctypes, sys
 [ctypes.CDLL(path) for path in sys.argv[1:]]
-ctypes.CDLL("libsimcudart.so").cudaFree(None)
+ctypes.CDLL("libcudart-sim.so").cudaFree(None)
 print(*{line.split()[-1] for line in open("/proc/self/maps") if "libcupti" in line})
 """
 

@@ -43,4 +43,4 @@ sim_cupti = shared_library(
 )
 under_test += sim_cupti
 
-sim_runtime = both_libraries('simcudart', 'runtime.c', dependencies: sim_headers)
+sim_runtime = both_libraries('cudart-sim', 'runtime.c', dependencies: sim_headers)

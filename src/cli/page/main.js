@@ -1,0 +1,158 @@
+// The page: the verdict, the ranks, and then one account at one moment.
+import { chartPanel } from "./chart.js";
+import { accounts, report } from "./data.js";
+import { html, panel, remark } from "./dom.js";
+import { flamePanel } from "./flame.js";
+import { mapPanel } from "./map.js";
+import { rankCards } from "./ranks.js";
+import { busiestPanel, copiesPanel, holdersTables } from "./tables.js";
+import { countText, shareText, sizeText, timeText } from "./words.js";
+
+const MOST_MOMENT_BUTTONS = 6;
+
+function showVerdict() {
+  const verdict = document.getElementById("verdict");
+  const [headline, ...rest] = verdict.textContent.trim().split(/\n\s*/);
+  const attributes = { id: "verdict", class: report.first_failure ? "failed" : "" };
+  verdict.replaceWith(
+    html(
+      "header",
+      attributes,
+      html("small", {}, "gpupool"),
+      html("h1", {}, headline),
+      rest.length > 0 && html("p", {}, rest.join(" ")),
+    ),
+  );
+}
+
+function press(buttons, chosen) {
+  for (const [i, button] of buttons.entries()) button.setAttribute("aria-pressed", i === chosen);
+}
+
+function figuresOf(account) {
+  const figures = [
+    ["peak live", sizeText(account.peak_live_bytes)],
+    ["peak held", sizeText(account.peak_held_bytes)],
+    ["allocations", countText(account.allocations)],
+    ["hit rate", account.hit_rate === null ? "-" : shareText(account.hit_rate, 1)],
+    ["in the driver", timeText(account.driver_ns + account.unpooled_ns)],
+    ["failures", countText(account.failures)],
+  ];
+  const card = account.name && `${account.name}, ${sizeText(account.size)}`;
+  return html(
+    "section",
+    { id: "figures" },
+    html(
+      "div",
+      {},
+      html("h2", {}, account.title),
+      remark([card, account.process.host].filter(Boolean).join(" on ")),
+      html("code", { title: account.command_line }, account.command_line),
+    ),
+    html(
+      "dl",
+      {},
+      figures.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+    ),
+  );
+}
+
+function momentName({ at, t }) {
+  return `${{ peak: "Peak", failure: "Failure", exit: "Exit" }[at]}, ${timeText(t)}`;
+}
+
+function momentPicker(moments, first, show) {
+  if (moments.length > MOST_MOMENT_BUTTONS) {
+    const options = moments.map((moment, i) =>
+      html("option", { selected: i === first ? "" : undefined }, momentName(moment)),
+    );
+    return html(
+      "select",
+      { "aria-label": "Moment", change: (event) => show(event.target.selectedIndex) },
+      options,
+    );
+  }
+  const buttons = moments.map((moment, i) => {
+    const click = () => {
+      press(buttons, i);
+      show(i);
+    };
+    return html("button", { click }, momentName(moment));
+  });
+  press(buttons, first);
+  return buttons;
+}
+
+function requestOf({ request }) {
+  if (!request) return null;
+  const library = request.library === request.name ? "" : `, through ${request.library}`;
+  const tries = request.tries > 1 ? `, ${countText(request.tries)} times` : "";
+  return html(
+    "p",
+    { class: "request" },
+    `Refused: ${sizeText(request.size)} for `,
+    html("code", {}, request.name),
+    library,
+    tries,
+    ".",
+  );
+}
+
+// It opens at the failure that was never recovered, or else at the peak.
+function momentPanels(account) {
+  const moments = account.holders;
+  const tables = html("div");
+  const drawings = html("div", { class: "stack" });
+  const show = (i) => {
+    tables.replaceChildren(html("div", {}, requestOf(moments[i]), holdersTables(moments[i])));
+    drawings.replaceChildren(...[flamePanel(moments[i]), mapPanel(moments[i])].filter(Boolean));
+  };
+  const fatal = account.unrecovered.at(-1);
+  const first = Math.max(
+    0,
+    moments.findLastIndex(({ at, t }) => at === "failure" && t === fatal?.t),
+  );
+  show(first);
+  return [
+    panel(
+      "holders",
+      "Who holds the memory",
+      html("div", { class: "tools" }, momentPicker(moments, first, show)),
+      tables,
+      report.notes.map(remark),
+    ),
+    drawings,
+  ];
+}
+
+function advicePanel() {
+  return panel(
+    "advice",
+    "Advice",
+    html(
+      "ul",
+      {},
+      report.advice.map(({ text }) => html("li", {}, text)),
+    ),
+  );
+}
+
+const details = html("div", { class: "stack" });
+const cards = accounts.length > 1 ? rankCards(showAccount) : [];
+
+function showAccount(account) {
+  press(cards, accounts.indexOf(account));
+  const tables = html("div", { class: "pair" }, busiestPanel(account), copiesPanel(account));
+  details.replaceChildren(
+    figuresOf(account),
+    chartPanel(account),
+    ...momentPanels(account),
+    tables,
+  );
+}
+
+showVerdict();
+document.querySelector("main").append(html("nav", { id: "ranks" }, cards), details, advicePanel());
+const fullest = accounts.find((account) => account.peak_live_bytes === report.peak_live_bytes);
+if (accounts.length > 0)
+  showAccount(accounts.find((account) => account.failedFirst) ?? fullest ?? accounts[0]);

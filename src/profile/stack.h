@@ -1,0 +1,11 @@
+/* Who is allocating: the whole stack under GPUPOOL_STACKS, and otherwise the calling library. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Before the log opens. Hold no lock. */
+void stack_start(bool whole);
+
+/* Its number in the log, which must be open; or 0. Hold no lock. */
+uint32_t stack_current(void);
