@@ -14,7 +14,7 @@ CONFIGURATIONS = {
     "observe": {"GPUPOOL_MODE": "observe"},
     "deferred": {"GPUPOOL_FREE": "deferred"},
     "initial": {"GPUPOOL_INITIAL": "64M"},
-    "logged": {"GPUPOOL_LOG": "/dev/null"},
+    "logged": {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"},
 }
 
 # What the conformance programs printed on a real driver, without gpupool.
@@ -38,7 +38,7 @@ def add_scenario_tests(test_class, program, simulated, **variables):
             return run(program, name, preload=(), simulated=simulated, **variables).stdout
         with tempfile.TemporaryDirectory() as folder:
             if "GPUPOOL_LOG" in settings:
-                settings = {"GPUPOOL_LOG": Path(folder) / "log"}
+                settings = settings | {"GPUPOOL_LOG": Path(folder) / "log"}
             done = run(
                 program, name, simulated=simulated, GPUPOOL_STATS="on", **settings, **variables
             )

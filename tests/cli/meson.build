@@ -1,3 +1,3 @@
-foreach name : ['export', 'input', 'replay', 'report', 'run', 'usage']
+foreach name : ['export', 'holders', 'input', 'page', 'replay', 'report', 'run', 'snapshot', 'usage']
   python_suites += 'cli.test_' + name
 endforeach

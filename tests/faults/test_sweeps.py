@@ -11,7 +11,7 @@ FOR_GOOD = 1 << 30
 
 # The limit is tight enough to release the cache now and then.
 SETTINGS = {"GPUPOOL_LIMIT": "160M", "GPUPOOL_IDLE_RELEASE": "never"}
-LOGGED = {"GPUPOOL_LOG": "/dev/null"}
+LOGGED = {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"}
 VARIANTS = ({}, {"GPUPOOL_INITIAL": "32M"}, {"GPUPOOL_FREE": "deferred"})
 
 
