@@ -1,26 +1,43 @@
-"""Times `gpupool report` beside `jq -c .` on a long log, and compares its memory on a short one."""
+"""Times `gpupool report` beside `jq -c .` on a long log, and compares its memory and its page
+with those of a short one."""
 
 import json
 import random
 import subprocess
+import sys
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from tests.bench.report import heading, line
+from tests.cli.browser import HAS_BROWSER, launch
 from tests.support import COMMAND
 
 EVENTS = 10_000_000
 LIVE_BLOCKS = 1000
+STACKS = 1000
+
+
+def definitions() -> list[dict[str, object]]:
+    """Stacks of 40 Python frames, which share their outer ones."""
+    settings = {"GPUPOOL_STACKS": "on"}
+    events: list[dict[str, object]] = [{"event": "start", "format": 1, "settings": settings}]
+    for number in range(1, STACKS + 1):
+        place = {"file": f"/work/part{number % 50}.py", "function": "forward", "line": number}
+        frames = [1 + number * 7 // (7 + level * level) for level in range(1, 40)]
+        events.append({"event": "frame", "frame": number, **place})
+        events.append({"event": "stack", "stack": number, "python": [number, *frames]})
+    return events
 
 
 def write_log(path: Path, events: int) -> None:
-    """Lines as long as the library's own, with CUPTI. No address is used twice."""
+    """Lines as long as the library's own, with CUPTI and stacks. No address is used twice."""
     draw = random.Random(0)
     live: list[str] = []
     call = '"source":"pool","thread":4242,"api":"%s","duration":412}\n'
     with path.open("w") as log:
-        log.write('{"event":"start","t":0,"format":1}\n')
+        log.writelines(json.dumps(event | {"t": 0}) + "\n" for event in definitions())
         for number in range(1, events):
             head = f'"t":{number * 1500},"device":0'
             if len(live) == LIVE_BLOCKS:
@@ -31,7 +48,9 @@ def write_log(path: Path, events: int) -> None:
                 live.append(
                     f'"ptr":"{(127 << 40) + number * 512:#x}","size":{size},"kind":"device"'
                 )
-                placed = f'{live[-1]},"actual":{size},"reused":true'
+                placed = (
+                    f'{live[-1]},"actual":{size},"reused":true,"stack":{draw.randint(1, STACKS)}'
+                )
                 log.write(f'{{"event":"alloc",{head},{placed},{call % "cudaMalloc"}')
 
 
@@ -55,6 +74,47 @@ def peak_memory(log: Path, events: int) -> int:
     return int(status.partition("VmHWM:")[2].split()[0])
 
 
+def seconds_to_use(page: Path) -> float:
+    """In Chromium: to open it, zoom the chart, and draw every frame. The best of three."""
+    seconds = []
+    with ExitStack() as cleanups:
+        browser = launch(cleanups.callback)
+        for _ in range(3):
+            tab = browser.new_page(viewport={"width": 1280, "height": 1500})
+            began = time.perf_counter()
+            tab.goto(page.as_uri())
+            tab.locator(".glass").drag_to(tab.locator(".glass"), target_position={"x": 99, "y": 9})
+            tab.wait_for_selector("#reset:enabled")
+            tab.check("text=every frame")
+            seconds.append(time.perf_counter() - began)
+            tab.close()
+    return min(seconds)
+
+
+def growth(what: str, short: float, long: float, most: float = 2) -> tuple[str, bool]:
+    is_met = long <= most * short
+    title = f"{what}, over that for a hundredth of them"
+    return line(title, f"{long / short:.2f}x", f"at most {most}x", verdict(is_met)), is_met
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "**MISSED**"
+
+
+def page_rows(short: Path, long: Path) -> list[tuple[str, bool]]:
+    pages = [log.with_suffix(".html") for log in (short, long)]
+    seconds_for(COMMAND, "report", "--html", pages[0], short)
+    writing = seconds_for(COMMAND, "report", "--html", pages[1], long)
+    few, many = (page.stat().st_size for page in pages)
+    rows = [growth(f"its page, {many / 1e6:.2f} MB in {writing:.1f} s", few, many)]
+    if HAS_BROWSER:
+        quick, slow = map(seconds_to_use, pages)
+        rows.append(growth(f"using the page, {slow:.2f} s", quick, slow))
+    else:
+        print("Leaving out the browser: run scripts/setup extras.", file=sys.stderr)
+    return rows
+
+
 def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         short, long = Path(scratch) / "short.jsonl", Path(scratch) / "long.jsonl"
@@ -63,22 +123,13 @@ def main() -> int:
         ours, theirs = seconds_for(COMMAND, "report", long), seconds_for("jq", "-c", ".", long)
         few, many = peak_memory(short, EVENTS // 100), peak_memory(long, EVENTS)
         size = long.stat().st_size
+        rows = [growth(f"its memory, {many} KiB", few, many, 1.5), *page_rows(short, long)]
     version = subprocess.check_output(["jq", "--version"], text=True).strip()
-    faster, level = ours < theirs, many < 1.5 * few
+    title = f"report, {ours:.1f} s, against {version}, {theirs:.1f} s"
     print(
         *heading(f"{EVENTS:,} events, {size / 1e9:.2f} GB", "reached", "target", ""),
-        line(
-            f"report, {ours:.1f} s, against {version}, {theirs:.1f} s",
-            f"{theirs / ours:.2f}x",
-            "at least 1x",
-            "met" if faster else "**MISSED**",
-        ),
-        line(
-            f"its memory, {many} KiB, over that for a hundredth of them",
-            f"{many / few:.2f}x",
-            "at most 1.5x",
-            "met" if level else "**MISSED**",
-        ),
+        line(title, f"{theirs / ours:.2f}x", "at least 1x", verdict(ours < theirs)),
+        *(text for text, _ in rows),
         sep="\n",
     )
-    return 0 if faster and level else 1
+    return 0 if ours < theirs and all(is_met for _, is_met in rows) else 1

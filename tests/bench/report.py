@@ -55,7 +55,8 @@ def heading(*cells: str) -> list[str]:
 
 def table_head(columns: list[str]) -> list[str]:
     waits = ("yes" if name in WAIT_IN_FREE else "no" for name in columns)
-    return [*heading("work", *columns, "gpupool loses to"), line("*free waits*", *waits, "")]
+    head = heading("work", *columns, "gpupool loses to")
+    return [*head, line("*free waits*", *waits, "")] if columns is CONTENDERS else head
 
 
 def columns_for(results: Results, row: str) -> list[str]:

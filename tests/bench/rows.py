@@ -11,9 +11,9 @@ from tests.lifetimes import TRACES, steps_of_trace
 BARE, SYNC, DEFERRED = "bare driver", "gpupool", "gpupool, deferred"
 ASYNC, CUB, RMM, OWN = "cudaMallocAsync", "CUB", "RMM", "framework's cache"
 CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
-LOGGED, LOGGED_WITHOUT_CUPTI = "logged", "logged, no CUPTI"
-LOG_CONTENDERS = [OWN, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED]
-WAIT_IN_FREE = [BARE, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED]
+LOGGED, LOGGED_WITHOUT_CUPTI, STACKS = "logged", "logged, no CUPTI", "logged, stacks"
+LOG_CONTENDERS = [OWN, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED, STACKS]
+WAIT_IN_FREE = [BARE, SYNC]
 
 SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26, "1 GiB": 1 << 30}
 # Two processes of one PyTorch program can differ by as much as some targets allow.
@@ -107,6 +107,33 @@ def logging(command: list[str], scratch: Path) -> dict[str, Entry]:
     }
 
 
+def stacks_row(name: str, unlogged: Entry, scratch: Path) -> Row:
+    log = unlogged.variables | {"GPUPOOL_LOG": str(scratch / "log.jsonl")}
+    entries = {
+        SYNC: unlogged,
+        LOGGED: Entry(unlogged.command, log, preloaded=True),
+        STACKS: Entry(unlogged.command, log | {"GPUPOOL_STACKS": "on"}, preloaded=True),
+    }
+    return Row(f"log, stacks of {name}", entries)
+
+
+def stacks_rows(scratch: Path) -> list[Row]:
+    """Frameworks run as they would to show each tensor."""
+    each_tensor = UNCACHED | {"GPUPOOL_FREE": "deferred"}
+    rows = []
+    if WORKER.exists():
+        rows.append(stacks_row("a 4 MiB pair", native("pairs", SIZES["4 MiB"], 1)[SYNC], scratch))
+    for name, module, command in (
+        ("one tensor", "torch", program("nested")),
+        ("ResNet-18", "torchvision", program("resnet")),
+        ("GPT-2 decoding", "transformers", program("decode")),
+    ):
+        if importlib.util.find_spec(module):
+            rows.append(stacks_row(name, Entry(command, each_tensor, preloaded=True), scratch))
+            rows[-1].entries[OWN] = Entry(command)
+    return rows
+
+
 def log_rows(scratch: Path) -> list[Row]:
     rows = []
     for name, threads in (("log, 4 MiB pair", 1), ("log, pairs on 4 threads", 4)):
@@ -122,7 +149,7 @@ def log_rows(scratch: Path) -> list[Row]:
         rows.append(
             Row("log, stock GPT-2 decoding", {OWN: Entry(decode)} | logging(decode, scratch))
         )
-    return rows
+    return rows + stacks_rows(scratch)
 
 
 def program_rows() -> list[Row]:

@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from tests.bench.results import Results
-from tests.bench.rows import ASYNC, BARE, DEFERRED, LOGGED, LOGGED_WITHOUT_CUPTI, OWN, RMM, SYNC
+from tests.bench.rows import (
+    ASYNC,
+    BARE,
+    DEFERRED,
+    LOGGED,
+    LOGGED_WITHOUT_CUPTI,
+    OWN,
+    RMM,
+    STACKS,
+    SYNC,
+)
 from tests.support import MIB
 
 Figure = Callable[[Results], float]
@@ -62,6 +72,11 @@ def slowdown_by_logging(results: Results) -> float:
     return 100 * (step[LOGGED].median / step[OWN].median - 1)
 
 
+def cost_of_a_stack(results: Results) -> float:
+    tensor = results.finished("log, stacks of one tensor")
+    return tensor[STACKS].median - tensor[LOGGED].median
+
+
 TARGETS = [
     speed("pair, 4 MiB", SYNC, BARE, 100),
     speed("pair, 4 MiB", SYNC, ASYNC, 1),
@@ -85,6 +100,7 @@ TARGETS = [
     Target("later start of a process without CUDA", lambda r: r.host["start"], 1, " ms", True),
     Target("log: an event, without CUPTI", cost_of_an_event, 1, " us", True),
     Target("log: stock ResNet-18, slower by", slowdown_by_logging, 2, "%", True),
+    Target("log: a stack of 50 Python frames", cost_of_a_stack, 10, " us", True),
     speed("pair, 4 MiB", DEFERRED, ASYNC, 2, is_goal=True),
     hits("gpt2-train", 99, is_goal=True),
     hits("gpt2-empty-cache", 99, is_goal=True),
