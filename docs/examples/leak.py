@@ -1,5 +1,6 @@
 """A training loop in PyTorch and CuPy, whose rank 1 keeps too much until memory runs out.
 
+export PYTORCH_NO_CUDA_MEMORY_CACHING=1 GPUPOOL_FREE=deferred
 gpupool run --limit 4G --stacks --log run-%r.jsonl -- torchrun --nproc-per-node 2 leak.py
 """
 

@@ -5,10 +5,6 @@
 #include "pool/growth.h"
 #include "pool/policy.h"
 
-enum {
-    ROUNDS_PER_IDLE_TIME = 8
-};
-
 struct model {
     size_t capacity;
     struct ledger ledger;
@@ -38,7 +34,7 @@ static void pass_time(struct model *model, uint64_t t)
     cache_age(&model->pool, model->next_round + 1);
     cache_age(&model->pool, t);
     release_surplus(model);
-    model->next_round = t + idle_time / ROUNDS_PER_IDLE_TIME;
+    model->next_round = t + idle_time / CACHE_ROUNDS_PER_IDLE_TIME;
 }
 
 static bool card_has(const struct model *model, size_t size)

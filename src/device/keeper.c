@@ -8,11 +8,8 @@
 #include "device/idle.h"
 #include "device/journal.h"
 #include "device/process.h"
+#include "pool/cache.h"
 #include "profile/subscriber.h"
-
-enum {
-    ROUNDS_PER_IDLE_TIME = 8
-};
 
 #define SHORTEST_PAUSE (5 * MILLISECOND)
 #define LONGEST_PAUSE SECOND
@@ -55,7 +52,7 @@ static void tend(struct device *device)
 
 static void *keep(void *unused)
 {
-    uint64_t pause = process_settings()->idle_release / ROUNDS_PER_IDLE_TIME;
+    uint64_t pause = process_settings()->idle_release / CACHE_ROUNDS_PER_IDLE_TIME;
     uint64_t longest = process_logs() ? LONGEST_PAUSE_WITH_A_LOG : LONGEST_PAUSE;
     pause = size_min(size_max(pause, SHORTEST_PAUSE), longest);
     pthread_setname_np(pthread_self(), "gpupool");

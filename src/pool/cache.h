@@ -3,6 +3,11 @@
 
 #include "pool/pool.h"
 
+/* How often cache_age is to be called. */
+enum {
+    CACHE_ROUNDS_PER_IDLE_TIME = 8
+};
+
 /*
  * Dates the segments cached since the last call, and expires those that have lasted the policy's
  * idle time. Frees thus need no clock; the cost is that a segment's age starts at this call.

@@ -4,12 +4,13 @@ import json
 import os
 import shutil
 import subprocess
+import unittest
 from pathlib import Path
 
 from tests.cli.logs import gpupool
 from tests.log.books import BOOKKEEPER, named
 from tests.stacks.frames import STACKS, WithStacks, logged_frames
-from tests.support import MIB, PROGRAMS, run
+from tests.support import MIB, PROGRAMS, SANITIZER, run
 
 CALLERS = STACKS / "callers"
 
@@ -59,6 +60,7 @@ class Native(WithStacks):
             [frame[1] for frame in self.named_frames()[2][:3]], ["allocate", "follow", "a"]
         )
 
+    @unittest.skipIf("tsan" in SANITIZER, "it forbids any such call in a handler")
     def test_through_a_signal(self):
         self.logged(CALLERS, "signal")
         for size, _, _ in self.told():
