@@ -53,7 +53,7 @@ void place_describe_module(struct module *module)
         host_printable(module->framework ? module->framework->name : basename(module->binary.path));
 }
 
-/* The arguments of C++ templates can run to pages. */
+/* The arguments of C++ templates, and of the functions around lambdas, can run to pages. */
 static char *without_arguments(const char *function)
 {
     static const char anonymous[] = "(anonymous namespace)::";
@@ -65,11 +65,11 @@ static char *without_arguments(const char *function)
             letter += strlen(anonymous) - 1;
             continue;
         }
-        bool closes = *letter == '>' && depth > 0;
+        bool closes = (*letter == '>' || *letter == ')') && depth > 0;
         depth -= closes;
         if (depth == 0)
             *end++ = *letter;
-        depth += *letter == '<';
+        depth += *letter == '<' || *letter == '(';
     }
     *end = '\0';
     return depth == 0 ? shorter : memcpy(shorter, function, strlen(function) + 1); /* operator< */
@@ -84,6 +84,8 @@ static struct span backward_step(const struct place *place)
     const char *function = place->module ? place->symbol.function : NULL;
     if (!function || !starts_with_any(function, ANY_OF("torch::autograd::")))
         return (struct span){0};
+    if (strcmp(function, "torch::autograd::Engine::evaluate_function") == 0)
+        return parse_span("the engine");
     const char *end = strrchr(function, ':') - 1;
     if (strcmp(end, "::apply") != 0 || strchr(function, '<'))
         return (struct span){0};

@@ -27,7 +27,7 @@ struct registers {
 };
 
 struct walk {
-    enum native_reach reach;
+    bool whole;
     const uintptr_t *innermost; /* frames inside this are the unwinder's */
     struct registers callee;
     const uintptr_t *saved_frame_pointer; /* where the callee's is kept */
@@ -90,8 +90,9 @@ static bool add_frame(struct walk *walk, uintptr_t call)
         return false;
     if (module->is_plumbing && walk->frame_count == 0)
         return true;
-    bool is_last = walk->reach == NATIVE_CALLER ||
-                   (walk->reach == NATIVE_TO_PYTHON && interpreter_is_in(module));
+    if (walk->whole)
+        interpreter_look_in(module);
+    bool is_last = !walk->whole || interpreter_is_in(module);
     if (is_last && walk->frame_count > 0)
         return false;
     uint32_t frame = definitions_native_frame(module->id, call - module->bias);
@@ -99,8 +100,6 @@ static bool add_frame(struct walk *walk, uintptr_t call)
     if (!frame)
         return false;
     walk->frames[walk->frame_count++] = frame;
-    if (walk->reach != NATIVE_CALLER)
-        interpreter_look_in(module);
     return !is_last && walk->frame_count < EVENT_MOST_FRAMES;
 }
 
@@ -121,10 +120,10 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *data)
     return more && walk->step_count + 2 <= MOST_STEPS ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-__attribute__((noinline)) size_t native_frames(enum native_reach reach, uint32_t *frames)
+__attribute__((noinline)) size_t native_frames(bool whole, uint32_t *frames)
 {
     const uintptr_t *innermost = __builtin_frame_address(0);
-    uintptr_t start = (uintptr_t)innermost | reach;
+    uintptr_t start = (uintptr_t)innermost | whole;
     const struct trail *known = trails_find(start);
     if (known) {
         memcpy(frames, known->frames, known->frame_count * sizeof *frames);
@@ -135,7 +134,7 @@ __attribute__((noinline)) size_t native_frames(enum native_reach reach, uint32_t
     struct walk *walk = malloc(sizeof *walk);
     if (!walk)
         return 0;
-    *walk = (struct walk){reach, innermost, .is_repeatable = true, .frames = frames};
+    *walk = (struct walk){whole, innermost, .is_repeatable = true, .frames = frames};
     _Unwind_Backtrace(visit, walk);
     size_t count = walk->frame_count;
     if (walk->is_repeatable && count > 0)

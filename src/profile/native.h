@@ -3,12 +3,8 @@
 
 #include "profile/event.h"
 
-enum native_reach {
-    NATIVE_CALLER,
-    /* The interpreter's frames say nothing, and under greenlets those beyond them are garbage. */
-    NATIVE_TO_PYTHON,
-    NATIVE_ALL
-};
-
-/* Innermost first, and at most EVENT_MOST_FRAMES. Gives their count. Hold no lock. */
-size_t native_frames(enum native_reach reach, uint32_t *frames);
+/*
+ * Innermost first: only one, or else up to EVENT_MOST_FRAMES. Gives their count. Hold no lock.
+ * They end at a Python interpreter: under greenlets, what lies beyond would crash the unwinder.
+ */
+size_t native_frames(bool whole, uint32_t *frames);

@@ -74,6 +74,13 @@ class Stacks(WithFiles):
         self.assertIn(line_of("mixed.py", "# PyTorch", "load_batch").replace(" in ", ":"), printed)
         self.assertIn("c10::cuda::", printed)
 
+    @needs("torch")
+    def test_the_backward_pass_is_named_by_its_steps(self):
+        script = "import torch\nx = torch.ones(9, 9).cuda().requires_grad_()\n"
+        script += "(x @ x).sum().backward()"
+        moments = self.holders(sys.executable, "-c", script, PYTORCH_NO_CUDA_MEMORY_CACHING=1)
+        self.assertIn("MmBackward0 in the backward pass", bytes_of(moments[0]["lines"]))
+
     @unittest.skipUnless(shutil.which("nvcc"), "needs nvcc")
     def test_the_lines_of_a_cuda_program_are_named(self):
         program = self.folder / "sorter"

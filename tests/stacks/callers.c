@@ -42,6 +42,22 @@ static void grow(void)
     allocate("grow", __LINE__);
 }
 
+/* As a step of PyTorch's backward pass, and its engine. */
+OWN_FRAME static void step(void) __asm__("_ZN5torch8autograd9generated11MmBackward05applyEv");
+static void step(void)
+{
+    grow();
+    NO_TAIL_CALL();
+}
+
+OWN_FRAME static void backward(void) __asm__("_ZN5torch8autograd6Engine17evaluate_functionEv");
+static void backward(void)
+{
+    step();
+    grow();
+    NO_TAIL_CALL();
+}
+
 OWN_FRAME static void lines(void)
 {
     allocate("lines", __LINE__);
@@ -90,8 +106,8 @@ static void *paths(void *seed)
     uint64_t state = (uintptr_t)seed;
     for (int i = 0; i < 1500; i++) {
         char path[LONGEST_PATH + 1] = "";
-        for (size_t step = 1 + random_below(&state, LONGEST_PATH); step-- > 0;)
-            path[step] = (char)('a' + random_below(&state, 3));
+        for (size_t at = 1 + random_below(&state, LONGEST_PATH); at-- > 0;)
+            path[at] = (char)('a' + random_below(&state, 3));
         follow(path, path);
     }
     return NULL;
@@ -127,6 +143,12 @@ OWN_FRAME static void signalled(void)
     NO_TAIL_CALL();
 }
 
+static void greenlet(void)
+{
+    void (*call_as_a_greenlet)(void (*)(void)) = dlsym(RTLD_DEFAULT, "call_as_a_greenlet");
+    call_as_a_greenlet(lines);
+}
+
 /* Starts an interpreter once CUDA is in use. */
 static void embed(const char *library, const char *script)
 {
@@ -144,8 +166,9 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } works[] = {
-        {"lines", lines}, {"paths", paths_on_threads}, {"deep", deep}, {"signal", signalled}};
+    } works[] = {{"lines", lines},       {"greenlet", greenlet},
+                 {"backward", backward}, {"paths", paths_on_threads},
+                 {"deep", deep},         {"signal", signalled}};
     for (size_t i = 0; i < sizeof works / sizeof *works; i++)
         if (strcmp(argv[1], works[i].name) == 0)
             works[i].run();

@@ -79,6 +79,11 @@ class Native(WithStacks):
             self.assertEqual(paths, {1: [str(program)], 1 << 40: [str(program)]})
             self.assertIn(f"It came from {program.name}.\n", gpupool("report", self.path).stdout)
 
+    def test_steps_of_the_backward_pass_stand_in_for_lines(self):
+        self.logged(CALLERS, "backward")
+        steps = [line.removesuffix(" in the backward pass") for line in self.lines_at_exit()]
+        self.assertEqual(steps, ["the engine", "MmBackward0"])
+
     def test_a_static_runtime_is_not_blamed(self):
         self.logged(PROGRAMS / "steps-static", f"+{MIB}")
         self.assertRegex(self.lines_at_exit()[0], r"^steps\.c")

@@ -113,6 +113,11 @@ class UnknownPython(WithStacks):
             self.assertIn(f"native frames only: this Python ({version})", remark)
             self.assertEqual(self.named_frames()[1][1][1], "lines")
 
+    def test_the_walk_ends_at_it_all_the_same(self):
+        preload = (LIBRARY, STACKS / "libother-python.so")
+        self.logged(STACKS / "callers", "greenlet", preload=preload, OTHER_PYTHON="3.9.18")
+        self.assertEqual([frame[1] for frame in self.named_frames()[1]], ["allocate", "lines"])
+
     def test_nothing_is_said_without_stacks(self):
         preload = (LIBRARY, STACKS / "libother-python.so")
         self.logged(

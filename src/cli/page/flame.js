@@ -50,7 +50,8 @@ function drawFlame(focus, root, sought, refocus) {
         `${sizeText(node.bytes)} in ${countOf(node.blocks, "block")}, ${shareText(node.bytes, root.bytes)}`,
       ]),
     };
-    boxes.push(html("button", attributes, node.name, html("small", {}, sizeText(node.bytes))));
+    const caption = bytes < focus.bytes / 3 ? node.name.replace(/^[\w./-]*\//, "") : node.name;
+    boxes.push(html("button", attributes, caption, html("small", {}, sizeText(node.bytes))));
     rows = Math.max(rows, depth + 1);
     return colour;
   }

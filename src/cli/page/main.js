@@ -1,4 +1,4 @@
-// The page: the verdict, the ranks, and then one account at one moment.
+// The page: the verdict, the advice, the ranks, and then one account at one moment.
 import { chartPanel } from "./chart.js";
 import { accounts, report } from "./data.js";
 import { html, panel, remark } from "./dom.js";
@@ -152,7 +152,9 @@ function showAccount(account) {
 }
 
 showVerdict();
-document.querySelector("main").append(html("nav", { id: "ranks" }, cards), details, advicePanel());
+document.querySelector("main").append(advicePanel(), html("nav", { id: "ranks" }, cards), details);
 const fullest = accounts.find((account) => account.peak_live_bytes === report.peak_live_bytes);
 if (accounts.length > 0)
   showAccount(accounts.find((account) => account.failedFirst) ?? fullest ?? accounts[0]);
+document.getElementById("ranks").scrollTop =
+  (document.querySelector("#ranks [aria-pressed=true]")?.offsetTop ?? 0) - 1;

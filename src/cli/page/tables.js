@@ -51,7 +51,12 @@ function shareBar(part, whole, colour) {
   const bar = html("i", {
     style: `width:${percent(part, whole)};background:${colour ?? "var(--held-edge)"}`,
   });
-  return html("div", { class: "share" }, html("div", {}, bar), shareText(part, whole));
+  return html(
+    "div",
+    { class: "share" },
+    html("div", { class: "track" }, bar),
+    shareText(part, whole),
+  );
 }
 
 function holdersTable(moment, holders, heading) {
