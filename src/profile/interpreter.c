@@ -1,6 +1,7 @@
 #include "profile/interpreter.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -101,6 +102,15 @@ static void say_unknown(const char *version)
     message_send(&message);
 }
 
+/* CPython 3.10 writes its one buffer anew at each call, under the eyes of any other reader. */
+static void copy_version(const char *(*version_of)(void), char *copy, size_t size)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    snprintf(copy, size, "%s", version_of());
+    pthread_mutex_unlock(&lock);
+}
+
 /* Threads that come together each look, since none may wait for another's call to the loader. */
 static void look_through(void *handle)
 {
@@ -109,7 +119,8 @@ static void look_through(void *handle)
         version_of = libc_dlsym()(handle, "PyPy_GetVersion");
     struct api *found = version_of && !home ? malloc(sizeof *found) : NULL;
     if (found) {
-        const char *version = version_of();
+        char version[256];
+        copy_version(version_of, version, sizeof version);
         const struct interpreter_layout *layout = layout_of(version);
         bool is_known = layout && find_functions(found, handle, layout);
         const struct api *none = NULL;

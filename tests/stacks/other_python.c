@@ -1,12 +1,20 @@
 /* An interpreter that gpupool does not know. */
+#include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 const char *Py_GetVersion(void);
 void call_as_a_greenlet(void (*call)(void));
 
+/* CPython 3.10 writes its answer anew at each call, so two must not overlap. */
 const char *Py_GetVersion(void)
 {
+    static atomic_flag writing = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&writing))
+        abort();
+    usleep(30000);
+    atomic_flag_clear(&writing);
     return getenv("OTHER_PYTHON");
 }
 

@@ -113,6 +113,11 @@ class UnknownPython(WithStacks):
             self.assertIn(f"native frames only: this Python ({version})", remark)
             self.assertEqual(self.named_frames()[1][1][1], "lines")
 
+    def test_threads_that_start_together_ask_for_its_version_in_turn(self):
+        preload = (LIBRARY, STACKS / "libother-python.so")
+        self.logged(STACKS / "callers", "paths", preload=preload, OTHER_PYTHON="3.9.18")
+        self.assertEqual(len(self.remarks()), 1)
+
     def test_the_walk_ends_at_it_all_the_same(self):
         preload = (LIBRARY, STACKS / "libother-python.so")
         self.logged(STACKS / "callers", "greenlet", preload=preload, OTHER_PYTHON="3.9.18")
