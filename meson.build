@@ -41,7 +41,9 @@ endif
 cuda_headers = declare_dependency(compile_args: cuda_flags)
 glibc = [dependency('threads'), cc.find_library('dl')]
 
+public_include = include_directories('include')
 subdir('src')
+install_headers('include/gpupool.h')
 install_man('docs/gpupool.1')
 if not get_option('tests').disabled()
   subdir('tests')

@@ -53,6 +53,12 @@ uninstrumented = static_library(
 )
 
 library_sources = files(
+  'api/blocks.c',
+  'api/books.c',
+  'api/devices.c',
+  'api/scopes.c',
+  'api/status.c',
+  'api/transfers.c',
   'device/allocate.c',
   'device/array_size.c',
   'device/async_free.c',
@@ -83,6 +89,7 @@ library_sources = files(
   'driver/driver.c',
   'preload/hooks_capture.c',
   'preload/hooks_context.c',
+  'preload/hooks_copy.c',
   'preload/hooks_cupti.c',
   'preload/hooks_event.c',
   'preload/hooks_forwarded.c',
@@ -102,9 +109,15 @@ library_sources = files(
   'profile/python.c',
   'profile/python_objects.c',
   'profile/queue.c',
+  'profile/scope.c',
   'profile/stack.c',
   'profile/subscriber.c',
   'profile/trails.c',
+  'transfer/crew.c',
+  'transfer/ring.c',
+  'transfer/staging.c',
+  'transfer/streams.c',
+  'transfer/transferer.c',
 )
 
 library_link_args = [
@@ -123,12 +136,18 @@ libgpupool = shared_library(
   'gpupool',
   library_sources,
   c_args: whole_program + '-DCHECK_INVARIANTS=@0@'.format(get_option('check_invariants').to_int()),
+  include_directories: public_include,
   dependencies: [cuda_headers, glibc],
   link_with: core,
   link_whole: uninstrumented,
   link_args: whole_program + library_link_args + ('-Wl,--version-script=' + exports),
   link_depends: exports,
   install: true,
+)
+
+import('pkgconfig').generate(
+  libgpupool,
+  description: 'A memory pool and overlapped copies for CUDA programs',
 )
 
 # Static where it can be, because compute nodes often lack it.

@@ -1,12 +1,13 @@
 """Checks that run both on the simulated driver and on a GPU."""
 
 import functools
+import json
 import re
 import tempfile
 from pathlib import Path
 
 from tests.log.books import assert_consistent, parse
-from tests.support import LIBRARY, PROGRAMS, ROOT, run, summary_counts
+from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, run, summary_counts
 
 CONFIGURATIONS = {
     "bare": None,
@@ -25,7 +26,7 @@ HOOKS = re.findall(
     "".join(path.read_text() for path in (ROOT / "src/driver").glob("*.h")),
 )
 HOOKED_PROCEDURES = sorted({procedure for _, procedure, _, _ in HOOKS})
-OTHER_PROCEDURES = ["", "cuDeviceGet", "cuMemcpyAsync", "cuMemAlloc_v2", "cuNoSuchThing"]
+OTHER_PROCEDURES = ["", "cuDeviceGet", "cuMemsetD8Async", "cuMemAlloc_v2", "cuNoSuchThing"]
 
 
 def add_scenario_tests(test_class, program, simulated, **variables):
@@ -68,6 +69,38 @@ def add_scenario_tests(test_class, program, simulated, **variables):
     for name, audience in (line.split() for line in listing.splitlines()):
         for label in {"pooled": ["pool", "logged"], "helper": []}.get(audience, CONFIGURATIONS):
             setattr(test_class, f"test_{name}__{label}", make_test(name, audience, label))
+
+
+class ApiChecks:
+    """For a test class with the C API's `program`, and `simulated`."""
+
+    def test_the_api_still_works_when_the_pool_is_off(self):
+        listing = run(self.program, "--list", preload=(), simulated=self.simulated).stdout
+        for name in re.findall(r"(?m)^(\w+) both$", listing):
+            with self.subTest(name):
+                run(self.program, name, simulated=self.simulated, GPUPOOL_MODE="off")
+
+    def test_scopes_are_in_the_log_and_the_reports(self):
+        with tempfile.TemporaryDirectory() as folder:
+            log = Path(folder) / "log"
+            name = "scopes_nest_and_belong_to_their_thread"
+            run(self.program, name, preload=(), simulated=self.simulated, GPUPOOL_LOG=log)
+            events = parse(log.read_text())
+            text = run(COMMAND, "report", log, preload=()).stdout
+            report = json.loads(run(COMMAND, "report", "--json", log, preload=()).stdout)
+        scopes = {event["stack"]: event.get("scope") for event in events if "native" in event}
+        self.assertEqual(
+            [scopes[event["stack"]] for event in events if event["event"] in ("alloc", "oom")],
+            ["train", 'train/a/<b>"\n\ufffd', None, "train/" + "x" * 505, "train", None, "huge"],
+        )
+        failure = report["processes"][0]["devices"][0]["holders"][1]
+        self.assertEqual(failure["request"]["scope"], "huge")
+        self.assertEqual(
+            {row["name"]: row["bytes"] // MIB for row in failure["scopes"]},
+            {"train": 40, 'train/a/<b>"\\x0a\ufffd': 16, "(no scope)": 6},
+        )
+        self.assertIn("Its scope was huge.", text)
+        self.assertRegex(text, r"share  scope\n +40 MiB +2 +64.5%  train\n")
 
 
 def look_up(*arguments, preload=(LIBRARY,), **options):

@@ -5,7 +5,8 @@
 #define PREFIX SETTINGS_PREFIX
 
 enum {
-    MOST_RETRIES = 1000
+    MOST_RETRIES = 1000,
+    MOST_COPY_THREADS = 64
 };
 
 static bool read_mode(const struct setting *setting, struct span text, void *field)
@@ -90,6 +91,11 @@ static bool read_count(const struct setting *setting, struct span text, void *fi
     return parse_count(text, MOST_RETRIES, field);
 }
 
+static bool read_threads(const struct setting *setting, struct span text, void *field)
+{
+    return parse_count(text, MOST_COPY_THREADS, field);
+}
+
 static bool read_time(const struct setting *setting, struct span text, void *field)
 {
     if (!setting->word || !parse_is_word(text, setting->word))
@@ -141,6 +147,8 @@ const struct setting settings_table[] = {
     {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,
      "a size such as 512M or 1.5G, or a share of host memory such as 5%", NULL,
      "the cap on cached pinned host memory"},
+    {PREFIX "COPY_THREADS", "0", FIELD(copy_threads), read_threads, "a whole number from 0 to 64",
+     NULL, "threads that share each large copy of pageable memory"},
     {PREFIX "STATS", "off", FIELD(stats), read_switch, A_SWITCH, NULL,
      "print a summary at exit, and explain each failure"},
     {PREFIX "LOG", "none", FIELD(log), read_path, "a path of at most 4095 bytes", "none",

@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 16,
+    SETTINGS_COUNT = 17,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -44,6 +44,7 @@ struct settings {
     uint64_t oom_wait;
     enum settings_free free;
     struct amount pinned_max_cached;
+    unsigned copy_threads;
     bool stats;
     char log[SETTINGS_LONGEST_VALUE + 1]; /* empty for none */
     bool cupti;

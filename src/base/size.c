@@ -1,6 +1,12 @@
 #include "base/size.h"
 
 #include <stdio.h>
+#include <unistd.h>
+
+size_t size_of_host_memory(void)
+{
+    return (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
+}
 
 struct size_text size_format(size_t size)
 {

@@ -43,6 +43,8 @@ static inline size_t size_round_up(size_t size, size_t unit)
     return size > SIZE_MAX - unit ? size : size_round_down(size + unit - 1, unit);
 }
 
+size_t size_of_host_memory(void);
+
 struct size_text {
     char text[32];
 };

@@ -128,7 +128,8 @@ static char *pageable_copies(const struct process *process, const struct account
     if (!takes_percent(process, time, 5))
         return NULL;
     return host_format("copies of %s of pageable memory took %s, %s of the run. Pinned memory "
-                       "copies several times as fast (pin_memory=True in PyTorch).",
+                       "copies several times as fast (pin_memory=True in PyTorch). With no change "
+                       "to the program, GPUPOOL_COPY_THREADS=8 speeds up those of 8 MiB or more.",
                        SIZE_TEXT(to->all.bytes + from->all.bytes), TIME_TEXT(time),
                        SHARE_TEXT(time, process->duration));
 }

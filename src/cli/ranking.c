@@ -37,22 +37,32 @@ static int most_blocks_first(const void *first, const void *second)
     return order ? order : most_bytes_first(a, b);
 }
 
-static struct holder holder_of(struct stack stack, struct tally blocks, bool by_line)
+static struct holder holder_of(struct stack stack, struct tally blocks, enum ranking_order order)
 {
-    if (by_line && stack.blamed)
+    if (order == SCOPES_BY_BYTES)
+        return (struct holder){stack.scope ? stack.scope : "(no scope)", .blocks = blocks};
+    if ((order == LINES_BY_BYTES || order == LINES_BY_COUNT) && stack.blamed)
         return (struct holder){stack_line(stack), .place = stack.blamed, .blocks = blocks};
     return (struct holder){stack_library(stack), .module = stack.caller, .blocks = blocks};
+}
+
+static bool any_has_scope(const struct holdings *holdings, struct stacks *stacks)
+{
+    for (size_t i = 0; i < holdings->count; i++)
+        if (stacks_find(stacks, holdings->of[i].stack).scope)
+            return true;
+    return false;
 }
 
 struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks,
                           enum ranking_order order)
 {
-    if (holdings->count == 0)
+    if (holdings->count == 0 || (order == SCOPES_BY_BYTES && !any_has_scope(holdings, stacks)))
         return (struct ranking){0};
     struct holder *rows = host_must(calloc(holdings->count, sizeof *rows));
     for (size_t i = 0; i < holdings->count; i++)
-        rows[i] = holder_of(stacks_find(stacks, holdings->of[i].stack), holdings->of[i].blocks,
-                            order == LINES_BY_BYTES || order == LINES_BY_COUNT);
+        rows[i] =
+            holder_of(stacks_find(stacks, holdings->of[i].stack), holdings->of[i].blocks, order);
     qsort(rows, holdings->count, sizeof *rows, by_identity);
 
     size_t count = 1;

@@ -1,4 +1,4 @@
-/* Holdings summed by line or by library, in the order in which a report lists them. */
+/* Holdings summed by line, library or scope, in the order in which a report lists them. */
 #pragma once
 
 #include "cli/holders.h"
@@ -7,7 +7,8 @@ enum ranking_order {
     LINES_BY_BYTES,
     LINES_BY_COUNT,
     LIBRARIES_BY_BYTES,
-    LIBRARIES_BY_COUNT
+    LIBRARIES_BY_COUNT,
+    SCOPES_BY_BYTES /* empty where nothing is in a scope */
 };
 
 struct ranking {

@@ -25,13 +25,19 @@ static void print_row(FILE *out, struct tally blocks, struct tally all, bool by_
 static void print_ranking(FILE *out, const struct holdings *holdings, struct stacks *stacks,
                           enum ranking_order order, bool all)
 {
+    static const char *const headings[] = {[LINES_BY_BYTES] = "line",
+                                           [LINES_BY_COUNT] = "line",
+                                           [LIBRARIES_BY_BYTES] = "library",
+                                           [LIBRARIES_BY_COUNT] = "library",
+                                           [SCOPES_BY_BYTES] = "scope"};
     bool by_count = order == LINES_BY_COUNT || order == LIBRARIES_BY_COUNT;
-    bool by_line = order == LINES_BY_BYTES || order == LINES_BY_COUNT;
     struct ranking ranking = ranking_of(holdings, stacks, order);
+    if (ranking.count == 0)
+        return;
     size_t shown = all || ranking.count <= MOST_ROWS + 1 ? ranking.count : MOST_ROWS;
     struct tally rest = {0};
     fprintf(out, ROW, by_count ? "allocations" : "live", by_count ? "in all" : "blocks", "share",
-            by_line ? "line" : "library");
+            headings[order]);
     for (size_t i = 0; i < ranking.count; i++) {
         if (i < shown)
             print_row(out, ranking.rows[i].blocks, holdings->all, by_count, ranking.rows[i].name);
@@ -49,6 +55,7 @@ void report_holdings(FILE *out, const struct holdings *holdings, struct stacks *
     if (stacks_are_whole(stacks))
         print_ranking(out, holdings, stacks, LINES_BY_BYTES, all);
     print_ranking(out, holdings, stacks, LIBRARIES_BY_BYTES, all);
+    print_ranking(out, holdings, stacks, SCOPES_BY_BYTES, all);
 }
 
 bool report_knows_holders(const struct holdings *holdings)

@@ -27,7 +27,7 @@ static json_object *ranking_as_json(const struct holdings *holdings, struct stac
         json_out_put_text(row, "name", holder->name);
         if (order == LIBRARIES_BY_BYTES)
             json_out_put_text(row, "path", holder->module ? holder->module->binary.path : NULL);
-        else
+        else if (order != SCOPES_BY_BYTES)
             put_place(row, holder->place);
         json_out_put_tally(row, holder->blocks);
     }
@@ -43,6 +43,7 @@ static void put_request(json_object *object, const struct moment *moment, struct
     json_out_put_text(object, "name", stack_line(stack));
     put_place(object, stack.blamed);
     json_out_put_text(object, "library", stack_library(stack));
+    json_out_put_text(object, "scope", stack.scope);
 }
 
 void report_json_holders(json_object *object, const struct account *account, struct stacks *stacks)
@@ -64,6 +65,7 @@ void report_json_holders(json_object *object, const struct account *account, str
                          : NULL);
         json_out_put(row, "libraries",
                      ranking_as_json(&moment->holdings, stacks, LIBRARIES_BY_BYTES));
+        json_out_put(row, "scopes", ranking_as_json(&moment->holdings, stacks, SCOPES_BY_BYTES));
     }
     json_out_put(object, "busiest", ranking_as_json(&holders->allocated, stacks, LINES_BY_COUNT));
 }

@@ -26,6 +26,8 @@ static void print_first_failure(FILE *out, const struct share *share)
         fprintf(out, "  It came from %s, through %s.\n", stack_line(stack), stack_library(stack));
     else if (stack.blamed || stack.caller)
         fprintf(out, "  It came from %s.\n", stack_line(stack));
+    if (stack.scope)
+        fprintf(out, "  Its scope was %s.\n", stack.scope);
     if (oom->held > 0)
         fprintf(out, "  Live %s, held %s, stranded %s.\n", SIZE_TEXT(oom->live),
                 SIZE_TEXT(oom->held), SIZE_TEXT(oom->stranded));

@@ -108,6 +108,7 @@ static void define_stack(struct stacks *stacks, const struct event *event)
     add_frames(stacks, record, event->native);
     add_frames(stacks, record, event->python);
     record->stack.caller = record->frames ? record->frames[0]->module : NULL;
+    record->stack.scope = event->scope && *event->scope ? host_printable(event->scope) : NULL;
 }
 
 void stacks_define(struct stacks *stacks, const struct event *event)
@@ -205,6 +206,7 @@ void stacks_free(struct stacks *stacks)
     HASH_DRAIN (stacks->stacks, record) {
         free((void *)((struct stack_record *)record)->frames);
         free((void *)((struct stack_record *)record)->places);
+        free((void *)((struct stack_record *)record)->stack.scope);
     }
     free(stacks);
 }

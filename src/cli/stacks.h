@@ -19,6 +19,7 @@ struct stack {
     const struct place *blamed;        /* or NULL */
     const struct place *const *places; /* innermost first */
     size_t place_count;
+    const char *scope; /* safe to print, or NULL */
 };
 
 /* All empty for a number that the log has not defined. */

@@ -1,4 +1,5 @@
 /* The allocations that we pool: which pool serves each, and what is left to the driver. */
+#include "base/clock.h"
 #include "device/capture.h"
 #include "device/journal.h"
 #include "device/keeper.h"
@@ -61,10 +62,16 @@ static void after_miss(const struct allocation *allocation, CUresult result)
 }
 
 static CUresult allocate(struct context *context, struct pool *pool, CUdeviceptr *address,
-                         size_t size)
+                         const struct memory_request *request)
 {
     struct attempt attempt;
-    struct allocation allocation = {context, context->id, pool, size, .attempt = &attempt};
+    struct allocation allocation = {context,
+                                    context->id,
+                                    pool,
+                                    request->size,
+                                    request->dedicated,
+                                    request->wait_until,
+                                    .attempt = &attempt};
     CUresult result = check_captures();
     if (result == CUDA_SUCCESS) {
         device_lock(context->device);
@@ -87,15 +94,33 @@ static struct context *pooling_context(const void *output, size_t size)
     return process_is_pooling() && output && size ? context_current() : NULL;
 }
 
-CUresult memory_allocate(CUdeviceptr *address, size_t size)
+/* For a request that no ladder serves. True, after a pause, where it is to be made again. */
+static bool waits_on(CUresult result, const struct memory_request *request)
 {
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request->wait_until)
+        return false;
+    clock_sleep(LADDER_POLL_INTERVAL);
+    return true;
+}
+
+static CUresult allocate_on_device(CUdeviceptr *address, const struct memory_request *request)
+{
+    size_t size = request->size;
     struct context *context = pooling_context(address, size);
     if (context)
-        return allocate(context, &context->pool, address, size);
-    CUresult result = WITH_ROOM(room_in_context(), DRIVER(cuMemAlloc_v2, address, size));
+        return allocate(context, &context->pool, address, request);
+    CUresult result;
+    do
+        result = WITH_ROOM(room_in_context(), DRIVER(cuMemAlloc_v2, address, size));
+    while (waits_on(result, request));
     if (result == CUDA_SUCCESS && address)
         log_bypass(KIND_DEVICE, *address, size);
     return log_if_failure(result, KIND_DEVICE, size);
+}
+
+CUresult memory_allocate(CUdeviceptr *address, size_t size)
+{
+    return allocate_on_device(address, &(struct memory_request){.size = size});
 }
 
 CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
@@ -108,7 +133,7 @@ CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t wid
     struct context *context = pooling_context(address, valid ? size : 0);
     if (context && context->device->pitch_unit == KNOWN_PITCH_UNIT) {
         *pitch = row;
-        return allocate(context, &context->pool, address, size);
+        return allocate(context, &context->pool, address, &(struct memory_request){.size = size});
     }
     CUresult result = WITH_ROOM(
         room_in_context(), DRIVER(cuMemAllocPitch_v2, address, pitch, width, height, element_size));
@@ -129,25 +154,44 @@ static struct pool *pinned_pool(struct context *context, size_t size, unsigned f
     return ready ? pool : NULL;
 }
 
-static CUresult allocate_pinned(void **address, size_t size, unsigned flags)
+static CUresult try_pinned(void **address, const struct memory_request *request)
 {
-    struct context *context = pooling_context((void *)address, size);
-    struct pool *pool = pinned_pool(context, size, flags);
-    if (!pool) {
-        CUresult result = DRIVER(cuMemHostAlloc, address, size, flags);
-        if (result == CUDA_SUCCESS && address)
-            log_bypass(KIND_PINNED, (CUdeviceptr)*address, size);
+    struct context *context = pooling_context((void *)address, request->size);
+    struct pool *pool = pinned_pool(context, request->size, request->pinned_flags);
+    CUresult result;
+    if (pool) {
+        CUdeviceptr block = 0;
+        result = allocate(context, pool, &block, request);
+        *address = (void *)block;
         return result;
     }
-    CUdeviceptr block = 0;
-    CUresult result = allocate(context, pool, &block, size);
-    *address = (void *)block;
+    do
+        result = DRIVER(cuMemHostAlloc, address, request->size, request->pinned_flags);
+    while (waits_on(result, request));
+    if (result == CUDA_SUCCESS && address)
+        log_bypass(KIND_PINNED, (CUdeviceptr)*address, request->size);
     return result;
 }
 
 /* It may be the host that is full, or the card, which holds the page tables. */
+static CUresult allocate_pinned(void **address, const struct memory_request *request)
+{
+    CUresult result = WITH_ROOM(room_anywhere(), try_pinned(address, request));
+    return log_if_failure(result, KIND_PINNED, request->size);
+}
+
 CUresult memory_allocate_pinned(void **address, size_t size, unsigned flags)
 {
-    CUresult result = WITH_ROOM(room_anywhere(), allocate_pinned(address, size, flags));
-    return log_if_failure(result, KIND_PINNED, size);
+    return allocate_pinned(address,
+                           &(struct memory_request){size, .pinned = true, .pinned_flags = flags});
+}
+
+CUresult memory_allocate_as(CUdeviceptr *address, struct memory_request request)
+{
+    if (!request.pinned)
+        return allocate_on_device(address, &request);
+    void *on_host = NULL;
+    CUresult result = allocate_pinned(&on_host, &request);
+    *address = (CUdeviceptr)on_host;
+    return result;
 }

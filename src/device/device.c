@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 #include <utlist.h>
 
 #include "base/clock.h"
@@ -60,9 +59,8 @@ static struct device *create(CUdevice ordinal)
     describe(device);
     /* It is held so briefly that spinning beats a sleep in the kernel. */
     device->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
-    size_t host_memory = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
     ledger_init(&device->ledger, policy_for_device(process_settings(), ordinal, device->capacity));
-    ledger_init(&device->pinned, policy_for_pinned(process_settings(), host_memory));
+    ledger_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
     device->pinned_cap = device->pinned.policy.max_cached;
     return device;
 }

@@ -165,3 +165,11 @@ CUresult memory_free_pinned(void *address)
 {
     return free_anything(&(struct free_call){(CUdeviceptr)address, .pinned = true});
 }
+
+CUresult memory_free_any(void *address)
+{
+    unsigned type = 0;
+    DRIVER(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)address);
+    return free_anything(
+        &(struct free_call){(CUdeviceptr)address, .pinned = type == CU_MEMORYTYPE_HOST});
+}

@@ -1,6 +1,5 @@
 #include "device/ladder.h"
 
-#include "base/clock.h"
 #include "device/async_free.h"
 #include "device/deferred.h"
 #include "device/idle.h"
@@ -14,8 +13,6 @@ enum {
     MOST_RECLAIMS = 8
 };
 
-#define OOM_POLL_INTERVAL (2 * MILLISECOND)
-
 /* Another thread can destroy the context whenever the lock is dropped. */
 static bool context_lives(const struct allocation *allocation)
 {
@@ -24,7 +21,7 @@ static bool context_lives(const struct allocation *allocation)
 
 static bool take(struct allocation *allocation, struct block *(*place)(struct pool *, size_t))
 {
-    if (!context_lives(allocation))
+    if (allocation->dedicated || !context_lives(allocation))
         return false;
     struct block *block = place(allocation->pool, allocation->size);
     if (block)
@@ -100,6 +97,7 @@ enum event_cause ladder_cause(const struct allocation *allocation)
 
 static CUresult ask_again(struct allocation *allocation, enum event_step step)
 {
+    context_counters(allocation->context, allocation->pool)->retries++;
     journal_retry(allocation->context->device, journal_kind(allocation->context, allocation->pool),
                   allocation->attempt->growth.size, ladder_cause(allocation), step);
     return ask(allocation);
@@ -161,21 +159,31 @@ static CUresult try_everything(struct allocation *allocation)
     return result;
 }
 
-static CUresult rescue(struct allocation *allocation)
+/* The program's own wish to wait counts only while some thread has anything to free. */
+static uint64_t patience_of(const struct allocation *allocation, uint64_t start)
 {
-    struct device *device = allocation->context->device;
+    const struct device *device = allocation->context->device;
+    const struct ledger *ledger = allocation->pool->ledger;
     bool could_ever_fit =
         !is_pinned(allocation) &&
         allocation->size <= size_min(device->capacity, device->ledger.policy.limit);
-    uint64_t patience = could_ever_fit ? process_settings()->oom_wait : 0;
+    bool may_be_freed = ledger->live + ledger->pending + ledger->unpooled + ledger->reserved > 0;
+    return size_max(could_ever_fit ? process_settings()->oom_wait : 0,
+                    may_be_freed ? size_left(allocation->wait_until, start) : 0);
+}
+
+static CUresult rescue(struct allocation *allocation)
+{
+    struct device *device = allocation->context->device;
     uint64_t start = clock_now();
     for (;;) {
+        uint64_t patience = patience_of(allocation, start);
         CUresult result = try_everything(allocation);
         uint64_t elapsed = clock_now() - start;
         if (result != CUDA_ERROR_OUT_OF_MEMORY || elapsed >= patience)
             return result;
         device_unlock(device);
-        clock_sleep(size_min(OOM_POLL_INTERVAL, patience - elapsed));
+        clock_sleep(size_min(LADDER_POLL_INTERVAL, patience - elapsed));
         device_lock(device);
         allocation->attempt->waited = clock_now() - start;
     }
@@ -185,7 +193,9 @@ static CUresult grow(struct allocation *allocation)
 {
     struct device *device = allocation->context->device;
     struct attempt *attempt = allocation->attempt;
-    *attempt = (struct attempt){.growth = growth_plan(allocation->pool, allocation->size)};
+    *attempt = (struct attempt){.growth = allocation->dedicated
+                                              ? growth_exact(allocation->size)
+                                              : growth_plan(allocation->pool, allocation->size)};
 
     CUresult result = ask(allocation);
     while (result == CUDA_ERROR_OUT_OF_MEMORY &&
@@ -194,7 +204,6 @@ static CUresult grow(struct allocation *allocation)
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         result = rescue(allocation);
 
-    context_counters(allocation->context, allocation->pool)->retries += attempt->asks - 1;
     bool rescued = result == CUDA_SUCCESS && (attempt->asks > 1 || attempt->reclaimed);
     if (rescued && !is_pinned(allocation))
         device->last_rescue = *attempt;

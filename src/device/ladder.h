@@ -2,14 +2,19 @@
  */
 #pragma once
 
+#include "base/clock.h"
 #include "device/context.h"
 #include "profile/event.h"
+
+#define LADDER_POLL_INTERVAL (2 * MILLISECOND)
 
 struct allocation {
     struct context *context;
     unsigned long long context_id;
     struct pool *pool;
     size_t size;
+    bool dedicated; /* these two as in memory.h */
+    uint64_t wait_until;
     CUdeviceptr address; /* 0 until served */
     bool unpooled;
     struct attempt *attempt; /* filled in only on a miss */

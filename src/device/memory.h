@@ -9,10 +9,22 @@ CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t wid
                                  unsigned element_size);
 CUresult memory_allocate_pinned(void **address, size_t size, unsigned flags);
 
+/* What the C API can ask for beyond those. */
+struct memory_request {
+    size_t size;
+    bool pinned;
+    unsigned pinned_flags;
+    bool dedicated;      /* a segment of its own, which leaves with it */
+    uint64_t wait_until; /* for a free, in place of failing */
+};
+
+CUresult memory_allocate_as(CUdeviceptr *address, struct memory_request request);
+
 /* free.c. Stream 0 is the legacy stream. */
 CUresult memory_free(CUdeviceptr address);
 CUresult memory_free_async(CUdeviceptr address, CUstream stream);
 CUresult memory_free_pinned(void *address);
+CUresult memory_free_any(void *address);
 
 /* export.c */
 CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address);

@@ -40,6 +40,12 @@ static bool can_take_part(void)
         MESSAGE("pooling is off: it needs a driver for CUDA 12.0 or later");
         return false;
     }
+    /* A free or a reset that we did not see would take pooled blocks with it. */
+    if (!driver_is_behind_us()) {
+        MESSAGE("pooling is off: libgpupool.so was loaded too late to see every CUDA call; "
+                "preload it, or link it into the program ahead of -lcuda");
+        return false;
+    }
     if (pthread_atfork(NULL, NULL, in_forked_child) != 0) {
         MESSAGE("pooling is off: out of host memory");
         return false;

@@ -5,7 +5,8 @@
 
 /*
  * Starts up at the first call. False where every call is to go straight to the driver: under
- * GPUPOOL_MODE=off, on a driver that is too old, and in a child forked after CUDA had started.
+ * GPUPOOL_MODE=off, on a driver that is too old, where we were loaded too late, and in a child
+ * forked after CUDA had started.
  */
 bool process_active(void);
 

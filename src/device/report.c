@@ -109,7 +109,7 @@ static void add_device_memory(struct message *message, const struct device *devi
 static void add_summary(struct message *message, const struct device *device)
 {
     const struct counters *pinned = &device->pinned_counters;
-    if (device->counters.allocations + pinned->allocations == 0)
+    if (device->counters.allocations + pinned->allocations + device->staged_copies == 0)
         return;
     message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
     if (device->counters.allocations > 0)
@@ -123,6 +123,10 @@ static void add_summary(struct message *message, const struct device *device)
                      PLURAL(pinned->allocations, "allocation", "allocations"),
                      PLURAL(pinned->hits, "hit", "hits"), SIZE_TEXT(device->pinned.peak_live),
                      SIZE_TEXT(device->pinned.peak_held));
+    if (device->staged_copies > 0)
+        message_line(message, "  staged %" PRIu64 " %s of pageable memory, %s in all",
+                     PLURAL(device->staged_copies, "copy", "copies"),
+                     SIZE_TEXT(device->staged_bytes));
 }
 
 /* Nothing is freed at exit: other threads and later destructors may still be using the pools. */

@@ -17,6 +17,7 @@
 #undef cuCtxDestroy
 #undef cuDevicePrimaryCtxRelease
 #undef cuDevicePrimaryCtxReset
+#undef cuEventElapsedTime
 #undef cuIpcOpenMemHandle
 #undef cuStreamBeginCapture
 #undef cuStreamDestroy
@@ -25,6 +26,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 __typeof__(cuCtxDestroy_v2) cuCtxDestroy;
 __typeof__(cuDevicePrimaryCtxRelease_v2) cuDevicePrimaryCtxRelease;
 __typeof__(cuDevicePrimaryCtxReset_v2) cuDevicePrimaryCtxReset;
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 __typeof__(cuIpcOpenMemHandle_v2) cuIpcOpenMemHandle;
 __typeof__(cuStreamDestroy_v2) cuStreamDestroy;
 CUresult cuStreamBeginCapture(CUstream stream);
@@ -69,6 +71,12 @@ __typeof__(cuEventRecord) cuEventRecord_ptsz;
 __typeof__(cuEventRecordWithFlags) cuEventRecordWithFlags_ptsz;
 __typeof__(cuMemAllocAsync) cuMemAllocAsync_ptsz;
 __typeof__(cuMemAllocFromPoolAsync) cuMemAllocFromPoolAsync_ptsz;
+__typeof__(cuMemcpy) cuMemcpy_ptds;
+__typeof__(cuMemcpyAsync) cuMemcpyAsync_ptsz;
+__typeof__(cuMemcpyDtoH_v2) cuMemcpyDtoH_v2_ptds;
+__typeof__(cuMemcpyDtoHAsync_v2) cuMemcpyDtoHAsync_v2_ptsz;
+__typeof__(cuMemcpyHtoD_v2) cuMemcpyHtoD_v2_ptds;
+__typeof__(cuMemcpyHtoDAsync_v2) cuMemcpyHtoDAsync_v2_ptsz;
 __typeof__(cuMemFreeAsync) cuMemFreeAsync_ptsz;
 __typeof__(cuStreamBeginCapture) cuStreamBeginCapture_ptsz;
 __typeof__(cuStreamBeginCapture_v2) cuStreamBeginCapture_v2_ptsz;

@@ -1,6 +1,7 @@
 #include "driver/driver.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stddef.h>
 
 #include "driver/libc_dlsym.h"
@@ -17,6 +18,24 @@ static const char *const symbols[] = {
 /* Set last. Never closed, so that the entry points stay valid. */
 static void *_Atomic library;
 static void *_Atomic own_entries[DRIVER_ENTRY_COUNT];
+static atomic_bool is_behind_us;
+
+static const struct link_map *file_of(void *function)
+{
+    Dl_info unused;
+    struct link_map *file = NULL;
+    dladdr1(function, &unused, (void **)&file, RTLD_DL_LINKMAP);
+    return file;
+}
+
+static bool was_loaded_before_us(void *function)
+{
+    const struct link_map *theirs = file_of(function);
+    for (const struct link_map *file = file_of((void *)file_of); file; file = file->l_prev)
+        if (file == theirs)
+            return true;
+    return false;
+}
 
 /* Threads that race here store the same values. */
 static bool open_library(int flags)
@@ -31,9 +50,17 @@ static bool open_library(int flags)
         atomic_store(&driver_entries[entry], next ? next : own);
     }
     dlerror(); /* our misses are not the program's */
-    if (handle)
-        atomic_store(&library, handle);
-    return handle != NULL;
+    if (!handle)
+        return false;
+    is_behind_us = !was_loaded_before_us((void *)libc_dlsym()) &&
+                   !was_loaded_before_us(driver_own_function(ENTRY_cuInit));
+    atomic_store(&library, handle);
+    return true;
+}
+
+bool driver_is_behind_us(void)
+{
+    return is_behind_us;
 }
 
 bool driver_attach(void)

@@ -20,6 +20,9 @@ bool driver_attach(void);
 /* The same, but loads the driver where need be. */
 bool driver_load(void);
 
+/* Whether the loader looks in gpupool before glibc and the driver, so that the hooks see all. */
+bool driver_is_behind_us(void);
+
 extern void *_Atomic driver_entries[DRIVER_ENTRY_COUNT];
 
 /* What we call for an entry: a later interposer's function, or else the driver's. May be NULL. */

@@ -19,6 +19,9 @@ dlsym_function *libc_dlsym(void)
     static dlsym_function *_Atomic found;
     if (!found)
         found = (dlsym_function *)dlvsym(RTLD_NEXT, "dlsym", DLSYM_VERSION);
+    /* As another library's dependency, we come after glibc. */
+    if (!found)
+        found = (dlsym_function *)dlvsym(RTLD_DEFAULT, "dlsym", DLSYM_VERSION);
     return found;
 }
 

@@ -133,18 +133,26 @@ uint32_t definitions_python_frame(const char *file, const char *function, uint32
     return define_text(&table, file, function, (uint64_t[]){line, 0});
 }
 
-static struct event describe_stack(uint32_t id, const void *data)
+static const uint32_t *after_list(const uint32_t *list)
 {
-    const uint32_t *native = data;
-    const uint32_t *python = native;
-    while (*python++)
+    while (*list++)
         continue;
-    return (struct event){
-        .type = EVENT_STACK, .stack = id, .native = native, .python = *python ? python : NULL};
+    return list;
 }
 
-uint32_t definitions_stack(const uint32_t *frames, size_t count)
+static struct event describe_stack(uint32_t id, const void *data)
+{
+    const uint32_t *python = after_list(data);
+    const char *scope = (const char *)after_list(python);
+    return (struct event){.type = EVENT_STACK,
+                          .stack = id,
+                          .native = data,
+                          .python = *python ? python : NULL,
+                          .scope = *scope ? scope : NULL};
+}
+
+uint32_t definitions_stack(const uint32_t *key, size_t length)
 {
     static struct table table = {.describe = describe_stack, .last_id = &last_stack};
-    return define(&table, frames, count * sizeof *frames);
+    return define(&table, key, length);
 }

@@ -11,5 +11,5 @@ uint32_t definitions_module(const char *path, const char *build_id, uint64_t siz
 uint32_t definitions_native_frame(uint32_t module, uint64_t offset);
 uint32_t definitions_python_frame(const char *file, const char *function, uint32_t line);
 
-/* The native frames and then the Python ones, each list ending with 0. `count` includes the two. */
-uint32_t definitions_stack(const uint32_t *frames, size_t count);
+/* The native frames and then the Python ones, each list ending with 0; then the scope, a string. */
+uint32_t definitions_stack(const uint32_t *key, size_t length);

@@ -62,6 +62,6 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_FRAME] = LAYOUT("frame", VALUE(frame, REQUIRED), VALUE(module, IF_SET),
                            FIELD(offset, FORM_ADDRESS, IF_SET, NULL), VALUE(file, IF_SET),
                            VALUE(function, IF_SET), VALUE(line, IF_SET)),
-    [EVENT_STACK] =
-        LAYOUT("stack", VALUE(stack, REQUIRED), VALUE(native, ALWAYS), VALUE(python, IF_SET)),
+    [EVENT_STACK] = LAYOUT("stack", VALUE(stack, REQUIRED), VALUE(native, ALWAYS),
+                           VALUE(python, IF_SET), VALUE(scope, IF_SET)),
 };

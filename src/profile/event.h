@@ -139,6 +139,7 @@ struct event {
         struct {
             const uint32_t *native;
             const uint32_t *python;
+            const char *scope;
         };
     };
     uint32_t stack;

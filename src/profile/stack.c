@@ -1,10 +1,13 @@
 #include "profile/stack.h"
 
+#include <string.h>
+
 #include "base/message.h"
 #include "profile/definitions.h"
 #include "profile/interpreter.h"
 #include "profile/native.h"
 #include "profile/python.h"
+#include "profile/scope.h"
 
 static atomic_bool wants_whole;
 
@@ -17,15 +20,16 @@ void stack_start(bool whole)
 
 uint32_t stack_current(void)
 {
-    uint32_t frames[2 * (EVENT_MOST_FRAMES + 1)];
+    uint32_t frames[2 * (EVENT_MOST_FRAMES + 1) + (SCOPE_LONGEST_PATH + 1) / 4];
     /* These first, since their walk may come upon an interpreter that was loaded late. */
     size_t count = native_frames(wants_whole, frames);
     frames[count++] = 0;
     count += wants_whole ? python_frames(frames + count) : 0;
     frames[count++] = 0;
-    if (count == 2)
+    if (count == 2 && !*scope_path())
         return 0;
-    uint32_t stack = definitions_stack(frames, count);
+    const char *end = stpcpy((char *)(frames + count), scope_path()) + 1;
+    uint32_t stack = definitions_stack(frames, (size_t)(end - (char *)frames));
     if (!stack)
         MESSAGE_ONCE("no room for more stacks; some allocations are logged without one");
     return stack;

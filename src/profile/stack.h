@@ -1,4 +1,4 @@
-/* Who is allocating: the whole stack under GPUPOOL_STACKS, and otherwise the calling library. */
+/* Who is allocating: the scope, and the calling library or, under GPUPOOL_STACKS, every frame. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,4 +1,4 @@
-"""Builds the native worker with nvcc, for CUDAARCHS or else for the GPU that is present."""
+"""Builds the native worker and the prefetch example with nvcc, for CUDAARCHS or the GPU present."""
 
 import hashlib
 import os
@@ -11,6 +11,8 @@ from tests.support import BUILD, ROOT
 SOURCES = Path(__file__).parent / "native"
 FOLDER: Path = BUILD / "tests/bench/native"
 WORKER = FOLDER / "worker"
+PREFETCH: Path = FOLDER / "prefetch"
+EXAMPLE = ROOT / "docs/examples/prefetch.cu"
 RMM = ROOT / ".deps/rmm"  # from scripts/setup bench
 RMM_LIBRARIES = ["librmm/lib64/librmm.so", "rapids_logger/lib64/librapids_logger.so"]
 
@@ -38,7 +40,7 @@ def compile_rmm() -> list[str | Path]:
 def build_worker() -> bool:
     """False where there is neither nvcc nor an up-to-date worker."""
     sources = sorted(SOURCES.iterdir())
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*sources, EXAMPLE))).hexdigest()
     stamp = FOLDER / digest
     if stamp.exists() and (has_rmm() or not RMM.exists()):
         return True
@@ -48,5 +50,7 @@ def build_worker() -> bool:
     FOLDER.mkdir(parents=True)
     own = [path for path in sources if path.suffix == ".cu" and path.name != "rmm.cu"]
     nvcc(*own, *(compile_rmm() if RMM.exists() else []), "-o", WORKER)
+    linked = [f"-I{ROOT}/include", f"-L{BUILD}/src", "-lgpupool"]
+    nvcc(EXAMPLE, *linked, "-Xlinker=-rpath,$ORIGIN/../../../src", "-o", PREFETCH)
     stamp.touch()
     return True

@@ -69,6 +69,8 @@ def run_processes(
 
 
 def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[str, Cell]:
+    if row.measure_itself:
+        return row.measure_itself()
     cells = {name: Cell() for name in row.entries}
     if row.cold:
         for turn in range(1 + min(repeats, MOST_COLD_REPEATS)):

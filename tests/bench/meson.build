@@ -2,6 +2,17 @@
 if cc.has_function('mallinfo2')
   executable('metadata', 'metadata.c', include_directories: src_include, link_with: core)
 endif
+if cudart.found()
+  executable(
+    'copies',
+    'copies.c',
+    '../../src/base/clock.c',
+    '../../src/driver/libc_dlsym.c',
+    '../preload/scenarios/calls.c',
+    '../preload/scenarios/staging.c',
+    dependencies: cudart,
+  )
+endif
 
 test(
   'bench',

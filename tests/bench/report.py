@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from tests.bench.results import Cell, Results
 from tests.bench.rows import (
     CONTENDERS,
+    COPY_CONTENDERS,
     DEFERRED,
     LOG_CONTENDERS,
-    LOGGED,
-    LOGGED_WITHOUT_CUPTI,
+    PEERS,
+    STAGES,
     SYNC,
     WAIT_IN_FREE,
 )
@@ -60,7 +61,8 @@ def table_head(columns: list[str]) -> list[str]:
 
 
 def columns_for(results: Results, row: str) -> list[str]:
-    return LOG_CONTENDERS if LOGGED in results.rows[row] else CONTENDERS
+    tables = (CONTENDERS, LOG_CONTENDERS, COPY_CONTENDERS, STAGES)
+    return next((names for names in tables if set(results.rows[row]) <= set(names)), CONTENDERS)
 
 
 def table_row(results: Results, row: str) -> str:
@@ -100,11 +102,7 @@ def problems(results: Results) -> list[str]:
         if figure is not None and not target.is_goal and not target.is_met_by(figure)
     ]
     for row, cells in results.rows.items():
-        found += [
-            f"failed: {row}: {n}"
-            for n in (SYNC, DEFERRED, LOGGED, LOGGED_WITHOUT_CUPTI)
-            if n in cells and cells[n].failure
-        ]
+        found += [f"failed: {row}: {n}" for n in cells if cells[n].failure and n not in PEERS]
         if len({tuple(cell.results) for cell in results.finished(row).values()}) > 1:
             found.append(f"results differ: {row}")
     return found

@@ -2,17 +2,23 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.bench.build import WORKER, has_rmm
+from tests.bench.results import Cell
 from tests.lifetimes import TRACES, steps_of_trace
 
 BARE, SYNC, DEFERRED = "bare driver", "gpupool", "gpupool, deferred"
 ASYNC, CUB, RMM, OWN = "cudaMallocAsync", "CUB", "RMM", "framework's cache"
 CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
+PEERS = [BARE, ASYNC, CUB, RMM, OWN]
 LOGGED, LOGGED_WITHOUT_CUPTI, STACKS = "logged", "logged, no CUPTI", "logged, stacks"
 LOG_CONTENDERS = [OWN, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED, STACKS]
+STAGED = "8 copy threads"
+COPY_CONTENDERS = [BARE, SYNC, STAGED]
+STAGES = ["copy alone", "compute alone", "in turn", "prefetched"]
 WAIT_IN_FREE = [BARE, SYNC]
 
 SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26, "1 GiB": 1 << 30}
@@ -35,6 +41,7 @@ class Row:
     cold: bool = False  # each turn needs a new process
     peak_live: int = 0
     copies: int = 1  # of each contender's process
+    measure_itself: Callable[[], dict[str, Cell]] | None = None  # in place of entries
 
 
 def unchanged(command: list[str], variables: dict[str, str]) -> dict[str, Entry]:

@@ -16,6 +16,7 @@ from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
 from tests.bench.results import Results
 from tests.bench.rows import Row, log_rows, native_rows, program_rows
+from tests.bench.transfers import transfer_rows
 from tests.support import has_gpu
 
 
@@ -45,10 +46,10 @@ def make_parser() -> argparse.ArgumentParser:
 def available_rows(scratch: Path) -> list[Row]:
     if not build_worker():
         note("Leaving out the rows that need nvcc.")
-        return program_rows() + log_rows(scratch)
+        return program_rows() + log_rows(scratch) + transfer_rows()
     if not has_rmm():
         note("Leaving out RMM: run scripts/setup bench.")
-    return native_rows(scratch) + program_rows() + log_rows(scratch)
+    return native_rows(scratch) + program_rows() + log_rows(scratch) + transfer_rows()
 
 
 def measure(rows: list[Row], repeats: int, save: Path | None) -> Results:

@@ -13,6 +13,8 @@ from tests.bench.rows import (
     OWN,
     RMM,
     STACKS,
+    STAGED,
+    STAGES,
     SYNC,
 )
 from tests.support import MIB
@@ -77,6 +79,21 @@ def cost_of_a_stack(results: Results) -> float:
     return tensor[STACKS].median - tensor[LOGGED].median
 
 
+def worst_copy(results: Results) -> float:
+    rows = [
+        results.finished(row) for row in results.rows if row.startswith(("copy to", "copy from"))
+    ]
+    if not rows:
+        raise KeyError("no copy")
+    return max(100 * (row[STAGED].median / row[BARE].median - 1) for row in rows)
+
+
+def hidden_by_prefetching(results: Results) -> float:
+    cells = results.finished("copy, prefetch example")
+    copying, computing, _, prefetched = (cells[stage].median for stage in STAGES)
+    return 100 * (1 - (prefetched - computing) / copying)
+
+
 TARGETS = [
     speed("pair, 4 MiB", SYNC, BARE, 100),
     speed("pair, 4 MiB", SYNC, ASYNC, 1),
@@ -101,6 +118,11 @@ TARGETS = [
     Target("log: an event, without CUPTI", cost_of_an_event, 1, " us", True),
     Target("log: stock ResNet-18, slower by", slowdown_by_logging, 2, "%", True),
     Target("log: a stack of 50 Python frames", cost_of_a_stack, 10, " us", True),
+    speed("copy to device, 256 MiB", STAGED, BARE, 2),
+    speed("copy from device, 256 MiB", STAGED, BARE, 1.5),
+    Target("copy: the worst size, slower by", worst_copy, 3, "%", True),
+    Target("copy: time hidden by the prefetch example", hidden_by_prefetching, 90, "%"),
+    speed("copy to device, 256 MiB", STAGED, BARE, 3, is_goal=True),
     speed("pair, 4 MiB", DEFERRED, ASYNC, 2, is_goal=True),
     hits("gpt2-train", 99, is_goal=True),
     hits("gpt2-empty-cache", 99, is_goal=True),

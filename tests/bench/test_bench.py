@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.bench import report
 from tests.bench.measure import measure_row
 from tests.bench.results import Cell, Results
-from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, SYNC, Entry, Row, peak_live
+from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, STAGED, STAGES, SYNC, Entry, Row, peak_live
 
 # Its time is the number of turns that all contenders have taken, and its result is its own count.
 COUNTER = """
@@ -58,6 +58,20 @@ def pair_row(**microseconds):
 
 
 class Reports(unittest.TestCase):
+    def test_one_slow_size_or_poor_overlap_misses_a_target(self):
+        def problems(small_copy, prefetched):
+            stages = zip(STAGES, (100, 110, 210, prefetched), strict=True)
+            rows = {
+                "copy from device, 1 MiB": {BARE: Cell([100]), STAGED: Cell([small_copy])},
+                "copy to device, 64 MiB": {BARE: Cell([900]), STAGED: Cell([300])},
+                "copy, prefetch example": {name: Cell([time]) for name, time in stages},
+            }
+            return report.problems(Results("a card", rows))
+
+        self.assertEqual(problems(102, 119), [])
+        self.assertEqual(problems(104, 119), ["missed: copy: the worst size, slower by"])
+        self.assertEqual(problems(102, 121), ["missed: copy: time hidden by the prefetch example"])
+
     def test_a_lost_row_names_the_winner(self):
         row = report.table_row(pair_row(bare=2000, sync=1.5, deferred=1.2, peer=1), "pair, 4 MiB")
         self.assertIn("| 2 ms ±0%, 4 MiB | 1.5 us", row)

@@ -52,14 +52,14 @@ class Log:
         self.add(event, t=self.t, **{event: self.defined[event]}, **fields)
         return self.defined[event]
 
-    def stack(self, *frames, library="/lib/libown.so"):
+    def stack(self, *frames, library="/lib/libown.so", **fields):
         """Python's frames are file, line and function, innermost first."""
         native = self.define("frame", module=self.define("module", path=library), offset="0x10")
         python = [
             self.define("frame", file=file, line=line, function=function)
             for file, line, function in frames
         ]
-        return self.define("stack", native=[native], python=python)
+        return self.define("stack", native=[native], python=python, **fields)
 
     def oom(self, size, **fields):
         return self.add("oom", **{"device": 0, "size": size, "cause": "card"} | fields)

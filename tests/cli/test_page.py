@@ -256,7 +256,7 @@ class InBrowser(WithPages):
             log = with_stacks(command=[name], host=name).add(
                 "device", device=0, name=name, size=GIB
             )
-            stack = log.stack((f"<{name}", 1, name), library=name.replace("/", ""))
+            stack = log.stack((f"<{name}", 1, name), library=name.replace("/", ""), scope=name)
             log.alloc(1, stack=stack)
             file_name = name.replace("/", "")
             page = self.open(self.save(log.oom(2, stack=stack), file_name), log)
@@ -265,6 +265,8 @@ class InBrowser(WithPages):
             page.locator(".flame .blamed").hover()
             for part in ("header", ".request", ".line", ".flame", "#busiest", "#tip", "#text"):
                 self.assertIn(f"<{name}:1 in {name}", page.text_content(part))
+            self.assertIn(f"in scope {name}", page.text_content(".request"))
+            self.assertEqual(page.text_content(".scope code"), name)
             self.assertIn(f"on {name}", page.text_content("#figures"))
             self.assertEqual(page.locator("script").count() + page.locator("img").count(), 2)
 

@@ -4,7 +4,7 @@ under_test += shared_library(
   library_sources,
   'host_allocator.c',
   c_args: '-DCHECK_INVARIANTS=1',
-  include_directories: src_include,
+  include_directories: [public_include, src_include],
   dependencies: [cuda_headers, glibc],
   link_with: core,
   link_whole: uninstrumented,

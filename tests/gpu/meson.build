@@ -16,6 +16,7 @@ endforeach
 under_gpu_test = [libgpupool, gpupool, lookups]
 if cudart.found()
   under_gpu_test += executable('gpu-scenarios', portable_scenarios, 'hardware.c', dependencies: cudart)
+  under_gpu_test += executable('gpu-api', api_scenarios, dependencies: cudart, link_with: libgpupool)
   under_gpu_test += executable('gpu-bookkeeper', bookkeeper, dependencies: cudart)
   under_gpu_test += executable('gpu-replay', '../preload/programs/replay.c', dependencies: cudart)
 endif

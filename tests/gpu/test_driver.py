@@ -3,7 +3,7 @@
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.checks import add_scenario_tests, check_resolvers
+from tests.checks import ApiChecks, add_scenario_tests, check_resolvers
 from tests.lifetimes import TRACES, TightCard, random_steps, steps_of_trace
 from tests.support import BUILD, MIB, has_gpu, run
 
@@ -21,6 +21,14 @@ class Scenarios(unittest.TestCase):
 
 # A fork of a process with a CUDA context is slow.
 add_scenario_tests(Scenarios, SCENARIOS, simulated=False, SCENARIO_FORKS=100)
+
+
+class Api(ApiChecks, unittest.TestCase):
+    program = BUILD / "tests/gpu/gpu-api"
+    simulated = False
+
+
+add_scenario_tests(Api, Api.program, simulated=False)
 
 
 class Resolvers(unittest.TestCase):

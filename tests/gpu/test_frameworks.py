@@ -36,6 +36,16 @@ class Frameworks(unittest.TestCase):
     def test_training_with_workers_ddp_a_graph_and_a_caught_failure(self):
         self.assert_same_results("training.py", also=("deferred", "logged"))
 
+    @needs("torch", "cupy")
+    def test_pageable_copies_are_staged_and_arrive_the_same(self):
+        command = (sys.executable, WORKLOADS / "pageable.py")
+        bare = run(*command, preload=(), simulated=False)
+        for allocator in ("", "expandable_segments:True"):
+            settings = {"GPUPOOL_COPY_THREADS": 8, "PYTORCH_CUDA_ALLOC_CONF": allocator}
+            staged = run(*command, simulated=False, GPUPOOL_STATS="on", **settings)
+            self.assertEqual(staged.stdout, bare.stdout)
+            self.assertRegex(staged.stderr, "staged [56] copies")  # CuPy may pin its source
+
     @needs("torch", "cupy", "jax")
     def test_three_frameworks_in_one_process(self):
         self.assert_same_results("three_frameworks.py", also=("logged",))

@@ -7,6 +7,7 @@ portable_scenarios = files(
   'scenarios/allocators.c',
   'scenarios/calls.c',
   'scenarios/captures.c',
+  'scenarios/copies.c',
   'scenarios/deferred.c',
   'scenarios/errors.c',
   'scenarios/full_card.c',
@@ -19,6 +20,7 @@ portable_scenarios = files(
   'scenarios/pinned.c',
   'scenarios/scenario.c',
   'scenarios/sharing.c',
+  'scenarios/staging.c',
   'scenarios/stress.c',
   'scenarios/waiting.c',
 )
@@ -29,6 +31,7 @@ under_test += executable(
   'scenarios/simulated.c',
   'scenarios/simulated_cache.c',
   'scenarios/simulated_deferred.c',
+  'scenarios/simulated_staging.c',
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )

@@ -73,7 +73,9 @@ class Dlsym(unittest.TestCase):
 
     def test_each_export_is_also_given_for_the_drivers_handle(self):
         hooks = [
-            symbol for symbol in exported_symbols() if not symbol.startswith(("dlsym", "cupti"))
+            symbol
+            for symbol in exported_symbols()
+            if not symbol.startswith(("dlsym", "cupti", "gpupool_"))
         ]
         self.assertIn("cuMemAlloc_v2", hooks)
         expected = [[symbol, "error=0", symbol, LIBRARY.name] for symbol in hooks]

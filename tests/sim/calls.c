@@ -125,6 +125,12 @@ CUresult cuInit(unsigned flags)
     return CUDA_SUCCESS;
 }
 
+CUresult cuGetErrorString(CUresult error, const char **text)
+{
+    *text = error == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "another error";
+    return CUDA_SUCCESS;
+}
+
 unsigned long sim_calls(const char *symbol)
 {
     sim_lock();

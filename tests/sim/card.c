@@ -97,8 +97,12 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
 {
     ENTER();
-    REQUIRE(attribute == CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, CUDA_ERROR_NOT_SUPPORTED);
-    *value = 512;
+    if (attribute == CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT)
+        *value = 512;
+    else if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
+        *value = (int)sim_option("SIM_HOST_PAGE_TABLES", 0);
+    else
+        return CUDA_ERROR_NOT_SUPPORTED;
     return CUDA_SUCCESS;
 }
 

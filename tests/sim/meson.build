@@ -1,6 +1,6 @@
 # Nothing here is ever installed.
 sim_headers = declare_dependency(
-  include_directories: [include_directories('.'), src_include],
+  include_directories: [include_directories('.'), public_include, src_include],
   dependencies: [cuda_headers, glibc],
 )
 
@@ -10,6 +10,7 @@ sim_objects = static_library(
   'calls.c',
   'card.c',
   'contexts.c',
+  'copies.c',
   'ipc.c',
   'kernels.c',
   'memory.c',

@@ -17,8 +17,6 @@ static const struct variant {
         PER_THREAD
     } default_stream;
 } variants[] = {{"cuMemFree_v3", "cuMemFree", 99000, LEGACY},
-                {"cuMemcpyDtoH_v2", "cuMemcpyDtoH", 3020, LEGACY},
-                {"cuMemcpyHtoD_v2", "cuMemcpyHtoD", 3020, LEGACY},
                 {"cuMemsetD8_v2", "cuMemsetD8", 3020, LEGACY},
 #define VARIANT_ROW(symbol, ...) {#symbol, __VA_ARGS__},
                 DRIVER_HOOKED(VARIANT_ROW)};

@@ -33,6 +33,10 @@
     X(cuIpcCloseMemHandle, , 4010)       \
     X(cuMemGetInfo, _v2, 3020)           \
     X(cuMemsetD8, _v2, 3020)             \
+    X(cuMemcpy, , 4000)                  \
+    X(cuMemcpyAsync, , 4000)             \
+    X(cuMemcpyDtoHAsync, _v2, 3020)      \
+    X(cuMemcpyHtoDAsync, _v2, 3020)      \
     X(cuMemcpyDtoH, _v2, 3020)           \
     X(cuMemcpyHtoD, _v2, 3020)           \
     X(cuIpcGetMemHandle, , 4010)         \
@@ -249,7 +253,18 @@ cudaError_t cudaMemcpy(void *to, const void *from, size_t size, enum cudaMemcpyK
         AFTER(start_context, driver.cuMemcpyHtoD_v2((CUdeviceptr)to, from, size));
     AFTER(start_context, kind == cudaMemcpyDeviceToHost
                              ? driver.cuMemcpyDtoH_v2(to, (CUdeviceptr)from, size)
-                             : CUDA_ERROR_NOT_SUPPORTED);
+                             : driver.cuMemcpy((CUdeviceptr)to, (CUdeviceptr)from, size));
+}
+
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t size, enum cudaMemcpyKind kind,
+                            cudaStream_t stream)
+{
+    if (kind == cudaMemcpyHostToDevice)
+        AFTER(start_context, driver.cuMemcpyHtoDAsync_v2((CUdeviceptr)to, from, size, stream));
+    AFTER(start_context,
+          kind == cudaMemcpyDeviceToHost
+              ? driver.cuMemcpyDtoHAsync_v2(to, (CUdeviceptr)from, size, stream)
+              : driver.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, size, stream));
 }
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *pointer)

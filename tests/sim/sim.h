@@ -6,6 +6,8 @@
  *   SIM_CONTEXT_MIB    what a context takes of its device (0)
  *   SIM_OTHER_HANDLES  if 1, IPC handles have a layout that gpupool does not know
  *   SIM_VERSION        the CUDA version that it claims (13000)
+ *   SIM_COPY_MICROSECONDS  how long a queued copy takes (0)
+ *   SIM_HOST_PAGE_TABLES   if 1, devices claim to read pageable memory
  *   SIM_TRACE          if 1, prints each cuMemAlloc and cuMemFree on standard output
  * and CUDA_VISIBLE_DEVICES. A process that has loaded it shares the devices with its children.
  */
@@ -16,7 +18,7 @@
 
 #include "driver/abi.h"
 
-/* How often a driver function, named by its symbol, has been called; or "a free that waited". */
+/* The calls of a driver function, by its symbol; or "a free that waited", "a wait that slept". */
 unsigned long sim_calls(const char *symbol);
 
 /* Lets `skip` more calls of a function through, then fails the next `count`. */

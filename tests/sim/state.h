@@ -117,9 +117,13 @@ CUresult capture_check_legacy_use(CUstream stream);
 void work_advance(void);
 void work_drop_all(CUcontext context);
 void work_wait_for_context(CUcontext context);
-void work_wait_for_legacy_stream(CUcontext context);
+
+/* For all that new work on the stream would wait for. */
+void work_wait_for_turn(CUstream stream);
+
 bool work_is_queued(CUcontext context);
 void work_queue_free(CUstream stream, CUdeviceptr address);
+void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size);
 
 /* Leaves out the work that anything queued from now on would wait for. */
 bool work_touches(CUdeviceptr address, size_t size);

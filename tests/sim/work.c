@@ -1,4 +1,6 @@
 /* Work in flight: kernels, events and stream-ordered frees. It advances at each driver call. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "state.h"
 
@@ -9,6 +11,8 @@ struct CUevent_st {
     bool behind_whole_context;
     bool captured;
     bool lazy; /* its record puts nothing on the stream */
+    bool sleeps;
+    uint64_t passed_at;
     CUevent prev;
     CUevent next;
 };
@@ -22,6 +26,8 @@ struct work {
     uint64_t deadline;
     CUdeviceptr to_free;
     CUdeviceptr copy_from; /* to the fill's target, in place of its value */
+    size_t size;
+    uint64_t awaited; /* the serial of another stream's event */
     struct work *prev;
     struct work *next;
 };
@@ -45,10 +51,22 @@ static CUcontext owner_of(const struct work *work)
     return context_owner(work->stream->context);
 }
 
+static bool is_legacy(CUstream stream)
+{
+    return stream == &stream->context->legacy_stream;
+}
+
+/* Whether each stream's work waits for the other's earlier work. */
+static bool are_in_step(CUstream one, CUstream other)
+{
+    return one == other || (one->context && one->context == other->context && !one->non_blocking &&
+                            !other->non_blocking && (is_legacy(one) || is_legacy(other)));
+}
+
 static bool is_ready(const struct work *work)
 {
     for (const struct work *earlier = queue; earlier != work; earlier = earlier->next)
-        if (earlier->stream == work->stream ||
+        if (are_in_step(earlier->stream, work->stream) || earlier->serial == work->awaited ||
             (earlier->serial <= work->ordered_behind && owner_of(earlier) == owner_of(work)))
             return false;
     const volatile int *gate = work->fill.gate;
@@ -60,13 +78,18 @@ static void run(const struct work *work)
     const struct fill_arguments *fill = &work->fill;
     if (work->to_free)
         memory_release(work->to_free);
-    if (fill->words > 0 && !memory_is_allocated(fill->target, fill->words * sizeof(unsigned))) {
+    CUevent event;
+    DL_FOREACH (events, event)
+        if (event->serial == work->serial)
+            event->passed_at = clock_now();
+    if (work->size > 0 && !memory_is_allocated(fill->target, work->size)) {
         context_owner(work->stream->context)->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
         return;
     }
+    if (work->copy_from)
+        memmove((void *)fill->target, (void *)work->copy_from, work->size);
     for (unsigned i = 0; i < fill->words; i++)
-        ((unsigned *)fill->target)[i] =
-            work->copy_from ? ((unsigned *)work->copy_from)[i] : fill->value;
+        ((unsigned *)fill->target)[i] = fill->value;
 }
 
 static void dequeue(struct work *work)
@@ -94,12 +117,9 @@ static bool is_of_context(const struct work *work, const void *context)
 
 static bool is_of_stream(const struct work *work, const void *stream)
 {
-    return work->stream == stream && !work->hidden_from_stream;
-}
-
-static bool blocks_legacy_stream(const struct work *work, const void *context)
-{
-    return work->stream->context == context && !work->stream->non_blocking;
+    bool counts = is_legacy((CUstream)stream) ? are_in_step(work->stream, (CUstream)stream)
+                                              : work->stream == stream;
+    return counts && !work->hidden_from_stream;
 }
 
 static bool is_of_event(const struct work *work, const void *subject)
@@ -138,12 +158,17 @@ bool work_is_queued(CUcontext context)
     return any_queued(is_of_context, context, UINT64_MAX);
 }
 
-void work_wait_for_legacy_stream(CUcontext context)
+static bool is_in_step_with(const struct work *work, const void *stream)
 {
-    CUcontext owner = context_owner(context);
+    return are_in_step(work->stream, (CUstream)stream);
+}
+
+void work_wait_for_turn(CUstream stream)
+{
+    CUcontext owner = context_owner(stream->context);
     for (uint64_t behind = owner->ordered_behind; any_queued(is_of_context, owner, behind);)
         sim_pause();
-    wait_for(blocks_legacy_stream, context);
+    wait_for(is_in_step_with, stream);
 }
 
 void work_stall_behind_frees(CUcontext context)
@@ -166,12 +191,21 @@ void work_queue_free(CUstream stream, CUdeviceptr address)
     enqueue(stream)->to_free = address;
 }
 
+void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+    struct work *work = enqueue(stream);
+    work->fill.target = to;
+    work->copy_from = from;
+    work->size = size;
+    work->deadline = clock_now() + (uint64_t)sim_option("SIM_COPY_MICROSECONDS", 0) * MICROSECOND;
+}
+
 bool work_touches(CUdeviceptr address, size_t size)
 {
     const struct work *work;
     DL_FOREACH (queue, work)
         if (work->serial > owner_of(work)->ordered_behind && work->fill.target < address + size &&
-            address < work->fill.target + work->fill.words * sizeof(unsigned))
+            address < work->fill.target + work->size)
             return true;
     return false;
 }
@@ -190,17 +224,8 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     TRY(kernel_grow_local_memory(function, context_owner(stream->context)));
     struct work *work = enqueue(stream);
     work->fill = *(const struct fill_arguments *)parameters[0];
+    work->size = work->fill.words * sizeof(unsigned);
     work->deadline = clock_now() + work->fill.nanoseconds;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream)
-{
-    ENTER();
-    TRY(stream_get(&stream));
-    struct work *work = enqueue(stream);
-    work->fill = (struct fill_arguments){to, .words = (unsigned)(size / sizeof(unsigned))};
-    work->copy_from = from;
     return CUDA_SUCCESS;
 }
 
@@ -255,6 +280,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
     (*event)->context = context;
     (*event)->context_id = context->id;
     (*event)->lazy = flags == CU_EVENT_DISABLE_TIMING;
+    (*event)->sleeps = flags & CU_EVENT_BLOCKING_SYNC;
     DL_APPEND(events, *event);
     return CUDA_SUCCESS;
 }
@@ -288,7 +314,6 @@ VARIANT(cuEventRecord_ptsz, (CUevent event, CUstream stream),
 VARIANT(cuEventRecordWithFlags_ptsz, (CUevent event, CUstream stream, unsigned flags),
         cuEventRecordWithFlags(event, stream_per_thread(stream), flags))
 
-/* Only for an event of the same stream. */
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
 {
     ENTER();
@@ -296,7 +321,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags)
         return CUDA_SUCCESS; /* for the tests that call every forwarded function blindly */
     TRY(stream_get(&stream));
     if (stream->capture == CU_STREAM_CAPTURE_STATUS_NONE) {
-        enqueue(stream);
+        enqueue(stream)->awaited = event->serial;
     } else if (!event->captured) {
         stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
         return CUDA_ERROR_STREAM_CAPTURE_ISOLATION;
@@ -335,7 +360,19 @@ CUresult cuEventQuery(CUevent event)
 CUresult cuEventSynchronize(CUevent event)
 {
     ENTER();
+    if (event->sleeps)
+        sim_count("a wait that slept");
     return query_or_wait(is_of_event, event, living_context_of(event), true);
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    ENTER();
+    REQUIRE(start->serial && end->serial && !start->lazy && !end->lazy, CUDA_ERROR_INVALID_HANDLE);
+    TRY(query_or_wait(is_of_event, start, living_context_of(start), false));
+    TRY(query_or_wait(is_of_event, end, living_context_of(end), false));
+    *milliseconds = (float)(int64_t)(end->passed_at - start->passed_at) / MILLISECOND;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy_v2(CUevent event)

@@ -93,6 +93,7 @@ function requestOf({ request }) {
     `Refused: ${sizeText(request.size)} for `,
     html("code", {}, request.name),
     library,
+    request.scope && `, in scope ${request.scope}`,
     tries,
     ".",
   );

@@ -80,6 +80,7 @@ export function holdersTables(moment) {
     { class: "pair" },
     moment.lines && holdersTable(moment, moment.lines, "line"),
     holdersTable(moment, moment.libraries, "library"),
+    moment.scopes.length > 0 && holdersTable(moment, moment.scopes, "scope"),
   );
 }
 

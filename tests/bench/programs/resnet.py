@@ -1,4 +1,4 @@
-"""Usage: resnet [empty_cache]. A training step of ResNet-18; the result covers every loss."""
+"""Usage: resnet [empty_cache|pageable]. A step of ResNet-18; the result covers every loss."""
 
 import sys
 
@@ -15,11 +15,13 @@ def main() -> None:
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     images = torch.randn(64, 3, 224, 224, device="cuda")
     labels = torch.randint(1000, (64,), device="cuda")
+    batches = [images.cpu() + n for n in range(11)] if "pageable" in sys.argv else [images]
     losses: list[float] = []
 
     def step() -> None:
         optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(images), labels)
+        batch = batches[len(losses) % len(batches)].to("cuda")
+        loss = torch.nn.functional.cross_entropy(model(batch), labels)
         loss.backward()
         optimizer.step()
         losses.append(loss.item())

@@ -1,0 +1,34 @@
+/* The plain copies that can have pageable memory at one end. */
+#include "preload/hooks.h"
+#include "transfer/staging.h"
+
+#define COPY(ways, meant_stream, symbol, ...)                                       \
+    if (staging_copy(ways, (CUdeviceptr)to, (CUdeviceptr)from, size, meant_stream)) \
+        return CUDA_SUCCESS;                                                        \
+    return DRIVER(symbol, to, from, size, ##__VA_ARGS__)
+
+/* Each comes with and without a stream, and again for a per-thread default stream. */
+#define COPY_HOOKS(ways, to_type, from_type, plain, plain_ptds, async, async_ptsz) \
+    CUresult plain(to_type to, from_type from, size_t size)                        \
+    {                                                                              \
+        COPY(ways, NULL, plain);                                                   \
+    }                                                                              \
+    CUresult plain_ptds(to_type to, from_type from, size_t size)                   \
+    {                                                                              \
+        COPY(ways, CU_STREAM_PER_THREAD, plain_ptds);                              \
+    }                                                                              \
+    CUresult async(to_type to, from_type from, size_t size, CUstream stream)       \
+    {                                                                              \
+        COPY(ways, stream, async, stream);                                         \
+    }                                                                              \
+    CUresult async_ptsz(to_type to, from_type from, size_t size, CUstream stream)  \
+    {                                                                              \
+        COPY(ways, per_thread(stream), async_ptsz, stream);                        \
+    }
+
+COPY_HOOKS(STAGING_TO_DEVICE, CUdeviceptr, const void *, cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds,
+           cuMemcpyHtoDAsync_v2, cuMemcpyHtoDAsync_v2_ptsz)
+COPY_HOOKS(STAGING_TO_HOST, void *, CUdeviceptr, cuMemcpyDtoH_v2, cuMemcpyDtoH_v2_ptds,
+           cuMemcpyDtoHAsync_v2, cuMemcpyDtoHAsync_v2_ptsz)
+COPY_HOOKS(STAGING_EITHER_WAY, CUdeviceptr, CUdeviceptr, cuMemcpy, cuMemcpy_ptds, cuMemcpyAsync,
+           cuMemcpyAsync_ptsz)

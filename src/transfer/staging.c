@@ -1,0 +1,152 @@
+#include "transfer/staging.h"
+
+#include <sched.h>
+
+#include "device/capture.h"
+#include "device/process.h"
+#include "driver/driver.h"
+#include "transfer/crew.h"
+#include "transfer/ring.h"
+
+/* A copy pays once its size times the threads comes to this. */
+#define LEAST_WORK (64 * MIB)
+
+/* Whoever sets it has the crew and the rings. Others go to the driver, and so wait for nobody. */
+static atomic_flag taken = ATOMIC_FLAG_INIT;
+
+/* One thread is what the driver has. */
+static bool threads_would_pay(size_t size)
+{
+    cpu_set_t allowed;
+    size_t threads = process_settings()->copy_threads;
+    if (threads > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        threads = size_min(threads, (size_t)CPU_COUNT(&allowed));
+        if (threads == 1)
+            MESSAGE_ONCE("GPUPOOL_COPY_THREADS does nothing for a thread that is bound to one CPU");
+    }
+    return threads > 1 && size >= LEAST_WORK / threads;
+}
+
+struct address {
+    unsigned type; /* 0 for pageable memory */
+    unsigned is_managed;
+    int ordinal;
+    CUdeviceptr start;
+    size_t size;
+};
+
+static struct address describe(CUdeviceptr address)
+{
+    struct address found = {0};
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&found.type, &found.is_managed, &found.ordinal, &found.start, &found.size};
+    if (DRIVER(cuPointerGetAttributes, sizeof values / sizeof *values, attributes, values, address))
+        found.type = CU_MEMORYTYPE_UNIFIED;
+    return found;
+}
+
+static bool is_pageable(CUdeviceptr address, size_t size)
+{
+    return address && address + size > address && !describe(address).type &&
+           !describe(address + size - 1).type;
+}
+
+static bool is_on_device(CUdeviceptr address, size_t size, int ordinal)
+{
+    struct address found = describe(address);
+    return found.type == CU_MEMORYTYPE_DEVICE && !found.is_managed && found.ordinal == ordinal &&
+           size <= size_left(found.size, address - found.start);
+}
+
+/* As on Grace Hopper, where the driver has nothing to stage. */
+static bool reads_pageable_memory(int ordinal)
+{
+    int does = 0;
+    DRIVER(cuDeviceGetAttribute, &does,
+           CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, ordinal);
+    return does;
+}
+
+/* The ring's events serve only the streams of their own context, which leaves out green ones. */
+static bool is_own_stream(const struct context *context, CUstream stream)
+{
+    CUcontext current = NULL;
+    CUcontext of_stream = NULL;
+    DRIVER(cuCtxGetCurrent, &current);
+    DRIVER(cuStreamGetCtx, stream, &of_stream);
+    return current == context->handle && of_stream == current;
+}
+
+static bool suits(const struct context *context, const struct ring_copy *copy)
+{
+    int ordinal = context->device->ordinal;
+    return is_pageable((CUdeviceptr)copy->host, copy->size) &&
+           is_on_device(copy->device, copy->size, ordinal) &&
+           is_own_stream(context, copy->stream) && !reads_pageable_memory(ordinal);
+}
+
+/* Held, because the context's end would take the buffers from under the crew. */
+static bool pass_through_ring(struct context *context, const struct ring_copy *copy)
+{
+    struct device *device = context->device;
+    unsigned long long id = context->id;
+    struct ring *ring = ring_of(context, id);
+    bool copied = false;
+    device_lock(device);
+    if (ring && context_hold(context)) {
+        device_unlock(device);
+        copied = context->id == id && ring_copy(ring, copy) == CUDA_SUCCESS;
+        device_lock(device);
+        context_drop(context);
+    }
+    device->staged_copies += copied;
+    device->staged_bytes += copied ? copy->size : 0;
+    device_unlock(device);
+    return copied;
+}
+
+static bool has_helpers(void)
+{
+    if (crew_hire(process_settings()->copy_threads) > 1)
+        return true;
+    MESSAGE_ONCE("cannot start a thread for GPUPOOL_COPY_THREADS; copies go to the driver");
+    return false;
+}
+
+/* The stream's earlier work may write the source, and may last, so it comes before the crew. */
+static bool stage(struct context *context, const struct ring_copy *copy)
+{
+    if (DRIVER(cuStreamSynchronize, copy->stream) != CUDA_SUCCESS ||
+        atomic_flag_test_and_set(&taken))
+        return false;
+    bool copied = has_helpers() && pass_through_ring(context, copy);
+    atomic_flag_clear(&taken);
+    return copied;
+}
+
+static bool stage_if_suited(struct context *context, struct ring_copy copy)
+{
+    if (!suits(context, &copy))
+        return false;
+    /* A capture that another thread begins meanwhile is not ours to break. */
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    bool copied = stage(context, &copy);
+    driver_restore_capture_mode(mode);
+    return copied;
+}
+
+bool staging_copy(enum staging_ways ways, CUdeviceptr to, CUdeviceptr from, size_t size,
+                  CUstream stream)
+{
+    if (!process_active() || size < STAGING_LEAST_SIZE || !threads_would_pay(size) ||
+        capture_any_open())
+        return false;
+    struct context *context = context_current();
+    struct ring_copy up = {(char *)from, to, size, stream, .to_device = true};
+    struct ring_copy down = {(char *)to, from, size, stream, .to_device = false};
+    return context && ((ways & STAGING_TO_DEVICE && stage_if_suited(context, up)) ||
+                       (ways & STAGING_TO_HOST && stage_if_suited(context, down)));
+}

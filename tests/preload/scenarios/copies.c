@@ -1,0 +1,215 @@
+/* Large copies of pageable memory keep CUDA's rules, whoever stages them. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "staging.h"
+
+SCENARIO(large_copies_keep_every_byte_at_odd_sizes_and_offsets, BARE_AND_POOLED)
+{
+    static const size_t sizes[] = {8 * MIB - 1, 8 * MIB,      9 * MIB + 77,
+                                   32 * MIB,    32 * MIB + 1, LARGE};
+    const size_t room = LARGE + 8 * KIB;
+    stage_copies();
+    char *block = allocate(room);
+    char *source = new_noise(room, 1);
+    char *target = malloc(room);
+    char *expected = malloc(room);
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        char *from = source + i * 13;
+        size_t on_device = i * 1031;
+        size_t on_host = i * 63;
+        OK(cudaMemset(block, 7, room));
+        OK(cudaMemcpy(block + on_device, from, sizes[i], cudaMemcpyHostToDevice));
+        memcpy((char *)memset(expected, 7, room) + on_device, from, sizes[i]);
+        expect_on_device(block, expected, room);
+
+        memset(target, 9, room);
+        OK(cudaMemcpy(target + on_host, block + on_device, sizes[i], cudaMemcpyDeviceToHost));
+        memcpy((char *)memset(expected, 9, room) + on_host, from, sizes[i]);
+        OK(memcmp(target, expected, room));
+        EXPECT(staged_since_last_asked(), stages(sizes[i]) ? 2 : 0);
+    }
+    free(source);
+    free(target);
+    free(expected);
+}
+
+typedef CUresult any_copy(void *to, const void *from, size_t size, CUstream ignored_by_some);
+
+static const struct form {
+    const char *to_device;
+    const char *to_host;
+    CUstream meant_by_null;
+} forms[] = {{"cuMemcpyHtoD_v2", "cuMemcpyDtoH_v2", CU_STREAM_LEGACY},
+             {"cuMemcpyHtoD_v2_ptds", "cuMemcpyDtoH_v2_ptds", CU_STREAM_PER_THREAD},
+             {"cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2", CU_STREAM_LEGACY},
+             {"cuMemcpyHtoDAsync_v2_ptsz", "cuMemcpyDtoHAsync_v2_ptsz", CU_STREAM_PER_THREAD},
+             {"cuMemcpy", "cuMemcpy", CU_STREAM_LEGACY},
+             {"cuMemcpy_ptds", "cuMemcpy_ptds", CU_STREAM_PER_THREAD},
+             {"cuMemcpyAsync", "cuMemcpyAsync", CU_STREAM_LEGACY},
+             {"cuMemcpyAsync_ptsz", "cuMemcpyAsync_ptsz", CU_STREAM_PER_THREAD}};
+
+static void expect_order(struct kernels kernels, const struct form *form, CUstream given,
+                         CUstream meant)
+{
+    static unsigned round;
+    char *block = allocate(LARGE);
+    char *host = new_noise(LARGE, ++round);
+    char *kept = memcpy(malloc(LARGE), host, LARGE);
+    fill_slowly(kernels, meant, block, 1);
+    OK(((any_copy *)driver_symbol(form->to_device))(block, host, LARGE, given));
+    memset(host, 0, LARGE);
+    fill_slowly(kernels, meant, block + MIB, 0x02020202);
+    memset(kept + MIB, 2, FILLED_WORDS * sizeof(unsigned));
+    OK(((any_copy *)driver_symbol(form->to_host))(host, block, LARGE, given));
+    OK(memcmp(host, kept, LARGE));
+    expect_staged(2);
+    free_block(block);
+    free(host);
+    free(kept);
+}
+
+SCENARIO(each_form_of_large_copy_keeps_its_place_and_is_done_with_the_host, BARE_AND_POOLED)
+{
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    for (const struct form *form = forms; form < forms + sizeof forms / sizeof *forms; form++)
+        expect_order(kernels, form, NULL, form->meant_by_null);
+    expect_order(kernels, &forms[2], stream, stream);
+    expect_order(kernels, &forms[0], NULL, CU_STREAM_PER_THREAD);
+    expect_order(kernels, &forms[1], NULL, CU_STREAM_LEGACY);
+}
+
+SCENARIO(the_runtimes_large_copies_wait_for_no_other_stream, BARE_AND_POOLED)
+{
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    cudaStream_t busy = new_stream();
+    cudaStream_t stream = new_stream();
+    char *block = allocate(LARGE);
+    char *host = new_noise(LARGE, 1);
+    fill_behind_gate(kernels, busy, NULL, 0);
+    OK(cudaMemcpyAsync(block, host, LARGE, cudaMemcpyHostToDevice, stream));
+    OK(cudaMemcpyAsync(host, block, LARGE, cudaMemcpyDefault, stream));
+    OK(cudaMemcpy(block, host, LARGE, cudaMemcpyDefault));
+    OK(cudaMemcpyAsync(host, block, LARGE, cudaMemcpyDeviceToHost, NULL));
+    EXPECT(cudaStreamQuery(busy), cudaErrorNotReady);
+    open_gate(kernels);
+    expect_staged(4);
+    free(host);
+}
+
+SCENARIO(pinned_managed_and_captured_copies_are_the_drivers, BARE_AND_POOLED)
+{
+    void *managed;
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    char *block = allocate(LARGE);
+    char *pinned = allocate_pinned(LARGE, 0);
+    char *host = new_noise(LARGE, 1);
+    OK(cudaMallocManaged(&managed, LARGE, cudaMemAttachGlobal));
+    OK(cudaMemcpy(managed, host, LARGE, cudaMemcpyDefault));
+    OK(cudaMemcpy(block, managed, LARGE, cudaMemcpyDefault));
+    OK(cudaMemcpy(host, pinned, LARGE, cudaMemcpyDefault));
+
+    fill_behind_gate(kernels, stream, NULL, 0);
+    OK(cudaMemcpyAsync(block, pinned, LARGE, cudaMemcpyHostToDevice, stream));
+    OK(cudaMemcpyAsync(pinned, block, LARGE, cudaMemcpyDeviceToHost, stream));
+    EXPECT(cudaStreamQuery(stream), cudaErrorNotReady);
+    open_gate(kernels);
+    OK(cudaStreamSynchronize(stream));
+
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    OK(cudaMemcpyAsync(block, host, LARGE, cudaMemcpyHostToDevice, stream));
+    OK(end_capture(stream));
+    expect_staged(0);
+    free(host);
+}
+
+SCENARIO(a_large_copy_that_is_wrong_gets_the_drivers_error_and_writes_nothing, BARE_AND_POOLED)
+{
+    stage_copies();
+    char *block = allocate(128 * MIB);
+    char *tail = block + 100 * MIB;
+    char *host = new_noise(LARGE, 1);
+    OK(cudaMemset(tail, 5, MIB));
+    EXPECT(cudaMemcpy(tail, host, LARGE, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
+    EXPECT(cudaMemcpy(host, tail, LARGE, cudaMemcpyDeviceToHost), cudaErrorInvalidValue);
+    EXPECT(CU(cuMemcpyHtoD_v2)((CUdeviceptr)block, NULL, LARGE), CUDA_ERROR_INVALID_VALUE);
+    expect_filled(tail, 0x05050505);
+    expect_staged(0);
+    free(host);
+}
+
+static void round_trip(void *seed)
+{
+    cudaStream_t stream = new_stream();
+    char *block = allocate(LARGE);
+    char *sent = new_noise(LARGE, (uintptr_t)seed);
+    char *back = malloc(LARGE);
+    OK(cudaMemcpyAsync(block, sent, LARGE, cudaMemcpyHostToDevice, stream));
+    OK(cudaMemcpyAsync(back, block, LARGE, cudaMemcpyDeviceToHost, stream));
+    OK(memcmp(back, sent, LARGE));
+    free(sent);
+    free(back);
+}
+
+SCENARIO(large_copies_go_on_after_a_reset_and_a_fork, BARE_AND_POOLED)
+{
+    int status;
+    stage_copies();
+    round_trip((void *)1);
+    OK(cudaDeviceReset());
+    round_trip((void *)2);
+
+    char *block = allocate(LARGE);
+    char *host = new_noise(LARGE, 1);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(CU(cuMemcpyHtoD_v2)((CUdeviceptr)block, host, LARGE));
+    waitpid(child, &status, 0);
+    EXPECT(status, W_EXITCODE(CUDA_ERROR_NOT_INITIALIZED, 0));
+    round_trip((void *)3);
+    expect_staged(6);
+    free(host);
+}
+
+SCENARIO(threads_make_large_copies_at_once, BARE_AND_POOLED)
+{
+    pthread_t threads[4];
+    stage_copies();
+    allocate(1);
+    for (uintptr_t i = 0; i < 4; i++)
+        threads[i] = start_thread(round_trip, (void *)i);
+    for (size_t i = 0; i < 4; i++)
+        OK(pthread_join(threads[i], NULL));
+    EXPECT(staged_since_last_asked() > 0, stages(LARGE));
+}
+
+static void unlock_pages(int signal, siginfo_t *fault, void *context)
+{
+    mprotect((void *)size_round_down((uintptr_t)fault->si_addr, 64 * KIB), 64 * KIB,
+             PROT_READ | PROT_WRITE);
+}
+
+SCENARIO(a_staged_copy_lets_the_programs_handler_unlock_pages, POOLED_ONLY)
+{
+    stage_copies();
+    char *block = allocate(LARGE);
+    char *sent = new_noise(LARGE, 1);
+    char *locked = mmap(NULL, LARGE + MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    locked = (char *)size_round_up((uintptr_t)locked, 64 * KIB);
+    OK(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unlock_pages, .sa_flags = SA_SIGINFO},
+                 NULL));
+    OK(cudaMemcpy(block, sent, LARGE, cudaMemcpyHostToDevice));
+    OK(cudaMemcpy(locked, block, LARGE, cudaMemcpyDeviceToHost));
+    OK(memcmp(locked, sent, LARGE));
+    expect_staged(2);
+    free(sent);
+}

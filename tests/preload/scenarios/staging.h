@@ -1,0 +1,22 @@
+/* What the scenarios of GPUPOOL_COPY_THREADS share. */
+#pragma once
+
+#include "scenario.h"
+
+/* Staged even on two CPUs, and longer than the ring. */
+#define LARGE (40 * MIB + 4099)
+
+/* Before the first CUDA call. It also slows simulated copies, so that the ring fills up. */
+void stage_copies(void);
+
+/* Whether this process would stage a copy of that size, if nothing else were in the way. */
+bool stages(size_t size);
+
+/* Both count from the last call of either. */
+uint64_t staged_since_last_asked(void);
+void expect_staged(unsigned copies);
+
+/* Pageable memory, in which a piece that is misplaced by any distance shows. */
+char *new_noise(size_t size, uint64_t seed);
+
+void expect_on_device(const void *block, const char *bytes, size_t size);
