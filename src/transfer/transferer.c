@@ -69,18 +69,25 @@ static void destroy_event(CUevent event)
         DRIVER(cuEventDestroy_v2, event);
 }
 
-void transferer_close(struct transferer *transferer)
+static void destroy_events(const struct transferer *transferer)
 {
-    bool context_lives = transferer_context_lives(transferer);
-    streams_drop(transferer->streams, context_lives);
-    if (!context_lives)
-        return;
     destroy_event(transferer->sync_point);
     for (const struct lane *lane = transferer->lanes; lane < transferer->lanes + LANES; lane++) {
         destroy_event(lane->next_start);
         destroy_event(lane->start);
         destroy_event(lane->end);
     }
+}
+
+void transferer_close(struct transferer *transferer)
+{
+    bool pushed = false;
+    bool context_lives = transferer_context_lives(transferer) &&
+                         driver_enter_context(transferer->context, &pushed) == CUDA_SUCCESS;
+    streams_drop(transferer->streams, context_lives);
+    if (context_lives)
+        destroy_events(transferer);
+    driver_leave_context(pushed);
 }
 
 /* Copies. */

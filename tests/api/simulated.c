@@ -103,6 +103,17 @@ SCENARIO(a_transferer_that_cannot_be_made_leaves_nothing, POOLED_ONLY)
     }
 }
 
+SCENARIO(the_last_transferer_takes_the_shared_streams_with_it, POOLED_ONLY)
+{
+    take(1, 0);
+    gpupool_transfer *both[] = {new_transfer(0), new_transfer(0)};
+    unsigned long before = sim_calls("cuStreamDestroy_v2");
+    for (size_t i = 0; i < 2; i++) {
+        OK(gpupool_transfer_destroy(both[i]));
+        EXPECT(sim_calls("cuStreamDestroy_v2") - before, 2 * i);
+    }
+}
+
 SCENARIO(only_a_blocking_wait_sleeps_in_the_driver, POOLED_ONLY)
 {
     take(1, 0);

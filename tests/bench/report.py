@@ -34,7 +34,8 @@ def cell_text(cell: Cell | None) -> str:
     if not cell or cell.failure:
         return "failed" if cell else ""
     spread = (max(cell.microseconds) - min(cell.microseconds)) / 2 / cell.median
-    return f"{time_text(cell.median)} ±{spread:.0%}, {held_text(cell.held)}"
+    held = f", {held_text(cell.held)}" if cell.held else ""
+    return f"{time_text(cell.median)} ±{spread:.0%}{held}"
 
 
 def verdict(cells: dict[str, Cell]) -> str:

@@ -27,6 +27,8 @@ struct work {
     CUdeviceptr to_free;
     CUdeviceptr copy_from; /* to the fill's target, in place of its value */
     size_t size;
+    CUhostFn function;
+    void *argument;
     uint64_t awaited; /* the serial of another stream's event */
     struct work *prev;
     struct work *next;
@@ -76,6 +78,8 @@ static bool is_ready(const struct work *work)
 static void run(const struct work *work)
 {
     const struct fill_arguments *fill = &work->fill;
+    if (work->function)
+        work->function(work->argument);
     if (work->to_free)
         memory_release(work->to_free);
     CUevent event;
@@ -226,6 +230,18 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
     work->fill = *(const struct fill_arguments *)parameters[0];
     work->size = work->fill.words * sizeof(unsigned);
     work->deadline = clock_now() + work->fill.nanoseconds;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *argument)
+{
+    ENTER();
+    if (!function)
+        return CUDA_SUCCESS; /* for the tests that call every forwarded function blindly */
+    TRY(stream_get(&stream));
+    struct work *work = enqueue(stream);
+    work->function = function;
+    work->argument = argument;
     return CUDA_SUCCESS;
 }
 

@@ -85,6 +85,26 @@ SCENARIO(each_form_of_large_copy_keeps_its_place_and_is_done_with_the_host, BARE
     expect_order(kernels, &forms[1], NULL, CU_STREAM_LEGACY);
 }
 
+static void write_first_words(void *host)
+{
+    memset(host, 3, FILLED_WORDS * sizeof(unsigned));
+}
+
+SCENARIO(a_staged_copy_reads_its_source_after_the_work_before_it, POOLED_ONLY)
+{
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    char *block = allocate(LARGE);
+    for (const struct form *form = forms; form < forms + 2; form++) {
+        char *host = new_noise(LARGE, 1);
+        fill_after(kernels, NULL, NULL, 0, 200000);
+        OK(CU(cuLaunchHostFunc)(NULL, write_first_words, host));
+        OK(((any_copy *)driver_symbol(form->to_device))(block, host, LARGE, NULL));
+        expect_filled(block, 0x03030303);
+        free(host);
+    }
+}
+
 SCENARIO(the_runtimes_large_copies_wait_for_no_other_stream, BARE_AND_POOLED)
 {
     stage_copies();

@@ -125,11 +125,29 @@ SCENARIO(a_child_forked_before_cuda_starts_has_threads_of_its_own, POOLED_ONLY)
     OK(status);
 }
 
+static void copy_by_default_stream(void *block)
+{
+    copy_both_ways(block);
+}
+
 static void copy_on_a_stream(void *block)
 {
     char *host = new_noise(LARGE, 1);
     OK(cudaMemcpyAsync(block, host, LARGE, cudaMemcpyHostToDevice, new_stream()));
     free(host);
+}
+
+SCENARIO(a_copy_that_waits_for_its_stream_leaves_the_threads_to_others, POOLED_ONLY)
+{
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    fill_behind_gate(kernels, NULL, NULL, 0);
+    pthread_t waiting = start_thread(copy_by_default_stream, allocate(LARGE));
+    EVENTUALLY(!stages(LARGE) || sim_calls("cuStreamSynchronize") > 0);
+    copy_on_a_stream(allocate(LARGE));
+    expect_staged(1);
+    open_gate(kernels);
+    OK(pthread_join(waiting, NULL));
 }
 
 SCENARIO(a_stuck_staged_copy_holds_up_no_other_copy_and_breaks_no_capture, POOLED_ONLY)
