@@ -124,6 +124,28 @@ SCENARIO(the_runtimes_large_copies_wait_for_no_other_stream, BARE_AND_POOLED)
     free(host);
 }
 
+SCENARIO(large_copies_on_other_streams_neither_wait_nor_mix, BARE_AND_POOLED)
+{
+    cudaStream_t blocking;
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    char *blocks[] = {allocate(LARGE), allocate(LARGE)};
+    char *sent[] = {new_noise(LARGE, 1), new_noise(LARGE, 2)};
+    OK(cudaStreamCreateWithFlags(&blocking, cudaStreamDefault));
+    fill_behind_gate(kernels, blocking, NULL, 0);
+    OK(CU(cuMemcpyHtoD_v2_ptds)((CUdeviceptr)blocks[0], sent[1], LARGE));
+    OK(CU(cuMemcpyHtoDAsync_v2_ptsz)((CUdeviceptr)blocks[0], sent[0], LARGE, NULL));
+    OK(cudaMemcpyAsync(blocks[1], sent[1], LARGE, cudaMemcpyHostToDevice, stream));
+    EXPECT(cudaStreamQuery(blocking), cudaErrorNotReady);
+    open_gate(kernels);
+    OK(cudaDeviceSynchronize());
+    for (size_t i = 0; i < 2; i++) {
+        expect_on_device(blocks[i], sent[i], LARGE);
+        free(sent[i]);
+    }
+}
+
 SCENARIO(pinned_managed_and_captured_copies_are_the_drivers, BARE_AND_POOLED)
 {
     void *managed;

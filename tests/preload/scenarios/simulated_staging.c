@@ -137,6 +137,20 @@ static void copy_on_a_stream(void *block)
     free(host);
 }
 
+SCENARIO(a_staged_copy_that_fails_leaves_nothing_writing_to_the_ring, POOLED_ONLY)
+{
+    setenv("SIM_COPY_MICROSECONDS", "200000", 1);
+    stage_copies();
+    char *block = allocate(LARGE);
+    sim_fail("cuMemcpyDtoHAsync_v2", 2, 1, CUDA_ERROR_UNKNOWN);
+    sim_stall("cuMemcpyDtoH_v2", SIM_ON_ENTRY);
+    pthread_t failing = start_thread(copy_by_default_stream, block);
+    sim_await_stall();
+    OK(cudaStreamQuery(NULL));
+    sim_resume();
+    OK(pthread_join(failing, NULL));
+}
+
 SCENARIO(a_copy_that_waits_for_its_stream_leaves_the_threads_to_others, POOLED_ONLY)
 {
     stage_copies();
