@@ -25,6 +25,9 @@ def environment(preload, simulated, variables):
         result["LD_PRELOAD"] = ":".join(str(path) for path in (SANITIZER, *preload) if path)
     if simulated:
         result["LD_LIBRARY_PATH"] = str(SIM)
+    elif folders := result.get("LD_LIBRARY_PATH"):  # Meson adds the simulated driver's
+        real = (name for name in folders.split(":") if not Path(name).resolve().is_relative_to(SIM))
+        result["LD_LIBRARY_PATH"] = ":".join(real)
     return result | {name: str(value) for name, value in variables.items()}
 
 

@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from tests.support import BUILD, LIBRARY, ROOT, SANITIZER, SIM, has_gpu, run, summary_counts
+from tests.support import BUILD, LIBRARY, ROOT, SANITIZER, SIM, run, summary_counts
 
 USER = Path(__file__).parent / "user.c"
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror")
@@ -81,5 +81,5 @@ class Linking(unittest.TestCase):
             ({"LD_LIBRARY_PATH": SIM / "old"}, "status 3: the driver is older than CUDA 12.0\n"),
         ):
             self.assertEqual(run(program, preload=(), **variables).stdout, expected)
-        if not has_gpu():
-            self.assertRegex(run(program, preload=(), simulated=False).stdout, r"\Astatus [34]: ")
+        unsimulated = run(program, preload=(), simulated=False, CUDA_VISIBLE_DEVICES="")
+        self.assertRegex(unsimulated.stdout, r"\Astatus [34]: ")
