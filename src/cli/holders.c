@@ -39,9 +39,7 @@ static struct site *site_for(struct holders *holders, uint64_t stack)
         return site;
     site = HOST_NEW(struct site);
     site->stack = stack;
-    HASH_ADD(hh, holders->sites, stack, sizeof stack, site);
-    host_require(HASH_WAS_ADDED(site));
-    hash_grow_by_count(site->hh.tbl);
+    HOST_HASH_ADD(holders->sites, stack, site);
     return site;
 }
 

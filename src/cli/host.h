@@ -36,6 +36,14 @@ void *host_grow(void *array, size_t count, size_t item_size);
     ((array) = (__typeof__(array))host_grow((void *)(array), count, sizeof *(array)), \
      &(array)[(count)++])
 
+/* Adds to one of base/hash.h's tables, by that member of the item. */
+#define HOST_HASH_ADD(table, key, item)                      \
+    do {                                                     \
+        HASH_ADD(hh, table, key, sizeof((item)->key), item); \
+        host_require(HASH_WAS_ADDED(item));                  \
+        hash_grow_by_count((item)->hh.tbl);                  \
+    } while (0)
+
 /* Each result is the caller's to free. */
 char *host_escaped(void (*escape)(struct text *text, struct span string), struct span string);
 __attribute__((format(printf, 1, 2))) char *host_format(const char *format, ...);

@@ -54,8 +54,7 @@ struct lines *lines_open(const char *path)
     memset(lines, 0, offsetof(struct lines, text));
     lines->file = host_must(gzdopen(descriptor, "rb"));
     gzbuffer(lines->file, CHUNK / 2);
-    lines->name =
-        host_escaped(text_add_printable, parse_span(is_standard_input ? "standard input" : path));
+    lines->name = host_printable(is_standard_input ? "standard input" : path);
     if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
         lines->file_size = (uint64_t)status.st_size;
     return lines;

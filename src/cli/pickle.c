@@ -116,8 +116,6 @@ void pickle_remember(struct pickle *pickle, const void *key)
 {
     struct remembered *value = HOST_NEW(struct remembered);
     *value = (struct remembered){(uintptr_t)key, .place = HASH_COUNT(pickle->remembered)};
-    HASH_ADD(hh, pickle->remembered, key, sizeof value->key, value);
-    host_require(HASH_WAS_ADDED(value));
-    hash_grow_by_count(value->hh.tbl);
+    HOST_HASH_ADD(pickle->remembered, key, value);
     put(pickle, MEMOIZE, 0, 0);
 }

@@ -32,7 +32,7 @@ bool probe_tell(bool good, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    OWNED char *shown = host_escaped(text_add_printable, parse_span(line));
+    OWNED char *shown = host_printable(line);
     printf("%-8s%s\n", good ? "ok" : "FAILED", shown);
     fflush(stdout);
     return good;

@@ -90,9 +90,7 @@ static void open_range(struct reader *reader, struct range_key key, struct event
     *range = (struct range){key, event->size, event->t, event->stack,
                             .pairing.is_pooled =
                                 event->type == EVENT_ALLOC && event->source == SOURCE_POOL};
-    HASH_ADD(hh, reader->ranges, key, sizeof key, range);
-    host_require(HASH_WAS_ADDED(range));
-    hash_grow_by_count(range->hh.tbl);
+    HOST_HASH_ADD(reader->ranges, key, range);
     reader->visitor->visit(reader->visitor->data, event, &range->pairing);
 }
 

@@ -52,9 +52,7 @@ static void *add(struct record **table, uint64_t number, size_t size)
         return NULL;
     struct record *record = host_must(calloc(1, size));
     record->number = number;
-    HASH_ADD(hh, *table, number, sizeof number, record);
-    host_require(HASH_WAS_ADDED(record));
-    hash_grow_by_count(record->hh.tbl);
+    HOST_HASH_ADD(*table, number, record);
     return record;
 }
 

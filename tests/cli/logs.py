@@ -75,6 +75,10 @@ def with_stacks(**start):
     return Log(settings={"STACKS": "on"}, **start)
 
 
+def bytes_of(rows):
+    return {row["name"]: row["bytes"] for row in rows}
+
+
 def gpupool(*arguments, **options):
     return run(COMMAND, *arguments, preload=(), **options)
 

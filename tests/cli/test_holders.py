@@ -4,16 +4,12 @@ import json
 import random
 from collections import Counter
 
-from tests.cli.logs import GIB, WITH_STACKS, Log, WithFiles, gpupool, with_stacks
+from tests.cli.logs import GIB, WITH_STACKS, Log, WithFiles, bytes_of, gpupool, with_stacks
 from tests.support import MIB
 
 SITE = "/env/lib/python3.12/site-packages"
 TORCH = f"{SITE}/torch/lib/libc10_cuda.so"
 CUPY = f"{SITE}/cupy_backends/cuda/api/runtime.so"
-
-
-def bytes_of(rows):
-    return {row["name"]: row["bytes"] for row in rows}
 
 
 class Holders(WithFiles):

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import unittest
 
-from tests.cli.logs import WithFiles, gpupool
+from tests.cli.logs import WithFiles, bytes_of, gpupool
 from tests.gpu.test_frameworks import needs
 from tests.support import MIB, ROOT, run
 
@@ -26,10 +26,6 @@ def line_of(source, comment, function):
     lines = (WORKLOADS / source).read_text().splitlines()
     (number,) = [i + 1 for i, line in enumerate(lines) if line.endswith(comment)]
     return f"{source}:{number} in {function}"
-
-
-def bytes_of(rows):
-    return {row["name"]: row["bytes"] for row in rows}
 
 
 class Stacks(WithFiles):
