@@ -143,93 +143,28 @@ libgpupool = shared_library(
   link_args: whole_program + library_link_args + ('-Wl,--version-script=' + exports),
   link_depends: exports,
   install: true,
+  install_dir: library_folder,
 )
 
-import('pkgconfig').generate(
-  libgpupool,
-  description: 'A memory pool and overlapped copies for CUDA programs',
-)
+if get_option('command')
+  subdir('cli')
 
-# Static where it can be, because compute nodes often lack it.
-json_c = dependency('json-c', version: '>=0.15', static: true, required: false)
-zlib = dependency('zlib', required: false)
-if not json_c.found() or not zlib.found()
-  error('json-c or zlib is missing: run scripts/setup, or install libjson-c-dev and zlib1g-dev')
+  up_from_bindir = ''
+  foreach part : get_option('bindir').split('/')
+    up_from_bindir += '../'
+  endforeach
+  command_needs = declare_dependency(
+    compile_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(up_from_bindir / get_option('libdir')),
+    dependencies: [cuda_headers, glibc, command_libraries],
+  )
+  gpupool = executable(
+    'gpupool',
+    command_main,
+    command_sources,
+    dependencies: command_needs,
+    link_with: core,
+    link_args: '-fno-lto',
+    install: true,
+    install_dir: command_folder,
+  )
 endif
-
-up_from_bindir = ''
-foreach part : get_option('bindir').split('/')
-  up_from_bindir += '../'
-endforeach
-
-# For the names of native frames.
-libdw = dependency('libdw', static: true, required: false)
-libiberty = cc.find_library('iberty', required: false)
-if not libdw.found() or not libiberty.found()
-  error('libdw or libiberty is missing: run scripts/setup, or install libdw-dev and libiberty-dev')
-endif
-
-subdir('cli/page')
-
-command_sources = page_sources + files(
-  'cli/account.c',
-  'cli/advice.c',
-  'cli/detail.c',
-  'cli/doctor.c',
-  'cli/export.c',
-  'cli/export_csv.c',
-  'cli/export_perfetto.c',
-  'cli/export_torch.c',
-  'cli/failures.c',
-  'cli/format_csv.c',
-  'cli/format_log.c',
-  'cli/holders.c',
-  'cli/host.c',
-  'cli/job.c',
-  'cli/json_in.c',
-  'cli/json_out.c',
-  'cli/layout.c',
-  'cli/library.c',
-  'cli/lines.c',
-  'cli/model.c',
-  'cli/notes.c',
-  'cli/options.c',
-  'cli/origin.c',
-  'cli/output.c',
-  'cli/page_data.c',
-  'cli/pickle.c',
-  'cli/place.c',
-  'cli/probe.c',
-  'cli/progress.c',
-  'cli/ranking.c',
-  'cli/reader.c',
-  'cli/replay.c',
-  'cli/report.c',
-  'cli/report_account.c',
-  'cli/report_holders.c',
-  'cli/report_html.c',
-  'cli/report_json.c',
-  'cli/report_json_holders.c',
-  'cli/report_text.c',
-  'cli/run.c',
-  'cli/series.c',
-  'cli/spreadsheet.c',
-  'cli/stacks.c',
-  'cli/supervise.c',
-  'cli/symbols.c',
-  'cli/timeline.c',
-  'cli/words.c',
-)
-command_needs = declare_dependency(
-  compile_args: '-DLIBDIR_FROM_BINDIR="@0@"'.format(up_from_bindir / get_option('libdir')),
-  dependencies: [cuda_headers, glibc, json_c, libdw, libiberty, zlib],
-)
-gpupool = executable(
-  'gpupool',
-  'cli/main.c',
-  command_sources,
-  dependencies: command_needs,
-  link_with: core,
-  link_args: '-fno-lto',
-  install: true,
-)
