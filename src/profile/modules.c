@@ -1,74 +1,20 @@
 #include "profile/modules.h"
 
-#include <dlfcn.h>
-#include <errno.h>
-#include <link.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include "base/size.h"
 #include "profile/definitions.h"
+#include "profile/locate.h"
 
 enum {
-    LONGEST_BUILD_ID = 64,
-    SMALLEST_PAGE = 4096
+    LONGEST_BUILD_ID = 64
 };
 
 static const struct module *_Atomic known;
-
-#if __GLIBC_PREREQ(2, 35)
-
-/*
- * Without the loader's lock. Python programs hold that across callbacks that wait for the GIL, as
- * threadpoolctl does, and our caller may have the GIL.
- */
-static bool locate(uintptr_t address, struct dl_phdr_info *file)
-{
-    struct dl_find_object found;
-    if (_dl_find_object((void *)address, &found) != 0)
-        return false;
-    *file = (struct dl_phdr_info){found.dlfo_link_map->l_addr,
-                                  .dlpi_name = found.dlfo_link_map->l_name};
-    const ElfW(Ehdr) *header = found.dlfo_map_start;
-    if (!*file->dlpi_name) {
-        file->dlpi_phdr = (const ElfW(Phdr) *)getauxval(AT_PHDR);
-        file->dlpi_phnum = (ElfW(Half))getauxval(AT_PHNUM);
-    } else if (memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 &&
-               header->e_phoff + header->e_phnum * sizeof(ElfW(Phdr)) <= SMALLEST_PAGE) {
-        file->dlpi_phdr = (const ElfW(Phdr) *)((const char *)header + header->e_phoff);
-        file->dlpi_phnum = header->e_phnum;
-    }
-    return true;
-}
-
-#else
-
-/* The address comes in as the answer's bias. */
-static int note_if_holder(struct dl_phdr_info *file, size_t size, void *data)
-{
-    struct dl_phdr_info *answer = data;
-    for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
-         part++) {
-        if (part->p_type == PT_LOAD &&
-            answer->dlpi_addr - file->dlpi_addr - part->p_vaddr < part->p_memsz) {
-            *answer = *file;
-            return true;
-        }
-    }
-    return false;
-}
-
-static bool locate(uintptr_t address, struct dl_phdr_info *file)
-{
-    file->dlpi_addr = address;
-    return dl_iterate_phdr(note_if_holder, file);
-}
-
-#endif
 
 static void find_build_id(const char *notes, size_t size, char *hex)
 {
@@ -107,7 +53,7 @@ static uint32_t define(const struct dl_phdr_info *file)
 bool modules_holds(const struct module *module, uintptr_t address)
 {
     struct dl_phdr_info file;
-    return locate(address, &file) && file.dlpi_addr == module->bias;
+    return locate_file(address, &file) && file.dlpi_addr == module->bias;
 }
 
 static bool is_plumbing(const struct module *module)
@@ -122,7 +68,7 @@ static bool is_plumbing(const struct module *module)
 const struct module *modules_find(uintptr_t address)
 {
     struct dl_phdr_info file;
-    if (!locate(address, &file))
+    if (!locate_file(address, &file))
         return NULL;
     for (const struct module *module = known; module; module = module->next)
         if (module->bias == file.dlpi_addr && strcmp(module->name, file.dlpi_name) == 0)

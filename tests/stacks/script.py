@@ -127,6 +127,26 @@ def while_another_has_the_gil():
     thread.join()
 
 
+def while_another_has_the_loaders_lock():
+    """As threadpoolctl has it, in a callback that waits for the GIL."""
+    inside, allocated = threading.Event(), threading.Event()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+    def visit(*_):
+        inside.set()
+        if not allocated.wait(20):
+            os._exit(1)
+        return 1
+
+    leaf()  # CUDA's start loads libraries
+    thread = threading.Thread(target=ctypes.CDLL(None).dl_iterate_phdr, args=[visit, None])
+    thread.start()
+    inside.wait()
+    sorted([0], key=lambda _: leaf())  # a native stack that is new
+    allocated.set()
+    thread.join()
+
+
 def with_the_gil():
     ctypes.PyDLL(sys.argv[1]).extension_allocate(told())
 

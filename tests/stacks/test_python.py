@@ -1,5 +1,6 @@
 """Python's frames, held against its own account of them, in each interpreter that is here."""
 
+import ctypes
 import json
 import re
 import subprocess
@@ -53,6 +54,10 @@ class ThisPython(WithStacks):
 
     def test_the_gil_is_not_waited_for(self):
         self.assert_agrees("while_another_has_the_gil")
+
+    @unittest.skipUnless(hasattr(ctypes.CDLL(None), "_dl_find_object"), "needs glibc 2.35")
+    def test_the_loaders_lock_is_not_waited_for(self):
+        self.assert_agrees("while_another_has_the_loaders_lock")
 
     def test_native_frames_end_at_the_interpreter(self):
         (frames,) = logged_frames(self.assert_agrees("with_the_gil"), "native").values()
