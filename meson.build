@@ -59,7 +59,8 @@ if get_option('command')
   if not demangler.found() or not (cc.has_header('libiberty/demangle.h') or cc.has_header('demangle.h'))
     missing += [['libiberty', 'libiberty-dev', 'binutils-devel']]
   endif
-  command_libraries += demangler
+  # glibc has iconv, but a conda environment has a header that wants its own library.
+  command_libraries += [demangler, dependency('iconv')]
 endif
 
 lacks = []
@@ -79,7 +80,14 @@ if missing.length() > 0
     '  without root:    see docs/install.md, or install the wheel, which needs none of these',
   ]
 endif
-found_cuda = run_command('scripts/lib/find-cuda', get_option('toolkit'), check: false)
+
+pip_python = get_option('wheel') ? import('python').find_installation() : []
+found_cuda = run_command(
+  'scripts/lib/find-cuda',
+  get_option('toolkit'),
+  env: get_option('wheel') ? {'BUILD_PYTHON': pip_python.full_path()} : {},
+  check: false,
+)
 if found_cuda.returncode() != 0
   lacks += found_cuda.stderr().strip()
 endif
@@ -100,7 +108,7 @@ public_include = include_directories('include')
 
 if get_option('wheel')
   # The command finds the library beside it, wherever pip puts the package.
-  package_folder = import('python').find_installation().get_install_dir(pure: false) / 'gpupool'
+  package_folder = pip_python.get_install_dir(pure: false) / 'gpupool'
   library_folder = package_folder
   command_folder = package_folder
 else
@@ -113,15 +121,15 @@ subdir('src')
 if get_option('wheel')
   subdir('src/python')
   install_data('include/gpupool.h', install_dir: package_folder)
+  # In a wheel, datadir is the root of the environment.
+  install_data('docs/gpupool.1', install_dir: get_option('datadir') / 'share/man/man1')
 else
   install_headers('include/gpupool.h')
+  install_man('docs/gpupool.1')
   import('pkgconfig').generate(
     libgpupool,
     description: 'A memory pool and overlapped copies for CUDA programs',
   )
-endif
-if get_option('command')
-  install_man('docs/gpupool.1')
 endif
 if not get_option('tests').disabled()
   subdir('tests')

@@ -8,8 +8,10 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("BUILD_DIR", ROOT / "build")).resolve()
-LIBRARY = BUILD / "src/libgpupool.so"
-COMMAND = BUILD / "src/gpupool"
+# PRODUCT_DIR tests another library and command, such as a wheel's, with this build's programs.
+PRODUCT = Path(os.environ.get("PRODUCT_DIR", BUILD / "src")).resolve()
+LIBRARY = PRODUCT / "libgpupool.so"
+COMMAND = PRODUCT / "gpupool"
 SIM = BUILD / "tests/sim"
 PROGRAMS = BUILD / "tests/preload/programs"
 SANITIZER = os.environ.get("PRELOAD_FIRST", "")

@@ -14,18 +14,33 @@ has_gpu() {
     python3 -c 'from tests.support import has_gpu; raise SystemExit(not has_gpu())'
 }
 
-# Usage: build FOLDER [MESON OPTION...]. Builds ONLY_TARGET, or else everything; quietly if it can.
+# Usage: quietly COMMAND... Shows its output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || fail "this failed: $*"$'\n'"$output"
+}
+
+# Usage: build FOLDER [MESON OPTION...]. Builds ONLY_TARGET, or else everything.
 build() {
-    local folder=$1 output
+    local folder=$1
     shift
     echo "Building in $folder/"
     [[ ! -f $folder/build.ninja ]] || set -- --reconfigure "$@"
-    output=$({ meson setup "$folder" "$@" && meson compile -C "$folder" ${ONLY_TARGET:+"$ONLY_TARGET"}; } 2>&1) ||
-        fail "the build failed:"$'\n'"$output"
+    quietly meson setup "$folder" "$@"
+    quietly meson compile -C "$folder" ${ONLY_TARGET:+"$ONLY_TARGET"}
 }
 
 # Usage: use_build FOLDER. For scripts that run what is already built.
 use_build() {
     [[ -f $1/src/libgpupool.so ]] || fail "no build in $1: run scripts/test, or name its folder"
     export BUILD_DIR=$1
+}
+
+# Later builds are for glibc 2.28, with what `scripts/setup wheel` has fetched.
+use_old_glibc() {
+    local folder=$PWD/.deps/old-glibc
+    export CC=$folder/bin/x86_64-conda-linux-gnu-gcc AR=$folder/bin/x86_64-conda-linux-gnu-gcc-ar
+    export CPPFLAGS="-isystem '$folder/include'" PKG_CONFIG_LIBDIR=$folder/lib/pkgconfig
+    export OLD_GLIBC=$folder/x86_64-conda-linux-gnu/sysroot
+    unset CFLAGS LDFLAGS PKG_CONFIG_PATH
 }

@@ -1,0 +1,111 @@
+"""Figures, trimming and named scopes, for a script under `gpupool run -- python train.py`.
+
+Nothing here starts CUDA, so it is safe before a fork, or before CUDA_VISIBLE_DEVICES is set.
+"""
+
+import contextlib
+import ctypes
+import dataclasses
+import operator
+import os
+from collections.abc import Iterator
+
+from . import _native
+from ._native import Error
+
+__all__ = ["Error", "Stats", "is_loaded", "library_path", "scope", "stats", "trim"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stats:
+    """One device's figures in this process, as in `gpupool_statistics`. Sizes are in bytes."""
+
+    live: int
+    held: int
+    pending: int
+    cached: int
+    stranded: int
+    peak_live: int
+    peak_held: int
+    allocations: int
+    hits: int
+    frees: int
+    retries: int
+    failures: int
+    pinned_live: int
+    pinned_held: int
+    pinned_cached: int
+    staged_copies: int
+    staged_bytes: int
+
+
+def library_path() -> str:
+    """The library that came with this package, for LD_PRELOAD."""
+    return os.path.join(os.path.dirname(os.path.realpath(__file__)), "libgpupool.so")
+
+
+def is_loaded() -> bool:
+    """Whether this process was started with gpupool."""
+    return _native.is_loaded
+
+
+def stats(device: int | None = None) -> Stats:
+    """The figures of a device, by default the thread's current one. All 0 until CUDA starts."""
+    named = _ordinal(device)
+    if not is_loaded():
+        raise Error("gpupool is not loaded: start the program with `gpupool run -- python ...`")
+    figures = (ctypes.c_uint64 * len(dataclasses.fields(Stats)))()
+    current = _native.current_device()
+    if current is not None and (named is not None or _device_count() > 0):
+        size = ctypes.c_size_t(ctypes.sizeof(figures))
+        _native.call("gpupool_stats", current if named is None else named, figures, size)
+    return Stats(*figures)
+
+
+def trim(device: int | None = None) -> int:
+    """Gives a device's cache back to the driver, by default every device's. Returns the bytes."""
+    named = _ordinal(device)
+    if not is_loaded() or _native.current_device() is None:
+        return 0
+    total = 0
+    for ordinal in range(_device_count()) if named is None else [named]:
+        released = ctypes.c_size_t()
+        _native.call("gpupool_trim", ordinal, ctypes.byref(released))
+        total += released.value
+    return total
+
+
+@contextlib.contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Names this thread's allocations in the log, in a `with` block or a decorated function.
+
+    Scopes nest, as in "train/forward". Without gpupool they do nothing.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"a scope's name must be a str, not {type(name).__name__}")
+    if not name or "\0" in name:
+        raise ValueError("a scope's name must not be empty, or hold a null character")
+    if not is_loaded():
+        yield
+        return
+    _native.call("gpupool_scope_push", name.encode(errors="backslashreplace"))
+    try:
+        yield
+    finally:
+        _native.call("gpupool_scope_pop")
+
+
+def _ordinal(device: int | None) -> int | None:
+    """Checked here, because ctypes would wrap a large number round to another device."""
+    if device is None:
+        return None
+    ordinal = operator.index(device)
+    if not 0 <= ordinal < 2**31:
+        raise Error(f"there is no device {ordinal}")
+    return ordinal
+
+
+def _device_count() -> int:
+    count = ctypes.c_int()
+    _native.call("gpupool_device_count", ctypes.byref(count))
+    return count.value

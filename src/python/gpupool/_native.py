@@ -1,0 +1,37 @@
+"""The calls of gpupool.h, in whichever copy of the library the process was started with."""
+
+import ctypes
+import os
+
+# Loading the library here would be too late for it to pool, so it is only looked for.
+_process = ctypes.CDLL(None)
+is_loaded: bool = hasattr(_process, "gpupool_stats")
+
+_CUDA_ERROR_NOT_INITIALIZED = 3
+
+if is_loaded:
+    _process.gpupool_message.restype = ctypes.c_char_p
+
+
+class Error(RuntimeError):
+    """gpupool is not loaded, or it refused a call."""
+
+    __module__ = "gpupool"
+
+
+def call(name: str, *arguments: object) -> None:
+    if _process[name](*arguments) != 0:
+        raise Error(_process.gpupool_message().decode(errors="replace"))
+
+
+def current_device() -> int | None:
+    """0 in a thread that has none. None until the program starts CUDA, which this never does."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    device = ctypes.c_int(0)
+    result = driver.cuCtxGetDevice(ctypes.byref(device))
+    if result == _CUDA_ERROR_NOT_INITIALIZED:
+        return None
+    return device.value if result == 0 else 0
