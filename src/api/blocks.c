@@ -55,7 +55,7 @@ gpupool_status gpupool_free(void *pointer)
 {
     if (!pointer)
         return GPUPOOL_OK;
-    TRY(devices_start_driver());
+    TRY(devices_load_driver());
     CALL_OF("gpupool_free");
     CUresult result = memory_free_any(pointer);
     if (result == CUDA_ERROR_INVALID_VALUE)
@@ -69,7 +69,7 @@ gpupool_status gpupool_frees_are_deferred(int *deferred)
 {
     REQUIRE(deferred, "deferred is null");
     *deferred = 0;
-    TRY(devices_start_driver());
+    TRY(devices_load_driver());
     *deferred = process_is_pooling() && process_settings()->mode == MODE_POOL &&
                 process_settings()->free == FREE_DEFERRED;
     return GPUPOOL_OK;

@@ -6,7 +6,7 @@
 #include "device/release.h"
 
 /* NULL where the pool has not met it. */
-static struct device *open_device(int ordinal)
+static struct device *device_if_open(int ordinal)
 {
     struct device *device = process_active() ? device_from(ordinal) : NULL;
     return device && device->ordinal == ordinal ? device : NULL;
@@ -42,7 +42,7 @@ gpupool_status gpupool_stats(int device, gpupool_statistics *statistics, size_t 
     REQUIRE(statistics, "statistics is null");
     memset(statistics, 0, size);
     TRY(devices_check(device));
-    struct device *open = open_device(device);
+    struct device *open = device_if_open(device);
     gpupool_statistics known = open ? statistics_of(open) : (gpupool_statistics){0};
     memcpy(statistics, &known, size_min(size, sizeof known));
     return GPUPOOL_OK;
@@ -61,7 +61,7 @@ static size_t trim(struct device *device)
 gpupool_status gpupool_trim(int device, size_t *released_bytes)
 {
     gpupool_status status = devices_check(device);
-    struct device *open = status == GPUPOOL_OK ? open_device(device) : NULL;
+    struct device *open = status == GPUPOOL_OK ? device_if_open(device) : NULL;
     size_t released = open ? trim(open) : 0;
     if (released_bytes)
         *released_bytes = released;

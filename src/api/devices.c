@@ -13,7 +13,7 @@ static struct primary {
     _Atomic unsigned long long id;
 } primaries[SETTINGS_MAX_DEVICES];
 
-gpupool_status devices_start_driver(void)
+gpupool_status devices_load_driver(void)
 {
     process_active();
     if (!DRIVER_HAS(cuInit))
@@ -27,7 +27,7 @@ gpupool_status gpupool_device_count(int *count)
 {
     REQUIRE(count, "count is null");
     *count = 0;
-    TRY(devices_start_driver());
+    TRY(devices_load_driver());
     CUresult result = DRIVER(cuDeviceGetCount, count);
     if (result != CUDA_SUCCESS && (result = DRIVER(cuInit, 0)) == CUDA_SUCCESS) {
         journal_prepare();

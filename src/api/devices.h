@@ -3,7 +3,7 @@
 
 #include "api/status.h"
 
-gpupool_status devices_start_driver(void);
+gpupool_status devices_load_driver(void);
 gpupool_status devices_check(int ordinal);
 
 /*

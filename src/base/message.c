@@ -64,7 +64,7 @@ void message_add_path(struct message *message, const char *path)
 }
 
 /* False where nobody reads standard error any more. */
-static bool write_all(const char *text, size_t length)
+static bool write_to_stderr(const char *text, size_t length)
 {
     while (length > 0) {
         ssize_t written = write(STDERR_FILENO, text, length);
@@ -87,7 +87,7 @@ static void write_without_sigpipe(const char *text, size_t length)
     sigaddset(&sigpipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &sigpipe, &saved_mask);
     sigpending(&already_pending);
-    if (!write_all(text, length) && !sigismember(&already_pending, SIGPIPE))
+    if (!write_to_stderr(text, length) && !sigismember(&already_pending, SIGPIPE))
         sigtimedwait(&sigpipe, NULL, &(struct timespec){0});
     pthread_sigmask(SIG_SETMASK, &saved_mask, NULL);
 }

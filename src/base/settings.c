@@ -58,7 +58,7 @@ static bool read_device_list(const struct setting *setting, struct span rest,
     return true;
 }
 
-static bool read_size(const struct setting *setting, struct span text, void *field)
+static bool read_device_sizes(const struct setting *setting, struct span text, void *field)
 {
     struct device_amounts amounts = *(struct device_amounts *)field;
     struct amount for_all;
@@ -86,7 +86,7 @@ static bool read_rate(const struct setting *setting, struct span text, void *fie
     return true;
 }
 
-static bool read_count(const struct setting *setting, struct span text, void *field)
+static bool read_retries(const struct setting *setting, struct span text, void *field)
 {
     return parse_count(text, MOST_RETRIES, field);
 }
@@ -124,21 +124,21 @@ static bool read_path(const struct setting *setting, struct span text, void *fie
 const struct setting settings_table[] = {
     {PREFIX "MODE", "pool", FIELD(mode), read_mode, "pool, observe or off", NULL,
      "pool; observe, to count, limit and log only; or off"},
-    {PREFIX "LIMIT", "none", FIELD(limit), read_size, A_SIZE, "none",
+    {PREFIX "LIMIT", "none", FIELD(limit), read_device_sizes, A_SIZE, "none",
      "the most that a process may hold on each device"},
-    {PREFIX "INITIAL", "0", FIELD(initial), read_size, A_SIZE, NULL,
+    {PREFIX "INITIAL", "0", FIELD(initial), read_device_sizes, A_SIZE, NULL,
      "a segment to take at first, and to keep"},
-    {PREFIX "GROW", "2M", FIELD(grow), read_size, A_SIZE, NULL,
+    {PREFIX "GROW", "2M", FIELD(grow), read_device_sizes, A_SIZE, NULL,
      "the smallest segment for requests over 1 MiB"},
-    {PREFIX "MAX_CACHED", "auto", FIELD(max_cached), read_size, A_SIZE, "auto",
+    {PREFIX "MAX_CACHED", "auto", FIELD(max_cached), read_device_sizes, A_SIZE, "auto",
      "the cap on cached bytes"},
-    {PREFIX "MAX_STRANDED", "1%", FIELD(max_stranded), read_size, A_SIZE, "unlimited",
+    {PREFIX "MAX_STRANDED", "1%", FIELD(max_stranded), read_device_sizes, A_SIZE, "unlimited",
      "the most that splitting may cost, or unlimited"},
     {PREFIX "IDLE_RELEASE", "1s", FIELD(idle_release), read_time, A_TIME, "never",
      "how long a segment stays cached, or never"},
     {PREFIX "RETRY_RATE", "0.99", FIELD(retry_rate), read_rate, "a number above 0 and below 1",
      NULL, "the share of a refused segment to ask for next"},
-    {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_count, "a whole number from 0 to 1000",
+    {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_retries, "a whole number from 0 to 1000",
      NULL, "the most such steps"},
     {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, NULL,
      "how long a failing allocation keeps trying"},

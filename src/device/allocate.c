@@ -95,7 +95,7 @@ static struct context *pooling_context(const void *output, size_t size)
 }
 
 /* For a request that no ladder serves. True, after a pause, where it is to be made again. */
-static bool waits_on(CUresult result, const struct memory_request *request)
+static bool pause_for_retry(CUresult result, const struct memory_request *request)
 {
     if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request->wait_until)
         return false;
@@ -112,7 +112,7 @@ static CUresult allocate_on_device(CUdeviceptr *address, const struct memory_req
     CUresult result;
     do
         result = WITH_ROOM(room_in_context(), DRIVER(cuMemAlloc_v2, address, size));
-    while (waits_on(result, request));
+    while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
         log_bypass(KIND_DEVICE, *address, size);
     return log_if_failure(result, KIND_DEVICE, size);
@@ -167,7 +167,7 @@ static CUresult try_pinned(void **address, const struct memory_request *request)
     }
     do
         result = DRIVER(cuMemHostAlloc, address, request->size, request->pinned_flags);
-    while (waits_on(result, request));
+    while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
         log_bypass(KIND_PINNED, (CUdeviceptr)*address, request->size);
     return result;

@@ -47,7 +47,7 @@ static CUresult free_to_pool(const struct owner *owner, const struct free_call *
     struct context *context = owner->context;
     struct block *block = owner->block;
     struct range range = range_of_block(owner);
-    bool synced = block->sync_memops;
+    bool had_sync_memops = block->sync_memops;
     unsigned long long id = context->id;
     struct async_free *mark = NULL;
     struct errand errand;
@@ -56,7 +56,7 @@ static CUresult free_to_pool(const struct owner *owner, const struct free_call *
     device_start_errand(context->device, &errand);
     CUresult result = call->on_stream ? order_on_stream(call->stream, &mark)
                                       : wait_as_free_does(&wait, owner->pool);
-    if (synced && result == CUDA_SUCCESS)
+    if (had_sync_memops && result == CUDA_SUCCESS)
         pointer_clear_sync_memops(call->address);
     device_finish_errand(context->device, &errand);
     wait_end(&wait);
@@ -143,7 +143,7 @@ static CUresult free_by_owner(const struct free_call *call)
     return result;
 }
 
-static CUresult free_anything(const struct free_call *call)
+static CUresult free_noting_fault(const struct free_call *call)
 {
     CUresult result = free_by_owner(call);
     if (result != CUDA_SUCCESS)
@@ -153,23 +153,23 @@ static CUresult free_anything(const struct free_call *call)
 
 CUresult memory_free(CUdeviceptr address)
 {
-    return free_anything(&(struct free_call){.address = address});
+    return free_noting_fault(&(struct free_call){.address = address});
 }
 
 CUresult memory_free_async(CUdeviceptr address, CUstream stream)
 {
-    return free_anything(&(struct free_call){address, .on_stream = true, .stream = stream});
+    return free_noting_fault(&(struct free_call){address, .on_stream = true, .stream = stream});
 }
 
 CUresult memory_free_pinned(void *address)
 {
-    return free_anything(&(struct free_call){(CUdeviceptr)address, .pinned = true});
+    return free_noting_fault(&(struct free_call){(CUdeviceptr)address, .pinned = true});
 }
 
 CUresult memory_free_any(void *address)
 {
     unsigned type = 0;
     DRIVER(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)address);
-    return free_anything(
+    return free_noting_fault(
         &(struct free_call){(CUdeviceptr)address, .pinned = type == CU_MEMORYTYPE_HOST});
 }

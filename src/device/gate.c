@@ -15,7 +15,7 @@ static struct {
     atomic_int shut; /* by how many threads */
 } gate;
 
-static void queue(void)
+static void wait_at_gate(void)
 {
     uint64_t deadline = clock_now() + LONGEST_WAIT;
     gate.queued++;
@@ -33,7 +33,7 @@ void gate_enter(void)
 {
     gate.entered++;
     if (gate.shut)
-        queue();
+        wait_at_gate();
 }
 
 void gate_leave(void)

@@ -38,7 +38,7 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
 }
 
 /* On the bare driver a block is free once its free has returned. */
-static void count_freed_blocks(struct device *device)
+static void settle_freed_blocks(struct device *device)
 {
     for (struct context *context = device->contexts; context; context = context->next) {
         async_free_collect_all(context);
@@ -54,7 +54,7 @@ CUresult memory_get_info(size_t *free_bytes, size_t *total)
         return DRIVER(cuMemGetInfo_v2, free_bytes, total);
     struct device *device = context->device;
     device_lock(device);
-    count_freed_blocks(device);
+    settle_freed_blocks(device);
     CUresult result = ask_between_releases(device, free_bytes, total);
     if (result == CUDA_SUCCESS && free_bytes)
         *free_bytes = free_for_program(context, *free_bytes);

@@ -50,11 +50,11 @@ static unsigned exchange_sync_memops(CUdeviceptr address, bool *on)
         return *on;
     struct block *block = pool_block_around(owner.segment, address);
     if (block && block->sync_memops != *on) {
-        owner.segment->synced_blocks += *on ? 1 : (size_t)-1;
+        owner.segment->sync_memops_blocks += *on ? 1 : (size_t)-1;
         block->sync_memops = *on;
         *on = !*on;
     }
-    bool any = owner.segment->synced_blocks > 0;
+    bool any = owner.segment->sync_memops_blocks > 0;
     device_unlock(owner.context->device);
     return any;
 }

@@ -80,10 +80,10 @@ struct segment {
     /* Large segments need it for their risk. The others start it at the first interior look-up. */
     struct tree occupants_by_address;
     size_t risk;
-    size_t synced_blocks;  /* occupants with sync_memops */
-    uint64_t cached_since; /* 0 until cache_age has seen it */
-    uint64_t cached_turn;  /* the pool's `turns` when it entered the cache */
-    struct segment *prev;  /* in the pool's cache, or in a list of segments to release */
+    size_t sync_memops_blocks; /* occupants with sync_memops */
+    uint64_t cached_since;     /* 0 until cache_age has seen it */
+    uint64_t cached_turn;      /* the pool's `turns` when it entered the cache */
+    struct segment *prev;      /* in the pool's cache, or in a list of segments to release */
     struct segment *next;
 };
 

@@ -54,7 +54,7 @@ static size_t length_of(const struct source *source)
     return source->file.bytes.length + source->name.bytes.length + source->line_table.length;
 }
 
-static bool starts_with(const char **copy, struct span part)
+static bool skip_and_match(const char **copy, struct span part)
 {
     *copy += part.length;
     return memcmp(*copy - part.length, part.start, part.length) == 0;
@@ -64,8 +64,8 @@ static bool is_still(const struct met *met, const struct source *source)
 {
     const char *copy = met->copy;
     return met->first_line == source->first_line && met->length == length_of(source) &&
-           starts_with(&copy, source->file.bytes) && starts_with(&copy, source->name.bytes) &&
-           starts_with(&copy, source->line_table);
+           skip_and_match(&copy, source->file.bytes) && skip_and_match(&copy, source->name.bytes) &&
+           skip_and_match(&copy, source->line_table);
 }
 
 static uint32_t define(const struct interpreter_layout *layout, const struct source *source)

@@ -32,7 +32,7 @@ static struct fork fork_at(const struct step *step, uintptr_t word)
     return (struct fork){(uintptr_t)step ^ word << 7, step, word};
 }
 
-static const struct trail *take(struct fork fork)
+static const struct trail *trail_at(struct fork fork)
 {
     struct kept *kept;
     HASH_FIND(hh, trails, &fork, sizeof fork, kept);
@@ -55,10 +55,10 @@ static size_t follow(const struct trail *trail, size_t from)
 const struct trail *trails_find(uintptr_t start)
 {
     pthread_mutex_lock(&lock);
-    const struct trail *trail = take(fork_at(NULL, start));
+    const struct trail *trail = trail_at(fork_at(NULL, start));
     for (size_t at = 0; trail && (at = follow(trail, at)) < trail->step_count;) {
         const struct step *step = &trail->steps[at];
-        trail = take(fork_at(step, word_at(step)));
+        trail = trail_at(fork_at(step, word_at(step)));
     }
     pthread_mutex_unlock(&lock);
     return trail;
@@ -68,7 +68,7 @@ const struct trail *trails_find(uintptr_t start)
 static bool find_free_fork(const struct trail *trail, struct fork *fork)
 {
     size_t at = 0;
-    for (const struct trail *older; (older = take(*fork));) {
+    for (const struct trail *older; (older = trail_at(*fork));) {
         size_t shorter = size_min(trail->step_count, older->step_count);
         while (at < shorter && !memcmp(&trail->steps[at], &older->steps[at], sizeof(struct step)))
             at++;

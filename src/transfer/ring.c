@@ -125,7 +125,7 @@ static void give_to_crew(struct passage *passage, size_t index)
                    : (struct crew_job){piece.host, piece.slot, piece.size, true});
 }
 
-static void send(struct passage *passage)
+static void copy_to_device(struct passage *passage)
 {
     /* Synchronising an idle stream does not wait for the legacy stream's work, but this does. */
     mark(passage, 0);
@@ -141,7 +141,7 @@ static void send(struct passage *passage)
 }
 
 /* One slot is always the crew's. */
-static void fetch(struct passage *passage)
+static void copy_to_host(struct passage *passage)
 {
     for (size_t next = 0, asked = 0; next < passage->pieces; next++) {
         for (; asked < size_min(next + SLOTS - 1, passage->pieces); asked++)
@@ -158,9 +158,9 @@ CUresult ring_copy(struct ring *ring, const struct ring_copy *copy)
     size_t piece_size = size_min(size_round_up(copy->size / SLOTS + 1, 64 * KIB), SLOT_SIZE);
     struct passage passage = {ring, copy, piece_size, .pieces = (copy->size - 1) / piece_size + 1};
     if (copy->to_device)
-        send(&passage);
+        copy_to_device(&passage);
     else
-        fetch(&passage);
+        copy_to_host(&passage);
     if (passage.result != CUDA_SUCCESS)
         DRIVER(cuStreamSynchronize, copy->stream);
     return passage.result;

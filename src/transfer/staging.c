@@ -108,7 +108,7 @@ static bool pass_through_ring(struct context *context, const struct ring_copy *c
     return copied;
 }
 
-static bool has_helpers(void)
+static bool hire_helpers(void)
 {
     if (crew_hire(process_settings()->copy_threads) > 1)
         return true;
@@ -122,7 +122,7 @@ static bool stage(struct context *context, const struct ring_copy *copy)
     if (DRIVER(cuStreamSynchronize, copy->stream) != CUDA_SUCCESS ||
         atomic_flag_test_and_set(&taken))
         return false;
-    bool copied = has_helpers() && pass_through_ring(context, copy);
+    bool copied = hire_helpers() && pass_through_ring(context, copy);
     atomic_flag_clear(&taken);
     return copied;
 }
