@@ -3,7 +3,10 @@
 
 #include "api/status.h"
 
+/* Loads the driver and starts gpupool, but not CUDA. */
 gpupool_status devices_load_driver(void);
+
+/* Starts CUDA where need be, to count the devices. */
 gpupool_status devices_check(int ordinal);
 
 /*

@@ -185,7 +185,10 @@ static bool apply(struct settings *settings, const struct setting *setting, stru
     return true;
 }
 
-/* By way of the default, which is what the devices that a list leaves out are to have. */
+/*
+ * The first pass only tries the value, so that a bad one changes nothing. The last goes on top of
+ * the default, which is what the devices that a list leaves out are to have.
+ */
 bool settings_set(struct settings *settings, const struct setting *setting, struct span value)
 {
     value = parse_trim(value);

@@ -17,8 +17,8 @@ struct deferrals {
     struct block *newest;
     uint64_t added;
     uint64_t settled;
-    uint64_t orderings;
-    uint64_t orderings_awaited;
+    uint64_t orderings;         /* how often later work was put behind the event */
+    uint64_t orderings_awaited; /* those that the host has since waited for */
 };
 
 /*
@@ -39,10 +39,10 @@ struct context {
     struct async_free *async_frees;
     struct deferrals deferrals;
     CUresult fault;
-    unsigned peer_links[SETTINGS_MAX_DEVICES];
+    unsigned peer_links[SETTINGS_MAX_DEVICES]; /* contexts with peer access, by ordinal */
     unsigned synchronizing; /* threads that a capture must wait for; see capture.h */
-    unsigned holders;
-    unsigned closing; /* calls under way that may destroy it, all on the thread `closer` */
+    unsigned holders;       /* see context_hold */
+    unsigned closing;       /* calls under way that may destroy it, all on the thread `closer` */
     pthread_t closer;
 };
 
@@ -83,7 +83,7 @@ struct context *context_add(CUcontext handle, CUdevice ordinal);
 /* Without asking the driver. NULL for one that we have not met. */
 const struct context *context_known_as(CUcontext handle);
 
-/* The device on which this thread last allocated, or NULL. */
+/* The device of this thread's last context_current, or NULL. */
 struct device *context_recent_device(void);
 
 /* How many are alive on all devices, green ones included. */

@@ -16,10 +16,10 @@ struct attempt {
     struct growth growth;
     unsigned asks;
     bool limit_refused; /* the last ask; otherwise it was the card */
-    bool reclaimed;
-    size_t released;
+    bool reclaimed;     /* it finished pending frees, and turned to the cache */
+    size_t released;    /* bytes of that cache */
     bool asked_neighbours;
-    uint64_t waited;
+    uint64_t waited; /* nanoseconds */
 };
 
 struct counters {
@@ -38,6 +38,7 @@ struct errand {
     struct errand *next;
 };
 
+/* The log's last `card` event. */
 struct card_sample {
     uint64_t time;
     size_t used;
@@ -56,6 +57,7 @@ struct device {
 
     _Atomic size_t pinned_cached; /* a copy that other devices may read */
 
+    /* The lock, and what it guards. */
     pthread_mutex_t lock;
     struct ledger ledger;
     struct ledger pinned;     /* host memory that this device's contexts have pinned */
@@ -63,7 +65,7 @@ struct device {
     struct context *contexts; /* only grows, so a walk may drop the lock on the way */
     struct errand *errands;   /* oldest first */
     size_t deferred_in_large_segments;
-    uint64_t tickets_given;
+    uint64_t tickets_given; /* to errands */
     struct counters counters;
     struct counters pinned_counters;
     uint64_t idle_releases_begun; /* by the keeper and by misses, so they can overlap */
@@ -90,6 +92,8 @@ struct device *device_from(int ordinal);
 // NOLINTEND(bugprone-macro-parentheses)
 
 void device_lock(struct device *device);
+
+/* Also publishes what is cached, to other devices and other processes. */
 void device_unlock(struct device *device);
 
 /* The rest need the lock. */

@@ -1,5 +1,7 @@
-/* A kernel's fault fails every later call in its context. A hit asks the driver nothing, so we keep
- * it. */
+/*
+ * A kernel's fault, which fails every later call in its context. A hit asks the driver nothing,
+ * so the context's record keeps the error for it.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -42,6 +42,7 @@ static struct range range_of_block(const struct owner *owner)
                           block_requested(owner->block)};
 }
 
+/* Needs the device's lock, and drops it for the wait. */
 static CUresult free_to_pool(const struct owner *owner, const struct free_call *call)
 {
     struct context *context = owner->context;

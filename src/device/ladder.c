@@ -189,6 +189,7 @@ static CUresult rescue(struct allocation *allocation)
     }
 }
 
+/* One new segment. The steps from here on are those of "The ladder" in docs/design.md. */
 static CUresult grow(struct allocation *allocation)
 {
     struct device *device = allocation->context->device;
@@ -210,6 +211,7 @@ static CUresult grow(struct allocation *allocation)
     return result;
 }
 
+/* A free block, or else one whose earlier free can be settled without a wait. */
 static bool hit(struct allocation *allocation)
 {
     struct context *context = allocation->context;

@@ -1,5 +1,4 @@
-/* Placing one allocation: a hit, or else growth, and the ladder that ends in a rescue or a failure.
- */
+/* Placing one allocation: a hit, or else growth, and then the ladder to a rescue or a failure. */
 #pragma once
 
 #include "base/clock.h"
@@ -13,10 +12,10 @@ struct allocation {
     unsigned long long context_id;
     struct pool *pool;
     size_t size;
-    bool dedicated; /* these two as in memory.h */
+    bool dedicated; /* these two as in struct memory_request */
     uint64_t wait_until;
-    CUdeviceptr address; /* 0 until served */
-    bool unpooled;
+    CUdeviceptr address;     /* 0 until served */
+    bool unpooled;           /* the driver served it, but the host had no memory for its record */
     struct attempt *attempt; /* filled in only on a miss */
     bool missed;
 };

@@ -194,8 +194,7 @@ static int lock_and_map(int file)
     struct board *board = error ? NULL : map(file);
     if (!board)
         return error ? error : errno;
-    /* The mapping keeps the lock with no descriptor for the program to close, or a child to keep.
-     */
+    /* The mapping keeps the lock: there is no descriptor to close, and a child gets neither. */
     madvise(board, sizeof *board, MADV_DONTFORK);
     own_board = board;
     return 0;

@@ -64,6 +64,5 @@ void notice_answer(struct notice *notice, bool all_given);
 /* What other processes have cached on the card, and can be expected to give up. */
 size_t noticeboard_cached(const char *folder, struct card card);
 
-/* Waits for those that hold some. True where the card has another process, so room may have come.
- */
+/* Waits for those that hold some. True where the card has another process: try again. */
 bool noticeboard_ask(const char *folder, struct card card);

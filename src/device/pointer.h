@@ -1,5 +1,4 @@
-/* Questions about an address, answered for the block where the driver would answer for the segment.
- */
+/* Questions about an address, answered for its block and not for the segment around it. */
 #pragma once
 
 #include "driver/abi.h"

@@ -97,8 +97,7 @@ static void start(void)
 bool process_active(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    /* The driver is found outside the once: a thread that waits there may hold the loader's lock.
-     */
+    /* The driver is found outside the once, whose waiters may hold the loader's lock. */
     if (state == UNSTARTED && driver_load())
         pthread_once(&once, start);
     return state == ACTIVE;

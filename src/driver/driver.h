@@ -53,8 +53,7 @@ static inline CUresult driver_returned(CUresult result)
     return result;
 }
 
-/* For a callback: whether the driver was called by us, and not by code that went round the hooks.
- */
+/* For a callback: whether we called the driver, and not code that went round the hooks. */
 static inline bool driver_is_in_our_call(void)
 {
     return driver_call_depth > 0;
@@ -66,7 +65,7 @@ void *driver_own_function(enum driver_entry entry);
 /* Whether code at `caller` belongs to the interposer that we pass this entry on to. */
 bool driver_forwards_to(enum driver_entry entry, const void *caller);
 
-/* Makes a context current for a few calls. Pass `pushed` to driver_leave_context after success. */
+/* Makes a context current for a few calls. After a failure, leaving does nothing. */
 CUresult driver_enter_context(CUcontext context, bool *pushed);
 void driver_leave_context(bool pushed);
 

@@ -12,6 +12,7 @@
  */
 #define DRIVER_HOOKED(X) DRIVER_SERVED(X) DRIVER_WATCHED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X)
 
+/* gpupool must see every call of these, so a variant that it does not know stops pooling. */
 #define DRIVER_SERVED(X)                                                                      \
     X(cuGetProcAddress, "cuGetProcAddress", 11030, LEGACY)                                    \
     X(cuGetProcAddress_v2, "cuGetProcAddress", 12000, LEGACY)                                 \
@@ -97,6 +98,7 @@
     X(cuEventRecordWithFlags, "cuEventRecordWithFlags", 11010, LEGACY)  \
     X(cuEventRecordWithFlags_ptsz, "cuEventRecordWithFlags", 11010, PER_THREAD)
 
+/* Not hooked. DRIVER() can call these, and every hooked function too. */
 #define DRIVER_CALLED(X)    \
     X(cuCtxGetCurrent)      \
     X(cuCtxGetDevice)       \

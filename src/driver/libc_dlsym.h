@@ -3,8 +3,7 @@
 
 typedef void *dlsym_function(void *handle, const char *name);
 
-/* glibc's. It tells callers apart by return address: a tail call of it answers for the wrong one.
- */
+/* glibc's. It knows its caller by the return address, so a tail call answers for the wrong one. */
 dlsym_function *libc_dlsym(void);
 
 /* The one that the program would have had without us: a later interposer's, or glibc's. */

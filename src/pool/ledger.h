@@ -49,7 +49,7 @@ struct ledger {
 
     uint64_t expired_until; /* segments cached up to this time have been idle too long */
     bool lacked_records;    /* the host had no memory for the last new segment's */
-    bool initial_due;
+    bool initial_due;       /* the initial segment is yet to be asked for */
     struct segment *initial_segment;
 };
 

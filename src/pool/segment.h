@@ -79,7 +79,7 @@ struct segment {
     size_t occupants; /* live and pending blocks */
     /* Large segments need it for their risk. The others start it at the first interior look-up. */
     struct tree occupants_by_address;
-    size_t risk;
+    size_t risk;               /* see segment_risk; 0 unless large and in use */
     size_t sync_memops_blocks; /* occupants with sync_memops */
     uint64_t cached_since;     /* 0 until cache_age has seen it */
     uint64_t cached_turn;      /* the pool's `turns` when it entered the cache */

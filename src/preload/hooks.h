@@ -6,6 +6,7 @@
 #include "driver/driver.h"
 #include "profile/call.h"
 
+/* The stream that a _ptsz call means, under a name that the legacy calls understand too. */
 static inline CUstream per_thread(CUstream stream)
 {
     return stream ? stream : CU_STREAM_PER_THREAD;

@@ -28,6 +28,5 @@ extern struct cupti_library {
 /* Fills `cupti`, from a copy that is no newer than the driver. False where there is none. */
 bool cupti_library_load(int driver_version);
 
-/* What code at `caller` would be bound to without us, or NULL. With no caller, any loaded copy's.
- */
+/* What code at `caller` would bind to without us, or NULL. With no caller, any loaded copy's. */
 void *cupti_library_behind(const char *symbol, const void *caller);

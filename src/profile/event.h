@@ -112,8 +112,7 @@ struct event {
     enum event_direction direction;
     enum event_host_memory host_memory;
 
-    /* Every event is copied, so the definitions share their room. The first member is the largest.
-     */
+    /* Events are copied, so rare fields share room. The first is largest, so {0} clears all. */
     union {
         struct {
             uint64_t live;

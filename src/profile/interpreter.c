@@ -59,8 +59,7 @@ static _Atomic uintptr_t home;        /* an address in the interpreter, known or
 
 /* Finding it. */
 
-/* From text such as "3.13.1 experimental free-threading build (main, ...". Alphas and betas differ.
- */
+/* From text like "3.13.1 experimental free-threading build (main, ...". Not alphas or betas. */
 static const struct interpreter_layout *layout_of(const char *version)
 {
     char *rest;

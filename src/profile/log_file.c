@@ -49,8 +49,7 @@ static void expand(struct text *path, const char *pattern)
     }
 }
 
-/* Opened anew, a redirected one would have an offset of its own, and overwrite the program's text.
- */
+/* Opened anew, a redirected one would have its own offset, and overwrite the program's text. */
 static int inherited_descriptor(const char *path)
 {
     static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
@@ -158,9 +157,9 @@ int log_file_write(struct log_file *file, const char *lines, size_t length)
     if (error || !is_still_ours(file))
         return error ? error : EBADF;
     error = write_all(file->descriptor, lines, length);
+    /* A failed write is cut off again, because half a line would stop jq and pandas. */
     if (!error)
         file->length += (off_t)length;
-    /* Half a line would stop jq and pandas. */
     else if (file->is_own && ftruncate(file->descriptor, file->length) != 0)
         return errno;
     return error;

@@ -38,7 +38,9 @@ struct walk {
     struct step steps[MOST_STEPS];
 };
 
-/* It is not in the slot after a signal, nor on Arm without frame pointers. Arm signs its top bits.
+/*
+ * A walk can be repeated only if each word is in its slot, which it is not after a signal, nor on
+ * Arm without frame pointers. The top bits are ignored, because Arm signs them.
  */
 READS_THE_STACK static void add_step(struct walk *walk, const uintptr_t *slot, uintptr_t word,
                                      const uintptr_t *end)

@@ -54,6 +54,7 @@ static size_t length_of(const struct source *source)
     return source->file.bytes.length + source->name.bytes.length + source->line_table.length;
 }
 
+/* Moves `copy` past the part either way. */
 static bool skip_and_match(const char **copy, struct span part)
 {
     *copy += part.length;

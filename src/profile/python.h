@@ -1,5 +1,4 @@
-/* The calling thread's Python frames. They stand still while it is in a call, so no GIL is needed.
- */
+/* The calling thread's Python frames. They stand still during its call, so no GIL is needed. */
 #pragma once
 
 #include "profile/event.h"

@@ -168,6 +168,7 @@ void subscriber_collect(void)
     leave();
 }
 
+/* The states after STATE_ON are all final. */
 void subscriber_hand_over(void)
 {
     if (state > STATE_ON || !enter())

@@ -8,7 +8,9 @@
 
 #define MOST_BYTES (64 * MIB)
 
-/* Where a trail leaves an older one: at that one's step, for another word. The first has no step.
+/*
+ * Where a trail leaves an older one: at that one's step, for another word. The first trail from a
+ * start has no step, and the start for its word.
  */
 struct fork {
     uint64_t mix; /* first, as the hash function wants */

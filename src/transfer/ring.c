@@ -113,7 +113,7 @@ static void give_to_device(struct passage *passage, size_t index)
     mark(passage, index);
 }
 
-/* Once it has finished the piece before. */
+/* Finishes the piece before, and begins this one unless it is past the last. */
 static void give_to_crew(struct passage *passage, size_t index)
 {
     crew_finish();

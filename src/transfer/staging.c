@@ -14,7 +14,7 @@
 /* Whoever sets it has the crew and the rings. Others go to the driver, and so wait for nobody. */
 static atomic_flag taken = ATOMIC_FLAG_INIT;
 
-/* One thread is what the driver has. */
+/* The driver copies with one thread, so it takes two to gain anything. */
 static bool threads_would_pay(size_t size)
 {
     cpu_set_t allowed;

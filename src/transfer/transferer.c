@@ -6,7 +6,7 @@
 #include "driver/driver.h"
 #include "transfer/staging.h"
 
-/* These three do what the hooks would for the program. */
+/* Our own calls skip the hooks, so these add what those would: a retry, an ordering, the gate. */
 
 static CUresult create_event(CUevent *event, unsigned flags)
 {

@@ -43,6 +43,8 @@ CUresult lane_record(struct lane *lane);
 CUresult lane_query(const struct lane *lane);
 CUresult lane_wait(const struct lane *lane, bool spin);
 CUresult lane_elapsed(const struct lane *lane, double *seconds);
+
+/* Order between the program's stream and ours: hold_compute, mark_compute and follow_compute. */
 CUresult lane_hold(const struct lane *lane, CUstream compute);
 
 CUresult transferer_mark(const struct transferer *transferer, CUstream compute);
