@@ -1,8 +1,6 @@
 /* A CUDA context and its pools. */
 #pragma once
 
-#include <stdatomic.h>
-
 #include "device/device.h"
 
 enum {

@@ -1,9 +1,9 @@
 #include "device/unhooked.h"
 
 #include "device/array_size.h"
-#include "device/journal.h"
 #include "device/unpooled.h"
 #include "driver/driver.h"
+#include "profile/call.h"
 
 #define ID(symbol) CUPTI_DRIVER_TRACE_CBID_##symbol
 

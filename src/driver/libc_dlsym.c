@@ -2,8 +2,6 @@
 #include "driver/libc_dlsym.h"
 
 #include <dlfcn.h>
-#include <stdatomic.h>
-#include <stddef.h>
 
 /* Every glibc keeps the version that dlsym had when the architecture was added. */
 #if defined(__x86_64__)

@@ -1,9 +1,9 @@
 #include "profile/subscriber.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/thread.h"
 #include "profile/call.h"
 #include "profile/copies.h"
 

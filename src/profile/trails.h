@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "profile/event.h"
 
 /* Sanitizers fence off parts of a frame. */
