@@ -91,7 +91,8 @@ gpupool_status devices_enter(int ordinal, bool *pushed)
     struct primary unlisted = {0};
     struct primary *primary = ordinal < SETTINGS_MAX_DEVICES ? &primaries[ordinal] : &unlisted;
     CUresult result = is_alive(primary) ? CUDA_SUCCESS : retain(ordinal, primary);
-    if (result == CUDA_SUCCESS && (result = driver_enter_context(primary->handle, pushed)) == 0)
+    if (result == CUDA_SUCCESS &&
+        (result = driver_enter_context(primary->handle, pushed)) == CUDA_SUCCESS)
         return GPUPOOL_OK;
     return status_fail(GPUPOOL_DEVICE_UNUSABLE,
                        "device %d is there, but gives no context: %s (CUDA error %d)", ordinal,

@@ -65,12 +65,12 @@ static CUresult allocate(struct context *context, struct pool *pool, CUdeviceptr
                          const struct memory_request *request)
 {
     struct attempt attempt;
-    struct allocation allocation = {context,
-                                    context->id,
-                                    pool,
-                                    request->size,
-                                    request->dedicated,
-                                    request->wait_until,
+    struct allocation allocation = {.context = context,
+                                    .context_id = context->id,
+                                    .pool = pool,
+                                    .size = request->size,
+                                    .dedicated = request->dedicated,
+                                    .wait_until = request->wait_until,
                                     .attempt = &attempt};
     CUresult result = check_captures();
     if (result == CUDA_SUCCESS) {

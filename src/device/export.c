@@ -148,8 +148,11 @@ CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
         device_unlock(owner.context->device);
         return DRIVER(cuIpcGetMemHandle, handle, live ? address : POINTER_NOWHERE);
     }
-    struct placement placement = {segment->address, segment->size, segment->kind == SEGMENT_INITIAL,
-                                  block_offset(block), block_requested(block)};
+    struct placement placement = {.segment = segment->address,
+                                  .segment_size = segment->size,
+                                  .in_initial_segment = segment->kind == SEGMENT_INITIAL,
+                                  .offset = block_offset(block),
+                                  .size = block_requested(block)};
     pool_mark_exported(block);
     deferred_await_reuse(owner.context);
     device_unlock(owner.context->device);

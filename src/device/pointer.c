@@ -34,9 +34,12 @@ static struct view view_of(CUdeviceptr address)
     } else if (owner.segment->kind != SEGMENT_DEDICATED) {
         if (!block->buffer_id)
             block->buffer_id = ++last_buffer_id;
-        view = (struct view){address,          true,
-                             block->address,   block_requested(block),
-                             block->buffer_id, block->sync_memops};
+        view = (struct view){.ask = address,
+                             .carved = true,
+                             .start = block->address,
+                             .size = block_requested(block),
+                             .buffer_id = block->buffer_id,
+                             .sync_memops = block->sync_memops};
     }
     device_unlock(owner.context->device);
     return view;

@@ -103,8 +103,13 @@ static CUresult admit(struct charge **charge, struct device *device, const struc
         report_out_of_memory(device, &attempt);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *made = (struct charge){
-        device, context, (uint32_t)device->ordinal, kind, SOURCE_DRIVER, .size = size, .claims = 1};
+    *made = (struct charge){.device = device,
+                            .context = context,
+                            .ordinal = (uint32_t)device->ordinal,
+                            .kind = kind,
+                            .source = SOURCE_DRIVER,
+                            .size = size,
+                            .claims = 1};
     *charge = made;
     return CUDA_SUCCESS;
 }

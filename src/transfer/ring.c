@@ -40,7 +40,8 @@ static CUresult allocate_buffers(struct ring *ring)
 static void equip(struct ring *ring)
 {
     CUresult result = CUDA_SUCCESS;
-    for (CUevent *event = ring->events; event < ring->events + SLOTS && !result; event++)
+    for (CUevent *event = ring->events; event < ring->events + SLOTS && result == CUDA_SUCCESS;
+         event++)
         result =
             WITH_ROOM(room_in_context(), DRIVER(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
     if (result == CUDA_SUCCESS && allocate_buffers(ring) == CUDA_SUCCESS)
@@ -121,8 +122,8 @@ static void give_to_crew(struct passage *passage, size_t index)
         return;
     struct piece piece = piece_at(passage, index);
     crew_begin(passage->copy->to_device
-                   ? (struct crew_job){piece.slot, piece.host, piece.size, false}
-                   : (struct crew_job){piece.host, piece.slot, piece.size, true});
+                   ? (struct crew_job){piece.slot, piece.host, piece.size, .past_cache = false}
+                   : (struct crew_job){piece.host, piece.slot, piece.size, .past_cache = true});
 }
 
 static void copy_to_device(struct passage *passage)
