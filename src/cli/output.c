@@ -1,5 +1,7 @@
 #include "cli/output.h"
 
+#include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -19,6 +21,26 @@ static bool is_standard_output(const char *path)
     return strcmp(path, "-") == 0 ||
            (stat(path, &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
             is_same_file(&named, &standard));
+}
+
+static bool names_a_descriptor(const char *path, unsigned *descriptor)
+{
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        if (strncmp(path, folders[i], strlen(folders[i])) == 0)
+            return parse_count(parse_span(path + strlen(folders[i])), INT_MAX, descriptor);
+    *descriptor = STDERR_FILENO;
+    return strcmp(path, "/dev/stderr") == 0;
+}
+
+/* A copy keeps the shell's choice between replacing the file and adding to it. */
+static FILE *open_descriptor(unsigned descriptor)
+{
+    int copy = fcntl((int)descriptor, F_DUPFD_CLOEXEC, 0);
+    FILE *file = copy < 0 ? NULL : fdopen(copy, "w");
+    if (copy >= 0 && !file)
+        close(copy);
+    return file;
 }
 
 /* A regular file is written beside its place, and then moved there. */
@@ -41,8 +63,14 @@ static FILE *open_file(struct output *output, const char *path)
 
 bool output_open(struct output *output, const char *path)
 {
+    unsigned descriptor;
     *output = (struct output){.path = path};
-    output->file = is_standard_output(path) ? stdout : open_file(output, path);
+    if (is_standard_output(path))
+        output->file = stdout;
+    else if (names_a_descriptor(path, &descriptor))
+        output->file = open_descriptor(descriptor);
+    else
+        output->file = open_file(output, path);
     if (output->file)
         return true;
     host_complain_of_file(path);

@@ -8,7 +8,7 @@ struct output {
     FILE *file;
     const char *path;
     char *place;
-    char *draft; /* NULL for a pipe or a device */
+    char *draft; /* NULL for a pipe, a device or a descriptor */
 };
 
 /* "-" is standard output. False, with a line and nothing to close, where it cannot be written. */

@@ -2,9 +2,11 @@
 
 import csv
 import json
+import shlex
 from itertools import pairwise
 
 from tests.cli.logs import FORMAT_1, GIB, MS, Log, WithFiles, gpupool
+from tests.support import COMMAND, run
 
 
 def sample_log():
@@ -95,6 +97,32 @@ class Export(WithFiles):
             sorted(path.name for path in self.folder.iterdir()), ["bad", "log", "output"]
         )
         self.assertEqual(output.read_text(), self.export("rmm"))
+
+    def test_a_file_that_the_shell_opened_is_added_to(self):
+        log = self.save(sample_log())
+        for name, descriptor in (
+            ("/dev/stdout", 1),
+            ("/dev/stderr", 2),
+            ("/dev/fd/3", 3),
+            ("/proc/self/fd/3", 3),
+        ):
+            with self.subTest(name):
+                output = self.save("kept\n")
+                script = f'exec "$@" {descriptor}>>{shlex.quote(str(output))}'
+                run(
+                    "sh",
+                    "-c",
+                    script,
+                    "sh",
+                    COMMAND,
+                    "export",
+                    "-frmm",
+                    "-o",
+                    name,
+                    log,
+                    preload=(),
+                )
+                self.assertEqual(output.read_text(), "kept\n" + self.export("rmm"))
 
     def test_an_output_that_cannot_be_written(self):
         for path, cause in (("/dev/full", "No space"), (self.folder / "no/file", "No such file")):
