@@ -172,10 +172,10 @@ static char *nothing_to_gain(const struct job *job)
 {
     for (size_t i = 0; i < job->share_count; i++) {
         if (takes_percent(job->shares[i].process, account_saving(job->shares[i].account).most, 1))
-            return host_format("The pool is saving time, and no setting stands out to change.");
+            return host_copy("The pool is saving time, and no setting stands out to change.");
     }
-    return host_format("There is nothing to gain here: the program seldom asks the driver again "
-                       "for memory that it has freed.");
+    return host_copy("There is nothing to gain here: the program seldom asks the driver again "
+                     "for memory that it has freed.");
 }
 
 struct advice advice_for(const struct job *job)

@@ -54,8 +54,7 @@ static struct track *track_for(FILE *out, enum lane lane, const struct event *ev
         return track;
     track = HOST_NEW(struct track);
     *track = (struct track){key, .id = HASH_COUNT(trace.tracks) + 1};
-    HASH_ADD(hh, trace.tracks, key, sizeof key, track);
-    host_require(HASH_WAS_ADDED(track));
+    HOST_HASH_ADD(trace.tracks, key, track);
 
     fprintf(
         out,

@@ -26,11 +26,11 @@ static void list_frameworks(const struct framework **list, const struct share *s
     }
 }
 
-static char *on_caches_of(const struct share *shares, size_t count)
+static char *on_caches_of(const struct job *job)
 {
     const struct framework *frameworks[MOST_FRAMEWORKS + 1] = {0};
-    for (size_t i = 0; i < count; i++)
-        list_frameworks(frameworks, &shares[i]);
+    for (size_t i = 0; i < job->share_count; i++)
+        list_frameworks(frameworks, &job->shares[i]);
     if (!frameworks[0])
         return NULL;
     char *text =
@@ -74,7 +74,7 @@ struct notes notes_for(const struct job *job)
     if (lead && !stacks_are_whole(lead->process->origin->stacks))
         add(&notes, host_copy("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report "
                               "names the lines that hold the memory."));
-    char *on_caches = on_caches_of(job->shares, job->share_count);
+    char *on_caches = on_caches_of(job);
     if (on_caches)
         add(&notes, on_caches);
     note_missing_files(&notes, job);

@@ -64,7 +64,7 @@ void pickle_number(struct pickle *pickle, uint64_t number)
     put_little_endian(pickle, number, bytes);
 }
 
-void pickle_text(struct pickle *pickle, const char *text)
+static void put_text(struct pickle *pickle, const char *text)
 {
     OWNED char *printable = host_printable(text);
     put(pickle, BINUNICODE, strlen(printable), 4);
@@ -75,7 +75,7 @@ void pickle_word(struct pickle *pickle, const char *word)
 {
     if (pickle_repeat(pickle, word))
         return;
-    pickle_text(pickle, word);
+    put_text(pickle, word);
     pickle_remember(pickle, word);
 }
 

@@ -15,10 +15,7 @@ void pickle_end(struct pickle *pickle);
 
 void pickle_number(struct pickle *pickle, uint64_t number);
 
-/* Made safe to print. */
-void pickle_text(struct pickle *pickle, const char *text);
-
-/* As pickle_text, for a string that lasts and comes often. */
+/* Made safe to print. It is remembered by its address, so it must last. */
 void pickle_word(struct pickle *pickle, const char *word);
 
 /* Between these come keys and values in turn. */

@@ -74,5 +74,5 @@ struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks
     }
     bool by_count = order == LINES_BY_COUNT || order == LIBRARIES_BY_COUNT;
     qsort(rows, count, sizeof *rows, by_count ? most_blocks_first : most_bytes_first);
-    return (struct ranking){rows, count};
+    return (struct ranking){rows, count, by_count};
 }

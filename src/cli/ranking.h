@@ -19,6 +19,7 @@ struct ranking {
         struct tally blocks;
     } *rows; /* the caller's to free */
     size_t count;
+    bool is_by_count;
 };
 
 struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks,

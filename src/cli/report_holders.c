@@ -30,8 +30,8 @@ static void print_ranking(FILE *out, const struct holdings *holdings, struct sta
                                            [LIBRARIES_BY_BYTES] = "library",
                                            [LIBRARIES_BY_COUNT] = "library",
                                            [SCOPES_BY_BYTES] = "scope"};
-    bool by_count = order == LINES_BY_COUNT || order == LIBRARIES_BY_COUNT;
     struct ranking ranking = ranking_of(holdings, stacks, order);
+    bool by_count = ranking.is_by_count;
     if (ranking.count == 0)
         return;
     size_t shown = all || ranking.count <= MOST_ROWS + 1 ? ranking.count : MOST_ROWS;

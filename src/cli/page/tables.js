@@ -1,5 +1,5 @@
 // The tables: holders, the busiest lines, and copies.
-import { colourOf } from "./data.js";
+import { colourOf, holdersAt } from "./data.js";
 import { html, panel, percent, remark, swatch } from "./dom.js";
 import { countText, shareText, sizeText, timeText } from "./words.js";
 
@@ -60,7 +60,7 @@ function shareBar(part, whole, colour) {
 }
 
 function holdersTable(moment, holders, heading) {
-  const hasColours = holders === (moment.lines ?? moment.libraries);
+  const hasColours = holders === holdersAt(moment);
   const rows = holders.map((holder) => {
     const colour = hasColours ? colourOf(holder.name) : undefined;
     return row(
