@@ -1,5 +1,7 @@
 #include "cli/json_out.h"
 
+#include <inttypes.h>
+
 #include "cli/host.h"
 
 json_object *json_out_object(void)
@@ -40,6 +42,12 @@ json_object *json_out_append(json_object *array, json_object *value)
 {
     host_require(json_object_array_add(array, value) == 0);
     return value;
+}
+
+void json_out_put_address(json_object *object, const char *name, uint64_t address)
+{
+    OWNED char *text = host_format("0x%" PRIx64, address);
+    json_out_put_text(object, name, text);
 }
 
 void json_out_put_rate(json_object *object, const char *name, uint64_t part, uint64_t whole)

@@ -1,7 +1,5 @@
 #include "cli/page_data.h"
 
-#include <inttypes.h>
-
 #include "base/size.h"
 #include "cli/detail.h"
 #include "cli/host.h"
@@ -61,8 +59,8 @@ static void describe_stack(struct page *page, json_object *object, struct stack 
 {
     json_out_put(object, "line", name(page, stack_line(stack)));
     json_out_put(object, "library", name(page, stack_library(stack)));
-    json_object *frames = json_out_put(object, "frames", json_out_array());
-    json_object *brief = json_out_put(object, "brief", json_out_array());
+    json_object *frames = json_out_put_array(object, "frames");
+    json_object *brief = json_out_put_array(object, "brief");
     for (size_t i = stack.place_count; i-- > 0;) {
         const struct place *place = stack.places[i];
         json_out_append(frames, name(page, place->label));
@@ -76,7 +74,7 @@ static size_t stack_place(struct page *page, struct stacks *stacks, uint32_t num
     OWNED char *key = host_format("%p %u", (void *)stacks, number);
     size_t place;
     if (!find(&page->stacks, key, &place))
-        describe_stack(page, json_out_append(page->stacks.list, json_out_object()),
+        describe_stack(page, json_out_append_object(page->stacks.list),
                        stacks_find(stacks, number));
     return place;
 }
@@ -98,7 +96,7 @@ static json_object *holdings_of(struct page *page, const struct holdings *holdin
 static void put_pieces(struct page *page, json_object *segment, const struct row *row,
                        struct stacks *stacks, uint64_t least_piece)
 {
-    json_object *pieces = json_out_put(segment, "pieces", json_out_array());
+    json_object *pieces = json_out_put_array(segment, "pieces");
     const struct placed *end = row->blocks + row->block_count;
     for (const struct placed *block = row->blocks; block < end;) {
         const struct placed *first = block;
@@ -124,22 +122,21 @@ static json_object *map_of(struct page *page, const struct layout *layout, struc
         held += layout->rows[i].segment->size;
 
     json_object *map = json_out_object();
-    json_object *segments = json_out_put(map, "segments", json_out_array());
+    json_object *segments = json_out_put_array(map, "segments");
     for (size_t i = 0; i < layout->row_count; i++) {
         const struct placed *range = layout->rows[i].segment;
         if (i >= MOST_SEGMENTS / page->thinning) {
             tally_count(&left_out, range->size);
             continue;
         }
-        OWNED char *address = host_format("0x%" PRIx64, range->address);
-        json_object *segment = json_out_append(segments, json_out_object());
-        json_out_put_text(segment, "address", address);
+        json_object *segment = json_out_append_object(segments);
+        json_out_put_address(segment, "address", range->address);
         json_out_put_count(segment, "size", range->size);
         if (range->role != PLACED_SEGMENT)
             json_out_put_text(segment, "unpooled", event_kind_words[range->kind]);
         put_pieces(page, segment, &layout->rows[i], stacks, held / (MOST_PIECES / page->thinning));
     }
-    json_out_put_tally(json_out_put(map, "left_out", json_out_object()), left_out);
+    json_out_put_tally(json_out_put_object(map, "left_out"), left_out);
     return map;
 }
 
@@ -159,8 +156,8 @@ static void extend_moments(struct page *page, json_object *list, struct share sh
 
 static void put_curves(struct page *page, json_object *object, struct detail *detail)
 {
-    json_object *levels = json_out_put(object, "levels", json_out_array());
-    json_object *copies = json_out_put(object, "copied", json_out_array());
+    json_object *levels = json_out_put_array(object, "levels");
+    json_object *copies = json_out_put_array(object, "copied");
     series_shrink(&detail->levels, SERIES_MOST_POINTS / page->thinning);
     series_shrink(&detail->copies, SERIES_MOST_POINTS / page->thinning);
     for (size_t i = 0; i < detail->levels.count; i++) {

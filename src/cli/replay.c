@@ -145,7 +145,7 @@ static size_t replay_process(FILE *out, json_object *rows, struct recorded_proce
                                 .outcome = model_replay(recording, &settings)};
         result.smallest_limit = model_smallest_limit(recording, &settings);
         if (rows)
-            put_result(json_out_append(rows, json_out_object()), &result);
+            put_result(json_out_append_object(rows), &result);
         else
             print_result(out, &result);
         replayed++;

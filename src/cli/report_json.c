@@ -1,24 +1,11 @@
 /* The report for programs. Its names are a promise: see docs/command.md. */
 #include "cli/report_json.h"
 
-#include <inttypes.h>
-
 #include "cli/advice.h"
-#include "cli/host.h"
 #include "cli/json_in.h"
 #include "cli/json_out.h"
 #include "cli/notes.h"
 #include "cli/report.h"
-
-static json_object *append_object(json_object *array)
-{
-    return json_out_append(array, json_out_object());
-}
-
-static json_object *put_array(json_object *object, const char *name)
-{
-    return json_out_put(object, name, json_out_array());
-}
 
 static void put_identity(json_object *object, const struct origin *origin)
 {
@@ -67,17 +54,17 @@ static void put_figures(json_object *object, const struct account *account)
 
 static void put_sizes(json_object *object, const struct account *account)
 {
-    json_object *kinds = json_out_put(object, "kinds", json_out_object());
+    json_object *kinds = json_out_put_object(object, "kinds");
     for (int kind = KIND_DEVICE; kind < KINDS; kind++)
         if (account->kinds[kind].count > 0)
-            json_out_put_tally(json_out_put(kinds, event_kind_words[kind], json_out_object()),
+            json_out_put_tally(json_out_put_object(kinds, event_kind_words[kind]),
                                account->kinds[kind]);
 
-    json_object *histogram = put_array(object, "histogram");
+    json_object *histogram = json_out_put_array(object, "histogram");
     for (size_t i = 0; i < ACCOUNT_BINS; i++) {
         if (account->bins[i].requests.count == 0)
             continue;
-        json_object *bin = append_object(histogram);
+        json_object *bin = json_out_append_object(histogram);
         json_out_put(bin, "up_to_bytes",
                      i + 1 < ACCOUNT_BINS ? json_out_count(account_bin_bound(i)) : NULL);
         json_out_put_tally(bin, account->bins[i].requests);
@@ -87,10 +74,10 @@ static void put_sizes(json_object *object, const struct account *account)
 
 static void put_timeline(json_object *object, const struct account *account)
 {
-    json_object *timeline = put_array(object, "timeline");
+    json_object *timeline = json_out_put_array(object, "timeline");
     for (size_t which = 0; which < TIMELINE_STRETCHES; which++) {
         struct stretch stretch = timeline_stretch(&account->timeline, which);
-        json_object *row = append_object(timeline);
+        json_object *row = json_out_append_object(timeline);
         json_out_put_count(row, "until_t", stretch.to);
         json_out_put_count(row, "least_live_bytes", stretch.least_live);
         json_out_put_count(row, "most_live_bytes", stretch.most_live);
@@ -100,14 +87,13 @@ static void put_timeline(json_object *object, const struct account *account)
 
 static void put_left_live(json_object *object, const struct account *account)
 {
-    json_object *left = json_out_put(object, "live_at_exit", json_out_object());
+    json_object *left = json_out_put_object(object, "live_at_exit");
     json_out_put_tally(left, account->left_live);
-    json_object *largest = put_array(left, "largest");
+    json_object *largest = json_out_put_array(left, "largest");
     for (size_t i = 0; i < ACCOUNT_LARGEST_KEPT && account->largest_left[i].size > 0; i++) {
         const struct event *allocation = &account->largest_left[i];
-        OWNED char *address = host_format("0x%" PRIx64, allocation->ptr);
-        json_object *block = append_object(largest);
-        json_out_put_text(block, "ptr", address);
+        json_object *block = json_out_append_object(largest);
+        json_out_put_address(block, "ptr", allocation->ptr);
         json_out_put_count(block, "size", allocation->size);
         json_out_put_count(block, "t", allocation->t);
     }
@@ -115,12 +101,12 @@ static void put_left_live(json_object *object, const struct account *account)
 
 static void put_copies(json_object *object, const struct account *account)
 {
-    json_object *list = put_array(object, "copies");
+    json_object *list = json_out_put_array(object, "copies");
     for (size_t i = 0; i < (size_t)DIRECTIONS * HOST_MEMORIES; i++) {
         const struct copies *copies = &account->copies[i / HOST_MEMORIES][i % HOST_MEMORIES];
         if (copies->all.count == 0)
             continue;
-        json_object *row = append_object(list);
+        json_object *row = json_out_append_object(list);
         json_out_put_text(row, "direction", event_direction_words[i / HOST_MEMORIES]);
         json_out_put_text(row, "host_memory", event_host_memory_words[i % HOST_MEMORIES]);
         json_out_put_tally(row, copies->all);
@@ -138,9 +124,9 @@ static void put_account(json_object *object, const struct account *account)
         put_copies(object, account);
     }
     put_figures(object, account);
-    json_object *unrecovered = put_array(object, "unrecovered");
+    json_object *unrecovered = json_out_put_array(object, "unrecovered");
     for (size_t i = 0; i < account->failures.open_count; i++)
-        put_failure(append_object(unrecovered), &account->failures.open[i].oom);
+        put_failure(json_out_append_object(unrecovered), &account->failures.open[i].oom);
     put_left_live(object, account);
     put_sizes(object, account);
     put_timeline(object, account);
@@ -152,7 +138,7 @@ static void put_process(json_object *object, const struct process *process,
     json_object *words = json_object_object_get(process->origin->start, "command");
     size_t count = json_in_length(words);
     put_identity(object, process->origin);
-    json_object *command = put_array(object, "command");
+    json_object *command = json_out_put_array(object, "command");
     for (size_t i = 0; i < count; i++)
         json_out_append(command,
                         json_out_span(json_in_string(json_object_array_get_idx(words, i))));
@@ -161,13 +147,13 @@ static void put_process(json_object *object, const struct process *process,
     json_out_put_text(object, "cupti", event_state_words[process->cupti]);
     json_out_put_count(object, "dropped_copies", process->dropped_copies);
 
-    json_object *devices = put_array(object, "devices");
-    json_object *pinned = put_array(object, "pinned");
+    json_object *devices = json_out_put_array(object, "devices");
+    json_object *pinned = json_out_put_array(object, "pinned");
     for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++) {
         const struct account *account = process->accounts[i];
         if (!account)
             continue;
-        json_object *row = append_object(account->is_pinned ? pinned : devices);
+        json_object *row = json_out_append_object(account->is_pinned ? pinned : devices);
         put_account(row, account);
         report_json_holders(row, account, process->origin->stacks);
         if (extension.add)
@@ -202,10 +188,10 @@ static void put_totals(json_object *report, const struct job *job)
 
 static void put_cards(json_object *report, const struct job *job)
 {
-    json_object *cards = put_array(report, "cards");
+    json_object *cards = json_out_put_array(report, "cards");
     for (size_t i = 0; i < job->card_count; i++) {
         const struct card *card = &job->cards[i];
-        json_object *row = append_object(cards);
+        json_object *row = json_out_append_object(cards);
         json_out_put_text(row, "name", card->first.account->name);
         json_out_put_text(row, "uuid", card->first.account->uuid);
         json_out_put_count(row, "size", card->first.account->capacity);
@@ -227,21 +213,21 @@ json_object *report_json_value(const struct job *job, struct extension extension
         put_failure(failure, failures_last_open(&failed->account->failures));
     }
     put_cards(report, job);
-    json_object *processes = put_array(report, "processes");
+    json_object *processes = json_out_put_array(report, "processes");
     for (size_t i = 0; i < job->process_count; i++)
-        put_process(append_object(processes), &job->processes[i], extension);
+        put_process(json_out_append_object(processes), &job->processes[i], extension);
 
     struct advice advice = advice_for(job);
-    json_object *pieces = put_array(report, "advice");
+    json_object *pieces = json_out_put_array(report, "advice");
     for (size_t i = 0; i < advice.count; i++) {
-        json_object *piece = append_object(pieces);
+        json_object *piece = json_out_append_object(pieces);
         json_out_put_text(piece, "topic", advice.pieces[i].topic);
         json_out_put_text(piece, "text", advice.pieces[i].text);
     }
     advice_clear(&advice);
 
     struct notes notes = notes_for(job);
-    json_object *texts = put_array(report, "notes");
+    json_object *texts = json_out_put_array(report, "notes");
     for (size_t i = 0; i < notes.count; i++)
         json_out_append(texts, json_out_text(notes.texts[i]));
     notes_clear(&notes);

@@ -23,7 +23,7 @@ static json_object *ranking_as_json(const struct holdings *holdings, struct stac
     struct ranking ranking = ranking_of(holdings, stacks, order);
     for (size_t i = 0; i < ranking.count && i < MOST_ROWS; i++) {
         const struct holder *holder = &ranking.rows[i];
-        json_object *row = json_out_append(list, json_out_object());
+        json_object *row = json_out_append_object(list);
         json_out_put_text(row, "name", holder->name);
         if (order == LIBRARIES_BY_BYTES)
             json_out_put_text(row, "path", holder->module ? holder->module->binary.path : NULL);
@@ -50,15 +50,15 @@ void report_json_holders(json_object *object, const struct account *account, str
 {
     static const char *const kinds[] = {"peak", "failure", "exit"};
     const struct holders *holders = &account->holders;
-    json_object *list = json_out_put(object, "holders", json_out_array());
+    json_object *list = json_out_put_array(object, "holders");
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];
-        json_object *row = json_out_append(list, json_out_object());
+        json_object *row = json_out_append_object(list);
         json_out_put_text(row, "at", kinds[moment->kind]);
         json_out_put_count(row, "t", moment->t);
         json_out_put_tally(row, moment->holdings.all);
         if (moment->kind == AT_FAILURE)
-            put_request(json_out_put(row, "request", json_out_object()), moment, stacks);
+            put_request(json_out_put_object(row, "request"), moment, stacks);
         json_out_put(row, "lines",
                      stacks_are_whole(stacks)
                          ? ranking_as_json(&moment->holdings, stacks, LINES_BY_BYTES)
