@@ -17,12 +17,15 @@ struct peak {
     uint64_t t;
 };
 
+struct process;
+
 /* Starts as all zero, but for the first three. */
 struct account {
     uint32_t device;
     bool is_pinned;
-    struct detail *detail; /* or NULL; the account frees it */
-    char *name;            /* these two as the log has them; they may be NULL */
+    struct detail *detail;         /* or NULL; the account frees it */
+    const struct process *process; /* whose it is, once the job is finished */
+    char *name;                    /* these two as the log has them; they may be NULL */
     char *uuid;
     uint64_t capacity;
 

@@ -5,14 +5,14 @@
 #include "cli/words.h"
 
 /* Each gives its text, or NULL where the account does not call for it. */
-typedef char *rule(const struct process *process, const struct account *account);
+typedef char *rule(const struct account *account);
 
 /* Less than this is not worth a change of settings, whatever share of a short run it is. */
 #define LEAST_TIME_WORTH_SAVING (20 * MILLISECOND)
 
-static bool takes_percent(const struct process *process, uint64_t time, unsigned percent)
+static bool takes_percent(const struct account *account, uint64_t time, unsigned percent)
 {
-    return time >= LEAST_TIME_WORTH_SAVING && time >= process->duration / 100 * percent;
+    return time >= LEAST_TIME_WORTH_SAVING && time >= account->process->duration / 100 * percent;
 }
 
 static char *after_card_refused(const struct account *account, const struct event *oom)
@@ -33,7 +33,7 @@ static char *after_card_refused(const struct account *account, const struct even
                        SIZE_TEXT(oom->live), SIZE_TEXT(oom->size));
 }
 
-static char *failure(const struct process *process, const struct account *account)
+static char *failure(const struct account *account)
 {
     const struct event *oom = failures_last_open(&account->failures);
     if (!oom)
@@ -54,7 +54,7 @@ static char *failure(const struct process *process, const struct account *accoun
     return after_card_refused(account, oom);
 }
 
-static char *growth(const struct process *process, const struct account *account)
+static char *growth(const struct account *account)
 {
     double rate = timeline_steady_growth(&account->timeline);
     if (rate == 0)
@@ -65,76 +65,78 @@ static char *growth(const struct process *process, const struct account *account
 }
 
 /* Any program must get its peak from the driver once; only what it gets again can be saved. */
-static bool asks_driver_again(const struct process *process, const struct account *account)
+static bool asks_driver_again(const struct account *account)
 {
     return account->segments.bytes / 2 > account->peak_held.bytes &&
-           takes_percent(process, account->driver_time, 2);
+           takes_percent(account, account->driver_time, 2);
 }
 
-static char *not_pooled(const struct process *process, const struct account *account)
+static char *not_pooled(const struct account *account)
 {
-    bool churns_pinned = account->is_pinned && takes_percent(process, account->unpooled_time, 2) &&
+    bool churns_pinned = account->is_pinned && takes_percent(account, account->unpooled_time, 2) &&
                          account->kinds[KIND_PINNED].bytes / 2 > account->peak_live.bytes;
-    if (process->mode != MODE_OBSERVE || !(churns_pinned || asks_driver_again(process, account)))
+    if (account->process->mode != MODE_OBSERVE || !(churns_pinned || asks_driver_again(account)))
         return NULL;
     uint64_t time = churns_pinned ? account->unpooled_time : account->driver_time;
     return host_format("allocations and frees spent %s in the driver, %s of the run, waits for the "
                        "device included. Run without GPUPOOL_MODE=observe to pool them.",
-                       TIME_TEXT(time), SHARE_TEXT(time, process->duration));
+                       TIME_TEXT(time), SHARE_TEXT(time, account->process->duration));
 }
 
-static char *misses(const struct process *process, const struct account *account)
+static char *misses(const struct account *account)
 {
-    if (process->mode != MODE_POOL || account->is_pinned || !asks_driver_again(process, account))
+    if (account->process->mode != MODE_POOL || account->is_pinned || !asks_driver_again(account))
         return NULL;
     return host_format("misses spent %s in the driver, %s of the run. More cache may save that; to "
                        "see what it would hold: gpupool replay --max-stranded unlimited "
                        "--max-cached 100%% --idle-release never %s",
                        TIME_TEXT(account->driver_time),
-                       SHARE_TEXT(account->driver_time, process->duration),
-                       process->origin->file_name);
+                       SHARE_TEXT(account->driver_time, account->process->duration),
+                       account->process->origin->file_name);
 }
 
-static char *pinned_misses(const struct process *process, const struct account *account)
+static char *pinned_misses(const struct account *account)
 {
     uint64_t time = account->driver_time + account->unpooled_time;
     uint64_t from_driver = account->segments.count + account->allocations - account->pooled;
-    if (process->mode != MODE_POOL || !account->is_pinned || !takes_percent(process, time, 2) ||
+    if (account->process->mode != MODE_POOL || !account->is_pinned ||
+        !takes_percent(account, time, 2) ||
         account->kinds[KIND_PINNED].bytes / 2 <= account->peak_held.bytes ||
         from_driver < account->allocations / 2)
         return NULL;
     return host_format("pinning took %s, %s of the run. Try GPUPOOL_IDLE_RELEASE=never, and a "
                        "GPUPOOL_PINNED_MAX_CACHED of %s or more.",
-                       TIME_TEXT(time), SHARE_TEXT(time, process->duration),
+                       TIME_TEXT(time), SHARE_TEXT(time, account->process->duration),
                        SIZE_TEXT(account->peak_held.bytes));
 }
 
-static char *waiting_frees(const struct process *process, const struct account *account)
+static char *waiting_frees(const struct account *account)
 {
-    if (process->mode != MODE_POOL || process->free != FREE_SYNC || account->is_pinned ||
-        account->frees < 100 || !takes_percent(process, account->free_time, 5))
+    if (account->process->mode != MODE_POOL || account->process->free != FREE_SYNC ||
+        account->is_pinned || account->frees < 100 ||
+        !takes_percent(account, account->free_time, 5))
         return NULL;
     return host_format("frees took %s, %s of the run, and each waits for the device. "
                        "GPUPOOL_FREE=deferred does not wait; read what it gives up first.",
                        TIME_TEXT(account->free_time),
-                       SHARE_TEXT(account->free_time, process->duration));
+                       SHARE_TEXT(account->free_time, account->process->duration));
 }
 
-static char *pageable_copies(const struct process *process, const struct account *account)
+static char *pageable_copies(const struct account *account)
 {
     const struct copies *to = &account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE];
     const struct copies *from = &account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE];
     uint64_t time = to->time + from->time;
-    if (!takes_percent(process, time, 5))
+    if (!takes_percent(account, time, 5))
         return NULL;
     return host_format("copies of %s of pageable memory took %s, %s of the run. Pinned memory "
                        "copies several times as fast (pin_memory=True in PyTorch). With no change "
                        "to the program, GPUPOOL_COPY_THREADS=8 speeds up those of 8 MiB or more.",
                        SIZE_TEXT(to->all.bytes + from->all.bytes), TIME_TEXT(time),
-                       SHARE_TEXT(time, process->duration));
+                       SHARE_TEXT(time, account->process->duration));
 }
 
-static char *holds_much(const struct process *process, const struct account *account)
+static char *holds_much(const struct account *account)
 {
     uint64_t live = account->peak_live.bytes;
     if (account->is_pinned || account->peak_held.bytes / 2 <= live + 256 * MIB)
@@ -158,20 +160,20 @@ static const struct {
 
 _Static_assert(sizeof rules / sizeof *rules <= ADVICE_MOST, "each rule has room");
 
-static char *apply(rule *rule_to_apply, const struct share *share)
+static char *apply(rule *rule_to_apply, const struct account *account)
 {
-    OWNED char *text = share ? rule_to_apply(share->process, share->account) : NULL;
+    OWNED char *text = account ? rule_to_apply(account) : NULL;
     if (!text)
         return NULL;
-    return host_format("%s, %s %u: %s", share->process->origin->label,
-                       share->account->is_pinned ? "pinned memory for device" : "device",
-                       share->account->device, text);
+    return host_format("%s, %s %u: %s", account->process->origin->label,
+                       account->is_pinned ? "pinned memory for device" : "device", account->device,
+                       text);
 }
 
 static char *nothing_to_gain(const struct job *job)
 {
-    for (size_t i = 0; i < job->share_count; i++) {
-        if (takes_percent(job->shares[i].process, account_saving(job->shares[i].account).most, 1))
+    for (size_t i = 0; i < job->account_count; i++) {
+        if (takes_percent(job->accounts[i], account_saving(job->accounts[i]).most, 1))
             return host_copy("The pool is saving time, and no setting stands out to change.");
     }
     return host_copy("There is nothing to gain here: the program seldom asks the driver again "
@@ -183,8 +185,8 @@ struct advice advice_for(const struct job *job)
     struct advice advice = {0};
     for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
         char *text = apply(rules[i].apply, job_first_failure(job));
-        for (size_t share = 0; !text && share < job->share_count; share++)
-            text = apply(rules[i].apply, &job->shares[share]);
+        for (size_t j = 0; !text && j < job->account_count; j++)
+            text = apply(rules[i].apply, job->accounts[j]);
         if (text)
             advice.pieces[advice.count++] = (struct piece){rules[i].topic, text};
     }

@@ -30,9 +30,9 @@ static bool check_pool(const struct job *job)
     const struct process *process = &job->processes[0];
     bool seen = job->card_count > 0;
     bool reused = seen;
-    for (size_t i = 0; i < job->share_count; i++) {
-        seen &= job->shares[i].account->allocations == 2;
-        reused &= job->shares[i].account->hits > 0;
+    for (size_t i = 0; i < job->account_count; i++) {
+        seen &= job->accounts[i]->allocations == 2;
+        reused &= job->accounts[i]->hits > 0;
     }
     if (!seen)
         return probe_tell(false, "pool: the library did not see each allocation once");

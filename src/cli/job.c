@@ -74,7 +74,7 @@ void job_clear(struct job *job)
 {
     keep_only(job, 0);
     free(job->processes);
-    free(job->shares);
+    free((void *)job->accounts);
     free(job->cards);
 }
 
@@ -89,27 +89,27 @@ static int by_rank(const void *first, const void *second)
     return order ? order : size_compare(a->pid, b->pid);
 }
 
-static bool is_on(const struct card *card, struct share share)
+static bool is_on(const struct card *card, const struct account *account)
 {
-    const struct account *known = card->first.account;
-    if (known->uuid && share.account->uuid)
-        return strcmp(known->uuid, share.account->uuid) == 0;
-    return known->device == share.account->device &&
-           strcmp(card->first.process->origin->host, share.process->origin->host) == 0;
+    const struct account *known = card->first;
+    if (known->uuid && account->uuid)
+        return strcmp(known->uuid, account->uuid) == 0;
+    return known->device == account->device &&
+           strcmp(known->process->origin->host, account->process->origin->host) == 0;
 }
 
-static void add_to_card(struct job *job, struct share share)
+static void add_to_card(struct job *job, const struct account *account)
 {
     size_t found = 0;
-    while (found < job->card_count && !is_on(&job->cards[found], share))
+    while (found < job->card_count && !is_on(&job->cards[found], account))
         found++;
     if (found == job->card_count)
-        *HOST_APPEND(job->cards, job->card_count) = (struct card){.first = share};
+        *HOST_APPEND(job->cards, job->card_count) = (struct card){.first = account};
     struct card *card = &job->cards[found];
     card->processes++;
-    card->allocations += share.account->allocations;
-    card->sum_of_peaks_live += share.account->peak_live.bytes;
-    card->sum_of_peaks_held += share.account->peak_held.bytes;
+    card->allocations += account->allocations;
+    card->sum_of_peaks_live += account->peak_live.bytes;
+    card->sum_of_peaks_held += account->peak_held.bytes;
 }
 
 static void finish_process(struct job *job, const struct process *process)
@@ -118,11 +118,11 @@ static void finish_process(struct job *job, const struct process *process)
         struct account *account = process->accounts[i];
         if (!account)
             continue;
-        struct share share = {process, account};
+        account->process = process;
         account_finish(account, process->duration);
-        *HOST_APPEND(job->shares, job->share_count) = share;
+        *HOST_APPEND(job->accounts, job->account_count) = account;
         if (!account->is_pinned)
-            add_to_card(job, share);
+            add_to_card(job, account);
     }
 }
 
@@ -134,42 +134,42 @@ void job_finish(struct job *job)
         finish_process(job, &job->processes[i]);
 }
 
-static uint64_t wall_time_of_failure(const struct share *share)
+static uint64_t wall_time_of_failure(const struct account *account)
 {
-    return share->process->origin->wall_time + failures_last_open(&share->account->failures)->t;
+    return account->process->origin->wall_time + failures_last_open(&account->failures)->t;
 }
 
-static bool fails_before(const struct share *a, const struct share *b)
+static bool fails_before(const struct account *a, const struct account *b)
 {
     if (job_exited_well(a->process) != job_exited_well(b->process))
         return job_exited_well(b->process);
     return wall_time_of_failure(a) < wall_time_of_failure(b);
 }
 
-const struct share *job_first_failure(const struct job *job)
+const struct account *job_first_failure(const struct job *job)
 {
-    const struct share *first = NULL;
-    for (size_t i = 0; i < job->share_count; i++) {
-        const struct share *share = &job->shares[i];
-        if (share->account->failures.open_count > 0 && (!first || fails_before(share, first)))
-            first = share;
+    const struct account *first = NULL;
+    for (size_t i = 0; i < job->account_count; i++) {
+        const struct account *account = job->accounts[i];
+        if (account->failures.open_count > 0 && (!first || fails_before(account, first)))
+            first = account;
     }
     return first;
 }
 
-const struct share *job_fullest(const struct job *job)
+const struct account *job_fullest(const struct job *job)
 {
-    const struct share *fullest = NULL;
-    for (size_t i = 0; i < job->share_count; i++) {
-        const struct account *account = job->shares[i].account;
+    const struct account *fullest = NULL;
+    for (size_t i = 0; i < job->account_count; i++) {
+        const struct account *account = job->accounts[i];
         if (!account->is_pinned &&
-            (!fullest || account->peak_live.bytes > fullest->account->peak_live.bytes))
-            fullest = &job->shares[i];
+            (!fullest || account->peak_live.bytes > fullest->peak_live.bytes))
+            fullest = account;
     }
     return fullest;
 }
 
-const struct share *job_lead(const struct job *job)
+const struct account *job_lead(const struct job *job)
 {
     return job_first_failure(job) ? job_first_failure(job) : job_fullest(job);
 }

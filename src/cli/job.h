@@ -21,15 +21,9 @@ struct process {
     struct account *accounts[JOB_MOST_ACCOUNTS]; /* each device's, then its pinned one; or NULL */
 };
 
-/* One account, with whose it is. */
-struct share {
-    const struct process *process;
-    const struct account *account;
-};
-
 /* A GPU, which its processes may know by different ordinals. */
 struct card {
-    struct share first;
+    const struct account *first;
     size_t processes;
     uint64_t allocations;
     uint64_t sum_of_peaks_live;
@@ -41,8 +35,8 @@ struct job {
     bool wants_detail;         /* for the page */
     struct process *processes; /* by rank, once finished */
     size_t process_count;
-    struct share *shares; /* in the same order */
-    size_t share_count;
+    const struct account **accounts; /* in the same order */
+    size_t account_count;
     struct card *cards;
     size_t card_count;
 };
@@ -58,13 +52,13 @@ void job_clear(struct job *job);
  * The account whose last unrecovered failure came first, by the wall clock. A process that went on
  * to exit with 0 comes after all others. NULL where every failure was recovered.
  */
-const struct share *job_first_failure(const struct job *job);
+const struct account *job_first_failure(const struct job *job);
 
 /* The device account with the most live bytes, or NULL. */
-const struct share *job_fullest(const struct job *job);
+const struct account *job_fullest(const struct job *job);
 
 /* The one that a short report is about: the first to fail, or else the fullest. May be NULL. */
-const struct share *job_lead(const struct job *job);
+const struct account *job_lead(const struct job *job);
 
 static inline bool job_exited_well(const struct process *process)
 {

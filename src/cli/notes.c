@@ -12,12 +12,12 @@ static void add(struct notes *notes, char *text)
 }
 
 /* Adds those that the list lacks. It ends with NULL. */
-static void list_frameworks(const struct framework **list, const struct share *share)
+static void list_frameworks(const struct framework **list, const struct account *account)
 {
-    const struct holdings *allocated = &share->account->holders.allocated;
+    const struct holdings *allocated = &account->holders.allocated;
     for (size_t i = 0; i < allocated->count; i++) {
         const struct module *caller =
-            stacks_find(share->process->origin->stacks, allocated->of[i].stack).caller;
+            stacks_find(account->process->origin->stacks, allocated->of[i].stack).caller;
         size_t place = 0;
         while (caller && list[place] && list[place] != caller->framework)
             place++;
@@ -29,8 +29,8 @@ static void list_frameworks(const struct framework **list, const struct share *s
 static char *on_caches_of(const struct job *job)
 {
     const struct framework *frameworks[MOST_FRAMEWORKS + 1] = {0};
-    for (size_t i = 0; i < job->share_count; i++)
-        list_frameworks(frameworks, &job->shares[i]);
+    for (size_t i = 0; i < job->account_count; i++)
+        list_frameworks(frameworks, job->accounts[i]);
     if (!frameworks[0])
         return NULL;
     char *text =
@@ -70,7 +70,7 @@ static void note_missing_files(struct notes *notes, const struct job *job)
 struct notes notes_for(const struct job *job)
 {
     struct notes notes = {0};
-    const struct share *lead = job_lead(job);
+    const struct account *lead = job_lead(job);
     if (lead && !stacks_are_whole(lead->process->origin->stacks))
         add(&notes, host_copy("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report "
                               "names the lines that hold the memory."));

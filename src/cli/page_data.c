@@ -140,17 +140,17 @@ static json_object *map_of(struct page *page, const struct layout *layout, struc
     return map;
 }
 
-static void extend_moments(struct page *page, json_object *list, struct share share)
+static void extend_moments(struct page *page, json_object *list, const struct account *account)
 {
-    const struct holders *holders = &share.account->holders;
-    struct stacks *stacks = share.process->origin->stacks;
+    const struct holders *holders = &account->holders;
+    struct stacks *stacks = account->process->origin->stacks;
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];
         json_object *object = json_object_array_get_idx(list, i);
         json_out_put(object, "stacks", holdings_of(page, &moment->holdings, stacks));
         if (moment->kind != AT_FAILURE || i + 2 == holders->moment_count)
             json_out_put(object, "map",
-                         map_of(page, &share.account->detail->layouts[moment->kind], stacks));
+                         map_of(page, &account->detail->layouts[moment->kind], stacks));
     }
 }
 
@@ -171,18 +171,18 @@ static void put_curves(struct page *page, json_object *object, struct detail *de
     }
 }
 
-static void extend_account(json_object *object, struct share share, void *data)
+static void extend_account(json_object *object, const struct account *account, void *data)
 {
-    const struct origin *origin = share.process->origin;
+    const struct origin *origin = account->process->origin;
     json_out_put_text(object, "process_name", origin->label);
     json_out_put_text(object, "command_line", origin->command);
-    put_curves(data, object, share.account->detail);
-    extend_moments(data, json_object_object_get(object, "holders"), share);
+    put_curves(data, object, account->detail);
+    extend_moments(data, json_object_object_get(object, "holders"), account);
 }
 
 json_object *page_data(const struct job *job)
 {
-    struct page page = {size_min(1 + job->share_count / (ACCOUNTS_IN_FULL + 1), MOST_THINNING),
+    struct page page = {size_min(1 + job->account_count / (ACCOUNTS_IN_FULL + 1), MOST_THINNING),
                         {json_out_array(), json_out_object()},
                         {json_out_array(), json_out_object()}};
     json_object *data = report_json_value(job, (struct extension){extend_account, &page});

@@ -15,7 +15,7 @@ void report_html(FILE *out, const struct job *job);
 
 /* Parts of report_text. */
 void report_verdict(FILE *out, const struct job *job);
-void report_account(FILE *out, const struct account *account, struct stacks *stacks, bool all);
+void report_account(FILE *out, const struct account *account, bool all);
 void report_holders(FILE *out, const struct holders *holders, struct stacks *stacks, bool all);
 void report_holdings(FILE *out, const struct holdings *holdings, struct stacks *stacks, bool all);
 

@@ -151,7 +151,7 @@ static void print_copies(FILE *out, const struct account *account)
     }
 }
 
-void report_account(FILE *out, const struct account *account, struct stacks *stacks, bool all)
+void report_account(FILE *out, const struct account *account, bool all)
 {
     print_title(out, account);
     print_counts(out, account);
@@ -161,7 +161,7 @@ void report_account(FILE *out, const struct account *account, struct stacks *sta
     /* A few small staging buffers are no cause for more tables. */
     bool is_slight = account->is_pinned && account->peak_live.bytes < 16 * MIB;
     if (account->allocations > 0 && !is_slight) {
-        report_holders(out, &account->holders, stacks, all);
+        report_holders(out, &account->holders, account->process->origin->stacks, all);
         print_timeline(out, account);
         print_histogram(out, account);
     }

@@ -155,9 +155,9 @@ static void put_process(json_object *object, const struct process *process,
             continue;
         json_object *row = json_out_append_object(account->is_pinned ? pinned : devices);
         put_account(row, account);
-        report_json_holders(row, account, process->origin->stacks);
+        report_json_holders(row, account);
         if (extension.add)
-            extension.add(row, (struct share){process, account}, extension.data);
+            extension.add(row, account, extension.data);
     }
 }
 
@@ -166,8 +166,8 @@ static void put_totals(json_object *report, const struct job *job)
     struct {
         uint64_t allocations, frees, hits, pooled, failures, peak_held;
     } all = {0};
-    for (size_t i = 0; i < job->share_count; i++) {
-        const struct account *account = job->shares[i].account;
+    for (size_t i = 0; i < job->account_count; i++) {
+        const struct account *account = job->accounts[i];
         all.allocations += account->allocations;
         all.frees += account->frees;
         all.hits += account->hits;
@@ -176,13 +176,13 @@ static void put_totals(json_object *report, const struct job *job)
         if (!account->is_pinned && account->peak_held.bytes > all.peak_held)
             all.peak_held = account->peak_held.bytes;
     }
-    const struct share *fullest = job_fullest(job);
+    const struct account *fullest = job_fullest(job);
     json_out_put_count(report, "allocations", all.allocations);
     json_out_put_count(report, "frees", all.frees);
     json_out_put_count(report, "hits", all.hits);
     json_out_put_rate(report, "hit_rate", all.hits, all.pooled);
     json_out_put_count(report, "failures", all.failures);
-    json_out_put_count(report, "peak_live_bytes", fullest ? fullest->account->peak_live.bytes : 0);
+    json_out_put_count(report, "peak_live_bytes", fullest ? fullest->peak_live.bytes : 0);
     json_out_put_count(report, "peak_held_bytes", all.peak_held);
 }
 
@@ -192,9 +192,9 @@ static void put_cards(json_object *report, const struct job *job)
     for (size_t i = 0; i < job->card_count; i++) {
         const struct card *card = &job->cards[i];
         json_object *row = json_out_append_object(cards);
-        json_out_put_text(row, "name", card->first.account->name);
-        json_out_put_text(row, "uuid", card->first.account->uuid);
-        json_out_put_count(row, "size", card->first.account->capacity);
+        json_out_put_text(row, "name", card->first->name);
+        json_out_put_text(row, "uuid", card->first->uuid);
+        json_out_put_count(row, "size", card->first->capacity);
         json_out_put_count(row, "processes", card->processes);
         json_out_put_count(row, "allocations", card->allocations);
         json_out_put_count(row, "sum_of_peaks_live_bytes", card->sum_of_peaks_live);
@@ -206,11 +206,11 @@ json_object *report_json_value(const struct job *job, struct extension extension
 {
     json_object *report = json_out_object();
     put_totals(report, job);
-    const struct share *failed = job_first_failure(job);
+    const struct account *failed = job_first_failure(job);
     json_object *failure = json_out_put(report, "first_failure", failed ? json_out_object() : NULL);
     if (failed) {
         put_identity(failure, failed->process->origin);
-        put_failure(failure, failures_last_open(&failed->account->failures));
+        put_failure(failure, failures_last_open(&failed->failures));
     }
     put_cards(report, job);
     json_object *processes = json_out_put_array(report, "processes");

@@ -7,10 +7,10 @@
 
 /* Called, unless NULL, for each account once the report has filled its object. */
 struct extension {
-    void (*add)(json_object *object, struct share share, void *data);
+    void (*add)(json_object *object, const struct account *account, void *data);
     void *data;
 };
 
 json_object *report_json_value(const struct job *job, struct extension extension);
 
-void report_json_holders(json_object *object, const struct account *account, struct stacks *stacks);
+void report_json_holders(json_object *object, const struct account *account);

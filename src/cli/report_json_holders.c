@@ -46,10 +46,11 @@ static void put_request(json_object *object, const struct moment *moment, struct
     json_out_put_text(object, "scope", stack.scope);
 }
 
-void report_json_holders(json_object *object, const struct account *account, struct stacks *stacks)
+void report_json_holders(json_object *object, const struct account *account)
 {
     static const char *const kinds[] = {"peak", "failure", "exit"};
     const struct holders *holders = &account->holders;
+    struct stacks *stacks = account->process->origin->stacks;
     json_object *list = json_out_put_array(object, "holders");
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];

@@ -12,10 +12,10 @@ enum {
     WIDTH = 100
 };
 
-static void print_first_failure(FILE *out, const struct share *share)
+static void print_first_failure(FILE *out, const struct account *account)
 {
-    const struct process *process = share->process;
-    const struct event *oom = failures_last_open(&share->account->failures);
+    const struct process *process = account->process;
+    const struct event *oom = failures_last_open(&account->failures);
     fprintf(out, "OUT OF MEMORY: %s, device %u, after %s (%s)\n", process->origin->label,
             oom->device, TIME_TEXT(oom->t), process->origin->file_name);
     fprintf(out, "  A request for %s of %s memory was refused by the %s, and never recovered.\n",
@@ -33,7 +33,7 @@ static void print_first_failure(FILE *out, const struct share *share)
                 SIZE_TEXT(oom->held), SIZE_TEXT(oom->stranded));
     if (oom->used > 0)
         fprintf(out, "  Of the card's %s, all processes were using %s.\n",
-                SIZE_TEXT(share->account->capacity), SIZE_TEXT(oom->used));
+                SIZE_TEXT(account->capacity), SIZE_TEXT(oom->used));
     if (job_exited_well(process))
         fputs("  The process exited with 0 all the same.\n", out);
 }
@@ -41,8 +41,8 @@ static void print_first_failure(FILE *out, const struct share *share)
 void report_verdict(FILE *out, const struct job *job)
 {
     uint64_t failures = 0;
-    for (size_t i = 0; i < job->share_count; i++)
-        failures += job->shares[i].account->failures.count;
+    for (size_t i = 0; i < job->account_count; i++)
+        failures += job->accounts[i]->failures.count;
     if (job_first_failure(job))
         print_first_failure(out, job_first_failure(job));
     else if (failures > 0)
@@ -52,25 +52,24 @@ void report_verdict(FILE *out, const struct job *job)
         fputs("No allocation failed.\n", out);
 }
 
-static void print_guilty(FILE *out, const struct share *failed)
+static void print_guilty(FILE *out, const struct account *account)
 {
-    const struct account *account = failed->account;
     const struct moment *moment = holders_at_last_open(&account->holders, &account->failures);
     if (!moment || !report_knows_holders(&moment->holdings))
         return;
     fputs("\n  The memory was then held by:\n", out);
-    report_holdings(out, &moment->holdings, failed->process->origin->stacks, false);
+    report_holdings(out, &moment->holdings, account->process->origin->stacks, false);
 }
 
 static void print_processes(FILE *out, const struct job *job)
 {
     fprintf(out, "\n%-12s %6s %12s %7s %11s %11s %10s %9s\n", "process", "device", "allocations",
             "hits", "peak live", "peak held", "in driver", "failures");
-    for (size_t i = 0; i < job->share_count; i++) {
-        const struct account *account = job->shares[i].account;
+    for (size_t i = 0; i < job->account_count; i++) {
+        const struct account *account = job->accounts[i];
         if (!account->is_pinned)
             fprintf(out, "%-12s %6u %12s %7s %11s %11s %10s %9s%s\n",
-                    job->shares[i].process->origin->label, account->device,
+                    account->process->origin->label, account->device,
                     COUNT_TEXT(account->allocations), SHARE_TEXT(account->hits, account->pooled),
                     SIZE_TEXT(account->peak_live.bytes), SIZE_TEXT(account->peak_held.bytes),
                     TIME_TEXT(account->driver_time), COUNT_TEXT(account->failures.count),
@@ -82,14 +81,14 @@ static void print_shared_cards(FILE *out, const struct job *job)
 {
     for (size_t i = 0; i < job->card_count; i++) {
         const struct card *card = &job->cards[i];
-        const struct origin *origin = card->first.process->origin;
+        const struct origin *origin = card->first->process->origin;
         if (card->processes > 1)
             fprintf(out,
                     "%zu processes used device %u of %s on %s. Their peaks add up to %s live and "
                     "%s held, of %s.\n",
-                    card->processes, card->first.account->device, origin->label, origin->host,
+                    card->processes, card->first->device, origin->label, origin->host,
                     SIZE_TEXT(card->sum_of_peaks_live), SIZE_TEXT(card->sum_of_peaks_held),
-                    SIZE_TEXT(card->first.account->capacity));
+                    SIZE_TEXT(card->first->capacity));
     }
 }
 
@@ -126,12 +125,12 @@ static void print_process(FILE *out, const struct process *process, bool all)
     print_cupti_gap(out, process);
     for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++)
         if (process->accounts[i])
-            report_account(out, process->accounts[i], origin->stacks, all);
+            report_account(out, process->accounts[i], all);
 }
 
 static void print_details(FILE *out, const struct job *job, bool all)
 {
-    const struct share *lead = job_lead(job);
+    const struct account *lead = job_lead(job);
     if (!all && lead && job->process_count > MOST_PROCESSES_IN_DETAIL) {
         print_process(out, lead->process, all);
         fprintf(out, "\nAdd --all for the details of the other %zu processes.\n",
