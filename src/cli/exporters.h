@@ -14,8 +14,7 @@ struct exporter {
     void (*write)(FILE *out, const struct origin *origin, const struct event *event,
                   struct pairing *pairing);
     void (*left_live)(const struct event *allocation, struct pairing *pairing);
-    /* At the end, with no processes where the log could not be read. False, with a line, to fail.
-     */
+    /* At the end, with no processes for a bad log. False, with a line, to fail. */
     bool (*finish)(FILE *out, const struct origin *origin, size_t processes);
     bool is_binary;
 };

@@ -1,8 +1,4 @@
-/*
- * Which failures a program got over. Frameworks fail, flush their caches and ask again, or settle
- * for less; so a failure is recovered once as many bytes have been allocated since, or much work
- * done.
- */
+/* Which failures a program got over. */
 #pragma once
 
 #include "profile/event.h"
@@ -11,7 +7,10 @@ enum {
     FAILURES_KEPT = 16
 };
 
-/* Starts as all zero. */
+/*
+ * Starts as all zero. Frameworks fail, flush their caches and ask again, or settle for less; so a
+ * failure is recovered once as many bytes have been allocated since, or much work done.
+ */
 struct failures {
     uint64_t count;
     uint64_t recovered;

@@ -1,5 +1,4 @@
-/* The real pool, driven as src/device drives it, on a card that is always idle and has no
- * neighbours. */
+/* The real pool, driven as src/device drives it, on an idle card with no neighbours. */
 #pragma once
 
 #include "base/settings.h"
@@ -8,8 +7,8 @@
 struct call {
     uint64_t t;
     uint64_t size; /* 0 for a free */
-    uint64_t
-        allocation; /* a free's, as its place among the calls; an allocation's is the model's */
+    /* A free's is the index of the call that it undoes. An allocation's is the model's to fill. */
+    uint64_t allocation;
     bool pooled;
     bool pages_out; /* managed memory, which only the limit refuses */
 };

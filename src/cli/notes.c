@@ -18,11 +18,11 @@ static void list_frameworks(const struct framework **list, const struct account 
     for (size_t i = 0; i < allocated->count; i++) {
         const struct module *caller =
             stacks_find(account->process->origin->stacks, allocated->of[i].stack).caller;
-        size_t place = 0;
-        while (caller && list[place] && list[place] != caller->framework)
-            place++;
-        if (caller && place < MOST_FRAMEWORKS)
-            list[place] = caller->framework;
+        size_t slot = 0;
+        while (caller && list[slot] && list[slot] != caller->framework)
+            slot++;
+        if (caller && slot < MOST_FRAMEWORKS)
+            list[slot] = caller->framework;
     }
 }
 

@@ -15,10 +15,10 @@ enum {
     MOST_THINNING = 16
 };
 
-/* Each is written once, and referred to by its place in the list. */
+/* Each is written once, and referred to by its index in the list. */
 struct table {
     json_object *list;
-    json_object *places;
+    json_object *indexes;
 };
 
 struct page {
@@ -27,21 +27,21 @@ struct page {
     struct table stacks;
 };
 
-static bool find(const struct table *table, const char *key, size_t *place)
+static bool find(const struct table *table, const char *key, size_t *index)
 {
-    json_object *known = json_object_object_get(table->places, key);
-    *place = known ? json_object_get_uint64(known) : json_object_array_length(table->list);
+    json_object *known = json_object_object_get(table->indexes, key);
+    *index = known ? json_object_get_uint64(known) : json_object_array_length(table->list);
     if (!known)
-        json_out_put_count(table->places, key, *place);
+        json_out_put_count(table->indexes, key, *index);
     return known;
 }
 
 static json_object *name(struct page *page, const char *text)
 {
-    size_t place;
-    if (!find(&page->names, text, &place))
+    size_t index;
+    if (!find(&page->names, text, &index))
         json_out_append(page->names.list, json_out_span(parse_span(text)));
-    return json_out_count(place);
+    return json_out_count(index);
 }
 
 static void append_numbers(json_object *list, const uint64_t *numbers, size_t count)
@@ -69,14 +69,14 @@ static void describe_stack(struct page *page, json_object *object, struct stack 
     }
 }
 
-static size_t stack_place(struct page *page, struct stacks *stacks, uint32_t number)
+static size_t stack_index(struct page *page, struct stacks *stacks, uint32_t number)
 {
     OWNED char *key = host_format("%p %u", (void *)stacks, number);
-    size_t place;
-    if (!find(&page->stacks, key, &place))
+    size_t index;
+    if (!find(&page->stacks, key, &index))
         describe_stack(page, json_out_append_object(page->stacks.list),
                        stacks_find(stacks, number));
-    return place;
+    return index;
 }
 
 /* Rows of stack, bytes and blocks. */
@@ -86,8 +86,8 @@ static json_object *holdings_of(struct page *page, const struct holdings *holdin
     json_object *list = json_out_array();
     for (size_t i = 0; i < size_min(holdings->count, MOST_STACKS / page->thinning); i++) {
         const struct holding *holding = &holdings->of[i];
-        uint64_t place = stack_place(page, stacks, holding->stack);
-        APPEND_NUMBERS(list, place, holding->blocks.bytes, holding->blocks.count);
+        uint64_t index = stack_index(page, stacks, holding->stack);
+        APPEND_NUMBERS(list, index, holding->blocks.bytes, holding->blocks.count);
     }
     return list;
 }
@@ -188,7 +188,7 @@ json_object *page_data(const struct job *job)
     json_object *data = report_json_value(job, (struct extension){extend_account, &page});
     json_out_put(data, "names", page.names.list);
     json_out_put(data, "stacks", page.stacks.list);
-    json_object_put(page.names.places);
-    json_object_put(page.stacks.places);
+    json_object_put(page.names.indexes);
+    json_object_put(page.stacks.indexes);
     return data;
 }

@@ -5,8 +5,7 @@
 
 #include "cli/job.h"
 
-/* Of many processes, only the leading one gets its details, and long tables are cut, unless `all`.
- */
+/* Unless `all`, long tables are cut, and of many processes only the leading one gets details. */
 void report_text(FILE *out, const struct job *job, bool all);
 void report_json(FILE *out, const struct job *job);
 

@@ -52,7 +52,7 @@ void report_verdict(FILE *out, const struct job *job)
         fputs("No allocation failed.\n", out);
 }
 
-static void print_guilty(FILE *out, const struct account *account)
+static void print_holders_at_failure(FILE *out, const struct account *account)
 {
     const struct moment *moment = holders_at_last_open(&account->holders, &account->failures);
     if (!moment || !report_knows_holders(&moment->holdings))
@@ -173,7 +173,7 @@ void report_text(FILE *out, const struct job *job, bool all)
     struct advice advice = advice_for(job);
     report_verdict(out, job);
     if (job_first_failure(job))
-        print_guilty(out, job_first_failure(job));
+        print_holders_at_failure(out, job_first_failure(job));
     print_notes(out, job);
     if (job->process_count > 1 || job->card_count > 1)
         print_processes(out, job);

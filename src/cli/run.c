@@ -1,5 +1,4 @@
-/* gpupool run. It becomes the program, but for a logged one stays behind, to say what comes next.
- */
+/* gpupool run. It becomes the program, or with a log stays behind to say what comes next. */
 #include <stdio.h>
 #include <unistd.h>
 

@@ -54,8 +54,7 @@ struct stretch timeline_stretch(const struct timeline *timeline, size_t which)
     return stretch;
 }
 
-/* The first rise only has to be there: it may be the program's start, and is left out of the rate.
- */
+/* The first rise may be the program's start, so it is left out of the rate. */
 static double growth_until(const struct timeline *timeline, size_t end)
 {
     for (size_t which = end - RISES_OF_A_LEAK; which < end; which++)

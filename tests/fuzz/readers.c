@@ -1,5 +1,4 @@
-/* Gives any bytes to a command. Whatever it prints must be fit for a terminal, and any JSON valid.
- */
+/* Gives any bytes to a command. What it prints must be fit for a terminal, and any JSON valid. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -86,8 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     OWNED char *path = host_format("/proc/self/fd/%d", file);
     OWNED char *output = NULL;
     size_t length = 0;
-    /* Its length picks the command, so that an input stays a file which that command can be given.
-     */
+    /* The length picks the command, so that an input stays a file that it can be given. */
     enum use use = size % USES;
     FILE *out = open_memstream(&output, &length);
     bool whole = run(use, out, path);

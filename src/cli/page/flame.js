@@ -12,8 +12,8 @@ function newNode(name, parent) {
 
 function treeOf(moment, holdings, isBrief) {
   const root = newNode("all", null);
-  for (const { place, bytes, blocks } of holdings) {
-    const { line, library, frames, brief } = report.stacks[place];
+  for (const { index, bytes, blocks } of holdings) {
+    const { line, library, frames, brief } = report.stacks[index];
     let node = root;
     for (const name of isBrief || frames.length === 0 ? [...brief, library] : frames) {
       if (!node.children.has(name)) node.children.set(name, newNode(report.names[name], node));
@@ -91,7 +91,7 @@ export function flamePanel(moment) {
     input: () => draw(focus),
   });
   const everyFrame = html("input", { type: "checkbox", change: () => plant() });
-  const holdings = records(moment.stacks, "place", "bytes", "blocks");
+  const holdings = records(moment.stacks, "index", "bytes", "blocks");
   const leftOut = holdings.reduce((rest, { bytes }) => rest - bytes, moment.bytes);
   let root;
   let focus;
