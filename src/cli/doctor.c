@@ -3,11 +3,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli/commands.h"
 #include "cli/host.h"
 #include "cli/job.h"
 #include "cli/library.h"
-#include "cli/options.h"
 #include "cli/probe.h"
+#include "cli/scratch.h"
 #include "cli/supervise.h"
 #include "profile/next_step.h"
 
@@ -71,7 +72,7 @@ static int doctor(char **operands, size_t count)
         good = probe_tell(false, "settings: a GPUPOOL_ variable is wrong");
     else if (settings.mode == MODE_OFF)
         good = probe_tell(false, "settings: GPUPOOL_MODE is off, so the library will do nothing");
-    OWNED char *stem = good ? host_scratch_file() : NULL;
+    OWNED char *stem = good ? scratch_file() : NULL;
     if (!stem)
         return EXIT_FAILURE;
     OWNED char *log = host_format("%s.jsonl", stem);

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <unistd.h>
 
 void host_out_of_memory(void)
 {
@@ -51,23 +50,4 @@ void host_complain_of_file(const char *path)
     const char *cause = strerror(errno);
     OWNED char *shown = host_printable(path);
     MESSAGE("%s: %s", shown, cause);
-}
-
-/* Only an absolute TMPDIR: the name goes to programs that may change folder. */
-char *host_scratch_file(void)
-{
-    const char *folders[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
-    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++) {
-        if (!folders[i] || folders[i][0] != '/')
-            continue;
-        char *path = host_format("%s/gpupool-XXXXXX", folders[i]);
-        int file = mkstemp(path);
-        if (file >= 0) {
-            close(file);
-            return path;
-        }
-        free(path);
-    }
-    MESSAGE("cannot make a temporary file: %s", strerror(errno));
-    return NULL;
 }

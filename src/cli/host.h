@@ -7,10 +7,6 @@
 #include "base/message.h"
 #include "base/text.h"
 
-enum {
-    EXIT_USAGE = 2
-};
-
 _Noreturn void host_out_of_memory(void);
 
 /* For a step that can fail only for want of memory. */
@@ -72,6 +68,3 @@ void host_complain_of(const char *problem, const char *text, const char *remedy)
 
 /* One line: the path, and what errno says. */
 void host_complain_of_file(const char *path);
-
-/* A new, empty file that only this user can open. NULL, with a line, where there is none. */
-char *host_scratch_file(void);

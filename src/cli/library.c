@@ -1,9 +1,6 @@
 #include "cli/library.h"
 
-#include <stdio.h>
-
 #include "cli/host.h"
-#include "cli/options.h"
 
 #define NAME "libgpupool.so"
 
@@ -68,12 +65,3 @@ bool library_preload(void)
     }
     return true;
 }
-
-static int print_path(char **operands, size_t count)
-{
-    OWNED char *path = library_find();
-    return path && puts(path) >= 0 ? EXIT_SUCCESS : EXIT_FAILURE;
-}
-
-const struct command command_path = {"path", "", "Print the library's path, for LD_PRELOAD.",
-                                     .run = print_path};

@@ -2,8 +2,8 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "cli/commands.h"
 #include "cli/host.h"
-#include "cli/options.h"
 
 static const struct command *const commands[] = {
     &command_run, &command_report, &command_export, &command_replay, &command_doctor, &command_path,

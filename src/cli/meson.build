@@ -48,5 +48,9 @@ command_sources = page_sources + files(
   'symbols.c',
   'timeline.c',
   'words.c',
+  'exporters.c',
+  'path.c',
+  'replaying.c',
+  'scratch.c',
 )
 command_main = files('main.c')

@@ -3,6 +3,10 @@
 
 #include "base/settings.h"
 
+enum {
+    EXIT_USAGE = 2
+};
+
 struct flag {
     const char *name;
     char letter;          /* or 0 */
@@ -21,9 +25,6 @@ struct command {
     bool (*takes_setting)(const struct setting *setting);
     bool ends_at_first_operand;
 };
-
-extern const struct command command_run, command_report, command_export, command_replay,
-    command_doctor, command_path;
 
 /* Reads the flags after argv[0], and runs the command or prints its help. Gives the exit status. */
 int options_run(const struct command *command, int argc, char **argv);

@@ -1,8 +1,8 @@
 /* gpupool report. */
 #include "cli/report.h"
 
+#include "cli/commands.h"
 #include "cli/host.h"
-#include "cli/options.h"
 #include "cli/output.h"
 
 static const char *as_json;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "cli/host.h"
-#include "cli/report.h"
+#include "cli/report_text.h"
 #include "cli/words.h"
 
 #define LABEL "    %-15s"

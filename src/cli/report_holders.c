@@ -1,7 +1,7 @@
 /* Who held an account's memory, for people. */
 #include "cli/host.h"
 #include "cli/ranking.h"
-#include "cli/report.h"
+#include "cli/report_text.h"
 #include "cli/words.h"
 
 enum {

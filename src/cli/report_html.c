@@ -4,6 +4,7 @@
 #include "cli/host.h"
 #include "cli/page_data.h"
 #include "cli/report.h"
+#include "cli/report_text.h"
 
 static const unsigned char style[] = {
 #include "cli/page/style.inc"

@@ -1,4 +1,6 @@
 /* The report for people: the verdict, the job's tables, each process, and the advice. */
+#include "cli/report_text.h"
+
 #include <inttypes.h>
 
 #include "cli/advice.h"

@@ -2,9 +2,10 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cli/commands.h"
 #include "cli/host.h"
 #include "cli/library.h"
-#include "cli/options.h"
+#include "cli/scratch.h"
 #include "cli/supervise.h"
 #include "profile/next_step.h"
 
@@ -67,7 +68,7 @@ static void tell_next_step(const char *list_path, int status)
 
 static int run_logged(char **command)
 {
-    OWNED char *list = host_scratch_file();
+    OWNED char *list = scratch_file();
     if (!list || setenv(NEXT_STEP_LIST, list, true) != 0)
         return supervise_exec(command);
     int status = supervise_child(command);
