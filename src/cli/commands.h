@@ -1,7 +1,7 @@
 /* The commands. Each has a file of its name here, which checks its flags and calls on a folder. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/common/options.h"
 
 extern const struct command command_run, command_report, command_export, command_replay,
     command_doctor, command_path;

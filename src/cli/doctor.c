@@ -3,13 +3,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "cli/analysis/job.h"
 #include "cli/commands.h"
-#include "cli/host.h"
-#include "cli/job.h"
-#include "cli/library.h"
-#include "cli/probe.h"
-#include "cli/scratch.h"
-#include "cli/supervise.h"
+#include "cli/common/host.h"
+#include "cli/launch/library.h"
+#include "cli/launch/probe.h"
+#include "cli/launch/scratch.h"
+#include "cli/launch/supervise.h"
 #include "profile/next_step.h"
 
 #define IS_PROBE "_GPUPOOL_DOCTOR_PROBE"

@@ -2,9 +2,9 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/exporters.h"
-#include "cli/host.h"
-#include "cli/output.h"
+#include "cli/common/host.h"
+#include "cli/common/output.h"
+#include "cli/export/exporters.h"
 
 static const char *format;
 static const char *output_path = "-";

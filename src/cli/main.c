@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/host.h"
+#include "cli/common/host.h"
 
 static const struct command *const commands[] = {
     &command_run, &command_report, &command_export, &command_replay, &command_doctor, &command_path,

@@ -1,56 +1,73 @@
 subdir('page')
 
+command_main = files('main.c')
 command_sources = page_sources + files(
-  'account.c',
-  'advice.c',
-  'detail.c',
+  # The commands.
   'doctor.c',
   'export.c',
-  'export_csv.c',
-  'export_perfetto.c',
-  'export_torch.c',
-  'failures.c',
-  'format_csv.c',
-  'format_log.c',
-  'holders.c',
-  'host.c',
-  'job.c',
-  'json_in.c',
-  'json_out.c',
-  'layout.c',
-  'library.c',
-  'lines.c',
-  'model.c',
-  'notes.c',
-  'options.c',
-  'origin.c',
-  'output.c',
-  'page_data.c',
-  'pickle.c',
-  'place.c',
-  'probe.c',
-  'progress.c',
-  'ranking.c',
-  'reader.c',
+  'path.c',
   'replay.c',
   'report.c',
-  'report_account.c',
-  'report_holders.c',
-  'report_html.c',
-  'report_json.c',
-  'report_json_holders.c',
-  'report_text.c',
   'run.c',
-  'series.c',
-  'spreadsheet.c',
-  'stacks.c',
-  'supervise.c',
-  'symbols.c',
-  'timeline.c',
-  'words.c',
-  'exporters.c',
-  'path.c',
-  'replaying.c',
-  'scratch.c',
+
+  # Logs and CSV files, as paired events.
+  'input/format_csv.c',
+  'input/format_log.c',
+  'input/json_in.c',
+  'input/lines.c',
+  'input/origin.c',
+  'input/progress.c',
+  'input/reader.c',
+  'input/spreadsheet.c',
+
+  # Names for a log's frames, and which of them to blame.
+  'stacks/place.c',
+  'stacks/stacks.c',
+  'stacks/symbols.c',
+
+  # What the events add up to: accounts, holders and advice.
+  'analysis/account.c',
+  'analysis/advice.c',
+  'analysis/detail.c',
+  'analysis/failures.c',
+  'analysis/holders.c',
+  'analysis/job.c',
+  'analysis/layout.c',
+  'analysis/notes.c',
+  'analysis/ranking.c',
+  'analysis/series.c',
+  'analysis/timeline.c',
+
+  # The analysis as text, as JSON and as a page, whose script is in page/.
+  'report/html.c',
+  'report/json.c',
+  'report/json_holders.c',
+  'report/page_data.c',
+  'report/text.c',
+  'report/text_account.c',
+  'report/text_holders.c',
+
+  # Other tools' formats.
+  'export/csv.c',
+  'export/exporters.c',
+  'export/perfetto.c',
+  'export/pickle.c',
+  'export/torch.c',
+
+  # A run's calls, made again on the real pool.
+  'replay/model.c',
+  'replay/replay.c',
+
+  # Starting a program with the library preloaded.
+  'launch/library.c',
+  'launch/probe.c',
+  'launch/scratch.c',
+  'launch/supervise.c',
+
+  # What any of the others may use.
+  'common/host.c',
+  'common/json_out.c',
+  'common/options.c',
+  'common/output.c',
+  'common/words.c',
 )
-command_main = files('main.c')

@@ -2,8 +2,8 @@
 #include <stdio.h>
 
 #include "cli/commands.h"
-#include "cli/host.h"
-#include "cli/library.h"
+#include "cli/common/host.h"
+#include "cli/launch/library.h"
 
 static int print_path(char **operands, size_t count)
 {

@@ -1,7 +1,7 @@
 /* gpupool replay. */
-#include "cli/replay.h"
+#include "cli/replay/replay.h"
 #include "cli/commands.h"
-#include "cli/host.h"
+#include "cli/common/host.h"
 
 static const char *card_text;
 static const char *as_json;

@@ -1,9 +1,8 @@
 /* gpupool report. */
-#include "cli/report.h"
-
+#include "cli/report/report.h"
 #include "cli/commands.h"
-#include "cli/host.h"
-#include "cli/output.h"
+#include "cli/common/host.h"
+#include "cli/common/output.h"
 
 static const char *as_json;
 static const char *all;

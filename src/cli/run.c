@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/host.h"
-#include "cli/library.h"
-#include "cli/scratch.h"
-#include "cli/supervise.h"
+#include "cli/common/host.h"
+#include "cli/launch/library.h"
+#include "cli/launch/scratch.h"
+#include "cli/launch/supervise.h"
 #include "profile/next_step.h"
 
 /* So that every process of the job logs to the user's folder, wherever it has moved. */

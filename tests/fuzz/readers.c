@@ -2,10 +2,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/exporters.h"
-#include "cli/host.h"
-#include "cli/replay.h"
-#include "cli/report.h"
+#include "cli/common/host.h"
+#include "cli/export/exporters.h"
+#include "cli/replay/replay.h"
+#include "cli/report/report.h"
 
 enum use {
     REPORT,

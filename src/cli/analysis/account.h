@@ -1,0 +1,87 @@
+/* What one process did with one device's memory, or with the host memory pinned for that device. */
+#pragma once
+
+#include "cli/analysis/detail.h"
+#include "cli/analysis/failures.h"
+#include "cli/analysis/holders.h"
+#include "cli/analysis/timeline.h"
+#include "cli/input/reader.h"
+
+enum {
+    ACCOUNT_BINS = 12,
+    ACCOUNT_LARGEST_KEPT = 5
+};
+
+struct peak {
+    uint64_t bytes;
+    uint64_t t;
+};
+
+struct process;
+
+/* Starts as all zero, but for the first three. */
+struct account {
+    uint32_t device;
+    bool is_pinned;
+    struct detail *detail;         /* or NULL; the account frees it */
+    const struct process *process; /* whose it is, once the job is finished */
+    char *name;                    /* these two as the log has them; they may be NULL */
+    char *uuid;
+    uint64_t capacity;
+
+    uint64_t allocations;
+    uint64_t frees; /* by the program, and not by the end of a context */
+    uint64_t pooled;
+    uint64_t hits;
+    uint64_t large_hits;
+    uint64_t retries;
+    uint64_t unhooked;
+    struct tally kinds[KINDS];
+    struct bin {
+        struct tally requests;
+        uint64_t pooled;
+        uint64_t hits;
+    } bins[ACCOUNT_BINS];
+
+    /* Memory that is not pooled counts in both. */
+    uint64_t live;
+    uint64_t held;
+    struct peak peak_live;
+    struct peak peak_held;
+    struct timeline timeline;
+
+    struct tally segments;
+    uint64_t driver_time;   /* for segments */
+    uint64_t unpooled_time; /* in the other allocators' calls */
+    uint64_t free_time;     /* in the frees of pooled blocks, their waits included */
+    uint64_t cheapest_segment;
+
+    struct failures failures;
+    struct holders holders;
+    struct tally left_live;
+    struct event largest_left[ACCOUNT_LARGEST_KEPT];
+    bool card_sampled;
+    struct peak unseen;
+    struct copies {
+        struct tally all;
+        uint64_t timed_bytes;
+        uint64_t time;
+    } copies[DIRECTIONS][HOST_MEMORIES];
+};
+
+void account_add(struct account *account, const struct event *event, struct pairing *pairing);
+void account_add_left_live(struct account *account, const struct event *allocation,
+                           const struct pairing *pairing);
+void account_finish(struct account *account, uint64_t end_t);
+void account_free(struct account *account);
+
+/* The largest size in a bin. The last has no bound. */
+uint64_t account_bin_bound(size_t bin);
+
+/* Nanoseconds that the hits saved. Small ones may have saved little: the driver packs those too. */
+struct saving {
+    uint64_t least;
+    uint64_t most;
+};
+
+struct saving account_saving(const struct account *account);

@@ -1,0 +1,202 @@
+#include "cli/analysis/advice.h"
+
+#include "base/clock.h"
+#include "cli/common/host.h"
+#include "cli/common/words.h"
+
+/* Each gives its text, or NULL where the account does not call for it. */
+typedef char *rule(const struct account *account);
+
+/* Less than this is not worth a change of settings, whatever share of a short run it is. */
+#define LEAST_TIME_WORTH_SAVING (20 * MILLISECOND)
+
+static bool takes_percent(const struct account *account, uint64_t time, unsigned percent)
+{
+    return time >= LEAST_TIME_WORTH_SAVING && time >= account->process->duration / 100 * percent;
+}
+
+static char *after_card_refused(const struct account *account, const struct event *oom)
+{
+    uint64_t unseen = size_left(oom->used, oom->held);
+    if (account->capacity && oom->size > account->capacity)
+        return host_format("the request of %s is larger than the card. Check how its size was "
+                           "worked out.",
+                           SIZE_TEXT(oom->size));
+    if (unseen >= account->capacity / 10 && unseen > 0 &&
+        oom->size <= size_left(account->capacity, oom->held))
+        return host_format("%s of the card went to other processes, contexts or modules, and "
+                           "without that the request would have fitted. Look in nvidia-smi; "
+                           "GPUPOOL_LIMIT shares a card out.",
+                           SIZE_TEXT(unseen));
+    return host_format("the program had %s live and asked for %s more, so no setting will help. It "
+                       "needs smaller batches, or to free earlier.",
+                       SIZE_TEXT(oom->live), SIZE_TEXT(oom->size));
+}
+
+static char *failure(const struct account *account)
+{
+    const struct event *oom = failures_last_open(&account->failures);
+    if (!oom)
+        return NULL;
+    if (account->is_pinned)
+        return host_format("the host could not pin %s more. Pin less at once, or leave the host "
+                           "more memory.",
+                           SIZE_TEXT(oom->size));
+    if (oom->cause == CAUSE_LIMIT)
+        return host_format(
+            "the limit refused, not the card. This request needed GPUPOOL_LIMIT=%zuM.",
+            size_round_up(oom->held + oom->size, MIB) / MIB);
+    uint64_t room = oom->used ? size_left(account->capacity, oom->used) : 0;
+    if (oom->stranded > 0 && oom->size <= room + oom->stranded)
+        return host_format("%s was stranded, which could explain the failure. Try "
+                           "GPUPOOL_MAX_STRANDED=0, and no GPUPOOL_INITIAL.",
+                           SIZE_TEXT(oom->stranded));
+    return after_card_refused(account, oom);
+}
+
+static char *growth(const struct account *account)
+{
+    double rate = timeline_steady_growth(&account->timeline);
+    if (rate == 0)
+        return NULL;
+    return host_format("live memory kept growing, by about %s a second. Look for a leak, or a list "
+                       "that keeps results.",
+                       SIZE_TEXT(rate < 0x1p63 ? (size_t)rate : SIZE_MAX));
+}
+
+/* Any program must get its peak from the driver once; only what it gets again can be saved. */
+static bool asks_driver_again(const struct account *account)
+{
+    return account->segments.bytes / 2 > account->peak_held.bytes &&
+           takes_percent(account, account->driver_time, 2);
+}
+
+static char *not_pooled(const struct account *account)
+{
+    bool churns_pinned = account->is_pinned && takes_percent(account, account->unpooled_time, 2) &&
+                         account->kinds[KIND_PINNED].bytes / 2 > account->peak_live.bytes;
+    if (account->process->mode != MODE_OBSERVE || !(churns_pinned || asks_driver_again(account)))
+        return NULL;
+    uint64_t time = churns_pinned ? account->unpooled_time : account->driver_time;
+    return host_format("allocations and frees spent %s in the driver, %s of the run, waits for the "
+                       "device included. Run without GPUPOOL_MODE=observe to pool them.",
+                       TIME_TEXT(time), SHARE_TEXT(time, account->process->duration));
+}
+
+static char *misses(const struct account *account)
+{
+    if (account->process->mode != MODE_POOL || account->is_pinned || !asks_driver_again(account))
+        return NULL;
+    return host_format("misses spent %s in the driver, %s of the run. More cache may save that; to "
+                       "see what it would hold: gpupool replay --max-stranded unlimited "
+                       "--max-cached 100%% --idle-release never %s",
+                       TIME_TEXT(account->driver_time),
+                       SHARE_TEXT(account->driver_time, account->process->duration),
+                       account->process->origin->file_name);
+}
+
+static char *pinned_misses(const struct account *account)
+{
+    uint64_t time = account->driver_time + account->unpooled_time;
+    uint64_t from_driver = account->segments.count + account->allocations - account->pooled;
+    if (account->process->mode != MODE_POOL || !account->is_pinned ||
+        !takes_percent(account, time, 2) ||
+        account->kinds[KIND_PINNED].bytes / 2 <= account->peak_held.bytes ||
+        from_driver < account->allocations / 2)
+        return NULL;
+    return host_format("pinning took %s, %s of the run. Try GPUPOOL_IDLE_RELEASE=never, and a "
+                       "GPUPOOL_PINNED_MAX_CACHED of %s or more.",
+                       TIME_TEXT(time), SHARE_TEXT(time, account->process->duration),
+                       SIZE_TEXT(account->peak_held.bytes));
+}
+
+static char *waiting_frees(const struct account *account)
+{
+    if (account->process->mode != MODE_POOL || account->process->free != FREE_SYNC ||
+        account->is_pinned || account->frees < 100 ||
+        !takes_percent(account, account->free_time, 5))
+        return NULL;
+    return host_format("frees took %s, %s of the run, and each waits for the device. "
+                       "GPUPOOL_FREE=deferred does not wait; read what it gives up first.",
+                       TIME_TEXT(account->free_time),
+                       SHARE_TEXT(account->free_time, account->process->duration));
+}
+
+static char *pageable_copies(const struct account *account)
+{
+    const struct copies *to = &account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE];
+    const struct copies *from = &account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE];
+    uint64_t time = to->time + from->time;
+    if (!takes_percent(account, time, 5))
+        return NULL;
+    return host_format("copies of %s of pageable memory took %s, %s of the run. Pinned memory "
+                       "copies several times as fast (pin_memory=True in PyTorch). With no change "
+                       "to the program, GPUPOOL_COPY_THREADS=8 speeds up those of 8 MiB or more.",
+                       SIZE_TEXT(to->all.bytes + from->all.bytes), TIME_TEXT(time),
+                       SHARE_TEXT(time, account->process->duration));
+}
+
+static char *holds_much(const struct account *account)
+{
+    uint64_t live = account->peak_live.bytes;
+    if (account->is_pinned || account->peak_held.bytes / 2 <= live + 256 * MIB)
+        return NULL;
+    return host_format("up to %s was held, for %s live. If others need the card, lower "
+                       "GPUPOOL_INITIAL, GPUPOOL_MAX_CACHED or GPUPOOL_MAX_STRANDED.",
+                       SIZE_TEXT(account->peak_held.bytes), SIZE_TEXT(live));
+}
+
+static const struct {
+    const char *topic;
+    rule *apply;
+} rules[] = {{"failure", failure},
+             {"growth", growth},
+             {"not_pooled", not_pooled},
+             {"misses", misses},
+             {"pinned_misses", pinned_misses},
+             {"waiting_frees", waiting_frees},
+             {"pageable_copies", pageable_copies},
+             {"holds_much", holds_much}};
+
+_Static_assert(sizeof rules / sizeof *rules <= ADVICE_MOST, "each rule has room");
+
+static char *apply(rule *rule_to_apply, const struct account *account)
+{
+    OWNED char *text = account ? rule_to_apply(account) : NULL;
+    if (!text)
+        return NULL;
+    return host_format("%s, %s %u: %s", account->process->origin->label,
+                       account->is_pinned ? "pinned memory for device" : "device", account->device,
+                       text);
+}
+
+static char *nothing_to_gain(const struct job *job)
+{
+    for (size_t i = 0; i < job->account_count; i++) {
+        if (takes_percent(job->accounts[i], account_saving(job->accounts[i]).most, 1))
+            return host_copy("The pool is saving time, and no setting stands out to change.");
+    }
+    return host_copy("There is nothing to gain here: the program seldom asks the driver again "
+                     "for memory that it has freed.");
+}
+
+struct advice advice_for(const struct job *job)
+{
+    struct advice advice = {0};
+    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++) {
+        char *text = apply(rules[i].apply, job_first_failure(job));
+        for (size_t j = 0; !text && j < job->account_count; j++)
+            text = apply(rules[i].apply, job->accounts[j]);
+        if (text)
+            advice.pieces[advice.count++] = (struct piece){rules[i].topic, text};
+    }
+    if (advice.count == 0)
+        advice.pieces[advice.count++] = (struct piece){"nothing_to_gain", nothing_to_gain(job)};
+    return advice;
+}
+
+void advice_clear(struct advice *advice)
+{
+    while (advice->count > 0)
+        free(advice->pieces[--advice->count].text);
+}

@@ -1,0 +1,49 @@
+#include "cli/analysis/detail.h"
+
+#include <stdlib.h>
+
+static void end_range(struct detail *detail, const struct event *event,
+                      const struct pairing *pairing)
+{
+    for (enum moment_kind kind = AT_PEAK; kind < AT_EXIT; kind++)
+        if (pairing->note < detail->begun_before[kind])
+            layout_add(&detail->layouts[kind], event, pairing->is_pooled);
+}
+
+void detail_add(struct detail *detail, const struct event *event, struct pairing *pairing)
+{
+    if (event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC)
+        pairing->note = detail->ranges_begun++;
+    else
+        end_range(detail, event, pairing);
+}
+
+void detail_add_left_live(struct detail *detail, const struct event *allocation,
+                          const struct pairing *pairing)
+{
+    end_range(detail, allocation, pairing);
+    layout_add(&detail->layouts[AT_EXIT], allocation, pairing->is_pooled);
+}
+
+void detail_mark(struct detail *detail, enum moment_kind kind)
+{
+    detail->begun_before[kind] = detail->ranges_begun;
+    detail->layouts[kind].range_count = 0;
+}
+
+void detail_finish(struct detail *detail)
+{
+    for (enum moment_kind kind = AT_PEAK; kind < MOMENT_KINDS; kind++)
+        layout_arrange(&detail->layouts[kind]);
+}
+
+void detail_free(struct detail *detail)
+{
+    if (!detail)
+        return;
+    free(detail->levels.points);
+    free(detail->copies.points);
+    for (enum moment_kind kind = AT_PEAK; kind < MOMENT_KINDS; kind++)
+        layout_clear(&detail->layouts[kind]);
+    free(detail);
+}

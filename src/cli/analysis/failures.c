@@ -1,0 +1,59 @@
+#include "cli/analysis/failures.h"
+
+#include <string.h>
+
+enum {
+    CALLS_THAT_SHOW_RECOVERY = 100
+};
+
+void failures_note(struct failures *failures, const struct event *oom)
+{
+    if (failures->open_count == FAILURES_KEPT) {
+        memmove(failures->open, failures->open + 1,
+                --failures->open_count * sizeof *failures->open);
+        failures->forgotten++;
+    }
+    struct failure *failure = &failures->open[failures->open_count++];
+    *failure = (struct failure){.oom = *oom};
+    failure->oom.api = NULL;
+    failures->count++;
+}
+
+void failures_note_progress(struct failures *failures, uint64_t t, uint64_t bytes)
+{
+    size_t kept = 0;
+    bool oldest_recovered = false;
+    for (size_t i = 0; i < failures->open_count; i++) {
+        struct failure *failure = &failures->open[i];
+        if (t >= failure->oom.t) {
+            failure->bytes_since += bytes;
+            failure->calls_since++;
+        }
+        bool recovered = failure->bytes_since >= failure->oom.size ||
+                         failure->calls_since >= CALLS_THAT_SHOW_RECOVERY;
+        oldest_recovered |= recovered && i == 0;
+        if (recovered)
+            failures->recovered++;
+        else
+            failures->open[kept++] = *failure;
+    }
+    /* Those that were pushed out share the fate of the oldest that was kept. */
+    if (oldest_recovered) {
+        failures->recovered += failures->forgotten;
+        failures->forgotten = 0;
+    }
+    failures->open_count = kept;
+}
+
+bool failures_is_open(const struct failures *failures, const struct event *oom)
+{
+    for (size_t i = 0; i < failures->open_count; i++)
+        if (failures->open[i].oom.t == oom->t && failures->open[i].oom.size == oom->size)
+            return true;
+    return false;
+}
+
+const struct event *failures_last_open(const struct failures *failures)
+{
+    return failures->open_count ? &failures->open[failures->open_count - 1].oom : NULL;
+}

@@ -1,0 +1,148 @@
+#include "cli/analysis/holders.h"
+
+#include "base/hash.h"
+#include "base/size.h"
+#include "cli/common/host.h"
+
+/* A new peak touches no site. Each notes what it had then when it next changes. */
+struct site {
+    uint64_t stack;
+    struct tally live;
+    struct tally allocated;
+    struct tally at_peak;
+    uint64_t last_change;
+    UT_hash_handle hh;
+};
+
+typedef struct tally measure(const struct holders *holders, const struct site *site);
+
+static struct tally now(const struct holders *holders, const struct site *site)
+{
+    return site->live;
+}
+
+static struct tally at_peak(const struct holders *holders, const struct site *site)
+{
+    return site->last_change <= holders->changes_at_peak ? site->live : site->at_peak;
+}
+
+static struct tally ever(const struct holders *holders, const struct site *site)
+{
+    return site->allocated;
+}
+
+static struct site *site_for(struct holders *holders, uint64_t stack)
+{
+    struct site *site;
+    HASH_FIND(hh, holders->sites, &stack, sizeof stack, site);
+    if (site)
+        return site;
+    site = HOST_NEW(struct site);
+    site->stack = stack;
+    HOST_HASH_ADD(holders->sites, stack, site);
+    return site;
+}
+
+void holders_add(struct holders *holders, const struct event *event)
+{
+    struct site *site = site_for(holders, event->stack);
+    site->at_peak = at_peak(holders, site);
+    site->last_change = ++holders->changes;
+    if (event->type == EVENT_ALLOC) {
+        tally_count(&site->live, event->size);
+        tally_count(&site->allocated, event->size);
+    } else {
+        site->live.count--;
+        site->live.bytes -= event->size;
+    }
+}
+
+void holders_note_peak(struct holders *holders)
+{
+    holders->changes_at_peak = holders->changes;
+}
+
+static int most_bytes_first(const void *first, const void *second)
+{
+    const struct holding *a = first;
+    const struct holding *b = second;
+    int order = size_compare(b->blocks.bytes, a->blocks.bytes);
+    return order ? order : size_compare(a->stack, b->stack);
+}
+
+static struct holdings gather(const struct holders *holders, measure *blocks_of)
+{
+    struct holdings holdings = {0};
+    for (const struct site *site = holders->sites; site; site = site->hh.next) {
+        struct tally blocks = blocks_of(holders, site);
+        if (blocks.count > 0)
+            *HOST_APPEND(holdings.of, holdings.count) =
+                (struct holding){(uint32_t)site->stack, blocks};
+        tally_add(&holdings.all, blocks);
+    }
+    if (holdings.of)
+        qsort(holdings.of, holdings.count, sizeof *holdings.of, most_bytes_first);
+    return holdings;
+}
+
+static void leave_out_oldest(struct holders *holders, const struct failures *failures)
+{
+    size_t oldest = 0;
+    while (oldest + 1 < holders->moment_count &&
+           failures_is_open(failures, &holders->moments[oldest].oom))
+        oldest++;
+    struct moment *moment = &holders->moments[oldest];
+    holders->failures_left_out += moment->tries;
+    free(moment->holdings.of);
+    memmove(moment, moment + 1, (--holders->moment_count - oldest) * sizeof *moment);
+}
+
+void holders_note_failure(struct holders *holders, const struct event *oom,
+                          const struct failures *failures)
+{
+    struct moment *last = holders->moments ? &holders->moments[holders->moment_count - 1] : NULL;
+    if (!last || last->changes != holders->changes || last->oom.size != oom->size) {
+        if (last && holders->moment_count == HOLDERS_MOST_FAILURES)
+            leave_out_oldest(holders, failures);
+        last = HOST_APPEND(holders->moments, holders->moment_count);
+        *last = (struct moment){AT_FAILURE, .changes = holders->changes,
+                                .holdings = gather(holders, now)};
+    }
+    last->t = oom->t;
+    last->oom = *oom;
+    last->oom.api = NULL;
+    last->tries++;
+}
+
+void holders_finish(struct holders *holders, uint64_t peak_t, uint64_t end_t)
+{
+    struct moment *last = HOST_APPEND(holders->moments, holders->moment_count);
+    memmove(holders->moments + 1, holders->moments,
+            (size_t)(last - holders->moments) * sizeof *last);
+    holders->moments[0] = (struct moment){AT_PEAK, peak_t, holders->changes_at_peak,
+                                          .holdings = gather(holders, at_peak)};
+    *HOST_APPEND(holders->moments, holders->moment_count) =
+        (struct moment){AT_EXIT, end_t, holders->changes, .holdings = gather(holders, now)};
+    holders->allocated = gather(holders, ever);
+}
+
+void holders_clear(struct holders *holders)
+{
+    struct site *site;
+    HASH_DRAIN (holders->sites, site)
+        continue;
+    for (size_t i = 0; i < holders->moment_count; i++)
+        free(holders->moments[i].holdings.of);
+    free(holders->moments);
+    free(holders->allocated.of);
+}
+
+const struct moment *holders_at_last_open(const struct holders *holders,
+                                          const struct failures *failures)
+{
+    for (size_t i = holders->moment_count; i-- > 0;)
+        if (holders->moments[i].kind == AT_FAILURE &&
+            failures_is_open(failures, &holders->moments[i].oom))
+            return &holders->moments[i];
+    return NULL;
+}

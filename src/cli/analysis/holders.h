@@ -1,0 +1,65 @@
+/* Which stacks held an account's memory at its peak, at its failures and at its end. */
+#pragma once
+
+#include "cli/analysis/failures.h"
+#include "cli/common/tally.h"
+#include "cli/stacks/stacks.h"
+
+enum {
+    HOLDERS_MOST_FAILURES = 100
+};
+
+struct holding {
+    uint32_t stack;
+    struct tally blocks;
+};
+
+struct holdings {
+    struct holding *of; /* most bytes first */
+    size_t count;
+    struct tally all;
+};
+
+enum moment_kind {
+    AT_PEAK,
+    AT_FAILURE,
+    AT_EXIT,
+    MOMENT_KINDS
+};
+
+struct moment {
+    enum moment_kind kind;
+    uint64_t t;
+    uint64_t changes; /* moments that agree on this have the same holdings */
+    struct holdings holdings;
+    struct event oom; /* without its strings */
+    uint64_t tries;   /* for that size, with nothing in between */
+};
+
+/* Starts as all zero. */
+struct holders {
+    struct site *sites;
+    uint64_t changes;
+    uint64_t changes_at_peak;
+    struct moment *moments; /* once finished: the peak, the last failures, and the exit */
+    size_t moment_count;
+    uint64_t failures_left_out;
+    struct holdings allocated; /* once finished: everything, freed or not */
+};
+
+/* An allocation or a free. */
+void holders_add(struct holders *holders, const struct event *event);
+
+/* After the allocation that made it. */
+void holders_note_peak(struct holders *holders);
+
+/* `failures` says which of the earlier ones must be kept. */
+void holders_note_failure(struct holders *holders, const struct event *oom,
+                          const struct failures *failures);
+
+void holders_finish(struct holders *holders, uint64_t peak_t, uint64_t end_t);
+void holders_clear(struct holders *holders);
+
+/* The moment of the last failure that was never recovered, or NULL. */
+const struct moment *holders_at_last_open(const struct holders *holders,
+                                          const struct failures *failures);

@@ -1,0 +1,89 @@
+#include "cli/analysis/notes.h"
+
+#include "cli/common/host.h"
+
+enum {
+    MOST_FRAMEWORKS = 8
+};
+
+static void add(struct notes *notes, char *text)
+{
+    *HOST_APPEND(notes->texts, notes->count) = text;
+}
+
+/* Adds those that the list lacks. It ends with NULL. */
+static void list_frameworks(const struct framework **list, const struct account *account)
+{
+    const struct holdings *allocated = &account->holders.allocated;
+    for (size_t i = 0; i < allocated->count; i++) {
+        const struct module *caller =
+            stacks_find(account->process->origin->stacks, allocated->of[i].stack).caller;
+        size_t slot = 0;
+        while (caller && list[slot] && list[slot] != caller->framework)
+            slot++;
+        if (caller && slot < MOST_FRAMEWORKS)
+            list[slot] = caller->framework;
+    }
+}
+
+static char *on_caches_of(const struct job *job)
+{
+    const struct framework *frameworks[MOST_FRAMEWORKS + 1] = {0};
+    for (size_t i = 0; i < job->account_count; i++)
+        list_frameworks(frameworks, job->accounts[i]);
+    if (!frameworks[0])
+        return NULL;
+    char *text =
+        host_copy("Under a framework's own cache gpupool sees its segments, not its "
+                  "tensors, and each counts for the line that first needed it. Turning the "
+                  "cache off shows each tensor, and with GPUPOOL_FREE=deferred costs little");
+    for (size_t i = 0; frameworks[i]; i++) {
+        OWNED char *before = text;
+        text = host_format("%s%s %s for %s%s", before, i == 0 ? ":" : ",",
+                           frameworks[i]->without_cache, frameworks[i]->name,
+                           frameworks[i + 1] ? "" : ".");
+    }
+    return text;
+}
+
+static void note_missing_files(struct notes *notes, const struct job *job)
+{
+    const struct module *example = NULL;
+    bool has_others = false;
+    for (size_t i = 0; i < job->process_count; i++) {
+        const struct stacks *stacks = job->processes[i].origin->stacks;
+        for (const struct module *module = NULL; (module = stacks_next_module(stacks, module));) {
+            if (!module->was_sought || module->symbols)
+                continue;
+            example = example ? example : module;
+            has_others |= strcmp(example->binary.path, module->binary.path) != 0;
+        }
+    }
+    if (!example)
+        return;
+    OWNED char *path = host_printable(example->binary.path);
+    add(notes, host_format("Native frames in %s%s have no names: the file is missing here, or "
+                           "has changed since the run. Report where the program ran.",
+                           path, has_others ? " and elsewhere" : ""));
+}
+
+struct notes notes_for(const struct job *job)
+{
+    struct notes notes = {0};
+    const struct account *lead = job_lead(job);
+    if (lead && !stacks_are_whole(lead->process->origin->stacks))
+        add(&notes, host_copy("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report "
+                              "names the lines that hold the memory."));
+    char *on_caches = on_caches_of(job);
+    if (on_caches)
+        add(&notes, on_caches);
+    note_missing_files(&notes, job);
+    return notes;
+}
+
+void notes_clear(struct notes *notes)
+{
+    while (notes->count > 0)
+        free(notes->texts[--notes->count]);
+    free((void *)notes->texts);
+}

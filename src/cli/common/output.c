@@ -1,0 +1,121 @@
+#include "cli/common/output.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "cli/common/host.h"
+
+static bool is_same_file(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* As /dev/stdout is, which may be a file that the shell has opened to add to. */
+static bool is_standard_output(const char *path)
+{
+    struct stat named;
+    struct stat standard;
+    return strcmp(path, "-") == 0 ||
+           (stat(path, &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+            is_same_file(&named, &standard));
+}
+
+static bool names_a_descriptor(const char *path, unsigned *descriptor)
+{
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        if (strncmp(path, folders[i], strlen(folders[i])) == 0)
+            return parse_count(parse_span(path + strlen(folders[i])), INT_MAX, descriptor);
+    *descriptor = STDERR_FILENO;
+    return strcmp(path, "/dev/stderr") == 0;
+}
+
+/* A copy keeps the shell's choice between replacing the file and adding to it. */
+static FILE *open_descriptor(unsigned descriptor)
+{
+    int copy = fcntl((int)descriptor, F_DUPFD_CLOEXEC, 0);
+    FILE *file = copy < 0 ? NULL : fdopen(copy, "w");
+    if (copy >= 0 && !file)
+        close(copy);
+    return file;
+}
+
+/* A regular file is written beside its place, and then moved there. */
+static FILE *open_file(struct output *output, const char *path)
+{
+    struct stat status;
+    bool exists = stat(path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode))
+        return fopen(path, "we");
+    if (exists && (access(path, W_OK) != 0 || !(output->place = realpath(path, NULL))))
+        return NULL;
+    if (!exists)
+        output->place = host_copy(path);
+    output->draft = host_format("%s.%d.part", output->place, getpid());
+    FILE *file = fopen(output->draft, "wxe");
+    if (file && exists)
+        fchmod(fileno(file), status.st_mode & ACCESSPERMS);
+    return file;
+}
+
+bool output_open(struct output *output, const char *path)
+{
+    unsigned descriptor;
+    *output = (struct output){.path = path};
+    if (is_standard_output(path))
+        output->file = stdout;
+    else if (names_a_descriptor(path, &descriptor))
+        output->file = open_descriptor(descriptor);
+    else
+        output->file = open_file(output, path);
+    if (output->file)
+        return true;
+    host_complain_of_file(path);
+    free(output->place);
+    free(output->draft);
+    return false;
+}
+
+bool output_close(struct output *output, bool is_whole)
+{
+    if (output->file == stdout) /* main checks it */
+        return is_whole;
+    bool written = !ferror(output->file);
+    written = fclose(output->file) == 0 && written;
+    if (is_whole && written && output->draft)
+        written = rename(output->draft, output->place) == 0;
+    if (!written)
+        host_complain_of_file(output->path);
+    if (output->draft)
+        unlink(output->draft);
+    free(output->place);
+    free(output->draft);
+    return is_whole && written;
+}
+
+bool output_is_input(const char *path, const char *input)
+{
+    struct stat from;
+    struct stat to;
+    return (strcmp(input, "-") == 0 ? fstat(STDIN_FILENO, &from) : stat(input, &from)) == 0 &&
+           strcmp(path, "-") != 0 && stat(path, &to) == 0 && S_ISREG(from.st_mode) &&
+           is_same_file(&from, &to);
+}
+
+bool output_is_a_log(const char *path)
+{
+    struct stat status;
+    char start[256];
+    gzFile file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? gzopen(path, "rbe") : NULL;
+    int length = file ? gzread(file, start, sizeof start) : 0;
+    if (file)
+        gzclose(file);
+    /* Past a byte-order mark, white space, and the nulls of UTF-16. */
+    for (int i = 0; i < length; i++)
+        if (start[i] > ' ' && start[i] < 0x7f)
+            return start[i] == '{';
+    return false;
+}

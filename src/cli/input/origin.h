@@ -1,0 +1,30 @@
+/* The process that a log is of, from its `start` line, and the stacks that it defines. */
+#pragma once
+
+#include <json.h>
+
+#include "base/settings.h"
+#include "cli/stacks/stacks.h"
+
+struct origin {
+    json_object *start; /* NULL for a CSV file */
+    char *path;
+    bool has_rank;
+    uint64_t rank;
+    uint64_t pid;
+    uint64_t wall_time; /* nanoseconds since 1970, or 0 */
+    struct stacks *stacks;
+
+    /* Safe to print. */
+    char *file_name;
+    char *label; /* "rank 3", or else "pid 412" */
+    char *host;
+    char *command;
+};
+
+/* Takes a reference of its own to `start`. */
+struct origin *origin_new(json_object *start, const char *path);
+void origin_free(struct origin *origin);
+
+/* The defaults, and over them those of the log's settings that this version knows. */
+void origin_settings(const struct origin *origin, struct settings *settings);

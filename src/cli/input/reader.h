@@ -1,0 +1,28 @@
+/* The events of one input, which may hold the logs of several processes, one after another. */
+#pragma once
+
+#include "cli/input/origin.h"
+#include "profile/event.h"
+
+/* What goes with a block or a segment, from its allocation to its free. */
+struct pairing {
+    bool is_pooled; /* a block in a segment */
+    uint64_t note;  /* the visitor's, and at first 0 */
+};
+
+struct visitor {
+    /* Before each process's events. The origin is the visitor's to free, once they have ended. */
+    void (*begin)(void *data, struct origin *origin);
+    /*
+     * The event's strings last only for the call. A free has its allocation's size and stack. Only
+     * those two have a pairing. Modules, frames and stacks go to the origin instead.
+     */
+    void (*visit)(void *data, const struct event *event, struct pairing *pairing);
+    /* May be NULL. After a process's last event, for each block and segment that it never freed. */
+    void (*left_live)(void *data, const struct event *allocation, struct pairing *pairing);
+    void *data;
+    bool takes_csv;
+};
+
+/* False, with a line that names the place and the cause, unless all of it could be read. */
+bool reader_read(const char *path, const struct visitor *visitor);

@@ -1,0 +1,67 @@
+#include "cli/launch/library.h"
+
+#include "cli/common/host.h"
+
+#define NAME "libgpupool.so"
+
+/* Beside the command in a build; once installed, found from it, so that the two can be moved. */
+char *library_find(void)
+{
+    static const char *const folders[] = {".", LIBDIR_FROM_BINDIR};
+    OWNED char *self = realpath("/proc/self/exe", NULL);
+    for (size_t i = 0; self && i < sizeof folders / sizeof *folders; i++) {
+        OWNED char *place =
+            host_format("%.*s%s/" NAME, (int)(basename(self) - self), self, folders[i]);
+        char *path = realpath(place, NULL);
+        if (path)
+            return path;
+    }
+    MESSAGE(NAME " is neither beside this command nor in " LIBDIR_FROM_BINDIR " from it");
+    return NULL;
+}
+
+static void set(const char *variable, const char *first, const char *second)
+{
+    OWNED char *value = host_format("%s%s%s", first, *first && *second ? ":" : "", second);
+    host_require(setenv(variable, value, true) == 0);
+}
+
+/* Without any other gpupool: one pool on top of another would log everything twice. */
+static char *other_preloads(void)
+{
+    const char *given = getenv("LD_PRELOAD");
+    OWNED char *rest = host_copy(given ? given : "");
+    size_t capacity = strlen(rest) + 1;
+    struct text others = {host_must(malloc(capacity)), 0, capacity};
+    char *position;
+    for (char *path = strtok_r(rest, ": ", &position); path;
+         path = strtok_r(NULL, ": ", &position)) {
+        if (strcmp(basename(path), NAME) == 0)
+            continue;
+        text_add(&others, others.length ? ":" : "");
+        text_add(&others, path);
+    }
+    text_end(&others);
+    return others.start;
+}
+
+bool library_preload(void)
+{
+    OWNED char *path = library_find();
+    OWNED char *others = other_preloads();
+    if (!path)
+        return false;
+    if (strchr(path, ':') || (strchr(path, ' ') && strchr(path, ';'))) {
+        host_complain_of("cannot preload", path, "the loader would split this path; move gpupool");
+        return false;
+    }
+    /* LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not. */
+    bool by_name = strchr(path, ' ');
+    set("LD_PRELOAD", others, by_name ? NAME : path);
+    if (by_name) {
+        const char *folders = getenv("LD_LIBRARY_PATH");
+        *strrchr(path, '/') = '\0';
+        set("LD_LIBRARY_PATH", folders ? folders : "", path);
+    }
+    return true;
+}

@@ -1,0 +1,180 @@
+#include "cli/replay/model.h"
+
+#include "cli/common/host.h"
+#include "pool/cache.h"
+#include "pool/growth.h"
+#include "pool/policy.h"
+
+struct model {
+    size_t capacity;
+    struct ledger ledger;
+    struct pool pool;
+    size_t paged; /* the part of the ledger's `unpooled` that needs no room on the card */
+    uint64_t next_address;
+    uint64_t next_round;
+    struct outcome outcome;
+};
+
+static void release_surplus(struct model *model)
+{
+    pool_released(&model->ledger, cache_evict_surplus(&model->pool));
+}
+
+static void release_cache(struct model *model)
+{
+    pool_released(&model->ledger, pool_evict_all(&model->pool));
+}
+
+/* As the keeper would have done since the last call. Times start at 1, as 0 means undated. */
+static void pass_time(struct model *model, uint64_t t)
+{
+    uint64_t idle_time = model->ledger.policy.idle_release;
+    if (t <= model->next_round || idle_time == SETTINGS_NEVER)
+        return;
+    cache_age(&model->pool, model->next_round + 1);
+    cache_age(&model->pool, t);
+    release_surplus(model);
+    model->next_round = t + idle_time / CACHE_ROUNDS_PER_IDLE_TIME;
+}
+
+static bool card_has(const struct model *model, size_t size)
+{
+    const struct ledger *ledger = &model->ledger;
+    return size <= size_left(model->capacity, ledger->held + ledger->unpooled - model->paged);
+}
+
+/* True where the segment came, with `address` set unless the request is still to be placed. */
+static bool ask(struct model *model, struct growth *growth, uint64_t *address)
+{
+    if (!card_has(model, growth->size) || !growth_reserve(growth, &model->ledger))
+        return false;
+    uint64_t segment = model->next_address;
+    model->next_address += size_round_up(growth->size, DRIVER_PAGE);
+    enum growth_outcome outcome = growth_commit(growth, &model->pool, segment);
+    host_require(outcome != GROWTH_NO_HOST_MEMORY);
+    *address = outcome == GROWTH_PLACED ? segment : 0;
+    return true;
+}
+
+static bool climb_ladder(struct model *model, size_t size, uint64_t *address)
+{
+    struct growth growth = growth_plan(&model->pool, size);
+    do {
+        if (ask(model, &growth, address))
+            return true;
+    } while (growth_step_down(&growth, &model->ledger.policy));
+    release_cache(model);
+    return ask(model, &growth, address);
+}
+
+/* 0 for a refusal. */
+static uint64_t allocate(struct model *model, size_t size)
+{
+    const struct block *block = pool_take(&model->pool, size);
+    model->outcome.pooled++;
+    model->outcome.hits += block != NULL;
+    if (block)
+        return block->address;
+    if (size <= model->capacity) {
+        model->ledger.expected = size;
+        if (ledger_over_cache_cap(&model->ledger))
+            release_surplus(model);
+        model->ledger.expected = 0;
+    }
+    uint64_t address = 0;
+    while (!address)
+        if (!climb_ladder(model, size, &address))
+            return (block = pool_take_anywhere(&model->pool, size)) ? block->address : 0;
+    return address;
+}
+
+static bool fits_unpooled(const struct model *model, const struct call *call)
+{
+    return ledger_within_limit(&model->ledger, call->size) &&
+           (call->pages_out || card_has(model, call->size));
+}
+
+static bool allocate_unpooled(struct model *model, const struct call *call)
+{
+    if (!fits_unpooled(model, call))
+        release_cache(model);
+    if (!fits_unpooled(model, call))
+        return false;
+    model->ledger.unpooled += call->size;
+    model->paged += call->pages_out ? call->size : 0;
+    return true;
+}
+
+static void take(struct model *model, struct call *call)
+{
+    const struct ledger *ledger = &model->ledger;
+    struct outcome *outcome = &model->outcome;
+    call->allocation = call->pooled ? allocate(model, call->size) : allocate_unpooled(model, call);
+    outcome->allocations++;
+    outcome->refusals += !call->allocation;
+    outcome->peak_live = size_max(outcome->peak_live, ledger->live + ledger->unpooled);
+    outcome->peak_held = size_max(outcome->peak_held, ledger->held + ledger->unpooled);
+}
+
+static void give_back(struct model *model, const struct call *taken)
+{
+    if (!taken->allocation)
+        return;
+    if (!taken->pooled) {
+        model->ledger.unpooled -= taken->size;
+        model->paged -= taken->pages_out ? taken->size : 0;
+        return;
+    }
+    struct block *block = pool_block_at(&model->pool, taken->allocation);
+    pool_begin_free(&model->pool, block);
+    pool_finish_free(&model->pool, block);
+    release_surplus(model);
+}
+
+struct outcome model_replay(struct recording *recording, const struct settings *settings)
+{
+    struct model *model = HOST_NEW(struct model);
+    model->capacity = recording->capacity;
+    model->next_address = DRIVER_PAGE;
+    ledger_init(&model->ledger, policy_for_device(settings, recording->device, model->capacity));
+    host_require(pool_init(&model->pool, &model->ledger));
+    for (size_t i = 0; i < recording->count; i++) {
+        struct call *call = &recording->calls[i];
+        pass_time(model, call->t);
+        if (call->size > 0)
+            take(model, call);
+        else
+            give_back(model, &recording->calls[call->allocation]);
+    }
+    struct outcome outcome = model->outcome;
+    pool_destroy(&model->pool);
+    free(model);
+    return outcome;
+}
+
+static struct outcome replay_under(struct recording *recording, struct settings *settings,
+                                   size_t mebibytes)
+{
+    settings->limit.of[recording->device] = (struct amount){AMOUNT_BYTES, .bytes = mebibytes * MIB};
+    return model_replay(recording, settings);
+}
+
+size_t model_smallest_limit(struct recording *recording, const struct settings *settings)
+{
+    static struct settings trial;
+    trial = *settings;
+    size_t enough = size_round_up(recording->capacity, MIB) / MIB;
+    struct outcome whole_card = replay_under(recording, &trial, enough);
+    if (whole_card.refusals > 0)
+        return SIZE_UNLIMITED;
+    if (whole_card.peak_live == 0)
+        return 0;
+    size_t too_little = (whole_card.peak_live - 1) / MIB;
+    /* Upwards first, since the answer is seldom far above the live bytes. */
+    for (size_t stride = 1; too_little + 1 < enough; stride *= 4) {
+        size_t tried = too_little + size_min(stride, (enough - too_little) / 2);
+        *(replay_under(recording, &trial, tried).refusals ? &too_little : &enough) = tried;
+        stride = size_min(stride, enough);
+    }
+    return size_min(enough * MIB, recording->capacity);
+}

@@ -1,0 +1,173 @@
+#include "cli/replay/replay.h"
+
+#include "cli/common/host.h"
+#include "cli/common/json_out.h"
+#include "cli/common/options.h"
+#include "cli/common/words.h"
+#include "cli/input/reader.h"
+#include "cli/replay/model.h"
+
+#define USUAL_CARD (80 * GIB)
+
+struct input {
+    struct recorded_process {
+        struct origin *origin;
+        struct recording devices[SETTINGS_MAX_DEVICES];
+        uint64_t failures[SETTINGS_MAX_DEVICES];
+    } *processes;
+    size_t count;
+};
+
+static void begin(void *data, struct origin *origin)
+{
+    struct input *input = data;
+    *HOST_APPEND(input->processes, input->count) = (struct recorded_process){.origin = origin};
+}
+
+static void visit(void *data, const struct event *event, struct pairing *pairing)
+{
+    struct input *input = data;
+    struct recorded_process *process = &input->processes[input->count - 1];
+    struct recording *recording = &process->devices[event->device];
+    if (event->kind == KIND_PINNED || event->size == 0)
+        return;
+    if (event->type == EVENT_DEVICE) {
+        recording->capacity = size_min(event->size, REPLAY_LARGEST_CARD);
+    } else if (event->type == EVENT_OOM) {
+        process->failures[event->device]++;
+    } else if (event->type == EVENT_FREE) {
+        *HOST_APPEND(recording->calls, recording->count) =
+            (struct call){event->t, .allocation = pairing->note};
+    } else if (event->type == EVENT_ALLOC) {
+        pairing->note = recording->count;
+        *HOST_APPEND(recording->calls, recording->count) =
+            (struct call){event->t, event->size, .pooled = pairing->is_pooled,
+                          .pages_out = event->kind == KIND_MANAGED};
+    }
+}
+
+/* A run that was only observed is replayed to learn what pooling would do. */
+static void choose_settings(const struct origin *origin, struct settings *settings)
+{
+    origin_settings(origin, settings);
+    settings_set(settings, settings_find(parse_span("GPUPOOL_MODE")), parse_span(""));
+    options_take_settings(settings);
+}
+
+bool replay_uses_setting(const struct setting *setting)
+{
+    return setting->offset < offsetof(struct settings, oom_wait);
+}
+
+struct result {
+    const struct origin *origin;
+    const struct settings *settings;
+    const struct recording *recording;
+    uint64_t failures_left_out;
+    struct outcome outcome;
+    size_t smallest_limit;
+};
+
+static void print_settings(FILE *out, const struct settings *settings)
+{
+    bool any = false;
+    for (const struct setting *setting = settings_table; setting->name; setting++) {
+        const char *value = settings_text(settings, setting);
+        if (!replay_uses_setting(setting) || strcmp(value, setting->default_value) == 0)
+            continue;
+        OWNED char *word = host_escaped(text_add_shell_word, parse_span(value));
+        fprintf(out, " %s=%s", setting->name, word);
+        any = true;
+    }
+    fputs(any ? "\n" : " the defaults\n", out);
+}
+
+static void print_result(FILE *out, const struct result *result)
+{
+    const struct outcome *outcome = &result->outcome;
+    if (result->origin->start)
+        fprintf(out, "%s, device %d, ", result->origin->label, result->recording->device);
+    fprintf(out, "a card of %s\n  settings       ", SIZE_TEXT(result->recording->capacity));
+    print_settings(out, result->settings);
+    fprintf(out, "  allocations     %s\n", COUNT_TEXT(outcome->allocations));
+    fprintf(out, "  hits            %s (%s)\n", COUNT_TEXT(outcome->hits),
+            SHARE_TEXT(outcome->hits, outcome->pooled));
+    fprintf(out, "  refused         %s\n", COUNT_TEXT(outcome->refusals));
+    fprintf(out, "  peak live       %s\n", SIZE_TEXT(outcome->peak_live));
+    fprintf(out, "  peak held       %s\n", SIZE_TEXT(outcome->peak_held));
+    if (result->smallest_limit == SIZE_UNLIMITED)
+        fputs("  smallest limit  none: the card is too small; see --card-size\n", out);
+    else
+        fprintf(out, "  smallest limit  %s (GPUPOOL_LIMIT=%zuM)\n",
+                SIZE_TEXT(result->smallest_limit),
+                size_round_up(result->smallest_limit, MIB) / MIB);
+    if (result->failures_left_out > 0)
+        fprintf(out, "  left out        %s %s that failed when recorded\n",
+                COUNT_OF(result->failures_left_out, "request", "requests"));
+}
+
+static void put_result(json_object *row, const struct result *result)
+{
+    const struct outcome *outcome = &result->outcome;
+    const struct origin *origin = result->origin;
+    json_out_put(row, "rank", origin->has_rank ? json_out_count(origin->rank) : NULL);
+    json_out_put_count(row, "device", (uint64_t)result->recording->device);
+    json_out_put_count(row, "size", result->recording->capacity);
+    json_out_put_count(row, "allocations", outcome->allocations);
+    json_out_put_count(row, "hits", outcome->hits);
+    json_out_put_rate(row, "hit_rate", outcome->hits, outcome->pooled);
+    json_out_put_count(row, "refused", outcome->refusals);
+    json_out_put_count(row, "peak_live_bytes", outcome->peak_live);
+    json_out_put_count(row, "peak_held_bytes", outcome->peak_held);
+    json_out_put(row, "smallest_limit_bytes",
+                 result->smallest_limit == SIZE_UNLIMITED ? NULL
+                                                          : json_out_count(result->smallest_limit));
+    json_out_put_count(row, "left_out", result->failures_left_out);
+}
+
+/* Into `rows`, or as text where that is NULL. Gives how many devices had calls. */
+static size_t replay_process(FILE *out, json_object *rows, struct recorded_process *process,
+                             size_t card_size)
+{
+    static struct settings settings;
+    size_t replayed = 0;
+    choose_settings(process->origin, &settings);
+    for (int device = 0; device < SETTINGS_MAX_DEVICES; device++) {
+        struct recording *recording = &process->devices[device];
+        if (recording->count == 0)
+            continue;
+        recording->device = device;
+        if (card_size || !recording->capacity)
+            recording->capacity = card_size ? card_size : USUAL_CARD;
+        struct result result = {process->origin, &settings, recording, process->failures[device],
+                                .outcome = model_replay(recording, &settings)};
+        result.smallest_limit = model_smallest_limit(recording, &settings);
+        if (rows)
+            put_result(json_out_append_object(rows), &result);
+        else
+            print_result(out, &result);
+        replayed++;
+    }
+    return replayed;
+}
+
+bool replay_input(FILE *out, const char *path, size_t card_size, bool as_json)
+{
+    struct input input = {0};
+    size_t replayed = 0;
+    bool whole =
+        reader_read(path, &(struct visitor){begin, visit, .data = &input, .takes_csv = true});
+    json_object *rows = whole && as_json ? json_out_array() : NULL;
+    for (size_t i = 0; i < input.count; i++) {
+        replayed += whole ? replay_process(out, rows, &input.processes[i], card_size) : 0;
+        origin_free(input.processes[i].origin);
+        for (size_t device = 0; device < SETTINGS_MAX_DEVICES; device++)
+            free(input.processes[i].devices[device].calls);
+    }
+    free(input.processes);
+    if (rows)
+        json_out_print(out, rows);
+    else if (whole && replayed == 0)
+        fputs("There is no allocation of device memory to replay.\n", out);
+    return whole;
+}

@@ -1,0 +1,188 @@
+/* The report for people: the verdict, the job's tables, each process, and the advice. */
+#include "cli/report/text.h"
+
+#include <inttypes.h>
+
+#include "cli/analysis/advice.h"
+#include "cli/analysis/notes.h"
+#include "cli/common/host.h"
+#include "cli/common/words.h"
+#include "cli/report/report.h"
+
+enum {
+    MOST_PROCESSES_IN_DETAIL = 8,
+    WIDTH = 100
+};
+
+static void print_first_failure(FILE *out, const struct account *account)
+{
+    const struct process *process = account->process;
+    const struct event *oom = failures_last_open(&account->failures);
+    fprintf(out, "OUT OF MEMORY: %s, device %u, after %s (%s)\n", process->origin->label,
+            oom->device, TIME_TEXT(oom->t), process->origin->file_name);
+    fprintf(out, "  A request for %s of %s memory was refused by the %s, and never recovered.\n",
+            SIZE_TEXT(oom->size), event_kind_words[oom->kind],
+            oom->cause ? event_cause_words[oom->cause] : "driver");
+    struct stack stack = stacks_find(process->origin->stacks, oom->stack);
+    if (stack.blamed && stack.caller)
+        fprintf(out, "  It came from %s, through %s.\n", stack_line(stack), stack_library(stack));
+    else if (stack.blamed || stack.caller)
+        fprintf(out, "  It came from %s.\n", stack_line(stack));
+    if (stack.scope)
+        fprintf(out, "  Its scope was %s.\n", stack.scope);
+    if (oom->held > 0)
+        fprintf(out, "  Live %s, held %s, stranded %s.\n", SIZE_TEXT(oom->live),
+                SIZE_TEXT(oom->held), SIZE_TEXT(oom->stranded));
+    if (oom->used > 0)
+        fprintf(out, "  Of the card's %s, all processes were using %s.\n",
+                SIZE_TEXT(account->capacity), SIZE_TEXT(oom->used));
+    if (job_exited_well(process))
+        fputs("  The process exited with 0 all the same.\n", out);
+}
+
+void report_verdict(FILE *out, const struct job *job)
+{
+    uint64_t failures = 0;
+    for (size_t i = 0; i < job->account_count; i++)
+        failures += job->accounts[i]->failures.count;
+    if (job_first_failure(job))
+        print_first_failure(out, job_first_failure(job));
+    else if (failures > 0)
+        fprintf(out, "%s %s failed, and the program recovered each time.\n",
+                COUNT_OF(failures, "allocation", "allocations"));
+    else
+        fputs("No allocation failed.\n", out);
+}
+
+static void print_holders_at_failure(FILE *out, const struct account *account)
+{
+    const struct moment *moment = holders_at_last_open(&account->holders, &account->failures);
+    if (!moment || !report_knows_holders(&moment->holdings))
+        return;
+    fputs("\n  The memory was then held by:\n", out);
+    report_holdings(out, &moment->holdings, account->process->origin->stacks, false);
+}
+
+static void print_processes(FILE *out, const struct job *job)
+{
+    fprintf(out, "\n%-12s %6s %12s %7s %11s %11s %10s %9s\n", "process", "device", "allocations",
+            "hits", "peak live", "peak held", "in driver", "failures");
+    for (size_t i = 0; i < job->account_count; i++) {
+        const struct account *account = job->accounts[i];
+        if (!account->is_pinned)
+            fprintf(out, "%-12s %6u %12s %7s %11s %11s %10s %9s%s\n",
+                    account->process->origin->label, account->device,
+                    COUNT_TEXT(account->allocations), SHARE_TEXT(account->hits, account->pooled),
+                    SIZE_TEXT(account->peak_live.bytes), SIZE_TEXT(account->peak_held.bytes),
+                    TIME_TEXT(account->driver_time), COUNT_TEXT(account->failures.count),
+                    account->failures.open_count ? "  never recovered" : "");
+    }
+}
+
+static void print_shared_cards(FILE *out, const struct job *job)
+{
+    for (size_t i = 0; i < job->card_count; i++) {
+        const struct card *card = &job->cards[i];
+        const struct origin *origin = card->first->process->origin;
+        if (card->processes > 1)
+            fprintf(out,
+                    "%zu processes used device %u of %s on %s. Their peaks add up to %s live and "
+                    "%s held, of %s.\n",
+                    card->processes, card->first->device, origin->label, origin->host,
+                    SIZE_TEXT(card->sum_of_peaks_live), SIZE_TEXT(card->sum_of_peaks_held),
+                    SIZE_TEXT(card->first->capacity));
+    }
+}
+
+static void print_cupti_gap(FILE *out, const struct process *process)
+{
+    static const char *const causes[] = {[STATE_OFF] = "was switched off",
+                                         [STATE_ABSENT] = "was not found",
+                                         [STATE_FAILED] = "did not start",
+                                         [STATE_TAKEN] = "was taken by another profiler"};
+    if (process->cupti == STATE_HANDED_OVER)
+        fprintf(out, "  CUPTI went to the program's profiler after %s: later copies are missing\n",
+                TIME_TEXT(process->cupti_since));
+    else if (process->cupti > STATE_ON)
+        fprintf(out, "  CUPTI %s: copies and the times of calls are missing\n",
+                causes[process->cupti]);
+    if (process->dropped_copies > 0)
+        fprintf(out, "  CUPTI dropped the records of %s %s\n",
+                COUNT_OF(process->dropped_copies, "copy", "copies"));
+}
+
+static void print_process(FILE *out, const struct process *process, bool all)
+{
+    const struct origin *origin = process->origin;
+    fprintf(out, "\n%s", origin->label);
+    if (origin->has_rank)
+        fprintf(out, ", pid %" PRIu64, origin->pid);
+    fprintf(out, " on %s: %s\n", origin->host, origin->command);
+    if (process->ended)
+        fprintf(out, "  exited with %u after %s", process->status, TIME_TEXT(process->duration));
+    else
+        fprintf(out, "  the log stops after %s: killed, still running, or cut off",
+                TIME_TEXT(process->duration));
+    fputs(process->mode == MODE_OBSERVE ? "; observed, not pooled\n" : "\n", out);
+    print_cupti_gap(out, process);
+    for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++)
+        if (process->accounts[i])
+            report_account(out, process->accounts[i], all);
+}
+
+static void print_details(FILE *out, const struct job *job, bool all)
+{
+    const struct account *lead = job_lead(job);
+    if (!all && lead && job->process_count > MOST_PROCESSES_IN_DETAIL) {
+        print_process(out, lead->process, all);
+        fprintf(out, "\nAdd --all for the details of the other %zu processes.\n",
+                job->process_count - 1);
+        return;
+    }
+    for (size_t i = 0; i < job->process_count; i++)
+        print_process(out, &job->processes[i], all);
+}
+
+/* A command that ends the text gets a line of its own, so that it can be pasted. */
+static void print_wrapped(FILE *out, const char *text)
+{
+    const char *command = strstr(text, ": gpupool ");
+    const char *end = command ? command + 1 : strchr(text, '\0');
+    size_t column = (size_t)fprintf(out, "  -");
+    for (const char *word = text; word < end;) {
+        size_t length = strcspn(word, " ");
+        if (column + 1 + length > WIDTH)
+            column = (size_t)fprintf(out, "\n   ") - 1;
+        column += (size_t)fprintf(out, " %.*s", (int)length, word);
+        word += length + (word[length] == ' ');
+    }
+    if (command)
+        fprintf(out, "\n     %s", end);
+    fputc('\n', out);
+}
+
+static void print_notes(FILE *out, const struct job *job)
+{
+    struct notes notes = notes_for(job);
+    fputs(notes.count > 0 ? "\nNotes\n" : "", out);
+    for (size_t i = 0; i < notes.count; i++)
+        print_wrapped(out, notes.texts[i]);
+    notes_clear(&notes);
+}
+
+void report_text(FILE *out, const struct job *job, bool all)
+{
+    struct advice advice = advice_for(job);
+    report_verdict(out, job);
+    if (job_first_failure(job))
+        print_holders_at_failure(out, job_first_failure(job));
+    print_notes(out, job);
+    if (job->process_count > 1 || job->card_count > 1)
+        print_processes(out, job);
+    print_shared_cards(out, job);
+    print_details(out, job, all);
+    fputs("\nAdvice\n", out);
+    for (size_t i = 0; i < advice.count; i++)
+        print_wrapped(out, advice.pieces[i].text);
+    advice_clear(&advice);
+}

@@ -1,0 +1,169 @@
+/* One account, for people. */
+#include <inttypes.h>
+
+#include "cli/common/host.h"
+#include "cli/common/words.h"
+#include "cli/report/text.h"
+
+#define LABEL "    %-15s"
+
+enum {
+    BAR_WIDTH = 32
+};
+
+static void print_title(FILE *out, const struct account *account)
+{
+    OWNED char *name = host_printable(account->name ? account->name : "");
+    fprintf(out, "\n  %s %u", account->is_pinned ? "pinned host memory for device" : "device",
+            account->device);
+    if (account->name)
+        fprintf(out, " (%s, %s)", name, SIZE_TEXT(account->capacity));
+    fputc('\n', out);
+}
+
+static void print_counts(FILE *out, const struct account *account)
+{
+    fprintf(out, LABEL "%s, and %s %s", "allocations", COUNT_TEXT(account->allocations),
+            COUNT_OF(account->frees, "free", "frees"));
+    if (account->pooled > 0)
+        fprintf(out, "; hit rate %s", SHARE_TEXT(account->hits, account->pooled));
+    fputc('\n', out);
+    for (int kind = KIND_ASYNC; kind < KINDS; kind++)
+        if (account->kinds[kind].count > 0)
+            fprintf(out, LABEL "%s %s, %s in all\n", "  not pooled",
+                    COUNT_TEXT(account->kinds[kind].count), event_kind_words[kind],
+                    SIZE_TEXT(account->kinds[kind].bytes));
+    if (account->unhooked > 0)
+        fprintf(out, LABEL "%s that went round the hooks\n", "  not pooled",
+                COUNT_TEXT(account->unhooked));
+    fprintf(out, LABEL "%s after %s\n", "peak live", SIZE_TEXT(account->peak_live.bytes),
+            TIME_TEXT(account->peak_live.t));
+    fprintf(out, LABEL "%s after %s\n", "peak held", SIZE_TEXT(account->peak_held.bytes),
+            TIME_TEXT(account->peak_held.t));
+    if (account->card_sampled)
+        fprintf(out, LABEL "up to %s more on the card: contexts, modules, other processes\n",
+                "not seen", SIZE_TEXT(account->unseen.bytes));
+}
+
+static void print_times(FILE *out, const struct account *account)
+{
+    struct saving saving = account_saving(account);
+    fprintf(out, LABEL "%s for %s %s", "in the driver", TIME_TEXT(account->driver_time),
+            COUNT_OF(account->segments.count, "segment", "segments"));
+    if (account->unpooled_time > 0)
+        fprintf(out, ", and %s for what is not pooled", TIME_TEXT(account->unpooled_time));
+    fputc('\n', out);
+    if (saving.most == saving.least)
+        fprintf(out, LABEL "an estimated %s\n", "time saved", TIME_TEXT(saving.most));
+    else
+        fprintf(out, LABEL "an estimated %s to %s\n", "time saved", TIME_TEXT(saving.least),
+                TIME_TEXT(saving.most));
+}
+
+static void print_failures(FILE *out, const struct account *account)
+{
+    const struct failures *failures = &account->failures;
+    fprintf(out, LABEL "%s", "failures", COUNT_TEXT(failures->count));
+    if (failures->count > 0)
+        fprintf(out, ", of which %s recovered", COUNT_TEXT(failures->recovered));
+    fprintf(out, "; %s %s\n", COUNT_OF(account->retries, "retry", "retries"));
+    for (size_t i = size_left(failures->open_count, 3); i < failures->open_count; i++) {
+        const struct event *oom = &failures->open[i].oom;
+        fprintf(out, LABEL "%s after %s, never recovered\n", "", SIZE_TEXT(oom->size),
+                TIME_TEXT(oom->t));
+    }
+}
+
+static void print_left_live(FILE *out, const struct account *account)
+{
+    fprintf(out, LABEL "%s %s, %s\n", "live at exit",
+            COUNT_OF(account->left_live.count, "block", "blocks"),
+            SIZE_TEXT(account->left_live.bytes));
+    for (size_t i = 0; i < ACCOUNT_LARGEST_KEPT && account->largest_left[i].size > 0; i++) {
+        const struct event *block = &account->largest_left[i];
+        fprintf(out, LABEL "%s at %#" PRIx64 ", allocated after %s\n", "", SIZE_TEXT(block->size),
+                block->ptr, TIME_TEXT(block->t));
+    }
+}
+
+static int bar_length(uint64_t part, uint64_t whole)
+{
+    return part ? (int)(((unsigned __int128)part * BAR_WIDTH + whole - 1) / whole) : 0;
+}
+
+static void print_bar(FILE *out, uint64_t solid, uint64_t dotted, uint64_t whole)
+{
+    int length = bar_length(size_max(solid, dotted), whole);
+    fputs(length > 0 ? "  " : "", out);
+    for (int i = 0; i < length; i++)
+        fputc(i < bar_length(solid, whole) ? '#' : '.', out);
+    fputc('\n', out);
+}
+
+static void print_timeline(FILE *out, const struct account *account)
+{
+    uint64_t top = size_max(account->peak_live.bytes, account->peak_held.bytes);
+    fprintf(out, "\n    %12s %11s %11s %11s\n", "until", "least live", "most live", "most held");
+    for (size_t which = 0; which < TIMELINE_STRETCHES; which++) {
+        struct stretch stretch = timeline_stretch(&account->timeline, which);
+        fprintf(out, "    %12s %11s %11s %11s", TIME_TEXT(stretch.to),
+                SIZE_TEXT(stretch.least_live), SIZE_TEXT(stretch.most_live),
+                SIZE_TEXT(stretch.most_held));
+        print_bar(out, stretch.most_live, stretch.most_held, top);
+    }
+}
+
+static void print_histogram(FILE *out, const struct account *account)
+{
+    uint64_t most = 0;
+    for (size_t i = 0; i < ACCOUNT_BINS; i++)
+        most = size_max(most, account->bins[i].requests.count);
+    fprintf(out, "\n    %12s %11s %11s %11s\n", "size up to", "allocations", "in all", "hits");
+    for (size_t i = 0; i < ACCOUNT_BINS; i++) {
+        const struct bin *bin = &account->bins[i];
+        if (bin->requests.count == 0)
+            continue;
+        fprintf(out, "    %12s %11s %11s %11s",
+                i + 1 < ACCOUNT_BINS ? SIZE_TEXT(account_bin_bound(i)) : "any larger",
+                COUNT_TEXT(bin->requests.count), SIZE_TEXT(bin->requests.bytes),
+                SHARE_TEXT(bin->hits, bin->pooled));
+        print_bar(out, bin->requests.count, 0, most);
+    }
+}
+
+static void print_copies(FILE *out, const struct account *account)
+{
+    static const char *const directions[DIRECTIONS] = {"other",     "to device", "to host",
+                                                       "on device", "on host",   "to a peer"};
+    bool any = false;
+    for (size_t i = 0; i < (size_t)DIRECTIONS * HOST_MEMORIES; i++) {
+        const struct copies *copies = &account->copies[i / HOST_MEMORIES][i % HOST_MEMORIES];
+        if (copies->all.count == 0)
+            continue;
+        if (!any)
+            fprintf(out, "\n    %12s %11s %11s %11s %11s %11s\n", "copies", "host memory", "count",
+                    "in all", "time", "GB/s");
+        any = true;
+        fprintf(out, "    %12s %11s %11s %11s %11s %11.1f\n", directions[i / HOST_MEMORIES],
+                event_host_memory_words[i % HOST_MEMORIES], COUNT_TEXT(copies->all.count),
+                SIZE_TEXT(copies->all.bytes), TIME_TEXT(copies->time),
+                copies->time ? (double)copies->timed_bytes / (double)copies->time : 0);
+    }
+}
+
+void report_account(FILE *out, const struct account *account, bool all)
+{
+    print_title(out, account);
+    print_counts(out, account);
+    print_times(out, account);
+    print_failures(out, account);
+    print_left_live(out, account);
+    /* A few small staging buffers are no cause for more tables. */
+    bool is_slight = account->is_pinned && account->peak_live.bytes < 16 * MIB;
+    if (account->allocations > 0 && !is_slight) {
+        report_holders(out, &account->holders, account->process->origin->stacks, all);
+        print_timeline(out, account);
+        print_histogram(out, account);
+    }
+    print_copies(out, account);
+}

@@ -1,0 +1,40 @@
+/* One process's stacks, by their numbers in its log. Symbols are looked up when first wanted. */
+#pragma once
+
+#include "cli/stacks/place.h"
+#include "profile/event.h"
+
+struct stacks;
+
+/* Where stacks are not whole, each has only the calling library. */
+struct stacks *stacks_new(bool are_whole);
+void stacks_free(struct stacks *stacks);
+bool stacks_are_whole(const struct stacks *stacks);
+
+/* For a `module`, `frame` or `stack` event. What it names but the log lacks is left out. */
+void stacks_define(struct stacks *stacks, const struct event *event);
+
+struct stack {
+    const struct module *caller;       /* the library that called CUDA, or NULL */
+    const struct place *blamed;        /* or NULL */
+    const struct place *const *places; /* innermost first */
+    size_t place_count;
+    const char *scope; /* safe to print, or NULL */
+};
+
+/* All empty for a number that the log has not defined. */
+struct stack stacks_find(struct stacks *stacks, uint32_t number);
+
+/* Each in turn, from NULL and until NULL. */
+const struct module *stacks_next_module(const struct stacks *stacks, const struct module *module);
+
+/* What a report calls the holder of memory with that stack. Both are safe to print. */
+static inline const char *stack_library(struct stack stack)
+{
+    return stack.caller ? stack.caller->label : "unknown";
+}
+
+static inline const char *stack_line(struct stack stack)
+{
+    return stack.blamed ? stack.blamed->label : stack_library(stack);
+}
