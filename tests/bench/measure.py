@@ -42,7 +42,7 @@ def run_processes(
         names = [name for name in row.entries if not cells[name].failure]
         workers = [
             (cells[name], stack.enter_context(start(row.entries[name])))
-            for name in names * row.copies
+            for name in names * row.processes
         ]
 
         def take_turn(cell: Cell, worker: Worker, turn: int) -> None:

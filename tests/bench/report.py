@@ -38,7 +38,7 @@ def cell_text(cell: Cell | None) -> str:
     return f"{time_text(cell.median)} ±{spread:.0%}{held}"
 
 
-def verdict(cells: dict[str, Cell]) -> str:
+def lost_to(cells: dict[str, Cell]) -> str:
     ours = [cell.median for name, cell in cells.items() if name in (SYNC, DEFERRED)]
     others = {name: cell.median for name, cell in cells.items() if name not in (SYNC, DEFERRED)}
     if not ours or not others or min(ours) <= min(others.values()):
@@ -62,14 +62,14 @@ def table_head(columns: list[str]) -> list[str]:
 
 
 def columns_for(results: Results, row: str) -> list[str]:
-    tables = (CONTENDERS, LOG_CONTENDERS, COPY_CONTENDERS, STAGES)
-    return next((names for names in tables if set(results.rows[row]) <= set(names)), CONTENDERS)
+    choices = (CONTENDERS, LOG_CONTENDERS, COPY_CONTENDERS, STAGES)
+    return next((names for names in choices if set(results.rows[row]) <= set(names)), CONTENDERS)
 
 
 def table_row(results: Results, row: str) -> str:
     columns = columns_for(results, row)
     cells = (cell_text(results.rows[row].get(name)) for name in columns)
-    return line(row, *cells, verdict(results.finished(row)) if columns is CONTENDERS else "")
+    return line(row, *cells, lost_to(results.finished(row)) if columns is CONTENDERS else "")
 
 
 def tables(results: Results, rows: Iterable[str]) -> Iterator[str]:

@@ -23,7 +23,7 @@ WAIT_IN_FREE = [BARE, SYNC]
 
 SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26, "1 GiB": 1 << 30}
 # Two processes of one PyTorch program can differ by as much as some targets allow.
-COPIES_FOR_CLOSE_ROWS = 5
+PROCESSES_FOR_CLOSE_ROWS = 5
 UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 
 
@@ -40,7 +40,7 @@ class Row:
     entries: dict[str, Entry]
     cold: bool = False  # each turn needs a new process
     peak_live: int = 0
-    copies: int = 1  # of each contender's process
+    processes: int = 1  # for each contender
     measure_itself: Callable[[], dict[str, Cell]] | None = None  # in place of entries
 
 
@@ -106,7 +106,7 @@ def program(name: str, *arguments: str) -> list[str]:
     return [sys.executable, "-m", f"tests.bench.programs.{name}", *arguments]
 
 
-def logging(command: list[str], scratch: Path) -> dict[str, Entry]:
+def with_logs(command: list[str], scratch: Path) -> dict[str, Entry]:
     log = {"GPUPOOL_LOG": str(scratch / "log.jsonl")}
     return {
         LOGGED_WITHOUT_CUPTI: Entry(command, log | {"GPUPOOL_CUPTI": "off"}, preloaded=True),
@@ -146,15 +146,15 @@ def log_rows(scratch: Path) -> list[Row]:
     for name, threads in (("log, 4 MiB pair", 1), ("log, pairs on 4 threads", 4)):
         unlogged = native("pairs", SIZES["4 MiB"], threads)[SYNC]
         if WORKER.exists():
-            rows.append(Row(name, {SYNC: unlogged} | logging(unlogged.command, scratch)))
+            rows.append(Row(name, {SYNC: unlogged} | with_logs(unlogged.command, scratch)))
     if importlib.util.find_spec("torchvision"):
         resnet = program("resnet")
-        entries = {OWN: Entry(resnet)} | logging(resnet, scratch)
-        rows.append(Row("log, stock ResNet-18", entries, copies=COPIES_FOR_CLOSE_ROWS))
+        entries = {OWN: Entry(resnet)} | with_logs(resnet, scratch)
+        rows.append(Row("log, stock ResNet-18", entries, processes=PROCESSES_FOR_CLOSE_ROWS))
     if importlib.util.find_spec("transformers"):
         decode = program("decode")
         rows.append(
-            Row("log, stock GPT-2 decoding", {OWN: Entry(decode)} | logging(decode, scratch))
+            Row("log, stock GPT-2 decoding", {OWN: Entry(decode)} | with_logs(decode, scratch))
         )
     return rows + stacks_rows(scratch)
 
@@ -170,8 +170,8 @@ def program_rows() -> list[Row]:
         "numba_cuda": [Row("Numba, ten launches", unchanged(program("launches"), {}))],
         "torchvision": [
             Row("ResNet-18, cache off", unchanged(resnet, UNCACHED) | stock),
-            Row("ResNet-18, empty_cache", emptying | stock, copies=COPIES_FOR_CLOSE_ROWS),
-            Row("ResNet-18, stock", preloaded_stock | stock, copies=COPIES_FOR_CLOSE_ROWS),
+            Row("ResNet-18, empty_cache", emptying | stock, processes=PROCESSES_FOR_CLOSE_ROWS),
+            Row("ResNet-18, stock", preloaded_stock | stock, processes=PROCESSES_FOR_CLOSE_ROWS),
         ],
         "transformers": [
             Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)})

@@ -44,12 +44,13 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def available_rows(scratch: Path) -> list[Row]:
-    if not build_worker():
+    has_worker = build_worker()
+    if not has_worker:
         note("Leaving out the rows that need nvcc.")
-        return program_rows() + log_rows(scratch) + transfer_rows()
-    if not has_rmm():
+    elif not has_rmm():
         note("Leaving out RMM: run scripts/setup bench.")
-    return native_rows(scratch) + program_rows() + log_rows(scratch) + transfer_rows()
+    native = native_rows(scratch) if has_worker else []
+    return native + program_rows() + log_rows(scratch) + transfer_rows()
 
 
 def measure(rows: list[Row], repeats: int, save: Path | None) -> Results:

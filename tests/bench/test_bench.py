@@ -25,10 +25,10 @@ while sys.stdin.read(1):
 
 
 class Turns(unittest.TestCase):
-    def measure(self, cold, copies=1, **more):
+    def measure(self, cold, processes=1, **more):
         with tempfile.NamedTemporaryFile() as turns:
             counter = Entry([sys.executable, "-c", COUNTER, turns.name])
-            row = Row("row", {BARE: counter, CUB: counter} | more, cold, copies=copies)
+            row = Row("row", {BARE: counter, CUB: counter} | more, cold, processes=processes)
             return measure_row(row, 3, lambda: 1000 - 10 * Path(turns.name).stat().st_size)
 
     def test_contenders_alternate_after_an_untimed_turn_for_memory(self):
@@ -39,8 +39,8 @@ class Turns(unittest.TestCase):
     def test_a_cold_row_has_a_new_process_for_each_turn(self):
         self.assertEqual(self.measure(cold=True)[BARE], Cell([4, 5, 8], ["1"] * 3, held=10))
 
-    def test_copies_of_a_contender_take_turns_for_one_cell(self):
-        cells = self.measure(cold=False, copies=2)
+    def test_processes_of_a_contender_take_turns_for_one_cell(self):
+        cells = self.measure(cold=False, processes=2)
         self.assertEqual(cells[BARE], Cell([6, 8, 9, 11, 14, 16], list("223344"), held=10))
         self.assertEqual(cells[CUB], Cell([5, 7, 10, 12, 13, 15], list("223344"), held=10))
 
