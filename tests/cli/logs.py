@@ -1,6 +1,7 @@
 """Made-up logs, and the command that reads them."""
 
 import json
+import subprocess
 import tempfile
 import unittest
 from collections import Counter
@@ -79,8 +80,19 @@ def bytes_of(rows):
     return {row["name"]: row["bytes"] for row in rows}
 
 
+def device_in(report):
+    return report["processes"][0]["devices"][0]
+
+
 def gpupool(*arguments, **options):
     return run(COMMAND, *arguments, preload=(), **options)
+
+
+def gpupool_into(output, *arguments):
+    """With an open file as its standard output."""
+    return subprocess.run(
+        [COMMAND, *arguments], stdout=output, stderr=subprocess.PIPE, text=True, check=False
+    )
 
 
 class WithFiles(unittest.TestCase):
@@ -96,13 +108,16 @@ class WithFiles(unittest.TestCase):
         path.write_bytes(content if isinstance(content, bytes) else str(content).encode())
         return path
 
+    def path_of(self, log):
+        return log if isinstance(log, Path) else self.save(log)
+
     def report(self, *logs):
-        done = gpupool("report", "--json", *map(self.save, logs))
+        done = gpupool("report", "--json", *map(self.path_of, logs))
         self.assertEqual(done.stderr, "")
         return json.loads(done.stdout)
 
     def text(self, *logs):
-        return gpupool("report", *map(self.save, logs)).stdout
+        return gpupool("report", *map(self.path_of, logs)).stdout
 
     def assert_has(self, actual, **expected):
         self.assertEqual({name: actual[name] for name in expected}, expected)

@@ -1,3 +1,14 @@
-foreach name : ['export', 'holders', 'input', 'page', 'replay', 'report', 'run', 'snapshot', 'usage']
+foreach name : [
+  'advice',
+  'export',
+  'holders',
+  'input',
+  'page',
+  'replay',
+  'report',
+  'run',
+  'snapshot',
+  'usage',
+]
   python_suites += 'cli.test_' + name
 endforeach

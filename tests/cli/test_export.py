@@ -41,7 +41,7 @@ class Export(WithFiles):
     def test_rmm_replays_to_the_logs_own_peak(self):
         table = gpupool("export", "--format=rmm", FORMAT_1).stdout
         (row,) = json.loads(gpupool("replay", "--json", "-", stdin=table).stdout)
-        report = json.loads(gpupool("report", "--json", FORMAT_1).stdout)
+        report = self.report(FORMAT_1)
         self.assertEqual(row["peak_live_bytes"], report["peak_live_bytes"])
 
     def test_mxnet(self):

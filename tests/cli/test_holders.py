@@ -1,10 +1,18 @@
 """Who a report says holds the memory."""
 
-import json
 import random
 from collections import Counter
 
-from tests.cli.logs import GIB, WITH_STACKS, Log, WithFiles, bytes_of, gpupool, with_stacks
+from tests.cli.logs import (
+    GIB,
+    WITH_STACKS,
+    Log,
+    WithFiles,
+    bytes_of,
+    device_in,
+    gpupool,
+    with_stacks,
+)
 from tests.support import MIB
 
 SITE = "/env/lib/python3.12/site-packages"
@@ -14,7 +22,7 @@ CUPY = f"{SITE}/cupy_backends/cuda/api/runtime.so"
 
 class Holders(WithFiles):
     def account(self, log):
-        return self.report(log)["processes"][0]["devices"][0]
+        return device_in(self.report(log))
 
     def test_each_moment_agrees_with_a_plain_count(self):
         for seed in range(20):
@@ -174,8 +182,7 @@ class Holders(WithFiles):
         self.assertNotRegex(text, "[\x1b\x07\u202e]")
 
     def test_a_real_log(self):
-        report = json.loads(gpupool("report", "--json", WITH_STACKS).stdout)
-        failure = report["processes"][0]["devices"][0]["holders"][-2]
+        failure = self.account(WITH_STACKS)["holders"][-2]
         self.assertEqual(bytes_of(failure["lines"])["leak.py:31 in magnitudes"], 38 * 32 * MIB)
         self.assertEqual(
             list(bytes_of(failure["libraries"])), ["PyTorch", "CuPy", "libcublas.so.13"]

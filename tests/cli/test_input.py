@@ -2,11 +2,15 @@
 
 import gzip
 import json
+import os
+import pty
 import random
 import re
+import subprocess
+import time
 
 from tests.cli.logs import Log, WithFiles, gpupool
-from tests.support import MIB
+from tests.support import COMMAND, MIB
 
 HEADER = "Thread,Time,Action,Pointer,Size,Stream\n"
 ROWS = [
@@ -243,3 +247,24 @@ class Csv(Reading):
             "Action;Pointer;Size\nallocate;0x1;128.000\n", 2, "decimals or thousands"
         )
         self.assert_refused("Action,Pointer,Size,Size\n", 1, "one column each")
+
+
+class Progress(WithFiles):
+    def errors_of_a_slow_read(self, reading_end, writing_end):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": writing_end}
+        with subprocess.Popen([COMMAND, "report", "-"], **pipes) as process:
+            process.stdin.write(str(Log()).encode() + b"\n" * 300_000)
+            time.sleep(0.3)
+            process.communicate(b"\n" * 300_000)
+        os.write(writing_end, b"\n")
+        errors = b""
+        while not errors.endswith(b"\n"):
+            errors += os.read(reading_end, 4096)
+        os.close(reading_end)
+        os.close(writing_end)
+        return errors.rstrip(b"\r\n")
+
+    def test_it_is_shown_on_a_terminal_only_and_then_erased(self):
+        errors = self.errors_of_a_slow_read(*pty.openpty())
+        self.assertRegex(errors, rb"reading standard input\r\x1b\[K\Z")
+        self.assertEqual(self.errors_of_a_slow_read(*os.pipe()), b"")

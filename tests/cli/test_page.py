@@ -4,8 +4,6 @@ import gzip
 import json
 import random
 import re
-import subprocess
-from pathlib import Path
 
 from tests.cli.browser import launch, needs_browser
 from tests.cli.logs import (
@@ -16,10 +14,12 @@ from tests.cli.logs import (
     WITH_STACKS,
     Log,
     WithFiles,
+    device_in,
     gpupool,
+    gpupool_into,
     with_stacks,
 )
-from tests.support import COMMAND, MIB
+from tests.support import MIB
 
 HOSTILE = [
     "</script><script>alert(1)</script>",
@@ -54,12 +54,7 @@ def leaking(rank=1):
 class WithPages(WithFiles):
     def page_of(self, *logs):
         path = self.folder / "report.html"
-        gpupool(
-            "report",
-            "--html",
-            path,
-            *(log if isinstance(log, Path) else self.save(log) for log in logs),
-        )
+        gpupool("report", "--html", path, *map(self.path_of, logs))
         return path
 
     def data_of(self, *logs):
@@ -101,9 +96,7 @@ class File(WithPages):
     def test_standard_output_is_added_to_under_any_name(self):
         path = self.save("kept\n")
         with path.open("a") as file:
-            subprocess.run(
-                [COMMAND, "report", "--html", "/dev/stdout", FORMAT_1], stdout=file, check=True
-            )
+            gpupool_into(file, "report", "--html", "/dev/stdout", FORMAT_1).check_returncode()
         self.assertRegex(path.read_text(), r"\Akept\n<!DOCTYPE html>")
 
     def test_names_can_be_found_in_the_file(self):
@@ -118,7 +111,7 @@ class File(WithPages):
                     "copy", t=log.t - 50 * MS * (step > 0), size=3, direction="host_to_device"
                 )
                 log.t += 50 * MS
-        account = self.data_of(log)["processes"][0]["devices"][0]
+        account = device_in(self.data_of(log))
         levels = account["levels"]
         self.assertLessEqual(len(levels), 8 * 16384)
         self.assertEqual((levels[3::8].count(GIB), sum(levels[7::8])), (1, 300))
@@ -145,7 +138,7 @@ class File(WithPages):
                         dict(live),
                         key=lambda state: sum(b["size"] for _, b in state.values()),
                     )
-            moments = self.data_of(log)["processes"][0]["devices"][0]["holders"]
+            moments = device_in(self.data_of(log))["holders"]
             maps = [
                 {s["address"]: s["pieces"][:2] for s in m["map"]["segments"]}
                 for m in moments

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.cli.logs import GIB, SECOND, Log, WithFiles, gpupool
+from tests.cli.logs import GIB, SECOND, Log, WithFiles, device_in, gpupool
 from tests.lifetimes import TRACES, random_steps
 from tests.support import MIB, PROGRAMS, run
 
@@ -20,7 +20,7 @@ class AgainstTheLibrary(WithFiles):
         variables = {f"GPUPOOL_{name}": value for name, value in settings.items()}
         variables |= {"GPUPOOL_LOG": path, "GPUPOOL_IDLE_RELEASE": "never"}
         run(PROGRAMS / "replay", 0, stdin="\n".join(steps) + "\n", **variables)
-        return path, self.report(path.read_text())["processes"][0]["devices"][0]
+        return path, device_in(self.report(path))
 
     def test_hits_and_peaks(self):
         for seed, settings in enumerate(

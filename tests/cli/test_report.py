@@ -1,18 +1,10 @@
 """What `gpupool report` makes of a log."""
 
 import json
-import os
-import pty
-import subprocess
-import time
 
-from tests.cli.logs import FORMAT_1, GIB, MS, SECOND, Log, WithFiles, gpupool
+from tests.cli.logs import FORMAT_1, GIB, MS, SECOND, Log, WithFiles, device_in, gpupool
 from tests.log.books import BOOKKEEPER, named, parse, peak
-from tests.support import COMMAND, MIB, run
-
-
-def device_in(report):
-    return report["processes"][0]["devices"][0]
+from tests.support import MIB, run
 
 
 class Figures(WithFiles):
@@ -71,7 +63,7 @@ class Figures(WithFiles):
         path = self.folder / "log"
         books = parse(run(BOOKKEEPER, "random_sizes", GPUPOOL_LOG=path).stdout)
         self.assert_has(
-            self.report(path.read_text()),
+            self.report(path),
             allocations=len(named(books, "alloc")),
             frees=len(named(books, "free")),
             peak_live_bytes=peak(books),
@@ -167,91 +159,6 @@ class Failures(WithFiles):
         self.assert_has(device_in(self.report(log)), recovered_failures=40, unrecovered=[])
 
 
-def churn(log, kind="device", segments=True, hits=False, **free_fields):
-    for _ in range(100):
-        segment = log.segment(4 * MIB, kind=kind, duration=MS) if segments else None
-        log.free(log.alloc(4 * MIB, kind=kind, reused=hits), **free_fields)
-        if segment:
-            log.add("segment_free", **segment)
-    return log
-
-
-class Advice(WithFiles):
-    def assert_advises(self, log, topic, words):
-        (piece,) = self.report(log)["advice"]
-        self.assertEqual(piece["topic"], topic)
-        self.assertIn(words, piece["text"])
-        self.assertIn(words, " ".join(self.text(log).partition("\nAdvice\n")[2].split()))
-
-    def test_a_frameworks_own_cache(self):
-        log = Log()
-        for _ in range(50):
-            log.segment(20 * MIB, duration=MS)
-            log.alloc(20 * MIB)
-        self.assert_advises(log.end(t=SECOND), "nothing_to_gain", "nothing to gain here")
-
-    def test_a_pool_that_works(self):
-        log = Log()
-        log.segment(4 * MIB, duration=MS)
-        self.assert_advises(churn(log, segments=False, hits=True), "nothing_to_gain", "is saving")
-
-    def test_each_cause_of_a_failure(self):
-        full = {"live": 15 * GIB, "held": 15 * GIB, "used": 16 * GIB}
-        for size, fields, words in (
-            (GIB, {"cause": "limit", "held": 2 * GIB}, "GPUPOOL_LIMIT=3072M"),
-            (GIB, full | {"live": 14 * GIB, "stranded": GIB}, "GPUPOOL_MAX_STRANDED=0"),
-            (GIB, full | {"live": GIB, "held": GIB}, "15 GiB of the card went to other"),
-            (GIB, full, "no setting will help"),
-            (17 * GIB, {}, "larger than the card"),
-            (GIB, {"kind": "pinned", "cause": "host"}, "could not pin 1 GiB"),
-        ):
-            with self.subTest(words):
-                self.assert_advises(Log().oom(size, **fields), "failure", words)
-
-    def test_a_leak_under_a_saw_tooth(self):
-        for leak, topic, words in (
-            (10 * MIB, "growth", "about 9.9"),
-            (0, "nothing_to_gain", "nothing"),
-        ):
-            log = Log()
-            for step in range(640):
-                log.free(log.alloc(GIB, t=step * SECOND // 10))
-                log.alloc(leak // 10)
-            self.assert_advises(log, topic, words)
-
-    def test_a_leak_after_a_long_start_and_a_start_alone(self):
-        for leak, topic in ((10 * MIB, "growth"), (0, "nothing_to_gain")):
-            log = Log()
-            for second in range(80):
-                log.alloc(GIB if second == 35 else leak * (second > 35), t=second * SECOND)
-            self.assert_advises(log, topic, "MiB a second" if leak else "nothing")
-
-    def test_time_in_the_driver(self):
-        self.assert_advises(churn(Log()), "misses", "gpupool replay --max-stranded unlimited")
-        observed = Log(settings={"MODE": "observe"})
-        self.assert_advises(churn(observed), "not_pooled", "100 ms in the driver")
-        self.assert_advises(churn(Log(), "pinned"), "pinned_misses", "GPUPOOL_PINNED_MAX_CACHED")
-
-    def test_frees_that_wait(self):
-        options = {"segments": False, "duration": MS}
-        self.assert_advises(churn(Log(), **options), "waiting_frees", "GPUPOOL_FREE=deferred")
-        deferred = Log(settings={"FREE": "deferred"})
-        self.assert_advises(churn(deferred, **options), "nothing_to_gain", "nothing")
-
-    def test_slow_copies(self):
-        copy = {"size": GIB, "direction": "host_to_device", "duration": 200 * MS, "t": SECOND}
-        self.assert_advises(
-            Log().add("copy", host_memory="pageable", **copy), "pageable_copies", "20.0%"
-        )
-        self.assert_advises(Log().add("copy", host_memory="pinned", **copy), "nothing_to_gain", "")
-
-    def test_far_more_held_than_live(self):
-        log = Log()
-        log.segment(8 * GIB)
-        log.alloc(GIB)
-        self.assert_advises(log, "holds_much", "8 GiB was held, for 1 GiB live")
-
-
 class UsersText(WithFiles):
     def test_it_stays_text(self):
         hostile = '\x1b[2J\x9b\u202e"%s%n\\\nOUT OF MEMORY é\0'
@@ -272,32 +179,11 @@ class UsersText(WithFiles):
         )
 
 
-class Progress(WithFiles):
-    def errors_of_a_slow_read(self, reading_end, writing_end):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": writing_end}
-        with subprocess.Popen([COMMAND, "report", "-"], **pipes) as process:
-            process.stdin.write(str(Log()).encode() + b"\n" * 300_000)
-            time.sleep(0.3)
-            process.communicate(b"\n" * 300_000)
-        os.write(writing_end, b"\n")
-        errors = b""
-        while not errors.endswith(b"\n"):
-            errors += os.read(reading_end, 4096)
-        os.close(reading_end)
-        os.close(writing_end)
-        return errors.rstrip(b"\r\n")
-
-    def test_it_is_shown_on_a_terminal_only_and_then_erased(self):
-        errors = self.errors_of_a_slow_read(*pty.openpty())
-        self.assertRegex(errors, rb"reading standard input\r\x1b\[K\Z")
-        self.assertEqual(self.errors_of_a_slow_read(*os.pipe()), b"")
-
-
 class Format1(WithFiles):
     """Every later version must read this log, from an H100, as this one does."""
 
     def test_the_report(self):
-        report = json.loads(gpupool("report", "--json", FORMAT_1).stdout)
+        report = self.report(FORMAT_1)
         self.assert_has(report, allocations=36, frees=31, hits=20, peak_live_bytes=30 * MIB)
         self.assert_has(report["first_failure"], rank=0, size=900 * MIB, cause="limit")
         self.assert_has(

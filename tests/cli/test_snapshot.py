@@ -3,10 +3,18 @@
 import os
 import pickle
 import pickletools
-import subprocess
 
-from tests.cli.logs import FORMAT_1, GIB, WITH_STACKS, Log, WithFiles, gpupool, with_stacks
-from tests.support import COMMAND, MIB
+from tests.cli.logs import (
+    FORMAT_1,
+    GIB,
+    WITH_STACKS,
+    Log,
+    WithFiles,
+    gpupool,
+    gpupool_into,
+    with_stacks,
+)
+from tests.support import MIB
 
 # Among those that the viewer's own reader knows. None of them runs code.
 OPCODES = {
@@ -18,7 +26,7 @@ OPCODES = {
 class Snapshot(WithFiles):
     def snapshot(self, log, *flags):
         path = self.folder / "snapshot"
-        gpupool("export", "--format=torch", *flags, "-o", path, self.save(log))
+        gpupool("export", "--format=torch", *flags, "-o", path, self.path_of(log))
         self.assertLessEqual(
             {op.name for op, _, _ in pickletools.genops(path.read_bytes())}, OPCODES
         )
@@ -78,7 +86,7 @@ class Snapshot(WithFiles):
 
     def test_real_histories_end_in_their_segments(self):
         for path in (FORMAT_1, WITH_STACKS):
-            snapshot = self.snapshot(path.read_bytes())
+            snapshot = self.snapshot(path)
             blocks, segments = {}, {}
             for entry in snapshot["device_traces"][0]:
                 table = segments if entry["action"].startswith("segment") else blocks
@@ -102,10 +110,7 @@ class Snapshot(WithFiles):
 
     def test_it_is_not_written_to_a_terminal(self):
         ours, theirs = os.openpty()
-        command = [COMMAND, "export", "-f", "torch", FORMAT_1]
-        done = subprocess.run(
-            command, stdout=theirs, stderr=subprocess.PIPE, text=True, check=False
-        )
+        done = gpupool_into(theirs, "export", "-f", "torch", FORMAT_1)
         os.close(ours)
         os.close(theirs)
         self.assertEqual(done.returncode, 2)

@@ -2,11 +2,10 @@
 
 import json
 import re
-import subprocess
 import unittest
 
-from tests.cli.logs import FORMAT_1, WITH_STACKS, gpupool
-from tests.support import COMMAND, ROOT
+from tests.cli.logs import FORMAT_1, WITH_STACKS, gpupool, gpupool_into
+from tests.support import ROOT
 
 COMMANDS = ["run", "report", "export", "replay", "doctor", "path"]
 
@@ -70,9 +69,6 @@ class Usage(unittest.TestCase):
 
     def test_a_full_disk_under_the_output_is_a_failure(self):
         with open("/dev/full", "w") as full:
-            command = [COMMAND, "report", FORMAT_1]
-            done = subprocess.run(
-                command, stdout=full, stderr=subprocess.PIPE, text=True, check=False
-            )
+            done = gpupool_into(full, "report", FORMAT_1)
         self.assertEqual(done.returncode, 1)
         self.assertIn("cannot write the output: No space", done.stderr)
