@@ -29,8 +29,11 @@ HOOKED_PROCEDURES = sorted({procedure for _, procedure, _, _ in HOOKS})
 OTHER_PROCEDURES = ["", "cuDeviceGet", "cuMemsetD8Async", "cuMemAlloc_v2", "cuNoSuchThing"]
 
 
-def add_scenario_tests(test_class, program, simulated, **variables):
-    """Gives the class one test for each scenario in each configuration that it applies to."""
+def add_scenario_tests(test_class, program, simulated, only="", **variables):
+    """Gives the class one test for each scenario in each configuration that it applies to.
+
+    `only` is a pattern that the start of a test's "SCENARIO__CONFIGURATION" must match.
+    """
 
     @functools.cache
     def output_of(name, label):
@@ -68,7 +71,8 @@ def add_scenario_tests(test_class, program, simulated, **variables):
     listing = run(program, "--list", preload=(), simulated=simulated).stdout
     for name, audience in (line.split() for line in listing.splitlines()):
         for label in {"pooled": ["pool", "logged"], "helper": []}.get(audience, CONFIGURATIONS):
-            setattr(test_class, f"test_{name}__{label}", make_test(name, audience, label))
+            if re.match(only, f"{name}__{label}"):
+                setattr(test_class, f"test_{name}__{label}", make_test(name, audience, label))
 
 
 class ApiChecks:

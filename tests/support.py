@@ -33,6 +33,13 @@ def environment(preload, simulated, variables):
     return result | {name: str(value) for name, value in variables.items()}
 
 
+def older_driver(release):
+    """The variables for a simulated driver that lacks what came after, say, "12.0"."""
+    major, minor = map(int, release.split("."))
+    folders = f"{SIM}/older/cuda-{release}:{SIM}"
+    return {"LD_LIBRARY_PATH": folders, "SIM_VERSION": 1000 * major + 10 * minor}
+
+
 def run(*command, preload=(LIBRARY,), simulated=True, timeout=120, stdin="", status=0, **variables):
     """Fails the test, with the program's output, unless it exits with `status` or that is None."""
     done = subprocess.run(

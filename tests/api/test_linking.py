@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from tests.support import BUILD, LIBRARY, ROOT, SANITIZER, SIM, run, summary_counts
+from tests.support import BUILD, LIBRARY, ROOT, SANITIZER, SIM, older_driver, run, summary_counts
 
 USER = Path(__file__).parent / "user.c"
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror")
@@ -78,7 +78,7 @@ class Linking(unittest.TestCase):
         program = self.program()
         for variables, expected in (
             ({"SIM_DEVICES": 0}, "status 4: there is no device 0: the process sees 0\n"),
-            ({"LD_LIBRARY_PATH": SIM / "old"}, "status 3: the driver is older than CUDA 12.0\n"),
+            (older_driver("11.8"), "status 3: the driver is older than CUDA 12.0\n"),
         ):
             self.assertEqual(run(program, preload=(), **variables).stdout, expected)
         unsimulated = run(program, preload=(), simulated=False, CUDA_VISIBLE_DEVICES="")

@@ -202,7 +202,7 @@ class Doctor(WithFiles):
             ({"GPUPOOL_LIMIT": "1K"}, "device 0 .*cuMemAlloc_v2 gave error 2"),
             ({"GPUPOOL_LIMIT": "lots"}, "settings"),
             ({"GPUPOOL_MODE": "off"}, "settings: GPUPOOL_MODE is off"),
-            ({"LD_LIBRARY_PATH": SIM / "old"}, "pool: the library saw no CUDA call"),
+            ({"LD_LIBRARY_PATH": SIM / "older/cuda-11.8"}, "pool: the library saw no CUDA call"),
         ):
             with self.subTest(words):
                 self.assertRegex(self.doctor(status=1, **variables), f"FAILED  {words}")

@@ -36,6 +36,15 @@ under_test += executable(
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
 
-foreach name : ['hook_table', 'interception', 'invisibility', 'layout', 'no_new_failure', 'reports', 'scenarios']
+foreach name : [
+  'hook_table',
+  'interception',
+  'invisibility',
+  'layout',
+  'no_new_failure',
+  'older_drivers',
+  'reports',
+  'scenarios',
+]
   python_suites += 'preload.test_' + name
 endforeach

@@ -4,7 +4,7 @@ import subprocess
 import unittest
 
 from tests.checks import check_resolvers, look_up
-from tests.support import LIBRARY, MIB, PROGRAMS, SIM, run, summary_counts
+from tests.support import LIBRARY, MIB, PROGRAMS, SIM, older_driver, run, summary_counts
 
 THREE_PAIRS = [f"+{4 * MIB}", "-0", f"+{4 * MIB}", "-1", f"+{4 * MIB}", "-2"]
 FIRST = PROGRAMS / "libfirst.so"
@@ -37,7 +37,7 @@ class Programs(unittest.TestCase):
             self.assertEqual(done.stderr, "")
 
     def test_a_driver_before_cuda_12_is_left_alone(self):
-        done = run(PROGRAMS / "steps", *THREE_PAIRS, LD_LIBRARY_PATH=SIM / "old", SIM_TRACE=1)
+        done = run(PROGRAMS / "steps", *THREE_PAIRS, SIM_TRACE=1, **older_driver("11.8"))
         self.assertEqual(done.stdout.count("driver cuMemAlloc"), 3)
         self.assertRegex(done.stderr, r"\Agpupool: pooling is off: .* CUDA 12.0 or later\n\Z")
 
@@ -91,7 +91,7 @@ class Dlsym(unittest.TestCase):
         missing = [["cuGreenCtxDestroy", "error=1", "-", "-"]]
         self.assertEqual(look_up("default", "cuGreenCtxDestroy"), missing)
         self.assertEqual(look_up("self", "cuGreenCtxDestroy"), missing)
-        old_driver = (LIBRARY, SIM / "old/libcuda.so.1")
+        old_driver = (LIBRARY, SIM / "older/cuda-11.8/libcuda.so.1")
         self.assertEqual(look_up("default", "cuGreenCtxDestroy", preload=old_driver), missing)
 
     def test_default_scope_finds_the_hook_of_a_loaded_driver(self):

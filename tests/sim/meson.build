@@ -26,14 +26,16 @@ sim_objects = static_library(
 
 # As in the real driver, its calls to itself cannot be interposed.
 sim_link_args = ['-Wl,-Bsymbolic-functions']
+exports = configure_file(input: 'exports.map.in', output: 'exports.map', configuration: {'LACKS': ''})
 sim_driver = shared_library(
   'cuda',
   soversion: '1',
   link_whole: sim_objects,
   dependencies: glibc,
-  link_args: sim_link_args + ('-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'),
+  link_args: sim_link_args + '-Wl,--version-script=@0@'.format(exports),
+  link_depends: exports,
 )
-subdir('old')
+subdir('older')
 
 sim_cupti = shared_library(
   'cupti',

@@ -1,0 +1,65 @@
+"""The same binary, on simulated drivers that lack the newer entry points."""
+
+import unittest
+
+from tests.checks import add_scenario_tests, check_resolvers, look_up
+from tests.support import BUILD, MIB, PROGRAMS, older_driver, run, summary_counts
+
+# Scenarios that call what the driver lacks, or expect what docs/limits.md says is then lost.
+NEED_12_5 = [
+    "deferred",
+    "a_launch_that_is_still_in_the_driver",
+    "a_neighbour_in_an_endless_kernel",
+    "a_recapture",
+    "an_async_freed_block_goes_back",
+    "an_unknown_variant",
+    "each_launch_and_load",
+    "idle_release_leaves_a_busy_context",
+    "idle_release_waits_for_a_peer",
+    "memory_on_its_way_back",
+    "no_capture_begins_under_the_idle_check",
+    "no_launch_slips",
+]
+NEED_12_4 = ["every_way_to_begin_a_capture", "green_context"]
+
+
+class OlderDriver:
+    def test_it_lacks_what_came_later_and_gpupool_does_not_offer_it(self):
+        for preload in ({"preload": ()}, {}):
+            rows = look_up("driver", self.newest, self.lacked, **preload, **self.driver)
+            self.assertEqual([row[1] for row in rows], ["error=0", "error=1"])
+
+    def test_each_version_and_flag_gives_the_right_variant(self):
+        for version in (11030, 12000, self.driver["SIM_VERSION"]):
+            check_resolvers(self, version, **self.driver)
+
+    def test_deferred_free_falls_back_and_still_pools(self):
+        steps = (PROGRAMS / "steps", f"+{4 * MIB}", "-0", f"+{4 * MIB}")
+        done = run(*steps, GPUPOOL_FREE="deferred", GPUPOOL_STATS="on", **self.driver)
+        self.assertIn("needs a driver for CUDA 12.5 or later; using sync", done.stderr)
+        self.assertEqual(summary_counts(done.stderr), [(2, 50)])
+
+
+class Cuda120(OlderDriver, unittest.TestCase):
+    driver = older_driver("12.0")
+    newest, lacked = "cuCtxGetId", "cuGreenCtxCreate"
+    left_out = NEED_12_5 + NEED_12_4
+
+
+class Cuda124(OlderDriver, unittest.TestCase):
+    driver = older_driver("12.4")
+    newest, lacked = "cuGreenCtxCreate", "cuCtxWaitEvent"
+    left_out = NEED_12_5
+
+
+for test_class in (Cuda120, Cuda124):
+    for program in ("preload/simulated-scenarios", "api/simulated-api"):
+        add_scenario_tests(
+            test_class,
+            BUILD / "tests" / program,
+            simulated=True,
+            only=f"(?!.*({'|'.join(test_class.left_out)})).*__pool$",
+            SCENARIO_FORKS=20,
+            **test_class.driver,
+        )
+del test_class
