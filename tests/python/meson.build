@@ -1,0 +1,1 @@
+python_suites += 'python.test_module'

@@ -1,0 +1,25 @@
+"""The Python module, on the simulated driver."""
+
+import re
+import unittest
+
+from tests.python.checks import ModuleChecks
+from tests.support import ROOT, SANITIZER
+
+OLDEST_PYTHON = ROOT / ".deps/pythons/3.10/bin/python"
+
+
+class Module(ModuleChecks, unittest.TestCase):
+    simulated = True
+
+    def test_each_device_has_its_own(self):
+        self.run_case("each_device_has_its_own")
+
+    def test_stats_has_the_headers_fields_in_their_order(self):
+        declared = re.findall(r"(?m)^    uint64_t (\w+);", (ROOT / "include/gpupool.h").read_text())
+        self.assertEqual(self.run_case("fields").stdout.split(), declared)
+
+
+@unittest.skipIf(SANITIZER or not OLDEST_PYTHON.exists(), "run scripts/setup extras")
+class OldestPython(Module):
+    python = OLDEST_PYTHON
