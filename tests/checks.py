@@ -68,7 +68,7 @@ def add_scenario_tests(test_class, program, simulated, only="", **variables):
         return test
 
     test_class.maxDiff = None
-    listing = run(program, "--list", preload=(), simulated=simulated).stdout
+    listing = run(program, "--list", preload=(), simulated=simulated, **variables).stdout
     for name, audience in (line.split() for line in listing.splitlines()):
         for label in {"pooled": ["pool", "logged"], "helper": []}.get(audience, CONFIGURATIONS):
             if re.match(only, f"{name}__{label}"):

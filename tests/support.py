@@ -14,6 +14,10 @@ LIBRARY = PRODUCT / "libgpupool.so"
 COMMAND = PRODUCT / "gpupool"
 SIM = BUILD / "tests/sim"
 PROGRAMS = BUILD / "tests/preload/programs"
+# NVIDIA's own, by release, where `scripts/setup extras` has fetched them.
+RUNTIMES = {
+    path.parts[-3]: path for path in sorted(ROOT.glob(".deps/runtimes/*/lib/libcudart.so.*"))
+}
 SANITIZER = os.environ.get("PRELOAD_FIRST", "")
 MIB = 1 << 20
 

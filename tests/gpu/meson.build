@@ -21,6 +21,20 @@ if cudart.found()
   under_gpu_test += executable('gpu-replay', '../preload/programs/replay.c', dependencies: cudart)
 endif
 
+# A CUDA 12 program. It has no run path, so that it runs wherever the tree is copied.
+cuda_12 = meson.project_source_root() / '.deps/runtimes/12.0'
+if import('fs').is_dir(cuda_12)
+  under_gpu_test += executable(
+    'gpu-scenarios-cuda12',
+    portable_scenarios,
+    'hardware.c',
+    c_args: ['-isystem', cuda_12 / 'include'],
+    include_directories: sim_include,
+    dependencies: glibc,
+    link_args: ['-Wl,-L' + cuda_12 / 'lib', '-Wl,-l:libcudart.so.12'],
+  )
+endif
+
 test(
   'gpu',
   find_program('../../scripts/gpu-test'),

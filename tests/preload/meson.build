@@ -43,6 +43,7 @@ foreach name : [
   'layout',
   'no_new_failure',
   'older_drivers',
+  'real_runtimes',
   'reports',
   'scenarios',
 ]

@@ -1,8 +1,6 @@
 # Nothing here is ever installed.
-sim_headers = declare_dependency(
-  include_directories: [include_directories('.'), public_include, src_include],
-  dependencies: [cuda_headers, glibc],
-)
+sim_include = [include_directories('.'), public_include, src_include]
+sim_headers = declare_dependency(include_directories: sim_include, dependencies: [cuda_headers, glibc])
 
 sim_objects = static_library(
   'sim',
