@@ -1,9 +1,11 @@
 """Runs programs from a build, with and without gpupool, on the simulated or the real driver."""
 
 import ctypes
+import importlib.util
 import os
 import re
 import subprocess
+import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -14,6 +16,7 @@ LIBRARY = PRODUCT / "libgpupool.so"
 COMMAND = PRODUCT / "gpupool"
 SIM = BUILD / "tests/sim"
 PROGRAMS = BUILD / "tests/preload/programs"
+TRAIN = ROOT / "tests/python/train.py"
 # NVIDIA's own, by release, where `scripts/setup extras` has fetched them.
 RUNTIMES = {
     path.parts[-3]: path for path in sorted(ROOT.glob(".deps/runtimes/*/lib/libcudart.so.*"))
@@ -64,6 +67,11 @@ def summary_counts(stderr):
     """Allocations and hit rate, for each device in each exit summary."""
     found = re.findall(r"(\d+) allocations?, \d+ frees?, hit rate ([\d.]+)%", stderr)
     return [(int(allocations), float(rate)) for allocations, rate in found]
+
+
+def needs(*modules):
+    missing = [module for module in modules if not importlib.util.find_spec(module)]
+    return unittest.skipIf(missing, f"needs {', '.join(missing)}")
 
 
 def has_gpu():

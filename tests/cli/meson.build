@@ -4,6 +4,7 @@ foreach name : [
   'holders',
   'input',
   'page',
+  'ranks',
   'replay',
   'report',
   'run',

@@ -4,8 +4,12 @@ import json
 import sys
 
 from tests.cli.logs import WithFiles, gpupool
-from tests.gpu.test_frameworks import needs
-from tests.support import ROOT
+from tests.cli.ranks import TORCHRUN, RankChecks
+from tests.support import ROOT, needs
+
+
+class Ranks(RankChecks, WithFiles):
+    simulated = False
 
 
 class Command(WithFiles):
@@ -24,8 +28,7 @@ class Command(WithFiles):
 
     @needs("torch")
     def test_the_rank_that_leaks_leads_the_report(self):
-        torchrun = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1")
-        job = (*torchrun, "--nproc-per-node=2", ROOT / "docs/examples/leak.py")
+        job = (*TORCHRUN, "--nproc-per-node=2", ROOT / "docs/examples/leak.py")
         report, errors = self.logged("--limit=4G", *job, status=1)
         self.assertRegex(errors, r"\ngpupool: to read the log: gpupool report \S+ \S+\n\Z")
         self.assertEqual([process["rank"] for process in report["processes"]], [0, 1])

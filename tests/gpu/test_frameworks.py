@@ -1,20 +1,14 @@
 """Unmodified framework programs print the same results with and without gpupool."""
 
-import importlib.util
 import re
 import sys
 import unittest
 from pathlib import Path
 
 from tests.checks import CONFIGURATIONS
-from tests.support import run, summary_counts
+from tests.support import needs, run, summary_counts
 
 WORKLOADS = Path(__file__).parent / "workloads"
-
-
-def needs(*modules):
-    missing = [module for module in modules if not importlib.util.find_spec(module)]
-    return unittest.skipIf(missing, f"needs {', '.join(missing)}")
 
 
 class Frameworks(unittest.TestCase):

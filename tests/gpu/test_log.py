@@ -7,10 +7,10 @@ import signal
 import sys
 import unittest
 
-from tests.gpu.test_frameworks import WORKLOADS, needs
+from tests.gpu.test_frameworks import WORKLOADS
 from tests.gpu.test_nvcc_programs import compile_workload
 from tests.log.books import Books, Logging, named, peak
-from tests.support import BUILD
+from tests.support import BUILD, needs
 
 
 class OnGpu(Logging):

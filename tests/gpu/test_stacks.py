@@ -7,8 +7,7 @@ import sys
 import unittest
 
 from tests.cli.logs import WithFiles, bytes_of, gpupool
-from tests.gpu.test_frameworks import needs
-from tests.support import MIB, ROOT, run
+from tests.support import MIB, ROOT, needs, run
 
 WORKLOADS = ROOT / "tests/gpu/workloads"
 

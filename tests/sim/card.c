@@ -1,7 +1,9 @@
 /* The devices themselves, which a process shares with those that it starts. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,28 +21,36 @@ struct tenant {
 };
 
 static struct machine {
-    uint64_t built_at;
-    pid_t builder;
+    _Atomic uint64_t id;
     atomic_uint arrivals;
     struct tenant tenants[MOST_PROCESSES];
 } *machine;
 
 static struct tenant *self;
 
-__attribute__((constructor)) static void build_machine(void)
+static int open_machine(void)
 {
-    int inherited = (int)sim_option("SIM_MACHINE", -1);
-    int file = inherited < 0 ? memfd_create("simulated machine", 0) : inherited;
+    const char *named = getenv("SIM_MACHINE_FILE");
+    if (named)
+        return open(named, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    int file = (int)sim_option("SIM_MACHINE", -1);
+    if (file < 0) {
+        char number[16];
+        file = memfd_create("simulated machine", 0);
+        snprintf(number, sizeof number, "%d", file);
+        setenv("SIM_MACHINE", number, 1);
+    }
+    return file;
+}
+
+__attribute__((constructor)) static void join_machine(void)
+{
+    int file = open_machine();
     machine = mmap(NULL, sizeof *machine, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (machine == MAP_FAILED || ftruncate(file, sizeof *machine) != 0)
         sim_abort("cannot map the machine", 0);
-    if (inherited >= 0)
-        return;
-    char number[16];
-    snprintf(number, sizeof number, "%d", file);
-    setenv("SIM_MACHINE", number, 1);
-    machine->built_at = clock_now();
-    machine->builder = getpid();
+    atomic_compare_exchange_strong(&machine->id, &(uint64_t){0},
+                                   clock_now() << 22 | (uint64_t)getpid());
 }
 
 void card_init(void)
@@ -88,8 +98,7 @@ void card_give_back(CUdevice device, size_t bytes)
 CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
 {
     ENTER();
-    const uint64_t words[] = {machine->built_at,
-                              (uint64_t)machine->builder << 8 | sim.devices[device].physical};
+    const uint64_t words[] = {machine->id, (uint64_t)sim.devices[device].physical};
     memcpy(uuid->bytes, words, sizeof words);
     return CUDA_SUCCESS;
 }

@@ -1,0 +1,31 @@
+"""A job that knows nothing of gpupool. Ranks that are given a folder meet there, holding memory."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import cuda
+from cuda import MIB
+
+
+def meet_the_other_rank(folder):
+    (folder / str(os.getpid())).touch()
+    deadline = time.monotonic() + 60
+    while len(list(folder.iterdir())) < 2:
+        assert time.monotonic() < deadline, "the other rank never came"
+        time.sleep(0.01)
+
+
+cuda.use(0)
+for _ in range(10):
+    cuda.free(cuda.allocate(4 * MIB))
+
+if sys.argv[1:]:
+    cuda.allocate(200 * MIB)
+    meet_the_other_rank(Path(sys.argv[1]))
+    if os.environ.get("RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
+        try:
+            cuda.allocate(100 * MIB)
+        except RuntimeError as error:
+            print(error)
