@@ -29,6 +29,8 @@ class RankChecks:
         settings = ("--limit=256M", "--log", self.folder / "run-%r.jsonl")
         job = (*outside, COMMAND, "run", *settings, "--", *inside, TRAIN, meeting)
         variables = ANY_MACHINE | {"SIM_MACHINE_FILE": self.folder / "machine"}
+        if self.simulated:  # PyTorch brings the real CUPTI, which crashes on that driver
+            variables["GPUPOOL_CUPTI"] = "off"
         done = run(*job, preload=(), simulated=self.simulated, **variables)
         self.assertEqual(done.stdout, "cuMemAlloc_v2 gave error 2\n")
 

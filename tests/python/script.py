@@ -6,9 +6,10 @@ import sys
 import threading
 import unittest
 
-import cuda
 import gpupool
-from cuda import MIB
+
+import driver
+from driver import MIB
 
 expect = unittest.TestCase()
 
@@ -18,10 +19,10 @@ def nonzero(stats):
 
 
 def figures_follow_the_program():
-    cuda.use(0)
-    cuda.free(cuda.allocate(8 * MIB))
-    cuda.allocate(6 * MIB)
-    cuda.free(cuda.allocate(20 * MIB))
+    driver.use(0)
+    driver.free(driver.allocate(8 * MIB))
+    driver.allocate(6 * MIB)
+    driver.free(driver.allocate(20 * MIB))
     sizes = {"live": 6, "held": 28, "cached": 20, "stranded": 2, "peak_live": 26, "peak_held": 28}
     expected = {name: size * MIB for name, size in sizes.items()}
     expected |= {"allocations": 3, "hits": 1, "frees": 2}
@@ -34,23 +35,23 @@ def figures_follow_the_program():
 def nothing_starts_cuda():
     for load_the_driver in (False, True):
         if load_the_driver:
-            cuda.driver()
+            driver.library()
         with gpupool.scope("early"):
             expect.assertEqual([nonzero(gpupool.stats(device)) for device in (None, 0)], [{}, {}])
             expect.assertEqual([gpupool.trim(), gpupool.trim(0)], [0, 0])
-    expect.assertFalse(cuda.has_started())
+    expect.assertFalse(driver.has_started())
 
 
 def a_forked_child_has_nothing():
-    cuda.use(0)
-    cuda.free(cuda.allocate(4 * MIB))
+    driver.use(0)
+    driver.free(driver.allocate(4 * MIB))
     if (child := os.fork()) == 0:
         os._exit(len(nonzero(gpupool.stats())) + bool(gpupool.trim()))
     expect.assertEqual(os.waitpid(child, 0)[1], 0)
 
 
 def a_bad_device_is_refused():
-    cuda.use(0)
+    driver.use(0)
     for function in (gpupool.stats, gpupool.trim):
         for device in (-1, 99, 2**32, 2**64):
             with expect.assertRaisesRegex(gpupool.Error, f"^there is no device {device}\\b"):
@@ -61,35 +62,35 @@ def a_bad_device_is_refused():
 
 def each_device_has_its_own():
     for device in (0, 1):
-        cuda.use(device)
-        cuda.free(cuda.allocate((device + 1) * 4 * MIB))
+        driver.use(device)
+        driver.free(driver.allocate((device + 1) * 4 * MIB))
     held = [gpupool.stats(device).held // MIB for device in (0, 1, None)]
     thread = threading.Thread(target=lambda: held.append(gpupool.stats().held // MIB))
     thread.start()
     thread.join()
     expect.assertEqual(held, [4, 8, 8, 4])
     expect.assertEqual(gpupool.trim(0), 4 * MIB)
-    cuda.use(0)
-    cuda.free(cuda.allocate(2 * MIB))
+    driver.use(0)
+    driver.free(driver.allocate(2 * MIB))
     expect.assertEqual(gpupool.trim(), 10 * MIB)
 
 
 def no_device_is_no_error():
-    cuda.driver().cuInit(0)
+    driver.library().cuInit(0)
     expect.assertEqual((nonzero(gpupool.stats()), gpupool.trim()), ({}, 0))
 
 
 def scopes():
     @gpupool.scope("decorated")
     def step():
-        cuda.allocate(MIB)
+        driver.allocate(MIB)
 
     with gpupool.scope("train"):
-        cuda.use(0)
+        driver.use(0)
         step()
         step()
         with expect.assertRaises(KeyError), gpupool.scope('é"\udc80'):
-            cuda.allocate(MIB)
+            driver.allocate(MIB)
             raise KeyError
         for name, error in (("", ValueError), ("a\0b", ValueError), (b"a", TypeError)):
             with expect.assertRaisesRegex(error, "a scope's name"), gpupool.scope(name):
@@ -97,8 +98,8 @@ def scopes():
         if gpupool.is_loaded():
             with expect.assertRaisesRegex(gpupool.Error, "511 bytes"), gpupool.scope("x" * 600):
                 pass
-        cuda.allocate(MIB)
-    cuda.allocate(MIB)
+        driver.allocate(MIB)
+    driver.allocate(MIB)
 
 
 def without_gpupool():

@@ -5,8 +5,8 @@ import sys
 import time
 from pathlib import Path
 
-import cuda
-from cuda import MIB
+import driver
+from driver import MIB
 
 
 def meet_the_other_rank(folder):
@@ -17,15 +17,15 @@ def meet_the_other_rank(folder):
         time.sleep(0.01)
 
 
-cuda.use(0)
+driver.use(0)
 for _ in range(10):
-    cuda.free(cuda.allocate(4 * MIB))
+    driver.free(driver.allocate(4 * MIB))
 
 if sys.argv[1:]:
-    cuda.allocate(200 * MIB)
+    driver.allocate(200 * MIB)
     meet_the_other_rank(Path(sys.argv[1]))
     if os.environ.get("RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
         try:
-            cuda.allocate(100 * MIB)
+            driver.allocate(100 * MIB)
         except RuntimeError as error:
             print(error)

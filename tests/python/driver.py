@@ -7,18 +7,18 @@ MIB = 1 << 20
 
 
 @functools.cache
-def driver():
+def library():
     return ctypes.CDLL("libcuda.so.1")
 
 
 def call(name, *arguments):
-    result = driver()[name](*arguments)
+    result = library()[name](*arguments)
     if result != 0:
         raise RuntimeError(f"{name} gave error {result}")
 
 
 def has_started():
-    return driver().cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+    return library().cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
 
 
 def use(device):

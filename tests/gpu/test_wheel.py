@@ -1,0 +1,14 @@
+"""The wheel in dist/, in a new environment, on the real driver."""
+
+import unittest
+
+from tests.install.checks import WHEEL, InstalledChecks
+
+
+@unittest.skipUnless(WHEEL, "run scripts/wheel")
+class Wheel(InstalledChecks, unittest.TestCase):
+    simulated = False
+
+    @classmethod
+    def source(cls):
+        return WHEEL
