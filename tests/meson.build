@@ -25,7 +25,7 @@ test_environment = {
 }
 
 # What the Python suites run. `meson test` rebuilds only what a test depends on.
-under_test = [libgpupool, gpupool]
+under_test = [libgpupool]
 
 # Each is a module of Python tests that needs no GPU.
 python_suites = []
@@ -33,15 +33,13 @@ python_suites = []
 subdir('unit')
 subdir('sim')
 subdir('preload')
-subdir('log')
-subdir('api')
-subdir('python')
-subdir('stacks')
-subdir('cli')
-subdir('fuzz')
 subdir('faults')
-subdir('gpu')
-subdir('bench')
+if get_option('command')
+  under_test += gpupool
+  foreach folder : ['log', 'api', 'python', 'stacks', 'cli', 'fuzz', 'gpu', 'bench']
+    subdir(folder)
+  endforeach
+endif
 
 foreach module : python_suites
   test(
@@ -58,6 +56,6 @@ endforeach
 
 example = files('../docs/examples/temporaries.c')
 executable('demo-simulated', example, dependencies: sim_headers, link_with: sim_runtime)
-if cudart.found()
+if get_option('command') and cudart.found()
   executable('demo-gpu', example, dependencies: cudart)
 endif

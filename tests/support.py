@@ -22,6 +22,8 @@ RUNTIMES = {
     path.parts[-3]: path for path in sorted(ROOT.glob(".deps/runtimes/*/lib/libcudart.so.*"))
 }
 SANITIZER = os.environ.get("PRELOAD_FIRST", "")
+# The command that runs a cross-build's programs, with qemu's flags.
+EMULATOR = os.environ.get("EMULATOR", "").split()
 MIB = 1 << 20
 
 
@@ -49,9 +51,12 @@ def older_driver(release):
 
 def run(*command, preload=(LIBRARY,), simulated=True, timeout=120, stdin="", status=0, **variables):
     """Fails the test, with the program's output, unless it exits with `status` or that is None."""
+    variables = environment(preload, simulated, variables)
+    if EMULATOR:  # whose own loader must not see the library
+        command = (*EMULATOR, "-E", f"LD_PRELOAD={variables.pop('LD_PRELOAD', '')}", *command)
     done = subprocess.run(
         [str(word) for word in command],
-        env=environment(preload, simulated, variables),
+        env=variables,
         input=stdin,
         capture_output=True,
         text=True,
