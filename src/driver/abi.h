@@ -26,7 +26,6 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
 __typeof__(cuCtxDestroy_v2) cuCtxDestroy;
 __typeof__(cuDevicePrimaryCtxRelease_v2) cuDevicePrimaryCtxRelease;
 __typeof__(cuDevicePrimaryCtxReset_v2) cuDevicePrimaryCtxReset;
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 __typeof__(cuIpcOpenMemHandle_v2) cuIpcOpenMemHandle;
 __typeof__(cuStreamDestroy_v2) cuStreamDestroy;
 CUresult cuStreamBeginCapture(CUstream stream);
@@ -36,6 +35,7 @@ CUresult cuStreamBeginCapture(CUstream stream);
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device);
 CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinities, int count,
                         unsigned flags, CUdevice device);
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 #endif
 
 /* A library built with older headers must still serve newer programs. */
