@@ -30,7 +30,7 @@ static void set(const char *variable, const char *first, const char *second)
 static char *other_preloads(void)
 {
     const char *given = getenv("LD_PRELOAD");
-    OWNED char *rest = host_copy(given ? given : "");
+    OWNED char *rest = host_format("%s", given ? given : "");
     size_t capacity = strlen(rest) + 1;
     struct text others = {host_must(malloc(capacity)), 0, capacity};
     char *position;
