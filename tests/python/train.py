@@ -24,7 +24,7 @@ for _ in range(10):
 if sys.argv[1:]:
     driver.allocate(200 * MIB)
     meet_the_other_rank(Path(sys.argv[1]))
-    if os.environ.get("RANK", os.environ.get("OMPI_COMM_WORLD_RANK")) == "1":
+    if "1" in map(os.getenv, ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")):
         try:
             driver.allocate(100 * MIB)
         except RuntimeError as error:
