@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tests.log.books import parse
-from tests.support import ROOT, run
+from tests.support import ROOT, SANITIZER, run
 
 SCRIPT = Path(__file__).with_name("script.py")
 
@@ -39,7 +39,8 @@ class ModuleChecks:
         self.run_case("no_device_is_no_error", CUDA_VISIBLE_DEVICES="")
 
     def test_a_script_still_runs_without_gpupool(self):
-        self.run_case("without_gpupool", preload=())
+        # A sanitized simulated driver needs its runtime, which Python does not link.
+        self.run_case("without_gpupool", preload=(), LD_PRELOAD=SANITIZER)
 
     def test_scopes_are_in_the_log(self):
         with tempfile.TemporaryDirectory() as folder:
