@@ -30,6 +30,7 @@ static void set(const char *variable, const char *first, const char *second)
 static char *other_preloads(void)
 {
     const char *given = getenv("LD_PRELOAD");
+    /* Not host_copy: the analyser sees its strdup but not OWNED, and would report a leak. */
     OWNED char *rest = host_format("%s", given ? given : "");
     size_t capacity = strlen(rest) + 1;
     struct text others = {host_must(malloc(capacity)), 0, capacity};
