@@ -5,6 +5,7 @@ import importlib.util
 import os
 import re
 import subprocess
+import tempfile
 import unittest
 from pathlib import Path
 
@@ -22,6 +23,8 @@ RUNTIMES = {
     path.parts[-3]: path for path in sorted(ROOT.glob(".deps/runtimes/*/lib/libcudart.so.*"))
 }
 SANITIZER = os.environ.get("PRELOAD_FIRST", "")
+# The interpreter's own leaks are not ours to judge.
+UNJUDGED = {"ASAN_OPTIONS": "detect_leaks=0:abort_on_error=1"}
 # The command that runs a cross-build's programs, with qemu's flags.
 EMULATOR = os.environ.get("EMULATOR", "").split()
 MIB = 1 << 20
@@ -72,6 +75,12 @@ def summary_counts(stderr):
     """Allocations and hit rate, for each device in each exit summary."""
     found = re.findall(r"(\d+) allocations?, \d+ frees?, hit rate ([\d.]+)%", stderr)
     return [(int(allocations), float(rate)) for allocations, rate in found]
+
+
+def temporary_folder(add_cleanup):
+    folder = tempfile.TemporaryDirectory()
+    add_cleanup(folder.cleanup)
+    return Path(folder.name).resolve()
 
 
 def needs(*modules):

@@ -5,11 +5,20 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import unittest
 from pathlib import Path
 
-from tests.support import BUILD, LIBRARY, ROOT, SANITIZER, SIM, older_driver, run, summary_counts
+from tests.support import (
+    BUILD,
+    LIBRARY,
+    ROOT,
+    SANITIZER,
+    SIM,
+    older_driver,
+    run,
+    summary_counts,
+    temporary_folder,
+)
 
 USER = Path(__file__).parent / "user.c"
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror")
@@ -20,9 +29,7 @@ TOO_LATE = r"\Agpupool: pooling is off: libgpupool.so was loaded too late.*\n\Z"
 class Linking(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        folder = tempfile.TemporaryDirectory()
-        cls.addClassCleanup(folder.cleanup)
-        cls.folder = Path(folder.name)
+        cls.folder = temporary_folder(cls.addClassCleanup)
         subprocess.check_output(
             ["meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", cls.folder]
         )

@@ -2,12 +2,11 @@
 
 import json
 import subprocess
-import tempfile
 import unittest
 from collections import Counter
 from pathlib import Path
 
-from tests.support import COMMAND, MIB, ROOT, run
+from tests.support import COMMAND, MIB, ROOT, run, temporary_folder
 
 FORMAT_1 = ROOT / "tests/logs/format-1.jsonl"
 WITH_STACKS = ROOT / "tests/logs/format-1-stacks.jsonl"
@@ -99,9 +98,7 @@ class WithFiles(unittest.TestCase):
     maxDiff = None
 
     def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name).resolve()
+        self.folder = temporary_folder(self.addCleanup)
 
     def save(self, content, name=None):
         path = self.folder / (name or str(len(list(self.folder.iterdir()))))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.cli.logs import WithFiles, gpupool
 from tests.log.books import BOOKKEEPER, parse
-from tests.support import COMMAND, LIBRARY, PROGRAMS, SANITIZER, SIM, environment, run
+from tests.support import COMMAND, LIBRARY, PROGRAMS, SANITIZER, SIM, UNJUDGED, environment, run
 
 STEPS = PROGRAMS / "steps"
 
@@ -28,7 +28,7 @@ sys.exit(9)
 # An instrumented library needs its sanitizer before it, in every program that we start.
 FIRST = {"LD_PRELOAD": SANITIZER}
 if "asan" in SANITIZER:
-    FIRST["ASAN_OPTIONS"] = "abort_on_error=1:detect_leaks=0"
+    FIRST |= UNJUDGED
 
 
 def gpupool_run(*arguments, **options):

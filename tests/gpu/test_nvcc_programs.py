@@ -2,19 +2,16 @@
 
 import shutil
 import subprocess
-import tempfile
 import unittest
 from pathlib import Path
 
-from tests.support import run
+from tests.support import run, temporary_folder
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
 
 def compile_workload(test, name, *flags):
-    folder = tempfile.TemporaryDirectory()
-    test.addCleanup(folder.cleanup)
-    program = Path(folder.name) / name
+    program = temporary_folder(test.addCleanup) / name
     source = WORKLOADS / f"{name}.cu"
     subprocess.run(["nvcc", "-arch=native", source, "-o", program, *flags], check=True)
     return program

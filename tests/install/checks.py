@@ -4,10 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
-from tests.support import ROOT, TRAIN, run, summary_counts
+from tests.support import ROOT, TRAIN, run, summary_counts, temporary_folder
 
 WHEEL = next(ROOT.glob("dist/gpupool-*.whl"), None)
 
@@ -25,18 +23,12 @@ def pip_install(environment, source):
     )
 
 
-def temporary_folder(test_class):
-    folder = tempfile.TemporaryDirectory()
-    test_class.addClassCleanup(folder.cleanup)
-    return Path(folder.name).resolve()
-
-
 class InstalledChecks:
     """For a test class with `simulated`, and `source()` for pip."""
 
     @classmethod
     def setUpClass(cls):
-        cls.folder = temporary_folder(cls)
+        cls.folder = temporary_folder(cls.addClassCleanup)
         cls.environment = cls.folder / "env"
         done = pip_install(cls.environment, cls.source())
         assert done.returncode == 0, done.stdout

@@ -6,8 +6,8 @@ import sys
 import unittest
 from unittest import mock
 
-from tests.install.checks import InstalledChecks, pip_install, temporary_folder
-from tests.support import ROOT, TRAIN, run, summary_counts
+from tests.install.checks import InstalledChecks, pip_install
+from tests.support import ROOT, TRAIN, run, summary_counts, temporary_folder
 
 
 def succeed(*command):
@@ -24,7 +24,7 @@ class GitUrl(InstalledChecks, unittest.TestCase):
 
 class Archive(unittest.TestCase):
     def test_it_builds_installs_and_pools(self):
-        folder = temporary_folder(self)
+        folder = temporary_folder(self.addCleanup)
         succeed("git", "clone", ROOT, folder / "clone")
         toolkit = succeed(ROOT / "scripts/lib/find-cuda").strip()
         options = ("-Dtests=disabled", f"-Dtoolkit={toolkit}")
@@ -42,7 +42,7 @@ class Archive(unittest.TestCase):
 
 class MissingDependencies(unittest.TestCase):
     def test_pip_shows_each_with_the_way_to_get_it(self):
-        folder = temporary_folder(self)
+        folder = temporary_folder(self.addCleanup)
         with mock.patch.dict(os.environ, PKG_CONFIG_LIBDIR=str(folder), CMAKE="none"):
             done = pip_install(folder / "env", GitUrl.source())
         self.assertNotEqual(done.returncode, 0)
@@ -50,7 +50,7 @@ class MissingDependencies(unittest.TestCase):
         self.assertRegex(done.stdout, "apt-get install libjson-c-dev libdw-dev")
 
     def test_a_toolkit_without_headers_is_named(self):
-        folder = temporary_folder(self)
+        folder = temporary_folder(self.addCleanup)
         command = ("meson", "setup", folder / "build", ROOT, f"-Dtoolkit={folder}")
         done = run(*command, preload=(), status=1)
         self.assertIn(

@@ -2,12 +2,10 @@
 
 import json
 import signal
-import tempfile
 import unittest
 from collections import Counter
-from pathlib import Path
 
-from tests.support import BUILD, run
+from tests.support import BUILD, run, temporary_folder
 
 BOOKKEEPER = BUILD / "tests/log/bookkeeper"
 
@@ -57,9 +55,7 @@ class Logging(unittest.TestCase):
     maxDiff = None
 
     def setUp(self):
-        folder = tempfile.TemporaryDirectory()
-        self.addCleanup(folder.cleanup)
-        self.folder = Path(folder.name).resolve()
+        self.folder = temporary_folder(self.addCleanup)
         self.path = self.folder / "run.jsonl"
 
     def logged(self, *command, **variables):

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from tests.log.books import parse
-from tests.support import ROOT, SANITIZER, run
+from tests.support import ROOT, SANITIZER, UNJUDGED, run
 
 SCRIPT = Path(__file__).with_name("script.py")
 
@@ -16,11 +16,7 @@ class ModuleChecks:
     python = sys.executable
 
     def run_case(self, name, **options):
-        variables = {
-            "PYTHONPATH": ROOT / "src/python",
-            "GPUPOOL_IDLE_RELEASE": "never",
-            "ASAN_OPTIONS": "detect_leaks=0:abort_on_error=1",  # the interpreter's own
-        }
+        variables = UNJUDGED | {"PYTHONPATH": ROOT / "src/python", "GPUPOOL_IDLE_RELEASE": "never"}
         return run(self.python, SCRIPT, name, simulated=self.simulated, **variables, **options)
 
     def test_figures_follow_the_program(self):

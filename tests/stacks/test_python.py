@@ -9,13 +9,11 @@ import unittest
 from pathlib import Path
 
 from tests.stacks.frames import STACKS, WithStacks, logged_frames
-from tests.support import LIBRARY, ROOT, SANITIZER, run
+from tests.support import LIBRARY, ROOT, SANITIZER, UNJUDGED, run
 
 SCRIPT = Path(__file__).with_name("script.py")
 EXTENSION = STACKS / "libextension.so"
 VERSIONS = re.search(r"pythons=\((.*)\)", (ROOT / "scripts/setup").read_text())[1].split()
-# The interpreter's own leaks and locks are not ours to judge.
-UNJUDGED = {"ASAN_OPTIONS": "detect_leaks=0:abort_on_error=1"}
 
 
 class ThisPython(WithStacks):
