@@ -12,12 +12,15 @@ enum {
     MOST_UNFINISHED_PER_COLLECTION = 8
 };
 
+/* It stays listed while a thread asks the driver about it, so that no other thread misses it. */
 struct async_free {
-    struct block *block;
+    struct block *block; /* NULL once it is off the list */
     CUevent event;
     /* The stream's context, which need not be the block's and can die before it. */
     struct context *event_context;
     unsigned long long event_context_id;
+    unsigned askers; /* threads that use the event now; the last one destroys it */
+    unsigned laps;   /* how often it has moved to the back */
     struct async_free *prev;
     struct async_free *next;
 };
@@ -77,88 +80,115 @@ void async_free_add(struct context *owner, struct async_free *mark, struct block
     DL_APPEND(owner->async_frees, mark);
 }
 
-/* Destroys the event once it is done. A context that has faulted or died runs nothing more. */
-static bool has_passed(const struct async_free *mark, bool wait)
+enum event_use {
+    EVENT_QUERY,
+    EVENT_AWAIT,
+    EVENT_DESTROY
+};
+
+static CUresult call_driver(CUevent event, enum event_use use)
+{
+    if (use == EVENT_DESTROY)
+        return DRIVER(cuEventDestroy_v2, event);
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    CUresult result =
+        use == EVENT_AWAIT ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event);
+    driver_restore_capture_mode(mode);
+    return result;
+}
+
+/* Drops the owner's lock meanwhile, since the event may be another device's. */
+static CUresult use_event(struct context *owner, const struct async_free *mark, enum event_use use)
 {
     struct context *context = mark->event_context;
-    bool passed = true;
+    CUresult result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    device_unlock(owner->device);
     device_lock(context->device);
     if (context_hold(context)) {
         if (context->id == mark->event_context_id) {
             device_unlock(context->device);
-            CUstreamCaptureMode mode = driver_relax_capture_mode();
-            passed = (wait ? DRIVER(cuEventSynchronize, mark->event)
-                           : DRIVER(cuEventQuery, mark->event)) != CUDA_ERROR_NOT_READY;
-            driver_restore_capture_mode(mode);
-            if (passed)
-                DRIVER(cuEventDestroy_v2, mark->event);
+            result = call_driver(mark->event, use);
             device_lock(context->device);
         }
         context_drop(context);
     }
     device_unlock(context->device);
-    return passed;
+    device_lock(owner->device);
+    return result;
 }
 
-/* Looks at the first in line, off the list so that no other thread looks at it too. */
-static bool settle_first(struct context *owner, bool wait)
+static void take_off_list(struct context *owner, struct async_free *mark)
 {
-    unsigned long long owner_id = owner->id;
-    struct async_free *mark = owner->async_frees;
     DL_DELETE(owner->async_frees, mark);
+    mark->block = NULL;
+}
 
-    struct errand errand;
-    device_start_errand(owner->device, &errand);
-    bool passed = has_passed(mark, wait);
-    device_finish_errand(owner->device, &errand);
+static void move_to_back(struct context *owner, struct async_free *mark)
+{
+    DL_DELETE(owner->async_frees, mark);
+    DL_APPEND(owner->async_frees, mark);
+    mark->laps++;
+}
 
-    bool owner_lives = owner->id == owner_id;
-    if (owner_lives && !passed) {
-        DL_APPEND(owner->async_frees, mark);
+/* The first in line leaves the front, by this thread's answer or another's. True where it is done.
+ */
+static bool settle_first(struct context *owner, enum event_use use)
+{
+    struct async_free *mark = owner->async_frees;
+    unsigned laps = mark->laps;
+    mark->askers++;
+    /* A context that has faulted or died runs nothing more. */
+    bool passed = use_event(owner, mark, use) != CUDA_ERROR_NOT_READY;
+    mark->askers--;
+
+    if (mark->block && !passed) {
+        if (mark->laps == laps)
+            move_to_back(owner, mark);
         return false;
     }
-    if (owner_lives)
+    if (mark->block) {
         pool_finish_free(&owner->pool, mark->block);
-    free(mark);
+        take_off_list(owner, mark);
+    }
+    if (mark->askers == 0) {
+        use_event(owner, mark, EVENT_DESTROY);
+        free(mark);
+    }
     return true;
 }
 
-bool async_free_collect(struct context *owner)
+void async_free_collect(struct context *owner)
 {
-    bool any = false;
     const struct async_free *first_unfinished = NULL;
     int unfinished = 0;
     while (owner->async_frees && owner->async_frees != first_unfinished &&
            unfinished < MOST_UNFINISHED_PER_COLLECTION) {
         const struct async_free *mark = owner->async_frees;
-        if (settle_first(owner, false))
-            any = true;
-        else if (unfinished++ == 0)
+        if (!settle_first(owner, EVENT_QUERY) && unfinished++ == 0)
             first_unfinished = mark;
     }
-    return any;
 }
 
 /* Only those listed now: other threads may go on adding for ever. */
-static void settle_each(struct context *owner, bool wait)
+static void settle_each(struct context *owner, enum event_use use)
 {
     const struct async_free *mark;
     size_t count;
     DL_COUNT(owner->async_frees, mark, count);
     for (; count > 0 && owner->async_frees; count--)
-        settle_first(owner, wait);
+        settle_first(owner, use);
 }
 
 void async_free_collect_all(struct context *owner)
 {
-    settle_each(owner, false);
+    settle_each(owner, EVENT_QUERY);
 }
 
 void async_free_finish_all(struct device *device)
 {
     struct context *owner;
     LL_FOREACH (device->contexts, owner)
-        settle_each(owner, true);
+        settle_each(owner, EVENT_AWAIT);
 }
 
 /* An event in another context is left to that context's end: we may not call the driver here. */
@@ -166,7 +196,9 @@ void async_free_forget(struct context *owner)
 {
     struct async_free *mark;
     struct async_free *next;
-    DL_FOREACH_SAFE (owner->async_frees, mark, next)
-        free(mark);
-    owner->async_frees = NULL;
+    DL_FOREACH_SAFE (owner->async_frees, mark, next) {
+        take_off_list(owner, mark);
+        if (mark->askers == 0)
+            free(mark);
+    }
 }

@@ -19,8 +19,8 @@ CUresult async_free_mark(CUstream stream, struct async_free **mark);
 
 void async_free_add(struct context *owner, struct async_free *mark, struct block *pending);
 
-/* Frees blocks whose streams have got that far, without waiting. True where there were any. */
-bool async_free_collect(struct context *owner);
+/* Frees blocks whose streams have got that far, without waiting. */
+void async_free_collect(struct context *owner);
 
 /* The same, but does not give up after a few that are unfinished. */
 void async_free_collect_all(struct context *owner);

@@ -219,9 +219,12 @@ static bool hit(struct allocation *allocation)
         return take(allocation, pool_take);
     if (deferred_are_many(context))
         deferred_settle(context, SETTLE_BY_ORDERING);
-    return take(allocation, pool_take) ||
-           (deferred_settle(context, SETTLE_BY_ORDERING) && take(allocation, pool_take)) ||
-           (async_free_collect(context) && take(allocation, pool_take));
+    if (take(allocation, pool_take) ||
+        (deferred_settle(context, SETTLE_BY_ORDERING) && take(allocation, pool_take)))
+        return true;
+    /* Even where this thread settles nothing, another may while the lock is dropped. */
+    async_free_collect(context);
+    return take(allocation, pool_take);
 }
 
 CUresult ladder_serve(struct allocation *allocation)

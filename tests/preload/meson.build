@@ -29,6 +29,7 @@ under_test += executable(
   portable_scenarios,
   'scenarios/races.c',
   'scenarios/simulated.c',
+  'scenarios/simulated_async_free.c',
   'scenarios/simulated_cache.c',
   'scenarios/simulated_deferred.c',
   'scenarios/simulated_staging.c',
