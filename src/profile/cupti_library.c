@@ -10,7 +10,8 @@
 #include "driver/libc_dlsym.h"
 
 enum {
-    OLDEST_MAJOR = 12
+    OLDEST_MAJOR = 12,
+    MAJORS_AHEAD = 4 /* of the driver, among which a copy that is too new is recognised */
 };
 
 struct cupti_library cupti;
@@ -101,10 +102,21 @@ enum place {
     PLACES
 };
 
+struct soname {
+    char text[32];
+};
+
+static struct soname soname_of(int major)
+{
+    struct soname soname;
+    snprintf(soname.text, sizeof soname.text, "libcupti.so.%d", major);
+    return soname;
+}
+
 static void *open_at(enum place place, int major)
 {
-    char name[32];
-    snprintf(name, sizeof name, "libcupti.so.%d", major);
+    struct soname soname = soname_of(major);
+    const char *name = soname.text;
     switch (place) {
     case LOADED_PACKAGES:
         return open_beside_loaded_packages(name, major);
@@ -125,12 +137,36 @@ static void *open_at(enum place place, int major)
     }
 }
 
-bool cupti_library_load(int driver_version)
+/* By its soname. CUPTI 13.2 overflows the stack where it cannot start, even in cuptiGetVersion. */
+static bool is_newer_than(int driver_major, const void *handle)
+{
+    bool newer = false;
+    for (int major = driver_major + 1; !newer && major <= driver_major + MAJORS_AHEAD; major++) {
+        void *named = dlopen(soname_of(major).text, RTLD_LAZY | RTLD_NOLOAD);
+        newer = named == handle;
+        if (named)
+            dlclose(named);
+    }
+    return newer;
+}
+
+/* Never a second copy beside the program's own. */
+static void *open_for(int driver_major)
 {
     void *handle = already_loaded();
+    if (handle && is_newer_than(driver_major, handle)) {
+        dlclose(handle);
+        return NULL;
+    }
     for (enum place place = 0; !handle && place < PLACES; place++)
-        for (int major = driver_version / 1000; !handle && major >= OLDEST_MAJOR; major--)
+        for (int major = driver_major; !handle && major >= OLDEST_MAJOR; major--)
             handle = open_at(place, major);
+    return handle;
+}
+
+bool cupti_library_load(int driver_version)
+{
+    void *handle = open_for(driver_version / 1000);
     bool whole = handle;
 #define FIND(symbol) \
     whole = whole && (cupti.symbol = (__typeof__(symbol) *)libc_dlsym()(handle, #symbol));

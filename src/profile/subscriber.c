@@ -148,7 +148,9 @@ void subscriber_announce(void)
     queue_add(&(struct event){.type = EVENT_CUPTI, .state = now}, 0);
     const char *effect = "the log goes on without API names, durations and copies";
     if (now == STATE_ABSENT)
-        MESSAGE("no CUPTI was found (set CUDA_HOME, or install NVIDIA's wheel); %s", effect);
+        MESSAGE("no CUPTI was found that suits the driver (set CUDA_HOME, or install NVIDIA's "
+                "wheel); %s",
+                effect);
     else if (now == STATE_FAILED)
         MESSAGE("CUPTI did not start (error %d); %s", failure, effect);
     else if (now == STATE_TAKEN)

@@ -4,7 +4,7 @@ import shutil
 import sys
 
 from tests.log.books import BOOKKEEPER, Logging, named
-from tests.support import BUILD, PROGRAMS, SIM, run
+from tests.support import BUILD, LIBRARY, PROGRAMS, SIM, run
 
 STEPS = PROGRAMS / "steps"
 
@@ -39,6 +39,10 @@ class WithoutCupti(Logging):
     def test_too_new_for_the_driver(self):
         # A real one for CUDA 12, if this machine has it, does not start on a simulated driver.
         self.assert_goes_on("absent|failed", ".*(no CUPTI was|did not start).*", SIM_VERSION=12050)
+
+    def test_too_new_and_loaded_by_the_program(self):
+        preload = (LIBRARY, shutil.copy(SIM / "libcupti.so.13", self.folder / "libcupti-1a2b.so"))
+        self.assert_goes_on("absent", ".*no CUPTI was .*", preload=preload, SIM_VERSION=12050)
 
     def test_dropped_records_are_counted(self):
         events = self.logged(BOOKKEEPER, "many_copies")
