@@ -100,6 +100,13 @@ static const struct hook *hook_for_procedure(struct procedure_query query, const
     return best;
 }
 
+/* Runtimes 12.0 to 12.2 ask for cuGraphInstantiateWithParams_ptsz by its symbol. */
+static const struct hook *hook_for_query(struct procedure_query query, const void *function)
+{
+    const struct hook *hook = hook_for_symbol(query.name);
+    return hook && hook->default_stream == PER_THREAD ? hook : hook_for_procedure(query, function);
+}
+
 static bool is_known_variant(struct procedure_query query, const void *function)
 {
     void *known = NULL;
@@ -112,7 +119,7 @@ static bool is_known_variant(struct procedure_query query, const void *function)
 void lookup_substitute_procedure(struct procedure_query query, void **function)
 {
     const struct hook *hook =
-        query.name && function && *function ? hook_for_procedure(query, *function) : NULL;
+        query.name && function && *function ? hook_for_query(query, *function) : NULL;
     if (!hook || !driver_exports(hook) || !may_give(hook, query.caller))
         return;
     if (is_known_variant(query, *function)) {

@@ -8,8 +8,6 @@ from tests.checks import HOOKS
 from tests.support import LIBRARY, RUNTIMES, SANITIZER, run
 
 TABLE = Path(__file__).with_name("runtime_table.py")
-# It gives cuGetProcAddress this symbol in place of the function's name. See docs/limits.md.
-MISSED = {"12.0": {"cuGraphInstantiateWithParams_ptsz"}}
 
 
 def kept_functions(runtime, **options):
@@ -21,8 +19,8 @@ def kept_functions(runtime, **options):
 @unittest.skipIf(SANITIZER or not RUNTIMES, "run scripts/setup extras")
 class RealRuntimes(unittest.TestCase):
     def test_each_keeps_our_function_wherever_we_have_one(self):
+        hooked = {symbol for symbol, *_ in HOOKS}
         for release, runtime in RUNTIMES.items():
-            hooked = {symbol for symbol, *_ in HOOKS} - MISSED.get(release, set())
             with self.subTest(release):
                 bare = kept_functions(runtime, preload=())
                 self.assertIn(("cuMemAlloc_v2", "libcuda.so.1"), bare)
