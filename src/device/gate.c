@@ -12,8 +12,15 @@ static struct {
     _Alignas(64) _Atomic uint64_t entered;
     _Atomic uint64_t left;
     atomic_int queued;
-    atomic_int shut; /* by how many threads */
+    atomic_int shut;        /* by how many threads */
+    _Atomic uint64_t lapse; /* from when one of those no longer counts; 0 for never */
 } gate;
+
+static bool is_shut(void)
+{
+    uint64_t lapse = gate.lapse;
+    return gate.shut > (lapse && clock_now() >= lapse);
+}
 
 static void wait_at_gate(void)
 {
@@ -21,10 +28,10 @@ static void wait_at_gate(void)
     gate.queued++;
     do {
         gate.entered--;
-        while (gate.shut && clock_now() < deadline)
+        while (is_shut() && clock_now() < deadline)
             clock_sleep(20 * MICROSECOND);
         gate.entered++;
-    } while (gate.shut && clock_now() < deadline);
+    } while (is_shut() && clock_now() < deadline);
     gate.queued--;
 }
 
@@ -54,6 +61,11 @@ void gate_shut(void)
 void gate_open(void)
 {
     gate.shut--;
+}
+
+void gate_set_lapse(uint64_t time)
+{
+    gate.lapse = time;
 }
 
 bool gate_is_clear(void)

@@ -18,6 +18,9 @@ uint64_t gate_launches_done(void);
 void gate_shut(void);
 void gate_open(void);
 
+/* For the keeper, before a wait that may not end: its gate_shut lapses at `time`, or never at 0. */
+void gate_set_lapse(uint64_t time);
+
 /* Whether every launch that has entered has left. At a shut gate, none then follows. */
 bool gate_is_clear(void);
 

@@ -7,6 +7,7 @@
 #include "device/gate.h"
 #include "device/release.h"
 #include "device/users.h"
+#include "device/wait.h"
 #include "driver/driver.h"
 #include "pool/cache.h"
 
@@ -135,8 +136,29 @@ void idle_release_surplus(struct device *device)
     }
 }
 
+/* A free would stall all launches until the work ends, and that work may need one of them. */
+static void drain_by_waiting(struct context *context, uint64_t deadline)
+{
+    gate_set_lapse(deadline);
+    wait_without_stalling_launches(context);
+    device_unlock(context->device);
+    users_all(context, &context->pool, wait_without_stalling_launches);
+    device_lock(context->device);
+    gate_set_lapse(0);
+}
+
+static bool drain(struct context *context, uint64_t deadline)
+{
+    if (free_would_not_wait(context, &context->pool))
+        return true;
+    if (!lacks_context_events)
+        return false;
+    drain_by_waiting(context, deadline);
+    return free_would_not_wait(context, &context->pool);
+}
+
 /* True where nothing is left to wait for. */
-static bool release_from_drained_contexts(struct device *device)
+static bool release_from_drained_contexts(struct device *device, uint64_t deadline)
 {
     bool all_drained = true;
     struct context *context;
@@ -144,8 +166,7 @@ static bool release_from_drained_contexts(struct device *device)
         release_collect_frees(context);
         if (!context->pool.cache)
             continue;
-        /* Where we cannot tell, a wait is still better than the other process's failure. */
-        if (free_would_not_wait(context, &context->pool) || lacks_context_events)
+        if (drain(context, deadline))
             device->released_to_neighbours +=
                 release_counted(context, &context->pool, pool_evict_all);
         else
@@ -162,7 +183,7 @@ bool idle_release_all(struct device *device, uint64_t patience)
     for (;;) {
         /* A free that is under way now has segments to add. */
         bool settled = device->ledger.pending + device->ledger.releasing == 0;
-        done = release_from_drained_contexts(device) && settled;
+        done = release_from_drained_contexts(device, deadline) && settled;
         if (done || clock_now() >= deadline)
             break;
         device_pause(device);

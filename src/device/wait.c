@@ -47,19 +47,33 @@ static CUresult wait_for_context(const struct wait *wait)
     return result;
 }
 
-/* Its error is not this free's to report, and a faulted context runs nothing. */
+/* Its error is nobody's to report, and a faulted context runs nothing. */
+static void wait_on_our_own_account(struct context *context, bool even_during_a_capture)
+{
+    if (!context_hold(context))
+        return;
+    struct wait wait = wait_begin(context);
+    if (wait.captures_forbidden || even_during_a_capture) {
+        device_unlock(context->device);
+        CUstreamCaptureMode mode = driver_relax_capture_mode();
+        wait_for_context(&wait);
+        driver_restore_capture_mode(mode);
+        device_lock(context->device);
+    }
+    wait_end(&wait);
+    context_drop(context);
+}
+
 static bool wait_for_user(struct context *user)
 {
-    if (!context_hold(user))
-        return true;
-    struct wait wait = wait_begin(user);
-    device_unlock(user->device);
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    wait_for_context(&wait);
-    driver_restore_capture_mode(mode);
-    device_lock(user->device);
-    wait_end(&wait);
-    context_drop(user);
+    wait_on_our_own_account(user, true);
+    return true;
+}
+
+bool wait_without_stalling_launches(struct context *context)
+{
+    if (!context_is_closing(context))
+        wait_on_our_own_account(context, false);
     return true;
 }
 

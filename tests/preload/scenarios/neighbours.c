@@ -98,6 +98,26 @@ SCENARIO(a_neighbour_in_an_endless_kernel_is_not_made_to_wait, POOLED_ONLY)
     partner_finish(trainer);
 }
 
+/* A kernel, such as a collective, may end only once a later launch has got through. */
+SCENARIO(launches_go_on_beside_an_endless_kernel_after_a_neighbour_has_asked, POOLED_ONLY)
+{
+    keep_the_cache();
+    struct partner server = partner_start(LIKE_THE_SCENARIO);
+    struct kernels kernels = load_kernels();
+    cudaStream_t stuck = new_stream();
+    cudaStream_t moving = new_stream();
+    size_t most = free_on_card() / 10 * 7;
+    free_block(allocate(most));
+    fill_behind_gate(kernels, stuck, NULL, 0);
+    EXPECT(partner_allocate(server, most), cudaErrorMemoryAllocation);
+    for (int launch = 0; launch < 20; launch++)
+        fill_after(kernels, moving, NULL, 0, 0);
+    EXPECT(cudaStreamQuery(stuck), cudaErrorNotReady);
+    open_gate(kernels);
+    EVENTUALLY(partner_allocate(server, most) == cudaSuccess);
+    partner_finish(server);
+}
+
 static _Atomic bool asked_enough;
 
 static void keep_the_device_busy(void *unused)
