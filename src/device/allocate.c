@@ -76,7 +76,8 @@ static CUresult allocate(struct context *context, struct pool *pool, CUdeviceptr
     if (result == CUDA_SUCCESS) {
         device_lock(context->device);
         result = ladder_serve(&allocation);
-        context_counters(context, pool)->failures += result != CUDA_SUCCESS;
+        context_counters(context, pool)->failures +=
+            result != CUDA_SUCCESS && !request->dispensable;
         if (result == CUDA_SUCCESS && !allocation.unpooled)
             journal_alloc(context, pool, allocation.address, !allocation.missed);
         if (allocation.missed)
@@ -177,7 +178,7 @@ static CUresult try_pinned(void **address, const struct memory_request *request)
 static CUresult allocate_pinned(void **address, const struct memory_request *request)
 {
     CUresult result = WITH_ROOM(room_anywhere(), try_pinned(address, request));
-    return log_if_failure(result, KIND_PINNED, request->size);
+    return request->dispensable ? result : log_if_failure(result, KIND_PINNED, request->size);
 }
 
 CUresult memory_allocate_pinned(void **address, size_t size, unsigned flags)

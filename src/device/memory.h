@@ -9,12 +9,13 @@ CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t wid
                                  unsigned element_size);
 CUresult memory_allocate_pinned(void **address, size_t size, unsigned flags);
 
-/* What the C API can ask for beyond those. */
+/* What the C API and the copy ring can ask for beyond those. */
 struct memory_request {
     size_t size;
     bool pinned;
     unsigned pinned_flags;
     bool dedicated;      /* a segment of its own, which leaves with it */
+    bool dispensable;    /* pinned memory of our own, whose failure is not the program's */
     uint64_t wait_until; /* for a free, in place of failing */
 };
 

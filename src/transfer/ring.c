@@ -31,7 +31,10 @@ static CUresult allocate_buffers(struct ring *ring)
 {
     bool named = scope_push("gpupool's copy ring") == SCOPE_PUSHED;
     ALLOCATION_BY("cuMemHostAlloc");
-    CUresult result = memory_allocate_pinned((void **)&ring->buffers, SLOTS * SLOT_SIZE, 0);
+    CUdeviceptr buffers = 0;
+    CUresult result = memory_allocate_as(
+        &buffers, (struct memory_request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
+    ring->buffers = (char *)buffers;
     if (named)
         scope_pop();
     return result;

@@ -1,12 +1,13 @@
 """What the log says, on the simulated driver."""
 
+import os
 import re
 import socket
 import time
 from datetime import datetime, timezone
 
 from tests.log.books import BOOKKEEPER, Books, Logging, named, peak
-from tests.support import MIB, PROGRAMS, ROOT, run
+from tests.support import BUILD, MIB, PROGRAMS, ROOT, run
 
 STEPS = PROGRAMS / "steps"
 
@@ -95,6 +96,15 @@ class Events(Logging):
         self.assertEqual(
             fields(named(events, "oom"), "kind", "size", "cause"), [("pinned", 8 * MIB, "host")]
         )
+
+    def test_a_copy_ring_that_cannot_be_pinned_is_no_failure_of_the_programs(self):
+        events = self.logged(
+            BUILD / "tests/preload/simulated-scenarios",
+            "nothing_is_staged_and_no_error_is_left_where_nothing_can_be_pinned",
+        )
+        if len(os.sched_getaffinity(0)) > 1:
+            self.assertIn("cannot pin 32 MiB", self.done.stderr)
+        self.assertEqual(named(events, "oom"), [])
 
     def test_the_other_allocators_retries_and_failures(self):
         failure = ("oom", 3 << 30, "async")
