@@ -60,13 +60,6 @@ static bool is_current(int ordinal)
            DRIVER(cuCtxGetId, NULL, &id) == CUDA_SUCCESS;
 }
 
-static bool is_alive(const struct primary *primary)
-{
-    unsigned long long id = 0;
-    return primary->id && DRIVER(cuCtxGetId, primary->handle, &id) == CUDA_SUCCESS &&
-           id == primary->id;
-}
-
 static CUresult retain(int ordinal, struct primary *primary)
 {
     CUcontext handle = NULL;
@@ -90,7 +83,9 @@ gpupool_status devices_enter(int ordinal, bool *pushed)
         return GPUPOOL_OK;
     struct primary unlisted = {0};
     struct primary *primary = ordinal < SETTINGS_MAX_DEVICES ? &primaries[ordinal] : &unlisted;
-    CUresult result = is_alive(primary) ? CUDA_SUCCESS : retain(ordinal, primary);
+    unsigned long long id = primary->id; /* before the handle, which is written first */
+    CUresult result =
+        driver_context_lives(primary->handle, id) ? CUDA_SUCCESS : retain(ordinal, primary);
     if (result == CUDA_SUCCESS &&
         (result = driver_enter_context(primary->handle, pushed)) == CUDA_SUCCESS)
         return GPUPOOL_OK;

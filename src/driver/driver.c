@@ -87,6 +87,12 @@ bool driver_forwards_to(enum driver_entry entry, const void *caller)
            interposer.dli_fbase == calling.dli_fbase;
 }
 
+bool driver_context_lives(CUcontext context, unsigned long long id)
+{
+    unsigned long long now = 0;
+    return id != 0 && DRIVER(cuCtxGetId, context, &now) == CUDA_SUCCESS && now == id;
+}
+
 CUresult driver_enter_context(CUcontext context, bool *pushed)
 {
     CUcontext current = NULL;

@@ -65,6 +65,9 @@ void *driver_own_function(enum driver_entry entry);
 /* Whether code at `caller` belongs to the interposer that we pass this entry on to. */
 bool driver_forwards_to(enum driver_entry entry, const void *caller);
 
+/* A handle may outlive a reset, but the id does not. */
+bool driver_context_lives(CUcontext context, unsigned long long id);
+
 /* Makes a context current for a few calls. After a failure, leaving does nothing. */
 CUresult driver_enter_context(CUcontext context, bool *pushed);
 void driver_leave_context(bool pushed);

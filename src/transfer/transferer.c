@@ -58,9 +58,7 @@ CUresult transferer_open(struct transferer *transferer, bool own_streams)
 
 bool transferer_context_lives(const struct transferer *transferer)
 {
-    unsigned long long id = 0;
-    return DRIVER(cuCtxGetId, transferer->context, &id) == CUDA_SUCCESS &&
-           id == transferer->context_id;
+    return driver_context_lives(transferer->context, transferer->context_id);
 }
 
 static void destroy_event(CUevent event)
