@@ -97,10 +97,19 @@ static void expect_all_memory_back(size_t free_at_first)
     EXPECT(free_bytes, total);
 }
 
+static struct host_allocator *host;
+
+/* Registered first, so that it runs once the keeper has ended its round and holds nothing. */
+static void print_unfreed(void)
+{
+    printf("unfreed %ld\n", (long)host->unfreed);
+}
+
 int main(int argc, char **argv)
 {
     EXPECT(argc, 4);
-    struct host_allocator *host = dlsym(RTLD_DEFAULT, "host_allocator");
+    host = dlsym(RTLD_DEFAULT, "host_allocator");
+    OK(atexit(print_unfreed));
     bool on_host = strcmp(argv[1], "host") == 0;
     long first = strtol(argv[2], NULL, 10);
     long count = strtol(argv[3], NULL, 10);
@@ -118,6 +127,5 @@ int main(int argc, char **argv)
     sim_fail(argv[1], 0, 0, CUDA_SUCCESS);
     expect_all_memory_back(free_at_first);
     OK(cudaDeviceReset());
-    printf("unfreed %ld\n", (long)host->unfreed);
     return 0;
 }
