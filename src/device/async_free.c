@@ -135,6 +135,7 @@ static void move_to_back(struct context *owner, struct async_free *mark)
 static bool settle_first(struct context *owner, enum event_use use)
 {
     struct async_free *mark = owner->async_frees;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): only one that is off the list is ever freed
     unsigned laps = mark->laps;
     mark->askers++;
     /* A context that has faulted or died runs nothing more. */
