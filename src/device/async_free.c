@@ -86,17 +86,6 @@ enum event_use {
     EVENT_DESTROY
 };
 
-static CUresult call_driver(CUevent event, enum event_use use)
-{
-    if (use == EVENT_DESTROY)
-        return DRIVER(cuEventDestroy_v2, event);
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    CUresult result =
-        use == EVENT_AWAIT ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event);
-    driver_restore_capture_mode(mode);
-    return result;
-}
-
 /* Drops the owner's lock meanwhile, since the event may be another device's. */
 static CUresult use_event(struct context *owner, const struct async_free *mark, enum event_use use)
 {
@@ -107,7 +96,8 @@ static CUresult use_event(struct context *owner, const struct async_free *mark, 
     if (context_hold(context)) {
         if (context->id == mark->event_context_id) {
             device_unlock(context->device);
-            result = call_driver(mark->event, use);
+            result = use == EVENT_DESTROY ? DRIVER(cuEventDestroy_v2, mark->event)
+                                          : driver_check_event(mark->event, use == EVENT_AWAIT);
             device_lock(context->device);
         }
         context_drop(context);
@@ -130,8 +120,7 @@ static void move_to_back(struct context *owner, struct async_free *mark)
     mark->laps++;
 }
 
-/* The first in line leaves the front, by this thread's answer or another's. True where it is done.
- */
+/* The first in line leaves the front, by any thread's answer. True where it is done. */
 static bool settle_first(struct context *owner, enum event_use use)
 {
     struct async_free *mark = owner->async_frees;

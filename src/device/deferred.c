@@ -126,9 +126,7 @@ static bool event_has_passed(struct context *context, bool wait)
 {
     CUevent event = context->deferrals.event;
     device_unlock(context->device);
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    CUresult result = wait ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event);
-    driver_restore_capture_mode(mode);
+    CUresult result = driver_check_event(event, wait);
     device_lock(context->device);
     return result == CUDA_SUCCESS || fault_is_sticky(result);
 }

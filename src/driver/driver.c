@@ -123,3 +123,11 @@ void driver_restore_capture_mode(CUstreamCaptureMode mode)
 {
     DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
 }
+
+CUresult driver_check_event(CUevent event, bool wait)
+{
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    CUresult result = wait ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event);
+    driver_restore_capture_mode(mode);
+    return result;
+}

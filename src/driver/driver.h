@@ -78,3 +78,6 @@ void driver_leave_context(bool pushed);
  */
 CUstreamCaptureMode driver_relax_capture_mode(void);
 void driver_restore_capture_mode(CUstreamCaptureMode mode);
+
+/* Queries an event, or waits for it, in relaxed mode. */
+CUresult driver_check_event(CUevent event, bool wait);
