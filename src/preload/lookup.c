@@ -87,6 +87,9 @@ static const struct hook *hook_for_procedure(struct procedure_query query, const
     bool per_thread = query.flags & CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM;
     const struct hook *best = NULL;
     for (const struct hook *hook = hooks; hook < hooks_end; hook++) {
+        /* Runtimes 12.0 to 12.2 ask for cuGraphInstantiateWithParams_ptsz by its symbol. */
+        if (hook->default_stream == PER_THREAD && strcmp(hook->symbol, query.name) == 0)
+            return hook;
         if (strcmp(hook->procedure, query.name) != 0)
             continue;
         if (function == driver_own_function(hook->entry))
@@ -98,13 +101,6 @@ static const struct hook *hook_for_procedure(struct procedure_query query, const
             best = hook;
     }
     return best;
-}
-
-/* Runtimes 12.0 to 12.2 ask for cuGraphInstantiateWithParams_ptsz by its symbol. */
-static const struct hook *hook_for_query(struct procedure_query query, const void *function)
-{
-    const struct hook *hook = hook_for_symbol(query.name);
-    return hook && hook->default_stream == PER_THREAD ? hook : hook_for_procedure(query, function);
 }
 
 static bool is_known_variant(struct procedure_query query, const void *function)
@@ -119,7 +115,7 @@ static bool is_known_variant(struct procedure_query query, const void *function)
 void lookup_substitute_procedure(struct procedure_query query, void **function)
 {
     const struct hook *hook =
-        query.name && function && *function ? hook_for_query(query, *function) : NULL;
+        query.name && function && *function ? hook_for_procedure(query, *function) : NULL;
     if (!hook || !driver_exports(hook) || !may_give(hook, query.caller))
         return;
     if (is_known_variant(query, *function)) {
