@@ -4,7 +4,7 @@ import shutil
 import sys
 
 from tests.log.books import BOOKKEEPER, Logging, named
-from tests.support import BUILD, LIBRARY, PROGRAMS, SIM, run
+from tests.support import BUILD, LIBRARY, PROGRAMS, SIM, UNJUDGED, run
 
 STEPS = PROGRAMS / "steps"
 
@@ -58,7 +58,7 @@ class Places(Logging):
 
     def cupti_in_use(self, *loaded, **variables):
         command = (sys.executable, "-c", PRINT_CUPTI_IN_USE, *loaded)
-        return run(*command, ASAN_OPTIONS="detect_leaks=0", **variables).stdout.strip()
+        return run(*command, **UNJUDGED, **variables).stdout.strip()
 
     def test_it_is_loaded_only_for_a_log(self):
         self.assertEqual(self.cupti_in_use(), "")
@@ -116,5 +116,5 @@ class OwnProfiler(Logging):
 
     def test_a_probe_does_not_find_cupti_where_there_is_none(self):
         probe = "import ctypes; print(hasattr(ctypes.CDLL(None), 'cuptiSubscribe'))"
-        done = run(sys.executable, "-c", probe, ASAN_OPTIONS="detect_leaks=0")
+        done = run(sys.executable, "-c", probe, **UNJUDGED)
         self.assertEqual(done.stdout, "False\n")
