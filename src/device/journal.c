@@ -190,15 +190,19 @@ void journal_teardown(const struct context *context, const struct pool *pool)
     }
 }
 
-/* `seen` errs high, so that an allocation under way is not taken for someone else's memory. */
+/* Not while the pool grows, since the card may not show that yet. The growth then takes one. */
+static bool sample_is_due(const struct device *device)
+{
+    return journal_clock() >= device->last_sample.time + SAMPLE_INTERVAL &&
+           device->ledger.reserved == 0;
+}
+
+/* `seen` errs high, so that a free under way is not taken for someone else's memory. */
 void journal_sample_card(struct context *context)
 {
     struct device *device = context->device;
-    struct card_sample *last = &device->last_sample;
-    uint64_t now = journal_clock();
-    if (now < last->time + SAMPLE_INTERVAL || context_is_closing(context) || !context_hold(context))
+    if (!sample_is_due(device) || context_is_closing(context) || !context_hold(context))
         return;
-    last->time = now;
     size_t seen = ledger_charged(&device->ledger);
     size_t used = 0;
     bool pushed;
@@ -209,10 +213,15 @@ void journal_sample_card(struct context *context)
     device_lock(device);
     context_drop(context);
 
-    if (used == 0 || seen != ledger_charged(&device->ledger) ||
-        (used == last->used && seen == last->seen))
+    /* A sample that was overtaken does not use up the turn. */
+    if (!sample_is_due(device) || seen != ledger_charged(&device->ledger))
         return;
-    *last = (struct card_sample){now, used, seen};
+    struct card_sample *last = &device->last_sample;
+    last->time = clock_now();
+    if (used == 0 || (used == last->used && seen == last->seen))
+        return;
+    last->used = used;
+    last->seen = seen;
     queue_add(
         &(struct event){
             .type = EVENT_CARD, .device = (uint32_t)device->ordinal, .used = used, .seen = seen},

@@ -117,6 +117,32 @@ SCENARIO(a_handover_during_a_call, HELPER)
     pthread_join(thread, NULL);
 }
 
+SCENARIO(an_allocation_that_overtakes_a_sample_of_the_card, HELPER)
+{
+    allocate(4 * MIB);
+    clock_sleep(100 * MILLISECOND); /* until the next sample is due */
+    sim_stall("cuMemGetInfo_v2", SIM_ON_RETURN);
+    sim_await_stall();
+    allocate(64 * MIB);
+    sim_resume();
+}
+
+static void allocate_64_mib(void *unused)
+{
+    allocate(64 * MIB);
+}
+
+SCENARIO(an_allocation_that_outlasts_the_keepers_round, HELPER)
+{
+    allocate(4 * MIB);
+    sim_stall("cuMemAlloc_v2", SIM_ON_ENTRY);
+    pthread_t thread = start_thread(allocate_64_mib, NULL);
+    sim_await_stall();
+    clock_sleep(300 * MILLISECOND);
+    sim_resume();
+    pthread_join(thread, NULL);
+}
+
 SCENARIO(many_pairs, HELPER)
 {
     for (int pair = 0; pair < 50000; pair++)

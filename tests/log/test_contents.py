@@ -189,6 +189,18 @@ class Events(Logging):
         cards = named(events, "card")
         self.assertEqual({event["used"] - event["seen"] for event in cards}, {300 * MIB})
 
+    def test_a_sample_of_the_card_waits_for_an_allocation_that_it_meets(self):
+        for scenario in (
+            "an_allocation_that_overtakes_a_sample_of_the_card",
+            "an_allocation_that_outlasts_the_keepers_round",
+        ):
+            with self.subTest(scenario):
+                events = self.logged(BOOKKEEPER, scenario, SIM_CONTEXT_MIB=300)
+                cards = named(events, "card")
+                held = sum(segment["size"] for segment in named(events, "segment_alloc"))
+                self.assertEqual({card["used"] - card["seen"] for card in cards}, {300 * MIB})
+                self.assertEqual(cards[-1]["seen"], held)
+
     def test_the_end_has_the_exit_status(self):
         events = self.logged(BOOKKEEPER, "an_exit_with_3", status=3)
         self.assertEqual(fields(events[-1:], "event", "status"), [("end", 3)])
