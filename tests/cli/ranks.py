@@ -8,7 +8,9 @@ from tests.cli.logs import gpupool
 from tests.support import COMMAND, MIB, SANITIZER, TRAIN, needs, run
 
 MPIRUN = ("mpirun", "-n", 2)
-TORCHRUN = (sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1")
+# Another job may have torchrun's usual port.
+ANY_PORT = ("--master-addr=127.0.0.1", "--master-port=0")
+TORCHRUN = (sys.executable, "-m", "torch.distributed.run", *ANY_PORT)
 # Open MPI 4 and 5 on one machine, whoever runs the tests and however few its cores.
 ANY_MACHINE = {
     "OMPI_ALLOW_RUN_AS_ROOT": 1,

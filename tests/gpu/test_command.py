@@ -22,7 +22,9 @@ class Command(WithFiles):
         """Gives the report, and what the job printed on standard error."""
         log = ("--log", self.folder / "run-%r.jsonl")
         done = gpupool("run", *log, *arguments, simulated=False, timeout=300, **options)
-        report = gpupool("report", "--json", *sorted(self.folder.iterdir()))
+        logs = sorted(self.folder.iterdir())
+        self.assertTrue(logs, done.stderr)
+        report = gpupool("report", "--json", *logs)
         self.assertEqual(report.stderr, "")
         return json.loads(report.stdout), done.stderr
 
