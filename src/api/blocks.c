@@ -1,11 +1,11 @@
 /* Allocating and freeing, by the same paths as cudaMalloc and cudaFree. */
+#include "allocator/calls/memory.h"
+#include "allocator/device/process.h"
 #include "api/devices.h"
 #include "base/clock.h"
 #include "base/size.h"
-#include "device/memory.h"
-#include "device/process.h"
 #include "driver/driver.h"
-#include "profile/call.h"
+#include "profile/stacks/call.h"
 
 static _Atomic uint64_t wait_limit = 60 * SECOND;
 

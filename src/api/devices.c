@@ -1,10 +1,10 @@
 #include "api/devices.h"
 
-#include "device/journal.h"
-#include "device/memory.h"
-#include "device/process.h"
-#include "device/room.h"
-#include "device/users.h"
+#include "allocator/calls/memory.h"
+#include "allocator/calls/retry.h"
+#include "allocator/device/events.h"
+#include "allocator/device/process.h"
+#include "allocator/reuse/peers.h"
 #include "driver/driver.h"
 
 /* Retained for good, so that what we allocate outlives the call. A reset changes the id. */
@@ -30,7 +30,7 @@ gpupool_status gpupool_device_count(int *count)
     TRY(devices_load_driver());
     CUresult result = DRIVER(cuDeviceGetCount, count);
     if (result != CUDA_SUCCESS && (result = DRIVER(cuInit, 0)) == CUDA_SUCCESS) {
-        journal_prepare();
+        events_prepare();
         result = DRIVER(cuDeviceGetCount, count);
     }
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_NO_DEVICE)
@@ -65,10 +65,10 @@ static CUresult retain(int ordinal, struct primary *primary)
     CUcontext handle = NULL;
     unsigned long long id = 0;
     CUresult result =
-        WITH_ROOM(room_on_device(ordinal), DRIVER(cuDevicePrimaryCtxRetain, &handle, ordinal));
+        RETRY_ON_OOM(retry_on_device(ordinal), DRIVER(cuDevicePrimaryCtxRetain, &handle, ordinal));
     if (result != CUDA_SUCCESS)
         return result;
-    users_note_context(handle, ordinal);
+    peer_access_note_context(handle, ordinal);
     DRIVER(cuCtxGetId, handle, &id);
     primary->handle = handle;
     primary->id = id;

@@ -1,6 +1,6 @@
 /* Named scopes. They start nothing, and work before CUDA does. */
 #include "api/status.h"
-#include "profile/scope.h"
+#include "profile/stacks/scope.h"
 
 gpupool_status gpupool_scope_push(const char *name)
 {

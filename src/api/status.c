@@ -3,8 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "device/fault.h"
 #include "driver/driver.h"
+#include "driver/errors.h"
 
 /* Short, because a library that is loaded late has little room for thread-local variables. */
 static THREAD_LOCAL char message[200];
@@ -46,7 +46,7 @@ static gpupool_status status_for(CUresult result)
     case CUDA_ERROR_OUT_OF_MEMORY:
         return GPUPOOL_OUT_OF_MEMORY;
     default:
-        return fault_is_sticky(result) ? GPUPOOL_DEVICE_UNUSABLE : GPUPOOL_CUDA_ERROR;
+        return error_is_sticky(result) ? GPUPOOL_DEVICE_UNUSABLE : GPUPOOL_CUDA_ERROR;
     }
 }
 

@@ -10,7 +10,7 @@
 #include "cli/launch/probe.h"
 #include "cli/launch/scratch.h"
 #include "cli/launch/supervise.h"
-#include "profile/next_step.h"
+#include "profile/log/file_list.h"
 
 #define IS_PROBE "_GPUPOOL_DOCTOR_PROBE"
 
@@ -18,7 +18,7 @@ static bool run_probe(const char *log)
 {
     char *command[] = {"/proc/self/exe", "doctor", NULL};
     if (!library_preload() || setenv(IS_PROBE, "1", true) != 0 ||
-        setenv("GPUPOOL_LOG", log, true) != 0 || setenv(NEXT_STEP_LIST, "/dev/null", true) != 0)
+        setenv("GPUPOOL_LOG", log, true) != 0 || setenv(FILE_LIST_VARIABLE, "/dev/null", true) != 0)
         return false;
     int status = supervise_child(command);
     if (WIFSIGNALED(status))

@@ -7,7 +7,7 @@
 #include "cli/launch/library.h"
 #include "cli/launch/scratch.h"
 #include "cli/launch/supervise.h"
-#include "profile/next_step.h"
+#include "profile/log/file_list.h"
 
 /* So that every process of the job logs to the user's folder, wherever it has moved. */
 static void anchor_log(const char *pattern)
@@ -69,7 +69,7 @@ static void tell_next_step(const char *list_path, int status)
 static int run_logged(char **command)
 {
     OWNED char *list = scratch_file();
-    if (!list || setenv(NEXT_STEP_LIST, list, true) != 0)
+    if (!list || setenv(FILE_LIST_VARIABLE, list, true) != 0)
         return supervise_exec(command);
     int status = supervise_child(command);
     tell_next_step(list, status);

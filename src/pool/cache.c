@@ -12,12 +12,12 @@ void cache_age(struct pool *pool, uint64_t now)
     DL_FOREACH (pool->cache, segment)
         if (!segment->cached_since)
             segment->cached_since = now;
-    pool->ledger->expired_until = size_left(now, pool->ledger->policy.idle_release);
+    pool->usage->expired_until = size_left(now, pool->usage->policy.idle_release);
 }
 
-static bool has_expired(const struct ledger *ledger, const struct segment *segment)
+static bool has_expired(const struct usage *usage, const struct segment *segment)
 {
-    return segment->cached_since && segment->cached_since <= ledger->expired_until;
+    return segment->cached_since && segment->cached_since <= usage->expired_until;
 }
 
 /*
@@ -42,18 +42,18 @@ static struct segment *most_wasteful(const struct pool *pool, struct segment *ol
 
 struct segment *cache_surplus(const struct pool *pool)
 {
-    const struct ledger *ledger = pool->ledger;
+    const struct usage *usage = pool->usage;
     struct segment *oldest = pool->cache;
     if (oldest && oldest->kind == SEGMENT_INITIAL)
         oldest = oldest->next;
-    if (!oldest || oldest->kind == SEGMENT_DEDICATED || has_expired(ledger, oldest))
+    if (!oldest || oldest->kind == SEGMENT_DEDICATED || has_expired(usage, oldest))
         return oldest;
-    if (!ledger_over_cache_cap(ledger))
+    if (!usage_over_cache_cap(usage))
         return NULL;
 
     /* One that is over the cap by itself must not push out all the others first. */
     struct segment *newest = pool->cache->prev;
-    bool oversized = newest->kind != SEGMENT_INITIAL && newest->size > ledger->policy.max_cached;
+    bool oversized = newest->kind != SEGMENT_INITIAL && newest->size > usage->policy.max_cached;
     return oversized ? newest : most_wasteful(pool, oldest);
 }
 

@@ -32,7 +32,7 @@ struct totals {
 /* What it has seen in one pool. */
 struct census {
     size_t occupants;
-    size_t free_blocks[SHELVES];
+    size_t free_blocks[SIZE_CLASSES];
     size_t cached_segments;
 };
 
@@ -53,18 +53,20 @@ static bool is_indexed(const struct block *block)
 }
 
 /* With the count, this shows that it holds just the blocks that the segments' walk found free. */
-static const char *check_shelf(const struct pool *pool, unsigned shelf, size_t free_blocks)
+static const char *check_size_class(const struct pool *pool, unsigned size_class,
+                                    size_t free_blocks)
 {
-    const struct shelves *shelves = &pool->shelves;
+    const struct free_index *index = &pool->free_index;
     size_t count = 0;
     size_t previous_size = 0;
-    for (const struct block *block = shelves_best_fit(shelves, shelf, 1); block;
-         block = shelves_next(shelves, block)) {
-        REQUIRE(++count <= free_blocks && block->state == BLOCK_FREE && shelf_of(block) == shelf);
+    for (const struct block *block = free_index_best_fit(index, size_class, 1); block;
+         block = free_index_next(index, block)) {
+        REQUIRE(++count <= free_blocks && block->state == BLOCK_FREE &&
+                size_class_of(block) == size_class);
         REQUIRE(block == (block->lower ? block->lower->higher : block->segment->lowest));
         REQUIRE(block->size >= previous_size);
         REQUIRE(block->size == previous_size ||
-                shelves_best_fit(shelves, shelf, previous_size + 1) == block);
+                free_index_best_fit(index, size_class, previous_size + 1) == block);
         previous_size = block->size;
     }
     REQUIRE(count == free_blocks);
@@ -124,7 +126,7 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
         end += block->size;
         blocks++;
         if (block->state == BLOCK_FREE) {
-            census->free_blocks[shelf_of(block)]++;
+            census->free_blocks[size_class_of(block)]++;
         } else if (block->state != BLOCK_RETIRED) {
             occupants++;
             smallest_occupant = size_min(smallest_occupant, block->size);
@@ -159,9 +161,9 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
         previous_end = segment->address + segment->size;
     }
 
-    REQUIRE(table_count(&pool->blocks) == census.occupants);
-    for (unsigned shelf = 0; shelf < SHELVES; shelf++)
-        REQUIRE_NO_PROBLEM(check_shelf(pool, shelf, census.free_blocks[shelf]));
+    REQUIRE(block_map_count(&pool->blocks) == census.occupants);
+    for (unsigned size_class = 0; size_class < SIZE_CLASSES; size_class++)
+        REQUIRE_NO_PROBLEM(check_size_class(pool, size_class, census.free_blocks[size_class]));
 
     size_t listed_in_cache = 0;
     const struct segment *segment;
@@ -173,22 +175,22 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
     return NULL;
 }
 
-const char *check_ledger(const struct ledger *ledger)
+const char *check_usage(const struct usage *usage)
 {
     struct totals totals = {0};
     struct pool *pool;
-    LL_FOREACH (ledger->pools, pool)
+    LL_FOREACH (usage->pools, pool)
         REQUIRE_NO_PROBLEM(check_pool(pool, &totals));
 
-    REQUIRE(ledger->held == totals.held);
-    REQUIRE(ledger->live == totals.live);
-    REQUIRE(ledger->rounding == totals.rounding);
-    REQUIRE(ledger->pending == totals.pending);
-    REQUIRE(ledger->cached == totals.cached);
-    REQUIRE(ledger_stranded(ledger) == totals.stranded);
-    REQUIRE(ledger->at_risk == totals.at_risk);
-    REQUIRE(ledger->initial_segment == totals.initial_segment);
-    REQUIRE(ledger->peak_live >= ledger->live && ledger->peak_held >= ledger->held);
-    REQUIRE(ledger_charged(ledger) <= ledger->policy.limit);
+    REQUIRE(usage->held == totals.held);
+    REQUIRE(usage->live == totals.live);
+    REQUIRE(usage->rounding == totals.rounding);
+    REQUIRE(usage->pending == totals.pending);
+    REQUIRE(usage->cached == totals.cached);
+    REQUIRE(usage_stranded(usage) == totals.stranded);
+    REQUIRE(usage->at_risk == totals.at_risk);
+    REQUIRE(usage->initial_segment == totals.initial_segment);
+    REQUIRE(usage->peak_live >= usage->live && usage->peak_held >= usage->held);
+    REQUIRE(usage_charged(usage) <= usage->policy.limit);
     return NULL;
 }

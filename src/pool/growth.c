@@ -11,28 +11,28 @@ static enum segment_kind ordinary_kind(size_t segment_size)
 }
 
 /* Whole pages, and beyond those as much of the smallest segment size as the budget allows. */
-static size_t wanted_size(const struct ledger *ledger, size_t request)
+static size_t wanted_size(const struct usage *usage, size_t request)
 {
     size_t pages = size_round_up(exact_size(request), DRIVER_PAGE);
     if (request <= SMALL_REQUEST_MAX)
         return pages;
-    size_t extra = size_left(size_round_up(ledger->policy.grow, DRIVER_PAGE), pages);
-    return pages + size_min(extra, size_round_down(ledger_budget_left(ledger), DRIVER_PAGE));
+    size_t extra = size_left(size_round_up(usage->policy.grow, DRIVER_PAGE), pages);
+    return pages + size_min(extra, size_round_down(usage_budget_left(usage), DRIVER_PAGE));
 }
 
 struct growth growth_plan(struct pool *pool, size_t request)
 {
-    struct ledger *ledger = pool->ledger;
-    size_t initial = size_round_down(ledger->policy.initial, BLOCK_ALIGNMENT);
+    struct usage *usage = pool->usage;
+    size_t initial = size_round_down(usage->policy.initial, BLOCK_ALIGNMENT);
     struct growth growth = {.request = request};
-    if (ledger->policy.observe || ledger->lacked_records)
+    if (usage->policy.observe || usage->lacked_records)
         return growth_exact(request);
-    if (ledger->initial_due && request <= initial) {
-        ledger->initial_due = false;
+    if (usage->initial_due && request <= initial) {
+        usage->initial_due = false;
         growth.kind = SEGMENT_INITIAL;
         growth.size = initial;
     } else {
-        growth.size = wanted_size(ledger, request);
+        growth.size = wanted_size(usage, request);
         growth.kind = ordinary_kind(growth.size);
     }
     growth.wanted = growth.size;
@@ -66,21 +66,21 @@ bool growth_step_down(struct growth *growth, const struct policy *policy)
     return true;
 }
 
-bool growth_reserve(struct growth *growth, struct ledger *ledger)
+bool growth_reserve(struct growth *growth, struct usage *usage)
 {
-    if (!ledger_within_limit(ledger, growth->size))
+    if (!usage_within_limit(usage, growth->size))
         return false;
     bool in_budget = growth->kind == SEGMENT_LARGE;
     growth->reserved_risk = in_budget ? segment_risk(growth->size, growth->request) : 0;
-    ledger->reserved += growth->size;
-    ledger->reserved_risk += growth->reserved_risk;
+    usage->reserved += growth->size;
+    usage->reserved_risk += growth->reserved_risk;
     return true;
 }
 
-void growth_cancel(struct growth *growth, struct ledger *ledger)
+void growth_cancel(struct growth *growth, struct usage *usage)
 {
-    ledger->reserved -= growth->size;
-    ledger->reserved_risk -= growth->reserved_risk;
+    usage->reserved -= growth->size;
+    usage->reserved_risk -= growth->reserved_risk;
 }
 
 static enum growth_outcome place(const struct growth *growth, struct pool *pool, uint64_t address)
@@ -93,14 +93,14 @@ static enum growth_outcome place(const struct growth *growth, struct pool *pool,
     if (pool_take_from(pool, segment, growth->request))
         return GROWTH_PLACED;
     pool_evict(pool, segment);
-    pool_released(pool->ledger, segment);
+    pool_released(pool->usage, segment);
     return GROWTH_NO_HOST_MEMORY;
 }
 
 enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint64_t address)
 {
-    growth_cancel(growth, pool->ledger);
+    growth_cancel(growth, pool->usage);
     enum growth_outcome outcome = place(growth, pool, address);
-    pool->ledger->lacked_records = outcome == GROWTH_NO_HOST_MEMORY;
+    pool->usage->lacked_records = outcome == GROWTH_NO_HOST_MEMORY;
     return outcome;
 }

@@ -33,8 +33,8 @@ bool growth_step_down(struct growth *growth, const struct policy *policy);
 bool growth_is_exact(const struct growth *growth);
 
 /* False where the limit refuses. Call it under the same hold of the lock as the plan or step. */
-bool growth_reserve(struct growth *growth, struct ledger *ledger);
-void growth_cancel(struct growth *growth, struct ledger *ledger);
+bool growth_reserve(struct growth *growth, struct usage *usage);
+void growth_cancel(struct growth *growth, struct usage *usage);
 
 enum growth_outcome {
     GROWTH_PLACED,         /* the request has the start of the segment */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "pool/ledger.h"
+#include "pool/usage.h"
 
 /* The limit as asked for, which may be more than the card has; or SIZE_UNLIMITED. */
 size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t capacity);

@@ -12,7 +12,7 @@ enum {
 
 struct block *pool_block_at(struct pool *pool, uint64_t address)
 {
-    return table_find(&pool->blocks, address);
+    return block_map_find(&pool->blocks, address);
 }
 
 struct segment *pool_segment_around(const struct pool *pool, uint64_t address)
@@ -44,19 +44,19 @@ struct block *pool_block_around(struct segment *segment, uint64_t address)
     return below && address - below->address < block_requested(below) ? below : NULL;
 }
 
-size_t pool_initial_room(const struct pool *pool)
+size_t pool_initial_free(const struct pool *pool)
 {
-    return shelves_largest(&pool->shelves, SEGMENT_INITIAL);
+    return free_index_largest(&pool->free_index, SEGMENT_INITIAL);
 }
 
 /* Occupants, and what follows from them: the cache and the risk of stranding. */
 
-static void update_risk(struct ledger *ledger, struct segment *segment)
+static void update_risk(struct usage *usage, struct segment *segment)
 {
     const struct block *smallest = (struct block *)segment->occupants_by_address.root;
-    ledger->at_risk -= segment->risk;
+    usage->at_risk -= segment->risk;
     segment->risk = smallest ? segment_risk(segment->size, smallest->size) : 0;
-    ledger->at_risk += segment->risk;
+    usage->at_risk += segment->risk;
 }
 
 static void enter_cache(struct pool *pool, struct segment *segment)
@@ -67,13 +67,13 @@ static void enter_cache(struct pool *pool, struct segment *segment)
         DL_APPEND(pool->cache, segment);
     segment->cached_since = 0;
     segment->cached_turn = pool->turns++;
-    pool->ledger->cached += segment->size;
+    pool->usage->cached += segment->size;
 }
 
 static void leave_cache(struct pool *pool, struct segment *segment)
 {
     DL_DELETE(pool->cache, segment);
-    pool->ledger->cached -= segment->size;
+    pool->usage->cached -= segment->size;
 }
 
 static void add_occupant(struct pool *pool, struct block *block)
@@ -84,7 +84,7 @@ static void add_occupant(struct pool *pool, struct block *block)
     if (segment->indexed)
         index_occupant(block);
     if (segment->kind == SEGMENT_LARGE)
-        update_risk(pool->ledger, segment);
+        update_risk(pool->usage, segment);
 }
 
 static void remove_occupant(struct pool *pool, struct block *block)
@@ -95,7 +95,7 @@ static void remove_occupant(struct pool *pool, struct block *block)
     if (segment->indexed)
         tree_remove(&segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, &block->node);
     if (segment->kind == SEGMENT_LARGE)
-        update_risk(pool->ledger, segment);
+        update_risk(pool->usage, segment);
 }
 
 /* Merging. */
@@ -112,7 +112,7 @@ static void absorb_higher(struct pool *pool, struct block *block)
     block->higher = higher->higher;
     if (block->higher)
         block->higher->lower = block;
-    records_recycle(&pool->records, higher);
+    block_slabs_recycle(&pool->slabs, higher);
 }
 
 /* Returns the free block that it has become part of. */
@@ -120,15 +120,15 @@ static struct block *make_free(struct pool *pool, struct block *block)
 {
     block->state = BLOCK_FREE;
     if (is_free(block->higher)) {
-        shelves_remove(&pool->shelves, block->higher);
+        free_index_remove(&pool->free_index, block->higher);
         absorb_higher(pool, block);
     }
     if (is_free(block->lower)) {
         block = block->lower;
-        shelves_remove(&pool->shelves, block);
+        free_index_remove(&pool->free_index, block);
         absorb_higher(pool, block);
     }
-    shelves_add(&pool->shelves, block);
+    free_index_add(&pool->free_index, block);
     return block;
 }
 
@@ -141,12 +141,12 @@ static void free_retired_blocks(struct pool *pool, struct segment *segment)
 
 /* Allocation. */
 
-static void make_live(struct ledger *ledger, struct block *block)
+static void make_live(struct usage *usage, struct block *block)
 {
     block->state = BLOCK_LIVE;
-    ledger->live += block_requested(block);
-    ledger->rounding += block->rounding;
-    ledger->peak_live = size_max(ledger->peak_live, ledger->live);
+    usage->live += block_requested(block);
+    usage->rounding += block->rounding;
+    usage->peak_live = size_max(usage->peak_live, usage->live);
 }
 
 static void split(struct pool *pool, struct block *block, size_t size, struct block *rest)
@@ -162,7 +162,7 @@ static void split(struct pool *pool, struct block *block, size_t size, struct bl
         rest->higher->lower = rest;
     block->higher = rest;
     block->size = size;
-    shelves_add(&pool->shelves, rest);
+    free_index_add(&pool->free_index, rest);
 }
 
 /* The step that needs host memory comes first, so that a failure changes nothing. */
@@ -172,24 +172,24 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
         return NULL;
     size_t size = size_round_up(request, block_alignment(block));
     struct block *rest = NULL;
-    if (block->size > size && !(rest = records_take(&pool->records)))
+    if (block->size > size && !(rest = block_slabs_take(&pool->slabs)))
         return NULL;
 
-    table_add(&pool->blocks, block);
-    shelves_remove(&pool->shelves, block);
+    block_map_add(&pool->blocks, block);
+    free_index_remove(&pool->free_index, block);
     if (rest)
         split(pool, block, size, rest);
     block->rounding = (uint32_t)(block->size - request);
     block->exported = block->sync_memops = false;
     block->buffer_id = 0;
     add_occupant(pool, block);
-    make_live(pool->ledger, block);
+    make_live(pool->usage, block);
     return block;
 }
 
-static struct block *best_fit(const struct pool *pool, unsigned shelf, size_t request)
+static struct block *best_fit(const struct pool *pool, unsigned size_class, size_t request)
 {
-    return shelves_best_fit(&pool->shelves, shelf, request);
+    return free_index_best_fit(&pool->free_index, size_class, request);
 }
 
 static struct block *tighter(struct block *a, struct block *b)
@@ -200,14 +200,14 @@ static struct block *tighter(struct block *a, struct block *b)
 static bool within_budget(const struct pool *pool, const struct segment *segment, size_t request)
 {
     size_t added = size_left(segment_risk(segment->size, request), segment->risk);
-    return added <= ledger_budget_left(pool->ledger);
+    return added <= usage_budget_left(pool->usage);
 }
 
 static struct block *best_fit_within_budget(const struct pool *pool, size_t request)
 {
     struct block *fit = best_fit(pool, SEGMENT_LARGE, request);
     for (int tried = 1; fit && !within_budget(pool, fit->segment, request); tried++)
-        fit = tried < MOST_FITS_TRIED ? shelves_next(&pool->shelves, fit) : NULL;
+        fit = tried < MOST_FITS_TRIED ? free_index_next(&pool->free_index, fit) : NULL;
     return fit;
 }
 
@@ -226,7 +226,7 @@ static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
     struct block *fit = NULL;
     for (unsigned kind = 0; kind < SEGMENT_DEDICATED; kind++)
         fit = tighter(fit, best_fit(pool, kind, request));
-    return fit ? fit : best_fit(pool, SHELF_UNEXPORTABLE, request);
+    return fit ? fit : best_fit(pool, CLASS_UNEXPORTABLE, request);
 }
 
 struct block *pool_take_anywhere(struct pool *pool, size_t request)
@@ -252,7 +252,7 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
                                  enum segment_kind kind)
 {
     struct segment *segment = malloc(sizeof *segment);
-    struct block *block = segment ? records_take(&pool->records) : NULL;
+    struct block *block = segment ? block_slabs_take(&pool->slabs) : NULL;
     if (!block) {
         free(segment);
         return NULL;
@@ -264,14 +264,14 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
                                 .lowest = block};
     *block = (struct block){.address = address, .size = size, .kind = kind, .segment = segment};
     tree_insert(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
-    shelves_add(&pool->shelves, block);
+    free_index_add(&pool->free_index, block);
     enter_cache(pool, segment);
 
-    struct ledger *ledger = pool->ledger;
-    ledger->held += size;
-    ledger->peak_held = size_max(ledger->peak_held, ledger->held);
+    struct usage *usage = pool->usage;
+    usage->held += size;
+    usage->peak_held = size_max(usage->peak_held, usage->held);
     if (kind == SEGMENT_INITIAL)
-        ledger->initial_segment = segment;
+        usage->initial_segment = segment;
     return segment;
 }
 
@@ -284,22 +284,22 @@ static void prefetch_surroundings(const struct pool *pool, const struct block *b
     prefetch(&block->segment->occupants);
     prefetch(block->lower);
     prefetch(block->higher);
-    table_prefetch(&pool->blocks, block);
+    block_map_prefetch(&pool->blocks, block);
 }
 
 void pool_begin_free(struct pool *pool, struct block *block)
 {
     prefetch_surroundings(pool, block);
     block->state = BLOCK_PENDING;
-    pool->ledger->live -= block_requested(block);
-    pool->ledger->rounding -= block->rounding;
-    pool->ledger->pending += block->size;
+    pool->usage->live -= block_requested(block);
+    pool->usage->rounding -= block->rounding;
+    pool->usage->pending += block->size;
 }
 
 void pool_cancel_free(struct pool *pool, struct block *block)
 {
-    pool->ledger->pending -= block->size;
-    make_live(pool->ledger, block);
+    pool->usage->pending -= block->size;
+    make_live(pool->usage, block);
 }
 
 /* An importer tells new memory from old by the segment, so an exported one serves no further. */
@@ -307,19 +307,19 @@ static void dedicate_emptied(struct pool *pool, struct segment *segment)
 {
     free_retired_blocks(pool, segment);
     leave_cache(pool, segment);
-    shelves_remove(&pool->shelves, segment->lowest);
+    free_index_remove(&pool->free_index, segment->lowest);
     segment->kind = segment->lowest->kind = SEGMENT_DEDICATED;
-    shelves_add(&pool->shelves, segment->lowest);
+    free_index_add(&pool->free_index, segment->lowest);
     enter_cache(pool, segment);
-    if (pool->ledger->initial_segment == segment)
-        pool->ledger->initial_segment = NULL;
+    if (pool->usage->initial_segment == segment)
+        pool->usage->initial_segment = NULL;
 }
 
 void pool_finish_free(struct pool *pool, struct block *block)
 {
     struct segment *segment = block->segment;
-    pool->ledger->pending -= block->size;
-    table_remove(&pool->blocks, block);
+    pool->usage->pending -= block->size;
+    block_map_remove(&pool->blocks, block);
     remove_occupant(pool, block);
 
     /* Within a shared page the driver itself reuses exported ranges. */
@@ -340,16 +340,16 @@ void pool_mark_exported(struct block *block)
 
 void pool_evict(struct pool *pool, struct segment *segment)
 {
-    struct ledger *ledger = pool->ledger;
+    struct usage *usage = pool->usage;
     tree_remove(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
-    shelves_remove(&pool->shelves, segment->lowest);
-    records_recycle(&pool->records, segment->lowest);
+    free_index_remove(&pool->free_index, segment->lowest);
+    block_slabs_recycle(&pool->slabs, segment->lowest);
     leave_cache(pool, segment);
     segment->next = NULL;
-    ledger->held -= segment->size;
-    ledger->releasing += segment->size;
-    if (ledger->initial_segment == segment)
-        ledger->initial_segment = NULL;
+    usage->held -= segment->size;
+    usage->releasing += segment->size;
+    if (usage->initial_segment == segment)
+        usage->initial_segment = NULL;
 }
 
 struct segment *pool_evict_all(struct pool *pool)
@@ -363,48 +363,48 @@ struct segment *pool_evict_all(struct pool *pool)
     return evicted;
 }
 
-void pool_released(struct ledger *ledger, struct segment *segments)
+void pool_released(struct usage *usage, struct segment *segments)
 {
     struct segment *segment;
     struct segment *next;
     LL_FOREACH_SAFE (segments, segment, next) {
-        ledger->releasing -= segment->size;
+        usage->releasing -= segment->size;
         free(segment);
     }
 }
 
 /* The pool's own life. */
 
-bool pool_init(struct pool *pool, struct ledger *ledger)
+bool pool_init(struct pool *pool, struct usage *usage)
 {
-    *pool = (struct pool){.ledger = ledger};
-    if (!table_init(&pool->blocks)) {
+    *pool = (struct pool){.usage = usage};
+    if (!block_map_init(&pool->blocks)) {
         *pool = (struct pool){0};
         return false;
     }
-    LL_PREPEND(ledger->pools, pool);
+    LL_PREPEND(usage->pools, pool);
     return true;
 }
 
 void pool_forget(struct pool *pool)
 {
-    struct ledger *ledger = pool->ledger;
-    const struct segment *initial = ledger->initial_segment;
-    for (struct block *block; (block = table_any(&pool->blocks));) {
+    struct usage *usage = pool->usage;
+    const struct segment *initial = usage->initial_segment;
+    for (struct block *block; (block = block_map_any(&pool->blocks));) {
         if (block->state == BLOCK_LIVE)
             pool_begin_free(pool, block);
         pool_finish_free(pool, block);
     }
-    pool_released(ledger, pool_evict_all(pool));
+    pool_released(usage, pool_evict_all(pool));
     /* A context that starts afresh gets its initial segment afresh. */
-    if (initial && !ledger->initial_segment)
-        ledger->initial_due = true;
-    records_clear(&pool->records);
+    if (initial && !usage->initial_segment)
+        usage->initial_due = true;
+    block_slabs_clear(&pool->slabs);
 }
 
 void pool_destroy(struct pool *pool)
 {
     pool_forget(pool);
-    table_destroy(&pool->blocks);
-    LL_DELETE(pool->ledger->pools, pool);
+    block_map_destroy(&pool->blocks);
+    LL_DELETE(pool->usage->pools, pool);
 }

@@ -1,27 +1,27 @@
 /*
  * Best-fit placement of blocks in segments. The pool decides and its caller acts: there is no CUDA,
- * lock, global or I/O here. Pools that share a ledger must share a lock.
+ * lock, global or I/O here. Pools that share a usage must share a lock.
  */
 #pragma once
 
-#include "pool/ledger.h"
-#include "pool/records.h"
-#include "pool/shelves.h"
-#include "pool/table.h"
+#include "pool/block_map.h"
+#include "pool/block_slabs.h"
+#include "pool/free_index.h"
+#include "pool/usage.h"
 
 struct pool {
-    struct ledger *ledger;
-    struct pool *next; /* of the same ledger */
+    struct usage *usage;
+    struct pool *next; /* of the same usage */
     struct tree segments;
     struct table blocks;
     struct segment *cache; /* segments with no occupant: dedicated, then longest unused first */
     uint64_t turns;        /* how often a segment has entered the cache */
-    struct records records;
-    struct shelves shelves;
+    struct block_slabs slabs;
+    struct free_index free_index;
 };
 
 /* False, and all zero, where the host has no memory. The pool must not move afterwards. */
-bool pool_init(struct pool *pool, struct ledger *ledger);
+bool pool_init(struct pool *pool, struct usage *usage);
 
 /* Drops every segment without a release, for memory that the driver has already taken back. */
 void pool_forget(struct pool *pool);
@@ -52,7 +52,7 @@ struct segment *pool_segment_around(const struct pool *pool, uint64_t address);
 struct block *pool_block_around(struct segment *segment, uint64_t address);
 
 /* The largest request that the initial segment could serve now. */
-size_t pool_initial_room(const struct pool *pool);
+size_t pool_initial_free(const struct pool *pool);
 
 /* Freeing: live, then pending while the device may use the block, then free or live again. */
 
@@ -71,4 +71,4 @@ void pool_mark_exported(struct block *block);
 /* The segment must have no occupant. */
 void pool_evict(struct pool *pool, struct segment *segment);
 struct segment *pool_evict_all(struct pool *pool);
-void pool_released(struct ledger *ledger, struct segment *segments);
+void pool_released(struct usage *usage, struct segment *segments);

@@ -1,10 +1,10 @@
 /* What the exported hooks share. They hold no policy: that is in src/device. */
 #pragma once
 
-#include "device/process.h"
-#include "device/room.h"
+#include "allocator/calls/retry.h"
+#include "allocator/device/process.h"
 #include "driver/driver.h"
-#include "profile/call.h"
+#include "profile/stacks/call.h"
 
 /* The stream that a _ptsz call means, under a name that the legacy calls understand too. */
 static inline CUstream per_thread(CUstream stream)

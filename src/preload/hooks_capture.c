@@ -1,5 +1,5 @@
 /* The calls that begin and end stream captures. */
-#include "device/capture.h"
+#include "allocator/device/capture.h"
 #include "preload/hooks.h"
 
 #define BEGIN_CAPTURE(meant_stream, ...)                       \

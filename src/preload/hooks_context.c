@@ -1,7 +1,7 @@
 /* The calls that start the driver, and that make, connect and end contexts. */
-#include "device/journal.h"
-#include "device/teardown.h"
-#include "device/users.h"
+#include "allocator/calls/teardown.h"
+#include "allocator/device/events.h"
+#include "allocator/reuse/peers.h"
 #include "preload/hooks.h"
 
 CUresult cuInit(unsigned flags)
@@ -9,16 +9,16 @@ CUresult cuInit(unsigned flags)
     driver_load();
     CUresult result = DRIVER(cuInit, flags);
     if (result == CUDA_SUCCESS)
-        journal_prepare();
+        events_prepare();
     return result;
 }
 
-#define MAKE_CONTEXT(symbol, context, device, ...)                                         \
-    driver_load();                                                                         \
-    CUresult result =                                                                      \
-        WITH_ROOM(room_on_device(device), DRIVER(symbol, context, ##__VA_ARGS__, device)); \
-    if (result == CUDA_SUCCESS)                                                            \
-        users_note_context(*(context), device);                                            \
+#define MAKE_CONTEXT(symbol, context, device, ...)                                             \
+    driver_load();                                                                             \
+    CUresult result =                                                                          \
+        RETRY_ON_OOM(retry_on_device(device), DRIVER(symbol, context, ##__VA_ARGS__, device)); \
+    if (result == CUDA_SUCCESS)                                                                \
+        peer_access_note_context(*(context), device);                                          \
     return result
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
@@ -47,9 +47,9 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
                           unsigned flags)
 {
     driver_load();
-    CUresult result = WITH_ROOM(room_on_device(device),
-                                DRIVER(cuGreenCtxCreate, green, resources, device, flags));
-    return users_note_green_context(true, result);
+    CUresult result = RETRY_ON_OOM(retry_on_device(device),
+                                   DRIVER(cuGreenCtxCreate, green, resources, device, flags));
+    return peer_access_note_green_context(true, result);
 }
 
 /* Peers. */
@@ -57,14 +57,15 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
 CUresult cuCtxEnablePeerAccess(CUcontext accessed, unsigned flags)
 {
     driver_load();
-    CUresult result = WITH_ROOM(room_anywhere(), DRIVER(cuCtxEnablePeerAccess, accessed, flags));
-    return users_note_peer_access(accessed, true, result);
+    CUresult result =
+        RETRY_ON_OOM(retry_anywhere(), DRIVER(cuCtxEnablePeerAccess, accessed, flags));
+    return peer_access_note_change(accessed, true, result);
 }
 
 CUresult cuCtxDisablePeerAccess(CUcontext accessed)
 {
     driver_load();
-    return users_note_peer_access(accessed, false, DRIVER(cuCtxDisablePeerAccess, accessed));
+    return peer_access_note_change(accessed, false, DRIVER(cuCtxDisablePeerAccess, accessed));
 }
 
 /* The end of a context. */
@@ -90,6 +91,6 @@ CUresult cuGreenCtxDestroy(CUgreenCtx green)
 {
     struct teardown teardown = {.ordinal = TEARDOWN_ANY_DEVICE};
     teardown_begin(teardown);
-    return users_note_green_context(false,
-                                    teardown_end(teardown, DRIVER(cuGreenCtxDestroy, green)));
+    return peer_access_note_green_context(false,
+                                          teardown_end(teardown, DRIVER(cuGreenCtxDestroy, green)));
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "preload/lookup.h"
-#include "profile/subscriber.h"
+#include "profile/cupti/subscriber.h"
 
 #define CLAIMS(X)                             \
     X(cuptiSubscribe)                         \

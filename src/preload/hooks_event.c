@@ -1,5 +1,5 @@
 /* The calls that record an event on a stream. */
-#include "device/deferred.h"
+#include "allocator/reuse/deferred.h"
 #include "preload/hooks.h"
 
 #define RECORD(meant_stream, ...) \

@@ -1,5 +1,5 @@
 /* The hooks of driver/forwarded.h. */
-#include "device/gate.h"
+#include "allocator/device/launch_gate.h"
 #include "preload/hooks.h"
 
 static CUresult call(enum driver_entry entry, FORWARDED_PARAMETERS)
@@ -12,21 +12,21 @@ static CUresult call_through_gate(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
     if (!process_active())
         return call(entry, FORWARDED_ARGUMENTS);
-    gate_enter();
+    launch_gate_enter();
     CUresult result = call(entry, FORWARDED_ARGUMENTS);
-    gate_leave();
+    launch_gate_leave();
     return result;
 }
 
 static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
-    return WITH_ROOM(room_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
+    return RETRY_ON_OOM(retry_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
 }
 
 static CUresult load(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
     driver_load();
-    return WITH_ROOM(room_anywhere(), call(entry, FORWARDED_ARGUMENTS));
+    return RETRY_ON_OOM(retry_anywhere(), call(entry, FORWARDED_ARGUMENTS));
 }
 
 #define LAUNCH(symbol, ...)                                 \

@@ -1,6 +1,6 @@
 /* The calls that the pools serve, and those that ask about their blocks. */
-#include "device/memory.h"
-#include "device/pointer.h"
+#include "allocator/calls/memory.h"
+#include "allocator/calls/pointer.h"
 #include "preload/hooks.h"
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)

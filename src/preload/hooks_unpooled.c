@@ -1,38 +1,37 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
-#include "device/array_size.h"
-#include "device/unpooled.h"
+#include "allocator/unpooled/charges.h"
+#include "driver/array_size.h"
 #include "preload/hooks.h"
 
 /* `output` is where the driver puts the address or handle by which the memory is later freed. */
-#define ALLOCATE(admit, room, output, ...)                                                 \
-    struct charge *charge = NULL;                                                          \
-    CUresult result = unpooled_are_tracked() && (output) ? (admit) : CUDA_SUCCESS;         \
-    if (result != CUDA_SUCCESS) {                                                          \
-        *(output) = 0;                                                                     \
-        return result;                                                                     \
-    }                                                                                      \
-    result = WITH_ROOM(room, DRIVER(__VA_ARGS__));                                         \
-    if (charge)                                                                            \
-        unpooled_record(charge, result, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
+#define ALLOCATE(admit, scope, output, ...)                                               \
+    struct charge *charge = NULL;                                                         \
+    CUresult result = charges_are_tracked() && (output) ? (admit) : CUDA_SUCCESS;         \
+    if (result != CUDA_SUCCESS) {                                                         \
+        *(output) = 0;                                                                    \
+        return result;                                                                    \
+    }                                                                                     \
+    result = RETRY_ON_OOM(scope, DRIVER(__VA_ARGS__));                                    \
+    if (charge)                                                                           \
+        charges_record(charge, result, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
     return result
 
-#define ALLOCATE_ON_STREAM(meant_stream, ...)                                                      \
-    ALLOCATE(unpooled_admit_on_stream(&charge, meant_stream, size), room_for_stream(meant_stream), \
+#define ALLOCATE_ON_STREAM(meant_stream, ...)                                              \
+    ALLOCATE(admit_on_stream(&charge, meant_stream, size), retry_for_stream(meant_stream), \
              address, __VA_ARGS__)
 
-#define ALLOCATE_ARRAY(size, ...)                                                            \
-    ALLOCATE(unpooled_admit_in_context(&charge, KIND_ARRAY, size), room_in_context(), array, \
-             __VA_ARGS__)
+#define ALLOCATE_ARRAY(size, ...) \
+    ALLOCATE(admit_in_context(&charge, KIND_ARRAY, size), retry_in_context(), array, __VA_ARGS__)
 
-#define RELEASE(kind, key, span, ...)                                  \
-    struct claim *claims = unpooled_take(kind, (uint64_t)(key), span); \
-    return unpooled_settle(claims, DRIVER(__VA_ARGS__))
+#define RELEASE(kind, key, span, ...)                                 \
+    struct claim *claims = charges_take(kind, (uint64_t)(key), span); \
+    return charges_settle(claims, DRIVER(__VA_ARGS__))
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 {
     ALLOCATION_BY("cuMemAllocManaged");
-    room_make_for_managed(size);
-    ALLOCATE(unpooled_admit_in_context(&charge, KIND_MANAGED, size), room_in_context(), address,
+    retry_release_for_managed(size);
+    ALLOCATE(admit_in_context(&charge, KIND_MANAGED, size), retry_in_context(), address,
              cuMemAllocManaged, address, size, flags);
 }
 
@@ -76,8 +75,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 {
     ALLOCATION_BY("cuMemCreate");
     CUdevice device = device_in(properties);
-    ALLOCATE(unpooled_admit_on_device(&charge, device, size), room_on_device(device), handle,
-             cuMemCreate, handle, size, properties, flags);
+    ALLOCATE(admit_on_device(&charge, device, size), retry_on_device(device), handle, cuMemCreate,
+             handle, size, properties, flags);
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
@@ -85,9 +84,9 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 {
     driver_load();
     CUresult result =
-        WITH_ROOM(room_anywhere(), DRIVER(cuMemMap, address, size, offset, handle, flags));
+        RETRY_ON_OOM(retry_anywhere(), DRIVER(cuMemMap, address, size, offset, handle, flags));
     if (result == CUDA_SUCCESS)
-        unpooled_note_mapping(handle, address, size);
+        charges_note_mapping(handle, address, size);
     return result;
 }
 
@@ -96,7 +95,7 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
     driver_load();
     CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, address);
     if (result == CUDA_SUCCESS)
-        unpooled_note_retain(*handle, (uintptr_t)address);
+        charges_note_retain(*handle, (uintptr_t)address);
     return result;
 }
 
@@ -147,11 +146,11 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 
 /* An import counts against the exporter's limit, but its page tables are this process's. */
 
-#define IMPORT_HOOK(symbol)                                                          \
-    CUresult symbol(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)     \
-    {                                                                                \
-        driver_load();                                                               \
-        return WITH_ROOM(room_in_context(), DRIVER(symbol, address, handle, flags)); \
+#define IMPORT_HOOK(symbol)                                                              \
+    CUresult symbol(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)         \
+    {                                                                                    \
+        driver_load();                                                                   \
+        return RETRY_ON_OOM(retry_in_context(), DRIVER(symbol, address, handle, flags)); \
     }
 
 IMPORT_HOOK(cuIpcOpenMemHandle)

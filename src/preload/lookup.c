@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#include "device/process.h"
+#include "allocator/device/process.h"
 
 struct hook {
     const char *symbol;

@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "device/memory.h"
-#include "device/room.h"
+#include "allocator/calls/memory.h"
+#include "allocator/calls/retry.h"
 #include "driver/driver.h"
-#include "profile/call.h"
-#include "profile/scope.h"
-#include "transfer/crew.h"
+#include "profile/stacks/call.h"
+#include "profile/stacks/scope.h"
+#include "transfer/workers.h"
 
 enum {
     SLOTS = 4
@@ -46,7 +46,7 @@ static void equip(struct ring *ring)
     for (CUevent *event = ring->events; event < ring->events + SLOTS && result == CUDA_SUCCESS;
          event++)
         result =
-            WITH_ROOM(room_in_context(), DRIVER(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
+            RETRY_ON_OOM(retry_in_context(), DRIVER(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
     if (result == CUDA_SUCCESS && allocate_buffers(ring) == CUDA_SUCCESS)
         return;
     ring->buffers = NULL;
@@ -118,15 +118,16 @@ static void give_to_device(struct passage *passage, size_t index)
 }
 
 /* Finishes the piece before, and begins this one unless it is past the last. */
-static void give_to_crew(struct passage *passage, size_t index)
+static void give_to_workers(struct passage *passage, size_t index)
 {
-    crew_finish();
+    workers_finish();
     if (passage->result != CUDA_SUCCESS || index == passage->pieces)
         return;
     struct piece piece = piece_at(passage, index);
-    crew_begin(passage->copy->to_device
-                   ? (struct crew_job){piece.slot, piece.host, piece.size, .past_cache = false}
-                   : (struct crew_job){piece.host, piece.slot, piece.size, .past_cache = true});
+    workers_begin(
+        passage->copy->to_device
+            ? (struct workers_job){piece.slot, piece.host, piece.size, .past_cache = false}
+            : (struct workers_job){piece.host, piece.slot, piece.size, .past_cache = true});
 }
 
 static void copy_to_device(struct passage *passage)
@@ -134,26 +135,26 @@ static void copy_to_device(struct passage *passage)
     /* Synchronising an idle stream does not wait for the legacy stream's work, but this does. */
     mark(passage, 0);
     await(passage, 0);
-    give_to_crew(passage, 0);
+    give_to_workers(passage, 0);
     for (size_t next = 1; next <= passage->pieces; next++) {
         if (next >= SLOTS)
             await(passage, next - SLOTS);
-        give_to_crew(passage, next);
+        give_to_workers(passage, next);
         give_to_device(passage, next - 1);
     }
     await(passage, passage->pieces - 1);
 }
 
-/* One slot is always the crew's. */
+/* One slot is always the workers'. */
 static void copy_to_host(struct passage *passage)
 {
     for (size_t next = 0, asked = 0; next < passage->pieces; next++) {
         for (; asked < size_min(next + SLOTS - 1, passage->pieces); asked++)
             give_to_device(passage, asked);
         await(passage, next);
-        give_to_crew(passage, next);
+        give_to_workers(passage, next);
     }
-    crew_finish();
+    workers_finish();
 }
 
 CUresult ring_copy(struct ring *ring, const struct ring_copy *copy)

@@ -1,10 +1,10 @@
 /*
- * A context's pinned buffers. A copy goes through them piece by piece: while the crew fills or
+ * A context's pinned buffers. A copy goes through them piece by piece: while the workers fills or
  * drains one, the device works on another. For one caller at a time, with the context current.
  */
 #pragma once
 
-#include "device/context.h"
+#include "allocator/device/context.h"
 
 struct ring;
 

@@ -2,16 +2,17 @@
 
 #include <sched.h>
 
-#include "device/capture.h"
-#include "device/process.h"
+#include "allocator/device/capture.h"
+#include "allocator/device/process.h"
 #include "driver/driver.h"
-#include "transfer/crew.h"
 #include "transfer/ring.h"
+#include "transfer/workers.h"
 
 /* A copy pays once its size times the threads comes to this. */
 #define LEAST_WORK (64 * MIB)
 
-/* Whoever sets it has the crew and the rings. Others go to the driver, and so wait for nobody. */
+/* Whoever sets it has the workers and the rings. Others go to the driver, and so wait for nobody.
+ */
 static atomic_flag taken = ATOMIC_FLAG_INIT;
 
 /* The driver copies with one thread, so it takes two to gain anything. */
@@ -88,7 +89,7 @@ static bool suits(const struct context *context, const struct ring_copy *copy)
            is_own_stream(context, copy->stream) && !reads_pageable_memory(ordinal);
 }
 
-/* Held, because the context's end would take the buffers from under the crew. */
+/* Held, because the context's end would take the buffers from under the workers. */
 static bool pass_through_ring(struct context *context, const struct ring_copy *copy)
 {
     struct device *device = context->device;
@@ -108,21 +109,21 @@ static bool pass_through_ring(struct context *context, const struct ring_copy *c
     return copied;
 }
 
-static bool hire_helpers(void)
+static bool start_workers(void)
 {
-    if (crew_hire(process_settings()->copy_threads) > 1)
+    if (workers_start(process_settings()->copy_threads) > 1)
         return true;
     MESSAGE_ONCE("cannot start a thread for GPUPOOL_COPY_THREADS; copies go to the driver");
     return false;
 }
 
-/* The stream's earlier work may write the source, and may last, so it comes before the crew. */
+/* The stream's earlier work may write the source, and may last, so it comes before the workers. */
 static bool stage(struct context *context, const struct ring_copy *copy)
 {
     if (DRIVER(cuStreamSynchronize, copy->stream) != CUDA_SUCCESS ||
         atomic_flag_test_and_set(&taken))
         return false;
-    bool copied = hire_helpers() && pass_through_ring(context, copy);
+    bool copied = start_workers() && pass_through_ring(context, copy);
     atomic_flag_clear(&taken);
     return copied;
 }

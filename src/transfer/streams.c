@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "device/room.h"
+#include "allocator/calls/retry.h"
 #include "driver/driver.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -11,7 +11,7 @@ static struct streams *shared;
 
 static CUresult create_one(CUstream *stream)
 {
-    return WITH_ROOM(room_in_context(), DRIVER(cuStreamCreate, stream, CU_STREAM_NON_BLOCKING));
+    return RETRY_ON_OOM(retry_in_context(), DRIVER(cuStreamCreate, stream, CU_STREAM_NON_BLOCKING));
 }
 
 static void destroy(struct streams *streams, bool context_lives)

@@ -1,8 +1,8 @@
 #include "transfer/transferer.h"
 
-#include "device/deferred.h"
-#include "device/gate.h"
-#include "device/room.h"
+#include "allocator/calls/retry.h"
+#include "allocator/device/launch_gate.h"
+#include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
 #include "transfer/staging.h"
 
@@ -10,7 +10,7 @@
 
 static CUresult create_event(CUevent *event, unsigned flags)
 {
-    return WITH_ROOM(room_in_context(), DRIVER(cuEventCreate, event, flags));
+    return RETRY_ON_OOM(retry_in_context(), DRIVER(cuEventCreate, event, flags));
 }
 
 static CUresult record(CUevent event, CUstream stream)
@@ -20,9 +20,9 @@ static CUresult record(CUevent event, CUstream stream)
 
 static CUresult make_wait(CUstream stream, CUevent event)
 {
-    gate_enter();
+    launch_gate_enter();
     CUresult result = DRIVER(cuStreamWaitEvent, stream, event, 0);
-    gate_leave();
+    launch_gate_leave();
     return result;
 }
 

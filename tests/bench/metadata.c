@@ -33,11 +33,11 @@ int main(void)
 {
     static struct block *blocks[BLOCKS];
     static struct pool pool;
-    struct ledger ledger;
+    struct usage usage;
     uint64_t state = 1;
     size_t before = host_bytes_in_use();
-    ledger_init(&ledger, (struct policy){0});
-    if (!pool_init(&pool, &ledger))
+    usage_init(&usage, (struct policy){0});
+    if (!pool_init(&pool, &usage))
         return 1;
     for (size_t step = 0; step < 10 * (size_t)BLOCKS; step++) {
         struct block **block = &blocks[step < BLOCKS ? step : random_below(&state, BLOCKS)];

@@ -210,7 +210,7 @@ class Events(Logging):
         self.assertEqual((done.stderr, list(self.folder.iterdir())), ("", []))
 
     def test_the_manual_has_each_event_field_and_word(self):
-        source = (ROOT / "src/profile/event.c").read_text()
+        source = (ROOT / "src/profile/log/event.c").read_text()
         manual = set(re.findall(r"`(\w+)`", (ROOT / "docs/log.md").read_text()))
         names = set(re.findall(r'(?<=")\w+(?=")|(?<=VALUE\()\w+|(?<=WORD\()\w+', source))
         self.assertEqual(names - manual, {"member"})

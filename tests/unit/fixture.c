@@ -19,20 +19,20 @@ struct policy fixture_policy(void)
 void fixture_init(struct fixture *fixture, struct policy policy)
 {
     *fixture = (struct fixture){.next_address = (uint64_t)1 << 44};
-    ledger_init(&fixture->ledger, policy);
-    cr_assert(pool_init(&fixture->pool, &fixture->ledger));
+    usage_init(&fixture->usage, policy);
+    cr_assert(pool_init(&fixture->pool, &fixture->usage));
 }
 
 void fixture_check(const struct fixture *fixture)
 {
-    const char *problem = check_ledger(&fixture->ledger);
+    const char *problem = check_usage(&fixture->usage);
     if (problem)
         cr_assert_fail("broken invariant: %s", problem);
 }
 
 enum growth_outcome fixture_grow(struct fixture *fixture, struct growth *growth)
 {
-    cr_assert(growth_reserve(growth, &fixture->ledger));
+    cr_assert(growth_reserve(growth, &fixture->usage));
     enum growth_outcome outcome = growth_commit(growth, &fixture->pool, fixture->next_address);
     fixture->next_address += growth->size;
     fixture->growths++;
@@ -65,8 +65,8 @@ void fixture_free(struct fixture *fixture, uint64_t address)
 
 size_t fixture_release(struct fixture *fixture, struct segment *segments)
 {
-    size_t bytes = fixture->ledger.releasing;
+    size_t bytes = fixture->usage.releasing;
     fixture_check(fixture);
-    pool_released(&fixture->ledger, segments);
-    return bytes - fixture->ledger.releasing;
+    pool_released(&fixture->usage, segments);
+    return bytes - fixture->usage.releasing;
 }

@@ -5,7 +5,7 @@
 #include "pool/growth.h"
 
 struct fixture {
-    struct ledger ledger;
+    struct usage usage;
     struct pool pool;
     uint64_t next_address;
     unsigned growths;

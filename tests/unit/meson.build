@@ -7,7 +7,7 @@ if criterion.found()
     'test_growth.c',
     'test_host_memory.c',
     'test_model.c',
-    'test_noticeboard.c',
+    'test_neighbours.c',
     'test_pool.c',
     'test_settings.c',
     'test_tree.c',

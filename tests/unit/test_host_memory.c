@@ -33,15 +33,15 @@ static size_t allocate_many(size_t fail_from, size_t fail_to)
         struct growth growth = growth_plan(&f.pool, 20000);
         if (pool_take(&f.pool, 20000)) {
             placed++;
-        } else if (growth_reserve(&growth, &f.ledger)) {
+        } else if (growth_reserve(&growth, &f.usage)) {
             f.next_address += growth.size + i * i * DRIVER_PAGE;
             placed += growth_commit(&growth, &f.pool, address) == GROWTH_PLACED;
         }
     }
     first_failure = SIZE_MAX;
     fixture_check(&f);
-    cr_assert_eq(f.ledger.live, placed * 20000);
-    cr_assert_eq(f.ledger.reserved + f.ledger.releasing + f.ledger.cached, 0);
+    cr_assert_eq(f.usage.live, placed * 20000);
+    cr_assert_eq(f.usage.reserved + f.usage.releasing + f.usage.cached, 0);
     pool_destroy(&f.pool);
     return placed;
 }

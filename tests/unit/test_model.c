@@ -93,7 +93,7 @@ static struct span block_at(uint64_t address, size_t request, bool small)
 static bool fits_budget(struct span block)
 {
     size_t i = add_block(block);
-    bool fits = worst_stranding() <= f.ledger.policy.max_stranded;
+    bool fits = worst_stranding() <= f.usage.policy.max_stranded;
     remove_at(model.blocks, &model.block_count, i);
     return fits;
 }
@@ -185,7 +185,7 @@ static void release(struct segment *segments)
 
 static void compare_with_model(void)
 {
-    struct ledger expected = {0};
+    struct usage expected = {0};
     size_t stranded = 0;
     for (size_t i = 0; i < model.segment_count; i++) {
         expected.held += model.segments[i].size;
@@ -204,10 +204,10 @@ static void compare_with_model(void)
         expected.rounding += block->pending ? 0 : block->size - block->requested;
     }
     fixture_check(&f);
-    HOLDS(f.ledger.held == expected.held && f.ledger.cached == expected.cached);
-    HOLDS(f.ledger.live == expected.live && f.ledger.rounding == expected.rounding);
-    HOLDS(f.ledger.pending == expected.pending && ledger_stranded(&f.ledger) == stranded);
-    HOLDS(worst_stranding() <= f.ledger.policy.max_stranded);
+    HOLDS(f.usage.held == expected.held && f.usage.cached == expected.cached);
+    HOLDS(f.usage.live == expected.live && f.usage.rounding == expected.rounding);
+    HOLDS(f.usage.pending == expected.pending && usage_stranded(&f.usage) == stranded);
+    HOLDS(worst_stranding() <= f.usage.policy.max_stranded);
 }
 
 static void step(uint64_t *state)
@@ -228,7 +228,7 @@ static void expect_every_segment_whole_again(void)
         advance_free(0, true);
     for (size_t i = 0; i < model.segment_count; i++)
         cr_assert_not_null(pool_take_anywhere(&f.pool, model.segments[i].size));
-    cr_assert_eq(f.ledger.live, f.ledger.held);
+    cr_assert_eq(f.usage.live, f.usage.held);
 }
 
 Test(model, the_pool_does_what_the_model_does)

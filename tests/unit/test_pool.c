@@ -53,9 +53,9 @@ Test(pool, merges_with_both_neighbours)
     uint64_t high = allocate(4 * MIB);
     fixture_free(&f, low);
     fixture_free(&f, high);
-    cr_assert_eq(ledger_stranded(&f.ledger), 8 * MIB);
+    cr_assert_eq(usage_stranded(&f.usage), 8 * MIB);
     fixture_free(&f, middle);
-    cr_assert_eq(f.ledger.cached, 12 * MIB);
+    cr_assert_eq(f.usage.cached, 12 * MIB);
     cr_assert_eq(allocate(12 * MIB), base);
 }
 
@@ -64,10 +64,10 @@ Test(pool, small_requests_share_segments_of_their_own)
     cache_a_segment(64 * MIB);
     uint64_t first = allocate(1);
     cr_assert_eq(allocate(MIB), first + 512);
-    cr_assert_eq(f.ledger.held, 66 * MIB);
-    cr_assert_eq(f.ledger.cached, 64 * MIB);
-    cr_assert_eq(f.ledger.live, MIB + 1);
-    cr_assert_eq(f.ledger.rounding, 511);
+    cr_assert_eq(f.usage.held, 66 * MIB);
+    cr_assert_eq(f.usage.cached, 64 * MIB);
+    cr_assert_eq(f.usage.live, MIB + 1);
+    cr_assert_eq(f.usage.rounding, 511);
 }
 
 Test(pool, a_pending_block_is_not_reused_and_can_come_back_to_life)
@@ -75,12 +75,12 @@ Test(pool, a_pending_block_is_not_reused_and_can_come_back_to_life)
     uint64_t address = allocate(4 * MIB);
     struct block *block = pool_block_at(&f.pool, address);
     pool_begin_free(&f.pool, block);
-    cr_assert_eq(f.ledger.pending, 4 * MIB);
+    cr_assert_eq(f.usage.pending, 4 * MIB);
     cr_assert_null(pool_take_anywhere(&f.pool, 4 * MIB));
     cr_assert_null(pool_evict_all(&f.pool));
     pool_cancel_free(&f.pool, block);
     fixture_check(&f);
-    cr_assert_eq(f.ledger.live, 4 * MIB);
+    cr_assert_eq(f.usage.live, 4 * MIB);
 }
 
 Test(pool, finds_the_segment_around_an_address)
@@ -95,12 +95,12 @@ Test(pool, finds_the_segment_around_an_address)
 
 Test(pool, the_budget_keeps_a_small_block_out_of_a_huge_segment)
 {
-    f.ledger.policy.max_stranded = 10 * MIB;
+    f.usage.policy.max_stranded = 10 * MIB;
     uint64_t huge = cache_a_segment(GIB);
     cr_assert_neq(allocate(2 * MIB), huge);
     cr_assert_null(pool_take(&f.pool, GIB - 12 * MIB));
     cr_assert_eq(allocate(GIB - 10 * MIB), huge);
-    cr_assert_eq(ledger_budget_left(&f.ledger), 0);
+    cr_assert_eq(usage_budget_left(&f.usage), 0);
 }
 
 Test(pool, the_budget_comes_back_when_the_smallest_block_goes)
@@ -108,14 +108,14 @@ Test(pool, the_budget_comes_back_when_the_smallest_block_goes)
     cache_a_segment(32 * MIB);
     allocate(20 * MIB);
     uint64_t smallest = allocate(2 * MIB);
-    cr_assert_eq(f.ledger.at_risk, 30 * MIB);
+    cr_assert_eq(f.usage.at_risk, 30 * MIB);
     fixture_free(&f, smallest);
-    cr_assert_eq(f.ledger.at_risk, 12 * MIB);
+    cr_assert_eq(f.usage.at_risk, 12 * MIB);
 }
 
 Test(pool, the_last_resort_ignores_budget_and_class)
 {
-    f.ledger.policy.max_stranded = 0;
+    f.usage.policy.max_stranded = 0;
     uint64_t segment = cache_a_segment(64 * MIB);
     cr_assert_null(pool_take(&f.pool, 100));
     cr_assert_eq(pool_take_anywhere(&f.pool, 100)->address, segment);
@@ -124,7 +124,7 @@ Test(pool, the_last_resort_ignores_budget_and_class)
 
 Test(pool, a_looser_fit_is_taken_where_the_best_would_pass_the_budget)
 {
-    f.ledger.policy.max_stranded = 60 * MIB;
+    f.usage.policy.max_stranded = 60 * MIB;
     uint64_t blocks[] = {allocate(16 * MIB), allocate(64 * MIB)};
     fixture_free(&f, blocks[1]);
     cr_assert_eq(allocate(4 * MIB), blocks[1]);
@@ -134,7 +134,7 @@ Test(pool, a_looser_fit_is_taken_where_the_best_would_pass_the_budget)
 
 Test(pool, the_cap_weighs_size_against_age)
 {
-    f.ledger.policy.max_cached = 41 * MIB;
+    f.usage.policy.max_cached = 41 * MIB;
     for (int later_uses = 0; later_uses <= 10; later_uses += 10) {
         uint64_t small = allocate(4 * MIB);
         uint64_t large = allocate(40 * MIB);
@@ -151,15 +151,15 @@ Test(pool, the_cap_weighs_size_against_age)
 Test(pool, the_cap_makes_room_for_a_segment_before_it_comes)
 {
     cache_a_segment(200 * MIB);
-    f.ledger.expected = 270 * MIB;
+    f.usage.expected = 270 * MIB;
     cr_assert_not_null(cache_surplus(&f.pool), "470 is over 1.5 x 270 + 64");
-    f.ledger.expected = 272 * MIB;
+    f.usage.expected = 272 * MIB;
     cr_assert_null(cache_surplus(&f.pool));
 }
 
 Test(pool, the_cap_evicts_the_longest_unused_segments)
 {
-    f.ledger.policy.max_cached = 10 * MIB;
+    f.usage.policy.max_cached = 10 * MIB;
     uint64_t blocks[] = {allocate(4 * MIB), allocate(6 * MIB), allocate(4 * MIB)};
     fixture_free(&f, blocks[1]);
     fixture_free(&f, blocks[0]);
@@ -179,15 +179,15 @@ Test(pool, the_automatic_cap_follows_peak_live)
 
 Test(pool, the_automatic_cap_leaves_room_for_one_grown_segment)
 {
-    f.ledger.policy.grow = 256 * MIB;
+    f.usage.policy.grow = 256 * MIB;
     cache_a_segment(2 * MIB);
-    cr_assert_eq(f.ledger.cached, 256 * MIB);
+    cr_assert_eq(f.usage.cached, 256 * MIB);
     cr_assert_null(cache_evict_surplus(&f.pool));
 }
 
 Test(pool, one_segment_over_the_cap_does_not_flush_the_others)
 {
-    f.ledger.policy.max_cached = 10 * MIB;
+    f.usage.policy.max_cached = 10 * MIB;
     cache_a_segment(4 * MIB);
     cache_a_segment(12 * MIB);
     cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 12 * MIB);
@@ -195,7 +195,7 @@ Test(pool, one_segment_over_the_cap_does_not_flush_the_others)
 
 Test(pool, a_segment_expires_after_the_idle_time_unless_it_is_used_again)
 {
-    f.ledger.policy.idle_release = 100;
+    f.usage.policy.idle_release = 100;
     uint64_t blocks[] = {allocate(4 * MIB), allocate(6 * MIB)};
     fixture_free(&f, blocks[0]);
     fixture_free(&f, blocks[1]);
@@ -209,13 +209,13 @@ Test(pool, a_segment_expires_after_the_idle_time_unless_it_is_used_again)
 
 Test(pool, the_initial_segment_never_expires)
 {
-    f.ledger.policy.idle_release = 0;
-    f.ledger.policy.initial = 64 * MIB;
-    f.ledger.initial_due = true;
+    f.usage.policy.idle_release = 0;
+    f.usage.policy.initial = 64 * MIB;
+    f.usage.initial_due = true;
     cache_a_segment(100);
     cache_age(&f.pool, 1000);
     cr_assert_eq(fixture_release(&f, cache_evict_surplus(&f.pool)), 2 * MIB);
-    cr_assert_eq(f.ledger.held, 64 * MIB);
+    cr_assert_eq(f.usage.held, 64 * MIB);
 }
 
 Test(pool, small_requests_fill_the_page_of_a_middling_one_as_on_the_driver)
@@ -253,7 +253,7 @@ Test(pool, an_exported_range_is_reused_only_instead_of_a_failure)
     allocate(4 * MIB);
     export_and_free(exported);
     cr_assert_null(pool_take(&f.pool, 4 * MIB));
-    cr_assert_eq(ledger_stranded(&f.ledger), 4 * MIB);
+    cr_assert_eq(usage_stranded(&f.usage), 4 * MIB);
     cr_assert_eq(pool_take_anywhere(&f.pool, 4 * MIB)->address, exported);
     fixture_check(&f);
 }
@@ -269,7 +269,7 @@ Test(pool, an_exported_segment_leaves_with_its_last_block)
         fixture_free(&f, blocks[2]);
         cr_assert_null(pool_take_anywhere(&f.pool, size));
         fixture_release(&f, cache_evict_surplus(&f.pool));
-        cr_assert_eq(f.ledger.held, 0);
+        cr_assert_eq(f.usage.held, 0);
     }
 }
 
@@ -286,16 +286,16 @@ Test(pool, a_block_starts_beyond_a_handles_reach_only_instead_of_a_failure)
 Test(pool, pools_of_one_device_share_their_books_but_not_their_blocks)
 {
     struct pool other;
-    cr_assert(pool_init(&other, &f.ledger));
+    cr_assert(pool_init(&other, &f.usage));
     allocate(100);
     cache_a_segment(8 * MIB);
     cr_assert_null(pool_take_anywhere(&other, 100));
     pool_add_segment(&other, GIB, 4 * MIB, SEGMENT_LARGE);
-    cr_assert_eq(f.ledger.held, 14 * MIB);
+    cr_assert_eq(f.usage.held, 14 * MIB);
     pool_forget(&f.pool);
     fixture_check(&f);
-    cr_assert_eq(f.ledger.held, 4 * MIB);
-    cr_assert_eq(f.ledger.live, 0);
+    cr_assert_eq(f.usage.held, 4 * MIB);
+    cr_assert_eq(f.usage.live, 0);
     pool_destroy(&other);
 }
 
@@ -303,13 +303,13 @@ Test(pool, the_checker_notices_damage)
 {
     cache_a_segment(16 * MIB);
     struct block *block = pool_block_at(&f.pool, allocate(4 * MIB));
-    size_t *fields[] = {&f.ledger.held,        &f.ledger.live,        &f.ledger.rounding,
-                        &f.ledger.pending,     &f.ledger.cached,      &f.ledger.at_risk,
+    size_t *fields[] = {&f.usage.held,         &f.usage.live,         &f.usage.rounding,
+                        &f.usage.pending,      &f.usage.cached,       &f.usage.at_risk,
                         &block->size,          &block->address,       &block->higher->size,
                         &block->segment->size, &block->segment->risk, &block->segment->occupants};
     for (size_t i = 0; i < sizeof fields / sizeof *fields; i++) {
         *fields[i] += MIB;
-        cr_expect_not_null(check_ledger(&f.ledger), "field %zu", i);
+        cr_expect_not_null(check_usage(&f.usage), "field %zu", i);
         *fields[i] -= MIB;
     }
     fixture_check(&f);

@@ -1,7 +1,7 @@
 /* Which failures a program got over. */
 #pragma once
 
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 enum {
     FAILURES_KEPT = 16

@@ -1,7 +1,7 @@
 /* Where blocks lay in their segments at one moment. */
 #pragma once
 
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 /* A block or a segment. */
 struct placed {

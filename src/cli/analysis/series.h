@@ -1,7 +1,7 @@
 /* A curve for the page, in bounded memory. Close points are merged, and keep their extremes. */
 #pragma once
 
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 enum {
     SERIES_MOST_POINTS = 16384

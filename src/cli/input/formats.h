@@ -5,7 +5,7 @@
 
 #include "base/message.h"
 #include "cli/input/lines.h"
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 enum parsed {
     PARSED_EVENT,

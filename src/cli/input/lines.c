@@ -11,7 +11,7 @@
 #include "base/size.h"
 #include "cli/common/host.h"
 #include "cli/input/progress.h"
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 #define UTF8_MARK "\xef\xbb\xbf"
 

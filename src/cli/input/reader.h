@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/input/origin.h"
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 /* What goes with a block or a segment, from its allocation to its free. */
 struct pairing {

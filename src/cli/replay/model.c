@@ -7,9 +7,9 @@
 
 struct model {
     size_t capacity;
-    struct ledger ledger;
+    struct usage usage;
     struct pool pool;
-    size_t paged; /* the part of the ledger's `unpooled` that needs no room on the card */
+    size_t paged; /* the part of the usage's `unpooled` that needs no room on the card */
     uint64_t next_address;
     uint64_t next_round;
     struct outcome outcome;
@@ -17,18 +17,19 @@ struct model {
 
 static void release_surplus(struct model *model)
 {
-    pool_released(&model->ledger, cache_evict_surplus(&model->pool));
+    pool_released(&model->usage, cache_evict_surplus(&model->pool));
 }
 
 static void release_cache(struct model *model)
 {
-    pool_released(&model->ledger, pool_evict_all(&model->pool));
+    pool_released(&model->usage, pool_evict_all(&model->pool));
 }
 
-/* As the keeper would have done since the last call. Times start at 1, as 0 means undated. */
+/* As the background thread would have done since the last call. Times start at 1, as 0 means
+ * undated. */
 static void pass_time(struct model *model, uint64_t t)
 {
-    uint64_t idle_time = model->ledger.policy.idle_release;
+    uint64_t idle_time = model->usage.policy.idle_release;
     if (t <= model->next_round || idle_time == SETTINGS_NEVER)
         return;
     cache_age(&model->pool, model->next_round + 1);
@@ -39,14 +40,14 @@ static void pass_time(struct model *model, uint64_t t)
 
 static bool card_has(const struct model *model, size_t size)
 {
-    const struct ledger *ledger = &model->ledger;
-    return size <= size_left(model->capacity, ledger->held + ledger->unpooled - model->paged);
+    const struct usage *usage = &model->usage;
+    return size <= size_left(model->capacity, usage->held + usage->unpooled - model->paged);
 }
 
 /* True where the segment came, with `address` set unless the request is still to be placed. */
 static bool ask(struct model *model, struct growth *growth, uint64_t *address)
 {
-    if (!card_has(model, growth->size) || !growth_reserve(growth, &model->ledger))
+    if (!card_has(model, growth->size) || !growth_reserve(growth, &model->usage))
         return false;
     uint64_t segment = model->next_address;
     model->next_address += size_round_up(growth->size, DRIVER_PAGE);
@@ -62,7 +63,7 @@ static bool climb_ladder(struct model *model, size_t size, uint64_t *address)
     do {
         if (ask(model, &growth, address))
             return true;
-    } while (growth_step_down(&growth, &model->ledger.policy));
+    } while (growth_step_down(&growth, &model->usage.policy));
     release_cache(model);
     return ask(model, &growth, address);
 }
@@ -76,10 +77,10 @@ static uint64_t allocate(struct model *model, size_t size)
     if (block)
         return block->address;
     if (size <= model->capacity) {
-        model->ledger.expected = size;
-        if (ledger_over_cache_cap(&model->ledger))
+        model->usage.expected = size;
+        if (usage_over_cache_cap(&model->usage))
             release_surplus(model);
-        model->ledger.expected = 0;
+        model->usage.expected = 0;
     }
     uint64_t address = 0;
     while (!address)
@@ -90,7 +91,7 @@ static uint64_t allocate(struct model *model, size_t size)
 
 static bool fits_unpooled(const struct model *model, const struct call *call)
 {
-    return ledger_within_limit(&model->ledger, call->size) &&
+    return usage_within_limit(&model->usage, call->size) &&
            (call->pages_out || card_has(model, call->size));
 }
 
@@ -100,20 +101,20 @@ static bool allocate_unpooled(struct model *model, const struct call *call)
         release_cache(model);
     if (!fits_unpooled(model, call))
         return false;
-    model->ledger.unpooled += call->size;
+    model->usage.unpooled += call->size;
     model->paged += call->pages_out ? call->size : 0;
     return true;
 }
 
 static void take(struct model *model, struct call *call)
 {
-    const struct ledger *ledger = &model->ledger;
+    const struct usage *usage = &model->usage;
     struct outcome *outcome = &model->outcome;
     call->allocation = call->pooled ? allocate(model, call->size) : allocate_unpooled(model, call);
     outcome->allocations++;
     outcome->refusals += !call->allocation;
-    outcome->peak_live = size_max(outcome->peak_live, ledger->live + ledger->unpooled);
-    outcome->peak_held = size_max(outcome->peak_held, ledger->held + ledger->unpooled);
+    outcome->peak_live = size_max(outcome->peak_live, usage->live + usage->unpooled);
+    outcome->peak_held = size_max(outcome->peak_held, usage->held + usage->unpooled);
 }
 
 static void give_back(struct model *model, const struct call *taken)
@@ -121,7 +122,7 @@ static void give_back(struct model *model, const struct call *taken)
     if (!taken->allocation)
         return;
     if (!taken->pooled) {
-        model->ledger.unpooled -= taken->size;
+        model->usage.unpooled -= taken->size;
         model->paged -= taken->pages_out ? taken->size : 0;
         return;
     }
@@ -136,8 +137,8 @@ struct outcome model_replay(struct recording *recording, const struct settings *
     struct model *model = HOST_NEW(struct model);
     model->capacity = recording->capacity;
     model->next_address = DRIVER_PAGE;
-    ledger_init(&model->ledger, policy_for_device(settings, recording->device, model->capacity));
-    host_require(pool_init(&model->pool, &model->ledger));
+    usage_init(&model->usage, policy_for_device(settings, recording->device, model->capacity));
+    host_require(pool_init(&model->pool, &model->usage));
     for (size_t i = 0; i < recording->count; i++) {
         struct call *call = &recording->calls[i];
         pass_time(model, call->t);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/settings.h"
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 struct call {
     uint64_t t;

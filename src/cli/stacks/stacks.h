@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/stacks/place.h"
-#include "profile/event.h"
+#include "profile/log/event.h"
 
 struct stacks;
 

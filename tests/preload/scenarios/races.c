@@ -183,7 +183,8 @@ SCENARIO(a_release_or_growth_spares_a_capture_that_began_after_the_call, POOLED_
     OK(end_capture(cudaStreamPerThread));
 }
 
-/* The keeper's turn comes when the test lets go of a kernel that has kept it off until then. */
+/* The background thread's turn comes when the test lets go of a kernel that has kept it off until
+ * then. */
 static struct kernels cache_behind_a_kernel(void)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "200ms", 1);
@@ -194,7 +195,7 @@ static struct kernels cache_behind_a_kernel(void)
     return kernels;
 }
 
-static pthread_t stop_the_keeper_in(const char *symbol, struct kernels kernels)
+static pthread_t stop_background_in(const char *symbol, struct kernels kernels)
 {
     sim_stall(symbol, SIM_ON_ENTRY);
     open_gate(kernels);
@@ -205,7 +206,7 @@ static pthread_t stop_the_keeper_in(const char *symbol, struct kernels kernels)
 SCENARIO(no_launch_slips_between_the_idle_check_and_the_free, POOLED_ONLY)
 {
     struct kernels kernels = cache_behind_a_kernel();
-    pthread_t resumer = stop_the_keeper_in("cuMemFree_v2", kernels);
+    pthread_t resumer = stop_background_in("cuMemFree_v2", kernels);
     fill_behind_gate(kernels, NULL, NULL, 0);
     OK(pthread_join(resumer, NULL));
     clock_sleep(20 * MILLISECOND);
@@ -215,7 +216,7 @@ SCENARIO(no_launch_slips_between_the_idle_check_and_the_free, POOLED_ONLY)
 
 SCENARIO(no_capture_begins_under_the_idle_check, POOLED_ONLY)
 {
-    pthread_t resumer = stop_the_keeper_in("cuCtxRecordEvent", cache_behind_a_kernel());
+    pthread_t resumer = stop_background_in("cuCtxRecordEvent", cache_behind_a_kernel());
     begin_global_capture();
     OK(pthread_join(resumer, NULL));
     clock_sleep(20 * MILLISECOND);
@@ -235,7 +236,7 @@ SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
 {
     struct kernels kernels = cache_behind_a_kernel();
     size_t before = free_on_card();
-    pthread_t resumer = stop_the_keeper_in("cuMemFree_v2", kernels);
+    pthread_t resumer = stop_background_in("cuMemFree_v2", kernels);
     EXPECT(free_on_card(), before);
     OK(pthread_join(resumer, NULL));
 }
@@ -243,7 +244,8 @@ SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
 SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
 {
     keep_the_cache();
-    /* Each miss must give back exactly one, or the keeper could take the rest between stalls. */
+    /* Each miss must give back exactly one, or the background thread could take the rest between
+     * stalls. */
     cache_segments(4, 200 * MIB);
     size_t before = free_on_card();
 

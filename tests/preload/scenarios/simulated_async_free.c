@@ -8,7 +8,7 @@ static void ask_for_free_memory(void *unused)
     free_on_card();
 }
 
-/* The one that stops may be the keeper instead, which does as well. */
+/* The one that stops may be the background thread instead, which does as well. */
 static pthread_t free_and_stop_another_thread(void *block, cudaStream_t stream,
                                               enum sim_moment moment)
 {
@@ -71,7 +71,7 @@ SCENARIO(a_miss_takes_a_block_that_another_thread_settled_meanwhile, POOLED_ONLY
     void *early = allocate(4 * MIB);
     wanted = allocate(4 * MIB);
     fill_behind_gate(kernels, stuck, early, 1);
-    /* Past the keeper's first round, so that it is the miss that stops. */
+    /* Past the background thread's first round, so that it is the miss that stops. */
     clock_sleep(20 * MILLISECOND);
     sim_stall("cuEventQuery", SIM_ON_RETURN);
     OK(cudaFreeAsync(early, stuck));

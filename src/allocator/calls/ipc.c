@@ -1,0 +1,168 @@
+/*
+ * IPC handles. The driver's handle for any address in a segment opens at the segment's start. But
+ * its handles for small allocations, which share a page, carry a size and an offset; with those
+ * rewritten, any importer opens just the block. That layout is undocumented, so it is checked
+ * first.
+ */
+#include <string.h>
+
+#include "allocator/calls/memory.h"
+#include "allocator/calls/pointer.h"
+#include "allocator/calls/retry.h"
+#include "allocator/device/events.h"
+#include "allocator/device/process.h"
+#include "allocator/lookup/owner.h"
+#include "allocator/reclaim/release.h"
+#include "allocator/reuse/deferred.h"
+#include "driver/driver.h"
+
+struct handle_layout {
+    char opaque_head[16];
+    uint64_t size;
+    uint32_t opaque_word;
+    uint32_t offset;
+    char opaque_tail[32];
+};
+
+_Static_assert(sizeof(struct handle_layout) == sizeof(CUipcMemHandle), "it overlays a handle");
+
+enum layout_verdict {
+    LAYOUT_UNTESTED,
+    LAYOUT_AS_EXPECTED,
+    LAYOUT_DIFFERENT
+};
+
+static struct handle_layout fields_of(const CUipcMemHandle *handle)
+{
+    struct handle_layout fields;
+    memcpy(&fields, handle, sizeof fields);
+    return fields;
+}
+
+/*
+ * Freeing a sample would wait for the device, so it joins the cache and leaves when that may. Where
+ * the limit has no room for it, it stays until the context ends.
+ */
+static void discard_sample(struct context *context, CUdeviceptr address, size_t size)
+{
+    device_lock(context->device);
+    if (context->id != 0 && usage_within_limit(context->pool.usage, size)) {
+        if (pool_add_segment(&context->pool, address, size, SEGMENT_DEDICATED))
+            events_segment_alloc((struct range){context, &context->pool, address, size}, 0);
+        else
+            release_unrecorded(context, &context->pool, address);
+    }
+    device_unlock(context->device);
+}
+
+static enum layout_verdict judge_sample(CUdeviceptr address, size_t size, bool *seen_offset)
+{
+    CUipcMemHandle handle;
+    CUdeviceptr page = 0;
+    if (DRIVER(cuIpcGetMemHandle, &handle, address) != CUDA_SUCCESS ||
+        DRIVER(cuPointerGetAttribute, &page, CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, address) !=
+            CUDA_SUCCESS)
+        return LAYOUT_UNTESTED;
+    struct handle_layout fields = fields_of(&handle);
+    *seen_offset |= address != page;
+    return fields.size == size && fields.offset == address - page ? LAYOUT_AS_EXPECTED
+                                                                  : LAYOUT_DIFFERENT;
+}
+
+static enum layout_verdict test_layout(struct context *context)
+{
+    const size_t sizes[] = {3 * BLOCK_ALIGNMENT, 7 * BLOCK_ALIGNMENT};
+    CUdeviceptr samples[] = {0, 0};
+    enum layout_verdict verdict = LAYOUT_AS_EXPECTED;
+    bool seen_offset = false;
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    for (size_t i = 0; i < 2 && verdict == LAYOUT_AS_EXPECTED; i++) {
+        CUresult result =
+            RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, &samples[i], sizes[i]));
+        verdict = result == CUDA_SUCCESS ? judge_sample(samples[i], sizes[i], &seen_offset)
+                                         : LAYOUT_UNTESTED;
+    }
+    driver_restore_capture_mode(mode);
+    for (size_t i = 0; i < 2 && samples[i]; i++)
+        discard_sample(context, samples[i], sizes[i]);
+    return verdict == LAYOUT_AS_EXPECTED && !seen_offset ? LAYOUT_UNTESTED : verdict;
+}
+
+static bool layout_is_known(void)
+{
+    static _Atomic enum layout_verdict verdict;
+    struct context *context = verdict == LAYOUT_UNTESTED ? context_current() : NULL;
+    enum layout_verdict found = context ? test_layout(context) : LAYOUT_UNTESTED;
+    if (found != LAYOUT_UNTESTED)
+        verdict = found;
+    return verdict == LAYOUT_AS_EXPECTED;
+}
+
+/* Where a block lies, as read under the lock. */
+struct placement {
+    CUdeviceptr segment;
+    size_t segment_size;
+    bool in_initial_segment;
+    size_t offset;
+    size_t size;
+};
+
+static CUresult narrow_to_block(CUipcMemHandle *handle, struct placement block)
+{
+    struct handle_layout fields = fields_of(handle);
+    if (block.size == block.segment_size)
+        return CUDA_SUCCESS;
+    if (fields.size != block.segment_size || !layout_is_known()) {
+        /* At the start, the importer still reads the right bytes. */
+        if (block.offset == 0)
+            return CUDA_SUCCESS;
+        MESSAGE_ONCE(
+            "cudaIpcGetMemHandle refused: cannot confirm that this driver's handles can "
+            "name part of a segment. Set GPUPOOL_MODE=observe to give every block its own");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    if (fields.offset + block.offset >= EXPORTABLE_SPAN) {
+        MESSAGE_ONCE("cudaIpcGetMemHandle refused: the block starts %s into its segment, and a "
+                     "handle reaches only 4 GiB. Set %s",
+                     SIZE_TEXT(block.offset),
+                     block.in_initial_segment ? "GPUPOOL_INITIAL to 4G or less"
+                                              : "GPUPOOL_MODE=observe to give every block its own");
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    fields.size = block.size;
+    fields.offset += (uint32_t)block.offset;
+    memcpy(handle, &fields, sizeof fields);
+    return CUDA_SUCCESS;
+}
+
+CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
+{
+    struct owner owner;
+    if (!process_active() || !handle || !owner_lock(address, &owner))
+        return DRIVER(cuIpcGetMemHandle, handle, address);
+    struct segment *segment = owner.segment;
+    struct block *block = pool_block_around(segment, address);
+    bool live = block && block->state == BLOCK_LIVE;
+    if (!live || segment->kind == SEGMENT_DEDICATED ||
+        context_pool_is_pinned(owner.context, owner.pool)) {
+        device_unlock(owner.context->device);
+        return DRIVER(cuIpcGetMemHandle, handle, live ? address : POINTER_NOWHERE);
+    }
+    struct placement placement = {.segment = segment->address,
+                                  .segment_size = segment->size,
+                                  .in_initial_segment = segment->kind == SEGMENT_INITIAL,
+                                  .offset = block_offset(block),
+                                  .size = block_requested(block)};
+    pool_mark_exported(block);
+    deferred_await_reuse(owner.context);
+    device_unlock(owner.context->device);
+
+    /* A program that ignores a refusal must not be left with the segment's handle. */
+    CUipcMemHandle made;
+    CUresult result = DRIVER(cuIpcGetMemHandle, &made, placement.segment);
+    if (result == CUDA_SUCCESS)
+        result = narrow_to_block(&made, placement);
+    if (result == CUDA_SUCCESS)
+        *handle = made;
+    return result;
+}

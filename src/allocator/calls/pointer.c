@@ -1,0 +1,187 @@
+#include "allocator/calls/pointer.h"
+
+#include <string.h>
+
+#include "allocator/device/process.h"
+#include "allocator/lookup/owner.h"
+#include "allocator/reuse/deferred.h"
+#include "driver/driver.h"
+
+/* The driver counts up from 0, so the two can never meet. */
+static _Atomic uint64_t last_buffer_id = (uint64_t)1 << 62;
+
+/* The driver has one SYNC_MEMOPS flag for a segment; this keeps it in step with the blocks'. */
+static pthread_mutex_t sync_memops_lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct view {
+    CUdeviceptr ask; /* the address to ask the driver about */
+    bool carved;     /* the rest is valid, and overrules the driver */
+    CUdeviceptr start;
+    size_t size;
+    unsigned long long buffer_id;
+    unsigned sync_memops;
+};
+
+static struct view view_of(CUdeviceptr address)
+{
+    struct owner owner;
+    struct view view = {.ask = address};
+    if (!process_active() || !owner_lock(address, &owner))
+        return view;
+    struct block *block = pool_block_around(owner.segment, address);
+    if (!block || block->state != BLOCK_LIVE) {
+        view.ask = POINTER_NOWHERE;
+    } else if (owner.segment->kind != SEGMENT_DEDICATED) {
+        if (!block->buffer_id)
+            block->buffer_id = ++last_buffer_id;
+        view = (struct view){.ask = address,
+                             .carved = true,
+                             .start = block->address,
+                             .size = block_requested(block),
+                             .buffer_id = block->buffer_id,
+                             .sync_memops = block->sync_memops};
+    }
+    device_unlock(owner.context->device);
+    return view;
+}
+
+/* Sets the block's flag, leaves its old value in `on`, and returns what the segment's must be. */
+static unsigned exchange_sync_memops(CUdeviceptr address, bool *on)
+{
+    struct owner owner;
+    if (!owner_lock(address, &owner))
+        return *on;
+    struct block *block = pool_block_around(owner.segment, address);
+    if (block && block->sync_memops != *on) {
+        owner.segment->sync_memops_blocks += *on ? 1 : (size_t)-1;
+        block->sync_memops = *on;
+        *on = !*on;
+    }
+    bool any = owner.segment->sync_memops_blocks > 0;
+    device_unlock(owner.context->device);
+    return any;
+}
+
+/* The flag announces that another device, such as a network card, is about to reach the block. */
+static void await_earlier_occupant(CUdeviceptr address)
+{
+    struct owner owner;
+    if (!owner_lock(address, &owner))
+        return;
+    deferred_await_reuse(owner.context);
+    device_unlock(owner.context->device);
+}
+
+static CUresult set_sync_memops(CUdeviceptr address, bool on)
+{
+    if (on)
+        await_earlier_occupant(address);
+    pthread_mutex_lock(&sync_memops_lock);
+    unsigned for_segment = exchange_sync_memops(address, &on);
+    CUresult result =
+        DRIVER(cuPointerSetAttribute, &for_segment, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+    if (result != CUDA_SUCCESS)
+        exchange_sync_memops(address, &on);
+    pthread_mutex_unlock(&sync_memops_lock);
+    return result;
+}
+
+static void set_sync_memops_unasked(CUdeviceptr address, bool on)
+{
+    CUstreamCaptureMode mode = driver_relax_capture_mode();
+    set_sync_memops(address, on);
+    driver_restore_capture_mode(mode);
+}
+
+void pointer_clear_sync_memops(CUdeviceptr address)
+{
+    set_sync_memops_unasked(address, false);
+}
+
+CUresult pointer_set_attribute(const void *value, CUpointer_attribute attribute,
+                               CUdeviceptr address)
+{
+    struct view view = view_of(address);
+    if (!view.carved || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+        return DRIVER(cuPointerSetAttribute, value, attribute, view.ask);
+    return set_sync_memops(address, *(const unsigned *)value);
+}
+
+static void describe_block(const struct view *view, CUpointer_attribute attribute, void *value)
+{
+    switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+        memcpy(value, &view->start, sizeof view->start);
+        break;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+        memcpy(value, &view->size, sizeof view->size);
+        break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        memcpy(value, &view->buffer_id, sizeof view->buffer_id);
+        break;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
+        memcpy(value, &view->sync_memops, sizeof view->sync_memops);
+        break;
+    case CU_POINTER_ATTRIBUTE_P2P_TOKENS: /* asking for them sets the flag */
+        set_sync_memops_unasked(view->start, true);
+        break;
+    default:
+        break;
+    }
+}
+
+CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    struct view view = view_of(address);
+    CUresult result = DRIVER(cuPointerGetAttribute, value, attribute, view.ask);
+    if (result == CUDA_SUCCESS && view.carved)
+        describe_block(&view, attribute, value);
+    return result;
+}
+
+/* The driver takes an address that it does not know for ordinary host memory, and echoes it. */
+static void restore_echo(CUpointer_attribute attribute, void *value, CUdeviceptr address)
+{
+    const CUdeviceptr nowhere = POINTER_NOWHERE;
+    bool is_pointer = attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER ||
+                      attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
+    if (is_pointer && memcmp(value, &nowhere, sizeof nowhere) == 0)
+        memcpy(value, &address, sizeof address);
+}
+
+CUresult pointer_get_attributes(unsigned count, CUpointer_attribute *attributes, void **values,
+                                CUdeviceptr address)
+{
+    struct view view = view_of(address);
+    CUresult result = DRIVER(cuPointerGetAttributes, count, attributes, values, view.ask);
+    for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        if (values[i] && view.carved)
+            describe_block(&view, attributes[i], values[i]);
+        else if (values[i] && view.ask != address)
+            restore_echo(attributes[i], values[i], address);
+    }
+    return result;
+}
+
+CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+{
+    struct view view = view_of(address);
+    CUresult result = DRIVER(cuMemGetAddressRange_v2, base, size, view.ask);
+    if (result == CUDA_SUCCESS && view.carved && base)
+        *base = view.start;
+    if (result == CUDA_SUCCESS && view.carved && size)
+        *size = view.size;
+    return result;
+}
+
+CUresult pointer_get_host_flags(unsigned *flags, void *address)
+{
+    struct view view = view_of((CUdeviceptr)address);
+    return DRIVER(cuMemHostGetFlags, flags, (void *)view.ask);
+}
+
+CUresult pointer_get_device_pointer(CUdeviceptr *on_device, void *address, unsigned flags)
+{
+    struct view view = view_of((CUdeviceptr)address);
+    return DRIVER(cuMemHostGetDevicePointer_v2, on_device, (void *)view.ask, flags);
+}

@@ -1,0 +1,106 @@
+#include "allocator/calls/retry.h"
+
+#include "allocator/device/events.h"
+#include "allocator/device/process.h"
+#include "allocator/reclaim/release.h"
+#include "driver/driver.h"
+
+static struct device *device_of(const struct context *context)
+{
+    return context ? context->device : NULL;
+}
+
+struct retry_scope retry_in_context(void)
+{
+    return (struct retry_scope){.device = process_active() ? device_of(context_current()) : NULL};
+}
+
+struct retry_scope retry_for_stream(CUstream stream)
+{
+    return (struct retry_scope){.device =
+                                    process_active() ? device_of(context_of_stream(stream)) : NULL};
+}
+
+struct retry_scope retry_on_device(CUdevice ordinal)
+{
+    return (struct retry_scope){.device = process_active() ? device_open(ordinal) : NULL};
+}
+
+struct retry_scope retry_anywhere(void)
+{
+    return (struct retry_scope){retry_in_context().device, .maybe_elsewhere = process_active()};
+}
+
+static bool release_from(struct device *device, const struct usage *usage)
+{
+    device_lock(device);
+    bool any = usage_may_shrink(usage);
+    if (any) {
+        release_finish_frees(device);
+        release_cache(device, usage);
+    }
+    /* The background thread may have released it all since the call failed. */
+    any |= device->idle_releases_begun > 0;
+    device_unlock(device);
+    return any;
+}
+
+static bool release_own_cache(struct retry_scope scope)
+{
+    return scope.device && release_from(scope.device, &scope.device->usage);
+}
+
+static bool ask_neighbours(struct retry_scope scope)
+{
+    return scope.device && neighbours_ask(neighbours_folder().path, scope.device->card);
+}
+
+static bool release_everything(struct retry_scope scope)
+{
+    bool any = false;
+    if (!scope.maybe_elsewhere)
+        return false;
+    FOR_EACH_DEVICE (device) {
+        any |= release_from(device, &device->pinned);
+        any |= device != scope.device && release_from(device, &device->usage);
+    }
+    return any;
+}
+
+static const struct {
+    bool (*release)(struct retry_scope scope);
+    enum event_step name;
+} steps[] = {{release_own_cache, STEP_CACHE},
+             {ask_neighbours, STEP_NEIGHBOURS},
+             {release_everything, STEP_CACHE}};
+
+static bool release_next(struct retry_scope scope, unsigned *step)
+{
+    while (*step < sizeof steps / sizeof *steps)
+        if (steps[(*step)++].release(scope))
+            return true;
+    return false;
+}
+
+bool retry_after_release(struct retry_scope scope, unsigned *step)
+{
+    if (!release_next(scope, step))
+        return false;
+    events_retry(scope.device, KIND_NONE, 0, CAUSE_NONE, steps[*step - 1].name);
+    return true;
+}
+
+static bool card_lacks(size_t size)
+{
+    size_t free_bytes = 0;
+    size_t total = 0;
+    return DRIVER(cuMemGetInfo_v2, &free_bytes, &total) == CUDA_SUCCESS && free_bytes < size;
+}
+
+void retry_release_for_managed(size_t size)
+{
+    struct retry_scope scope = retry_in_context();
+    unsigned step = 0;
+    while (scope.device && card_lacks(size) && release_next(scope, &step))
+        continue;
+}

@@ -1,0 +1,32 @@
+/* Room for calls that the pools do not serve, when they have run out of memory. Hold no lock. */
+#pragma once
+
+#include "allocator/device/device.h"
+
+/* Where the memory was wanted. */
+struct retry_scope {
+    struct device *device; /* may be NULL */
+    bool maybe_elsewhere;  /* on another device, or in pinned memory */
+};
+
+struct retry_scope retry_in_context(void);
+struct retry_scope retry_for_stream(CUstream stream);
+struct retry_scope retry_on_device(CUdevice ordinal);
+struct retry_scope retry_anywhere(void);
+
+/* Releases the next cache that could be in the way. False where there is no more. */
+bool retry_after_release(struct retry_scope scope, unsigned *step);
+
+/* The result of `call`, which is made again after each release for as long as it runs out. */
+#define RETRY_ON_OOM(scope, call)                                                           \
+    ({                                                                                      \
+        CUresult outcome;                                                                   \
+        unsigned step = 0;                                                                  \
+        do                                                                                  \
+            outcome = (call);                                                               \
+        while (outcome == CUDA_ERROR_OUT_OF_MEMORY && retry_after_release((scope), &step)); \
+        outcome;                                                                            \
+    })
+
+/* Managed memory does not fail on a full card, but thrashes. So it gets the cache beforehand. */
+void retry_release_for_managed(size_t size);

@@ -1,0 +1,169 @@
+#include "allocator/device/capture.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "allocator/device/process.h"
+#include "base/clock.h"
+#include "driver/driver.h"
+
+/*
+ * A capture can spread to another context through an event. A wait there is harmless once it is
+ * inside the driver, so it gets this long to arrive. Waiting for its end would stall a call that
+ * the bare driver lets through, and could deadlock a collective.
+ */
+#define OTHER_CONTEXT_GRACE (20 * MILLISECOND)
+
+struct capture {
+    CUstream stream;
+    pthread_t thread;
+    const struct context *context;
+    struct capture *next;
+};
+
+/* Counted for the whole process, as the driver's global mode is. Too high is slow, but safe. */
+static atomic_int open_count;
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct capture *listed;
+
+/* Stands for a capture that we had no host memory to list, which then counts as open for good. */
+static struct capture unlisted;
+
+bool capture_any_open(void)
+{
+    return open_count > 0;
+}
+
+/* A capture is counted before it looks at `synchronizing`, so at least one sees the other. */
+bool capture_forbid(struct context *context)
+{
+    if (capture_any_open())
+        return false;
+    context->synchronizing++;
+    return true;
+}
+
+void capture_allow(struct context *context)
+{
+    context->synchronizing--;
+}
+
+/* The bare driver, too, holds a capture back while a free waits in the same context. */
+static void await_synchronizing_threads(const struct context *capturing)
+{
+    uint64_t grace_end = clock_now() + OTHER_CONTEXT_GRACE;
+    FOR_EACH_DEVICE (device) {
+        struct context *context;
+        device_lock(device);
+        LL_FOREACH (device->contexts, context)
+            while (context->synchronizing > 0 && (context == capturing || clock_now() < grace_end))
+                device_pause(device);
+        device_unlock(device);
+    }
+}
+
+static void list(struct capture *capture)
+{
+    pthread_mutex_lock(&list_lock);
+    LL_PREPEND(listed, capture);
+    pthread_mutex_unlock(&list_lock);
+}
+
+static void close_capture(struct capture *capture)
+{
+    if (capture != &unlisted)
+        free(capture);
+    open_count--;
+}
+
+struct capture *capture_beginning(CUstream stream)
+{
+    if (!process_active())
+        return NULL;
+    process_note_driver_in_use();
+    const struct context *context = context_of_stream(stream);
+    open_count++;
+    await_synchronizing_threads(context);
+
+    struct capture *capture = malloc(sizeof *capture);
+    if (!capture) {
+        MESSAGE_ONCE("out of host memory; frees will be slower from here on");
+        return &unlisted;
+    }
+    *capture = (struct capture){.stream = stream, .thread = pthread_self(), .context = context};
+    return capture;
+}
+
+CUresult capture_begun(struct capture *capture, CUresult result)
+{
+    if (capture && result != CUDA_SUCCESS)
+        close_capture(capture);
+    else if (capture && capture != &unlisted)
+        list(capture);
+    return result;
+}
+
+/* CU_STREAM_PER_THREAD names another stream in each thread and context. */
+static bool began_on(const struct capture *capture, CUstream stream, const struct context *current)
+{
+    if (capture->stream != stream)
+        return false;
+    return stream != CU_STREAM_PER_THREAD ||
+           (pthread_equal(capture->thread, pthread_self()) && capture->context == current);
+}
+
+/* Unlisted before the call, because afterwards the handle may already name another capture. */
+struct capture *capture_ending(CUstream stream)
+{
+    if (!process_active() || !capture_any_open())
+        return NULL;
+    const struct context *current = stream == CU_STREAM_PER_THREAD ? context_current() : NULL;
+    struct capture *capture;
+    pthread_mutex_lock(&list_lock);
+    LL_FOREACH (listed, capture) {
+        if (began_on(capture, stream, current)) {
+            LL_DELETE(listed, capture);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&list_lock);
+    return capture;
+}
+
+static bool is_over(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    DRIVER(cuStreamIsCapturing, stream, &status);
+    return status == CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+bool capture_may_be_on(CUstream stream)
+{
+    return capture_any_open() && !is_over(stream);
+}
+
+/* Most errors of cuStreamEndCapture end the capture all the same. */
+CUresult capture_ended(struct capture *capture, CUresult result)
+{
+    if (capture && (result == CUDA_SUCCESS || is_over(capture->stream)))
+        close_capture(capture);
+    else if (capture)
+        list(capture);
+    return result;
+}
+
+void capture_forget(const struct context *context)
+{
+    pthread_mutex_lock(&list_lock);
+    for (struct capture **link = &listed; *link;) {
+        struct capture *capture = *link;
+        if (capture->context == context) {
+            *link = capture->next;
+            close_capture(capture);
+        } else {
+            link = &capture->next;
+        }
+    }
+    pthread_mutex_unlock(&list_lock);
+}

@@ -1,0 +1,80 @@
+#include "allocator/device/launch_gate.h"
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+
+/* Far longer than a release needs. If one is stuck in the driver, the program still goes on. */
+#define LONGEST_WAIT (3 * SECOND)
+
+/* Away from other variables, which launching threads would keep pulling out of every cache. */
+static struct {
+    _Alignas(64) _Atomic uint64_t entered;
+    _Atomic uint64_t left;
+    atomic_int queued;
+    atomic_int shut;        /* by how many threads */
+    _Atomic uint64_t lapse; /* from when one of those no longer counts; 0 for never */
+} gate;
+
+static bool is_shut(void)
+{
+    uint64_t lapse = gate.lapse;
+    return gate.shut > (lapse && clock_now() >= lapse);
+}
+
+static void wait_at_gate(void)
+{
+    uint64_t deadline = clock_now() + LONGEST_WAIT;
+    gate.queued++;
+    do {
+        gate.entered--;
+        while (is_shut() && clock_now() < deadline)
+            clock_sleep(20 * MICROSECOND);
+        gate.entered++;
+    } while (is_shut() && clock_now() < deadline);
+    gate.queued--;
+}
+
+/* Each side writes its own variable and then reads the other's, so at least one sees the other. */
+void launch_gate_enter(void)
+{
+    gate.entered++;
+    if (gate.shut)
+        wait_at_gate();
+}
+
+void launch_gate_leave(void)
+{
+    gate.left++;
+}
+
+uint64_t launch_gate_passed(void)
+{
+    return gate.left;
+}
+
+void launch_gate_shut(void)
+{
+    gate.shut++;
+}
+
+void launch_gate_open(void)
+{
+    gate.shut--;
+}
+
+void launch_gate_set_lapse(uint64_t time)
+{
+    gate.lapse = time;
+}
+
+bool launch_gate_is_clear(void)
+{
+    uint64_t left = gate.left;
+    return gate.entered == left;
+}
+
+bool launch_gate_has_queue(void)
+{
+    return gate.queued > 0;
+}

@@ -1,0 +1,295 @@
+#include "allocator/device/neighbours.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+
+#define FILE_PREFIX "board1-"
+#define DRAIN_TIMEOUT (NEIGHBOURS_LONGEST_WAIT / 2)
+#define REST_AFTER_FAILURE (10 * SECOND)
+
+enum {
+    MOST_NAMES_TRIED = 8
+};
+
+struct shared_file {
+    _Atomic uint32_t wakeups; /* a futex */
+    struct shared_cache caches[SETTINGS_MAX_DEVICES];
+};
+
+static struct shared_file *_Atomic own_file;
+
+/* Written before own_file is. */
+static char own_path[256];
+static const char *own_name;
+
+struct caller_state {
+    int error;
+    int cancel_state;
+};
+
+static struct caller_state save_caller_state(void)
+{
+    struct caller_state state = {.error = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state.cancel_state);
+    return state;
+}
+
+static void restore_caller_state(const struct caller_state *state)
+{
+    pthread_setcancelstate(state->cancel_state, NULL);
+    errno = state->error;
+}
+
+#define KEEP_CALLER_STATE()                                                                  \
+    __attribute__((cleanup(restore_caller_state), unused)) const struct caller_state saved = \
+        save_caller_state()
+
+/* Not XDG_RUNTIME_DIR or TMPDIR, which differ between a user's logins and batch jobs. */
+struct neighbours_folder neighbours_folder(void)
+{
+    struct neighbours_folder folder;
+    snprintf(folder.path, sizeof folder.path, "/dev/shm/gpupool-%u", geteuid());
+    return folder;
+}
+
+/* Anyone could have made it first. Returns -1, with errno, unless it is the user's alone. */
+static int open_private_folder(const char *path)
+{
+    struct stat status;
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0 || (fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
+                       !(status.st_mode & (S_IRWXG | S_IRWXO))))
+        return folder;
+    close(folder);
+    errno = EPERM;
+    return -1;
+}
+
+static struct shared_file *map(int file)
+{
+    void *pages =
+        mmap(NULL, sizeof(struct shared_file), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+/* Looking at the others. */
+
+/* NULL unless a living process has it. A dead one's file is removed on the way. */
+static struct shared_file *map_others(int folder, const char *name)
+{
+    if (strncmp(name, FILE_PREFIX, strlen(FILE_PREFIX)) != 0 ||
+        (own_file && strcmp(name, own_name) == 0))
+        return NULL;
+    int file = openat(folder, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0)
+        return NULL;
+    struct stat status;
+    struct shared_file *mapped = NULL;
+    if (flock(file, LOCK_SH | LOCK_NB) == 0)
+        unlinkat(folder, name, 0);
+    else if (fstat(file, &status) == 0 && status.st_size == sizeof *mapped)
+        mapped = map(file);
+    close(file);
+    return mapped;
+}
+
+typedef size_t visitor(struct shared_file *mapped, struct shared_cache *shared);
+
+/* Adds up what the visits to the card's caches return. */
+static size_t visit_others(const char *path, struct gpu_id card, visitor *visit)
+{
+    int folder = open_private_folder(path);
+    if (folder < 0)
+        return 0;
+    DIR *listing = fdopendir(folder);
+    if (!listing) {
+        close(folder);
+        return 0;
+    }
+    size_t sum = 0;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        struct shared_file *mapped = map_others(folder, entry->d_name);
+        if (!mapped)
+            continue;
+        for (struct shared_cache *shared = mapped->caches;
+             shared < mapped->caches + SETTINGS_MAX_DEVICES; shared++)
+            if (shared->published && memcmp(&shared->card, &card, sizeof card) == 0)
+                sum += visit(mapped, shared);
+        munmap(mapped, sizeof *mapped);
+    }
+    closedir(listing);
+    return sum;
+}
+
+static bool is_within(uint64_t moment, uint64_t span)
+{
+    return moment && clock_now() - moment < span;
+}
+
+/* A stopped process leaves its question standing, so it is waited for only the first time. */
+static size_t count_if_answering(struct shared_file *mapped, struct shared_cache *shared)
+{
+    return is_within(shared->asked_at, NEIGHBOURS_LONGEST_WAIT);
+}
+
+static size_t cached_if_responsive(struct shared_file *mapped, struct shared_cache *shared)
+{
+    bool silent = shared_cache_is_asked(shared) && !count_if_answering(mapped, shared);
+    return silent || !shared_cache_drain_timeout(shared) ? 0 : shared->cached;
+}
+
+static size_t count_and_ask(struct shared_file *mapped, struct shared_cache *shared)
+{
+    uint64_t answered = 0;
+    if (shared->cached + shared->on_the_way > 0 &&
+        atomic_compare_exchange_strong(&shared->asked_at, &answered, clock_now())) {
+        mapped->wakeups++;
+        syscall(SYS_futex, &mapped->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);
+    }
+    return 1;
+}
+
+size_t neighbours_cached(const char *folder, struct gpu_id card)
+{
+    KEEP_CALLER_STATE();
+    return visit_others(folder, card, cached_if_responsive);
+}
+
+bool neighbours_ask(const char *folder, struct gpu_id card)
+{
+    KEEP_CALLER_STATE();
+    uint64_t start = clock_now();
+    if (visit_others(folder, card, count_and_ask) == 0)
+        return false;
+    while (visit_others(folder, card, count_if_answering) > 0 &&
+           is_within(start, NEIGHBOURS_LONGEST_WAIT))
+        clock_sleep(500 * MICROSECOND);
+    return true;
+}
+
+/* Our own file. */
+
+/* EAGAIN where another process took the file for a dead one's before we had locked it. */
+static int lock_and_map(int file)
+{
+    struct stat status;
+    if (flock(file, LOCK_EX | LOCK_NB) != 0 || fstat(file, &status) != 0)
+        return errno;
+    if (status.st_nlink == 0)
+        return EAGAIN;
+    /* Real pages now, or a full file system would raise SIGBUS later. */
+    int error = posix_fallocate(file, 0, sizeof(struct shared_file));
+    struct shared_file *mapped = error ? NULL : map(file);
+    if (!mapped)
+        return error ? error : errno;
+    /* The mapping keeps the lock: there is no descriptor to close, and a child gets neither. */
+    madvise(mapped, sizeof *mapped, MADV_DONTFORK);
+    own_file = mapped;
+    return 0;
+}
+
+static int create_file(const char *path, int folder)
+{
+    /* A pid alone can repeat between containers that share the folder. */
+    snprintf(own_path, sizeof own_path, "%s/" FILE_PREFIX "%d-%llx", path, getpid(),
+             (unsigned long long)clock_now());
+    own_name = strrchr(own_path, '/') + 1;
+    int file = openat(folder, own_name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (file < 0)
+        return errno;
+    int error = lock_and_map(file);
+    if (error)
+        unlinkat(folder, own_name, 0);
+    close(file);
+    return error;
+}
+
+/* Growing a file past this limit would raise SIGXFSZ. */
+static bool may_write_the_file(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur >= sizeof(struct shared_file);
+}
+
+int neighbours_join(const char *folder)
+{
+    KEEP_CALLER_STATE();
+    if (!may_write_the_file())
+        return EFBIG;
+    if (mkdir(folder, S_IRWXU) != 0 && errno != EEXIST)
+        return errno;
+    int descriptor = open_private_folder(folder);
+    if (descriptor < 0)
+        return errno;
+    int error = EAGAIN;
+    for (int tried = 0; error == EAGAIN && tried < MOST_NAMES_TRIED; tried++)
+        error = create_file(folder, descriptor);
+    close(descriptor);
+    /* Only to clear away what killed processes have left. */
+    visit_others(folder, (struct gpu_id){0}, count_if_answering);
+    return error;
+}
+
+void neighbours_leave(void)
+{
+    KEEP_CALLER_STATE();
+    if (own_file)
+        unlink(own_path);
+}
+
+struct shared_cache *neighbours_publish(int ordinal, struct gpu_id card)
+{
+    struct shared_file *mapped = own_file;
+    if (!mapped)
+        return NULL;
+    mapped->caches[ordinal].card = card;
+    mapped->caches[ordinal].published = true;
+    return &mapped->caches[ordinal];
+}
+
+uint32_t neighbours_wakeups(void)
+{
+    return own_file ? own_file->wakeups : 0;
+}
+
+void neighbours_await_wakeup(uint32_t wakeups, uint64_t nanoseconds)
+{
+    KEEP_CALLER_STATE();
+    struct timespec length = clock_timespec(nanoseconds);
+    if (!own_file ||
+        (syscall(SYS_futex, &own_file->wakeups, FUTEX_WAIT, wakeups, &length, NULL, 0) &&
+         errno != EAGAIN && errno != ETIMEDOUT))
+        clock_sleep(nanoseconds);
+}
+
+bool shared_cache_is_asked(const struct shared_cache *shared)
+{
+    return shared->asked_at != 0;
+}
+
+uint64_t shared_cache_drain_timeout(const struct shared_cache *shared)
+{
+    return is_within(shared->failed_at, REST_AFTER_FAILURE) ? 0 : DRAIN_TIMEOUT;
+}
+
+void shared_cache_answer(struct shared_cache *shared, bool all_given)
+{
+    if (all_given)
+        shared->failed_at = 0;
+    else if (shared_cache_drain_timeout(shared))
+        shared->failed_at = clock_now();
+    shared->asked_at = 0;
+}

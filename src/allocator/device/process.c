@@ -1,0 +1,139 @@
+#include "allocator/device/process.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "driver/driver.h"
+
+enum {
+    FIRST_WITH_CONTEXT_EVENTS = 12050
+};
+
+enum state {
+    UNSTARTED,
+    ACTIVE,
+    ASIDE
+};
+
+static _Atomic enum state state;
+static atomic_bool driver_in_use;
+static atomic_bool pooling_stopped;
+static struct settings settings;
+static bool has_limit;
+
+/*
+ * CUDA does not survive a fork: the driver fails every call in the child, and that is the answer
+ * to give. Stepping aside also keeps the child off locks whose owners did not come along.
+ */
+static void in_forked_child(void)
+{
+    if (driver_in_use)
+        state = ASIDE;
+}
+
+static bool can_take_part(void)
+{
+    if (settings.mode == MODE_OFF)
+        return false;
+    if (!DRIVER_HAS(cuCtxGetId)) {
+        MESSAGE("pooling is off: it needs a driver for CUDA 12.0 or later");
+        return false;
+    }
+    /* A free or a reset that we did not see would take pooled blocks with it. */
+    if (!driver_is_behind_us()) {
+        MESSAGE("pooling is off: libgpupool.so was loaded too late to see every CUDA call; "
+                "preload it, or link it into the program ahead of -lcuda");
+        return false;
+    }
+    if (pthread_atfork(NULL, NULL, in_forked_child) != 0) {
+        MESSAGE("pooling is off: out of host memory");
+        return false;
+    }
+    return true;
+}
+
+static void overrule(const char *name, const char *value)
+{
+    settings_set(&settings, settings_find(parse_span(name)), parse_span(value));
+}
+
+/* It knows only the driver's allocations, so inside a segment it would miss every overrun. */
+static void step_aside_for_compute_sanitizer(void)
+{
+    const char *chosen_mode = getenv("GPUPOOL_MODE");
+    if (!getenv("NV_SANITIZER_INJECTION_PORT_BASE") || (chosen_mode && *chosen_mode))
+        return;
+    overrule("GPUPOOL_MODE", "observe");
+    MESSAGE("not pooling under compute-sanitizer; set GPUPOOL_MODE=pool to pool all the same");
+}
+
+static void check_deferred_free(void)
+{
+    int version = 0;
+    if (settings.free != FREE_DEFERRED || settings.mode != MODE_POOL)
+        return;
+    DRIVER(cuDriverGetVersion, &version);
+    if (version >= FIRST_WITH_CONTEXT_EVENTS)
+        return;
+    overrule("GPUPOOL_FREE", "sync");
+    MESSAGE("GPUPOOL_FREE=deferred needs a driver for CUDA 12.5 or later; using sync");
+}
+
+static void start(void)
+{
+    settings_read(&settings, environ, message_send);
+    step_aside_for_compute_sanitizer();
+    for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
+        has_limit |= settings.limit.of[ordinal].form != AMOUNT_WORD;
+    bool takes_part = can_take_part();
+    if (takes_part)
+        check_deferred_free();
+    if (takes_part && settings.stacks && !settings.log[0])
+        MESSAGE("GPUPOOL_STACKS does nothing without GPUPOOL_LOG, which is where stacks go");
+    state = takes_part ? ACTIVE : ASIDE;
+}
+
+bool process_active(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    /* The driver is found outside the once, whose waiters may hold the loader's lock. */
+    if (state == UNSTARTED && driver_load())
+        pthread_once(&once, start);
+    return state == ACTIVE;
+}
+
+bool process_was_active(void)
+{
+    return state == ACTIVE;
+}
+
+const struct settings *process_settings(void)
+{
+    return &settings;
+}
+
+bool process_has_limit(void)
+{
+    return process_active() && has_limit;
+}
+
+bool process_logs(void)
+{
+    return process_active() && settings.log[0];
+}
+
+void process_note_driver_in_use(void)
+{
+    driver_in_use = true;
+}
+
+void process_stop_pooling(void)
+{
+    pooling_stopped = true;
+}
+
+bool process_is_pooling(void)
+{
+    return process_active() && !pooling_stopped;
+}

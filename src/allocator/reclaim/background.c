@@ -1,0 +1,107 @@
+#include "allocator/reclaim/background.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "allocator/device/events.h"
+#include "allocator/device/process.h"
+#include "allocator/reclaim/idle.h"
+#include "base/clock.h"
+#include "base/thread.h"
+#include "pool/cache.h"
+#include "profile/cupti/subscriber.h"
+
+#define SHORTEST_PAUSE (5 * MILLISECOND)
+#define LONGEST_PAUSE SECOND
+#define LONGEST_PAUSE_WITH_A_LOG (250 * MILLISECOND)
+
+static atomic_bool at_work;
+static atomic_bool dismissed;
+
+static bool keeps_a_cache(void)
+{
+    return process_settings()->mode == MODE_POOL;
+}
+
+static void publish_cache(struct device *device)
+{
+    if (!device->shared)
+        device->shared = neighbours_publish(device->ordinal, device->card);
+}
+
+static void tend_cache(struct device *device)
+{
+    publish_cache(device);
+    struct shared_cache *shared = device->shared;
+    if (shared && shared_cache_is_asked(shared)) {
+        bool done = idle_release_all(device, shared_cache_drain_timeout(shared));
+        shared_cache_answer(shared, done);
+    }
+    idle_release_surplus(device);
+}
+
+static void tend(struct device *device)
+{
+    device_lock(device);
+    if (keeps_a_cache())
+        tend_cache(device);
+    for (struct context *context = device->contexts; context; context = context->next)
+        events_sample_card(context);
+    device_unlock(device);
+}
+
+static void *keep(void *unused)
+{
+    uint64_t pause = process_settings()->idle_release / CACHE_ROUNDS_PER_IDLE_TIME;
+    uint64_t longest = process_logs() ? LONGEST_PAUSE_WITH_A_LOG : LONGEST_PAUSE;
+    pause = size_min(size_max(pause, SHORTEST_PAUSE), longest);
+    pthread_setname_np(pthread_self(), "gpupool");
+    for (at_work = true; !dismissed; at_work = true) {
+        uint32_t wakeups = neighbours_wakeups();
+        FOR_EACH_DEVICE (device)
+            tend(device);
+        subscriber_collect();
+        at_work = false;
+        neighbours_await_wakeup(wakeups, pause);
+    }
+    at_work = false;
+    return NULL;
+}
+
+/* Registered after CUDA has started, so it runs before CUDA's own exit handlers. */
+static void dismiss(void)
+{
+    if (!process_was_active())
+        return;
+    dismissed = true;
+    neighbours_leave();
+    uint64_t deadline = clock_now() + NEIGHBOURS_LONGEST_WAIT;
+    while (at_work && clock_now() < deadline)
+        clock_sleep(100 * MICROSECOND);
+}
+
+void background_start(void)
+{
+    /* Not pthread_once: no other thread's allocation should wait for this. */
+    static atomic_flag started = ATOMIC_FLAG_INIT;
+    if (atomic_flag_test_and_set(&started))
+        return;
+    int error = keeps_a_cache() ? neighbours_join(neighbours_folder().path) : 0;
+    if (error)
+        MESSAGE("other processes cannot ask for this one's cache: %s: %s", neighbours_folder().path,
+                strerror(error));
+    if (atexit(dismiss) != 0 || !thread_start(keep)) {
+        neighbours_leave();
+        MESSAGE("cannot start a thread; the cache will not go back to other processes");
+    }
+}
+
+void background_watch(struct device *device)
+{
+    if (!keeps_a_cache())
+        return;
+    background_start();
+    device_lock(device);
+    publish_cache(device);
+    device_unlock(device);
+}

@@ -1,0 +1,13 @@
+/*
+ * The thread that calls the driver on our own account. It gives back idle segments and answers
+ * other processes; for a log, it samples the card and collects copies. Hold no lock.
+ */
+#pragma once
+
+#include "allocator/device/device.h"
+
+/* Only the first call counts. */
+void background_start(void);
+
+/* After the device has taken a segment. Starts the thread where there is a cache to keep. */
+void background_watch(struct device *device);

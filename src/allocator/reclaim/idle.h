@@ -1,0 +1,21 @@
+/*
+ * Release outside a free: only while nothing runs in the contexts that a free would wait for, and
+ * behind the shut gate. These need the device's lock, and drop it on the way.
+ */
+#pragma once
+
+#include "allocator/device/context.h"
+#include "base/clock.h"
+
+/* How long another thread waits for such a release, which takes milliseconds unless stuck. */
+#define IDLE_RELEASE_TIMEOUT SECOND
+
+/* These two leave a busy context alone. The second keeps a new device segment within the cap. */
+void idle_release_surplus(struct device *device);
+void idle_release_before_growth(struct context *context, size_t request);
+
+/*
+ * For another process that is about to fail. Holds launches back for up to `timeout`, so that
+ * busy contexts drain. False where one did not.
+ */
+bool idle_release_all(struct device *device, uint64_t timeout);

@@ -1,0 +1,32 @@
+/* Blocks freed on a stream. Each stays pending until an event behind the stream's work is done. */
+#pragma once
+
+#include "allocator/device/context.h"
+
+/*
+ * Asks the driver what it would say to a free on this stream, with the same effect on captures.
+ * Hold no lock.
+ */
+CUresult async_free_check(CUstream stream);
+
+/*
+ * Marks the stream's present end. Where that cannot be done it waits for the stream instead, and
+ * `*mark` is NULL. Hold no lock.
+ */
+CUresult async_free_mark(CUstream stream, struct async_free **mark);
+
+/* The rest need the device's lock, and all but the first and last may drop it for a while. */
+
+void async_free_add(struct context *owner, struct async_free *mark, struct block *pending);
+
+/* Frees blocks whose streams have got that far, without waiting. */
+void async_free_collect(struct context *owner);
+
+/* The same, but does not give up after a few that are unfinished. */
+void async_free_collect_all(struct context *owner);
+
+/* Waits for the streams. */
+void async_free_finish_all(struct device *device);
+
+/* For a context that has died. */
+void async_free_forget(struct context *owner);

@@ -1,0 +1,179 @@
+#include "allocator/reuse/deferred.h"
+
+#include "allocator/device/capture.h"
+#include "driver/driver.h"
+#include "driver/errors.h"
+#include "pool/cache.h"
+
+enum {
+    MANY_BLOCKS = 32
+};
+
+static atomic_bool ever_ordered;
+
+CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result)
+{
+    if (result == CUDA_SUCCESS && ever_ordered && !capture_may_be_on(stream))
+        DRIVER(cuStreamWaitEvent, stream, event, 0);
+    return result;
+}
+
+static bool any_deferred(const struct deferrals *deferrals)
+{
+    return deferrals->added > deferrals->settled;
+}
+
+bool deferred_are_many(const struct context *context)
+{
+    return context->deferrals.added - context->deferrals.settled >= MANY_BLOCKS;
+}
+
+/* Another context's copies can reach our memory even without peer access. */
+static bool ordering_is_enough(void)
+{
+    return context_count() == 1;
+}
+
+static bool others_may_use(const struct context *context, const struct block *block)
+{
+    return block->exported || block->sync_memops || context->peer_devices;
+}
+
+/* Memory can go back from a busy context only inside a free that waits. */
+static bool holds_too_much(const struct context *context)
+{
+    const struct usage *usage = context->pool.usage;
+    if (!ordering_is_enough() && any_deferred(&context->deferrals))
+        return usage_over_cache_cap(usage) || usage->pending > usage->policy.max_cached;
+    return usage_over_cache_cap(usage) && cache_surplus(&context->pool);
+}
+
+/* It lasts as long as the context, which must be current. */
+static CUresult ensure_event(struct deferrals *deferrals)
+{
+    CUevent made = NULL;
+    CUevent none = NULL;
+    if (deferrals->event)
+        return CUDA_SUCCESS;
+    CUresult result = DRIVER(cuEventCreate, &made, CU_EVENT_DISABLE_TIMING);
+    if (result == CUDA_SUCCESS && !atomic_compare_exchange_strong(&deferrals->event, &none, made))
+        DRIVER(cuEventDestroy_v2, made);
+    return result;
+}
+
+/*
+ * Now, and not when the block is wanted: by then the event would also stand behind later kernels,
+ * which may be waiting for the very launch that it holds back.
+ */
+static bool record(struct context *context)
+{
+    bool pushed;
+    CUresult result = driver_enter_context(context->handle, &pushed);
+    if (result == CUDA_SUCCESS && (result = ensure_event(&context->deferrals)) == CUDA_SUCCESS)
+        result = DRIVER(cuCtxRecordEvent, context->handle, context->deferrals.event);
+    driver_leave_context(pushed);
+    return result == CUDA_SUCCESS;
+}
+
+static size_t size_if_in_large_segment(const struct block *block)
+{
+    return block->kind == SEGMENT_LARGE ? block->size : 0;
+}
+
+static void add(struct context *context, struct block *block)
+{
+    struct deferrals *deferrals = &context->deferrals;
+    *(any_deferred(deferrals) ? &deferrals->newest->next_pending : &deferrals->oldest) = block;
+    deferrals->newest = block;
+    deferrals->added++;
+    context->device->deferred_in_large_segments += size_if_in_large_segment(block);
+}
+
+static void finish_up_to(struct context *context, uint64_t added)
+{
+    struct deferrals *deferrals = &context->deferrals;
+    for (; deferrals->settled < added; deferrals->settled++) {
+        struct block *block = deferrals->oldest;
+        deferrals->oldest = block->next_pending;
+        context->device->deferred_in_large_segments -= size_if_in_large_segment(block);
+        pool_finish_free(&context->pool, block);
+    }
+}
+
+bool deferred_free(struct context *context, struct block *block)
+{
+    if (context->fault != CUDA_SUCCESS || context->closing || others_may_use(context, block) ||
+        holds_too_much(context) || !capture_forbid(context))
+        return false;
+    struct inflight inflight;
+    context_hold(context);
+    pool_begin_free(&context->pool, block);
+    device_unlock_inflight(context->device, &inflight);
+    bool recorded = record(context);
+    device_lock_inflight(context->device, &inflight);
+    capture_allow(context);
+    context_drop(context);
+
+    if (recorded)
+        add(context, block);
+    else
+        pool_cancel_free(&context->pool, block);
+    return recorded;
+}
+
+/* A faulted context runs nothing more. */
+static bool event_has_passed(struct context *context, bool wait)
+{
+    CUevent event = context->deferrals.event;
+    device_unlock(context->device);
+    CUresult result = driver_check_event(event, wait);
+    device_lock(context->device);
+    return result == CUDA_SUCCESS || error_is_sticky(result);
+}
+
+static bool order_later_work(struct context *context)
+{
+    if (!ordering_is_enough() || !capture_forbid(context))
+        return false;
+    context->deferrals.orderings++;
+    if (!ever_ordered)
+        ever_ordered = true;
+    device_unlock(context->device);
+    CUresult result = DRIVER(cuCtxWaitEvent, context->handle, context->deferrals.event);
+    device_lock(context->device);
+    capture_allow(context);
+    return result == CUDA_SUCCESS;
+}
+
+/* Each record stands behind all earlier ones, so the event answers for every block added so far. */
+bool deferred_settle(struct context *context, enum settlement how)
+{
+    struct deferrals *deferrals = &context->deferrals;
+    if (!any_deferred(deferrals) || !context_hold(context))
+        return false;
+    uint64_t added = deferrals->added;
+    bool safe = !any_deferred(deferrals) ||
+                (how == SETTLE_BY_ORDERING && order_later_work(context)) ||
+                event_has_passed(context, how == SETTLE_BY_WAITING);
+    if (safe)
+        finish_up_to(context, added);
+    context_drop(context);
+    return safe;
+}
+
+void deferred_await_reuse(struct context *context)
+{
+    struct deferrals *deferrals = &context->deferrals;
+    if (deferrals->orderings == deferrals->orderings_awaited || !context_hold(context))
+        return;
+    uint64_t orderings = deferrals->orderings;
+    if (orderings > 0 && event_has_passed(context, true))
+        deferrals->orderings_awaited = orderings;
+    context_drop(context);
+}
+
+void deferred_forget(struct context *context)
+{
+    finish_up_to(context, context->deferrals.added);
+    context->deferrals = (struct deferrals){0};
+}

@@ -1,0 +1,37 @@
+/*
+ * GPUPOOL_FREE=deferred. A free records an event behind all of its context's work, and returns.
+ * Before such blocks are reused, all later work is made to wait for that event, on the device.
+ * That holds back only the context's own work, so anyone else who may touch them waits on the host.
+ */
+#pragma once
+
+#include "allocator/device/context.h"
+
+/*
+ * An untimed event stands behind such a wait, but a synchronise of its stream does not, and so
+ * could return first. Follows each cuEventRecord, with no lock held, and passes its result through.
+ */
+CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result);
+
+/* The rest need the device's lock, and may drop it for a while. */
+
+/* False, with the block still live, where this free has to wait after all. */
+bool deferred_free(struct context *context, struct block *block);
+
+enum settlement {
+    SETTLE_IF_DONE,
+    SETTLE_BY_ORDERING, /* or, where that is not safe, if done */
+    SETTLE_BY_WAITING
+};
+
+/* Frees the blocks that are deferred now. True where there were any, and it could. */
+bool deferred_settle(struct context *context, enum settlement how);
+
+/* Whether so many wait that the best fit would suffer without them. */
+bool deferred_are_many(const struct context *context);
+
+/* Waits until no block's earlier occupant is in use, before another party may reach the block. */
+void deferred_await_reuse(struct context *context);
+
+/* For a context that has died. Keeps the lock. */
+void deferred_forget(struct context *context);

@@ -1,0 +1,316 @@
+#include "allocator/unpooled/charges.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "allocator/calls/oom_report.h"
+#include "allocator/device/capture.h"
+#include "allocator/device/events.h"
+#include "allocator/device/process.h"
+#include "allocator/reclaim/release.h"
+#include "driver/driver.h"
+
+struct charge {
+    struct device *device;         /* NULL where it is outside the limit */
+    const struct context *context; /* NULL where it outlives contexts */
+    uint32_t ordinal;
+    enum event_kind kind;
+    enum event_source source;
+    uint64_t key;
+    size_t size;
+    atomic_uint claims;
+};
+
+struct claim {
+    struct tree_node node;
+    uint64_t key; /* a handle that was retained has several claims */
+    enum claim_kind kind;
+    struct charge *charge;
+    size_t span;
+    struct claim *next;
+    struct pending_free *last_free; /* while the driver ends a charge's only claim, under a log */
+};
+
+static struct tree_key key_of(const struct tree_node *node)
+{
+    return (struct tree_key){((const struct claim *)node)->key, (uintptr_t)node};
+}
+
+#define BY_KEY ((struct tree_order){.key = key_of})
+
+/* May be taken with a device's lock held, but not the other way round. */
+static pthread_mutex_t claims_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tree claims_by_key[CLAIM_KINDS];
+
+static void note_lost_count(void)
+{
+    MESSAGE_ONCE("out of host memory; some allocations are missing from the limit and the log");
+}
+
+bool charges_are_tracked(void)
+{
+    return process_has_limit() || process_logs();
+}
+
+/* Charges. */
+
+static struct event event_of(const struct charge *charge, enum event_type type)
+{
+    return (struct event){.type = type,
+                          .device = charge->ordinal,
+                          .ptr = charge->key,
+                          .size = charge->size,
+                          .actual = charge->size,
+                          .kind = charge->kind,
+                          .source = charge->source};
+}
+
+static void log_event(const struct charge *charge, enum event_type type)
+{
+    if (queue_is_open())
+        call_log(event_of(charge, type));
+}
+
+static bool reserve(struct device *device, size_t size, struct attempt *attempt)
+{
+    struct usage *usage = &device->usage;
+    device_lock(device);
+    if (!usage_within_limit(usage, size) && size <= usage->policy.limit) {
+        release_finish_frees(device);
+        attempt->released = release_cache(device, usage);
+        attempt->reclaimed = true;
+    }
+    bool fits = usage_within_limit(usage, size);
+    usage->unpooled += fits ? size : 0;
+    device_unlock(device);
+    return fits;
+}
+
+static CUresult admit(struct charge **charge, struct device *device, const struct context *context,
+                      enum event_kind kind, size_t size)
+{
+    if (!device || size == 0)
+        return CUDA_SUCCESS;
+    struct charge *made = malloc(sizeof *made);
+    if (!made) {
+        note_lost_count();
+        return CUDA_SUCCESS;
+    }
+    struct attempt attempt = {.growth = growth_exact(size), .limit_refused = true};
+    if (!reserve(device, size, &attempt)) {
+        free(made);
+        events_failure(device, kind, size, CAUSE_LIMIT);
+        oom_report(device, &attempt);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    *made = (struct charge){.device = device,
+                            .context = context,
+                            .ordinal = (uint32_t)device->ordinal,
+                            .kind = kind,
+                            .source = SOURCE_DRIVER,
+                            .size = size,
+                            .claims = 1};
+    *charge = made;
+    return CUDA_SUCCESS;
+}
+
+CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t size)
+{
+    struct context *context = context_current();
+    return admit(charge, context ? context->device : NULL, context, kind, size);
+}
+
+CUresult admit_on_stream(struct charge **charge, CUstream stream, size_t size)
+{
+    /* A captured allocation is the graph's, which takes and frees it out of our sight. */
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (capture_any_open())
+        DRIVER(cuStreamIsCapturing, stream, &status);
+    struct context *context =
+        status == CU_STREAM_CAPTURE_STATUS_NONE ? context_of_stream(stream) : NULL;
+    return admit(charge, context ? context->device : NULL, NULL, KIND_ASYNC, size);
+}
+
+CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size)
+{
+    return admit(charge, device_open(ordinal), NULL, KIND_MAPPED, size);
+}
+
+static void discard(struct charge *charge)
+{
+    if (charge->device) {
+        device_lock(charge->device);
+        charge->device->usage.unpooled -= charge->size;
+        device_unlock(charge->device);
+    }
+    free(charge);
+}
+
+static void drop(struct charge *charge, bool logged)
+{
+    if (--charge->claims > 0)
+        return;
+    if (!logged)
+        log_event(charge, EVENT_FREE);
+    discard(charge);
+}
+
+/* Claims. */
+
+static void list(struct claim *claim)
+{
+    pthread_mutex_lock(&claims_lock);
+    tree_insert(&claims_by_key[claim->kind], BY_KEY, &claim->node);
+    pthread_mutex_unlock(&claims_lock);
+}
+
+/* The caller has already counted it in `claims`. */
+static void add_claim(struct charge *charge, enum claim_kind kind, uint64_t key, size_t span)
+{
+    struct claim *claim = malloc(sizeof *claim);
+    if (!claim) {
+        note_lost_count();
+        drop(charge, false);
+        return;
+    }
+    *claim = (struct claim){.key = key, .kind = kind, .charge = charge, .span = span};
+    list(claim);
+}
+
+static void open_charge(struct charge *charge, uint64_t key)
+{
+    static const enum claim_kind claim_for[KINDS] = {
+        [KIND_ARRAY] = CLAIM_ARRAY, [KIND_MAPPED] = CLAIM_HANDLE};
+    charge->key = key;
+    log_event(charge, EVENT_ALLOC);
+    add_claim(charge, claim_for[charge->kind], key, 1);
+}
+
+void charges_record(struct charge *charge, CUresult result, uint64_t key)
+{
+    struct device *device = charge->device;
+    enum event_kind kind = charge->kind;
+    size_t size = charge->size;
+    if (key)
+        open_charge(charge, key);
+    else
+        discard(charge);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        events_failure(device, kind, size, CAUSE_CARD);
+}
+
+void charges_note(struct event allocation, const struct context *context)
+{
+    if (!queue_is_open())
+        return;
+    struct charge *charge = malloc(sizeof *charge);
+    if (!charge) {
+        note_lost_count();
+        return;
+    }
+    bool outlives_context = allocation.kind == KIND_ASYNC || allocation.kind == KIND_MAPPED;
+    *charge = (struct charge){.context = outlives_context ? NULL : context,
+                              .ordinal = allocation.device,
+                              .kind = allocation.kind,
+                              .source = allocation.source,
+                              .size = allocation.size,
+                              .claims = 1};
+    open_charge(charge, allocation.ptr);
+} // NOLINT(clang-analyzer-unix.Malloc): it does not follow the atomic count of claims
+
+/* The charge behind the claim that covers a key, with one more claim counted. */
+static struct charge *share(enum claim_kind kind, uint64_t key)
+{
+    if (!charges_are_tracked())
+        return NULL;
+    pthread_mutex_lock(&claims_lock);
+    const struct claim *below = (struct claim *)tree_floor(&claims_by_key[kind], BY_KEY,
+                                                           (struct tree_key){key, UINT64_MAX});
+    struct charge *charge = below && key - below->key < below->span ? below->charge : NULL;
+    if (charge)
+        charge->claims++;
+    pthread_mutex_unlock(&claims_lock);
+    return charge;
+}
+
+void charges_note_mapping(uint64_t handle, uint64_t address, size_t size)
+{
+    struct charge *charge = share(CLAIM_HANDLE, handle);
+    if (charge)
+        add_claim(charge, CLAIM_MAPPING, address, size);
+}
+
+void charges_note_retain(uint64_t handle, uint64_t address)
+{
+    struct charge *charge = share(CLAIM_MAPPING, address);
+    if (charge)
+        add_claim(charge, CLAIM_HANDLE, handle, 1);
+}
+
+static void begin_logged_free(struct claim *claim)
+{
+    bool is_last = queue_is_open() && claim->charge->claims == 1;
+    claim->last_free = is_last ? malloc(sizeof *claim->last_free) : NULL;
+    if (claim->last_free)
+        call_begin_free(claim->last_free, event_of(claim->charge, EVENT_FREE));
+}
+
+struct claim *charges_take(enum claim_kind kind, uint64_t key, size_t span)
+{
+    struct claim *taken = NULL;
+    if (!charges_are_tracked())
+        return NULL;
+    pthread_mutex_lock(&claims_lock);
+    struct tree *tree = &claims_by_key[kind];
+    struct tree_node *node = tree_ceiling(tree, BY_KEY, (struct tree_key){key, 0});
+    while (node && key_of(node).major - key < span) {
+        struct claim *claim = (struct claim *)node;
+        tree_remove(tree, BY_KEY, node);
+        LL_PREPEND(taken, claim);
+        begin_logged_free(claim);
+        node = tree_ceiling(tree, BY_KEY, (struct tree_key){claim->key + 1, 0});
+    }
+    pthread_mutex_unlock(&claims_lock);
+    return taken;
+}
+
+CUresult charges_settle(struct claim *claims, CUresult result)
+{
+    struct claim *claim;
+    struct claim *next;
+    LL_FOREACH_SAFE (claims, claim, next) {
+        bool logged = claim->last_free;
+        if (logged)
+            call_end_free(claim->last_free, result == CUDA_SUCCESS);
+        free(claim->last_free);
+        if (result == CUDA_SUCCESS) {
+            drop(claim->charge, logged);
+            free(claim);
+        } else {
+            list(claim);
+        }
+    }
+    return result;
+}
+
+/* What ends with a context has only ever one claim. */
+void charges_forget(const struct context *context)
+{
+    pthread_mutex_lock(&claims_lock);
+    for (struct tree *tree = claims_by_key; tree < claims_by_key + CLAIM_KINDS; tree++) {
+        struct tree_key from = {0, 0};
+        for (struct claim *claim; (claim = (struct claim *)tree_ceiling(tree, BY_KEY, from));) {
+            from = (struct tree_key){claim->key, (uintptr_t)claim + 1};
+            if (claim->charge->context != context)
+                continue;
+            tree_remove(tree, BY_KEY, &claim->node);
+            claim->charge->source = SOURCE_TEARDOWN;
+            log_event(claim->charge, EVENT_FREE);
+            if (claim->charge->device)
+                context->device->usage.unpooled -= claim->charge->size;
+            free(claim->charge);
+            free(claim);
+        }
+    }
+    pthread_mutex_unlock(&claims_lock);
+}

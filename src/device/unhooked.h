@@ -1,6 +1,0 @@
-/* Allocations that go round the hooks, as under RTLD_DEEPBIND. CUPTI tells of them, for the log. */
-#pragma once
-
-#include "profile/subscriber.h"
-
-extern const struct driver_listener unhooked_listener;

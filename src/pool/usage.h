@@ -1,0 +1,71 @@
+/* The books of one device: what its pools hold together, and what they may hold. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/size.h"
+
+#define POLICY_AUTO_CACHE SIZE_MAX
+
+/* Sizes are in bytes. */
+struct policy {
+    size_t limit; /* or SIZE_UNLIMITED */
+    size_t initial;
+    size_t grow;
+    size_t max_cached;     /* or POLICY_AUTO_CACHE */
+    size_t max_stranded;   /* or SIZE_UNLIMITED */
+    uint64_t idle_release; /* nanoseconds, or UINT64_MAX for never */
+    double retry_rate;
+    unsigned retry_count;
+    bool observe; /* each block gets a segment of its own, which leaves with it */
+};
+
+/* held = live + rounding + pending + cached + stranded */
+struct usage {
+    struct policy policy;
+    struct pool *pools;
+
+    size_t held;     /* in segments */
+    size_t live;     /* requested and not yet freed */
+    size_t rounding; /* added to live blocks for alignment */
+    size_t pending;  /* freed, but the device may still use them */
+    size_t cached;   /* in segments with no live or pending block */
+    size_t peak_live;
+    size_t peak_held;
+
+    /* Not held, but counted against the limit while a driver call is under way. */
+    size_t reserved;
+    size_t releasing;
+
+    /* Requests that have missed, while the cache is trimmed to leave room for their segments. */
+    size_t expected;
+
+    /* Counted against the limit too: what the program has from allocators that we do not pool. */
+    size_t unpooled;
+
+    /* The most that frees could strand from here on, and the same for reserved segments. */
+    size_t at_risk;
+    size_t reserved_risk;
+
+    uint64_t expired_until; /* segments cached up to this time have been idle too long */
+    bool lacked_records;    /* the host had no memory for the last new segment's */
+    bool initial_due;       /* the initial segment is yet to be asked for */
+    struct segment *initial_segment;
+};
+
+void usage_init(struct usage *usage, struct policy policy);
+
+/* Free bytes that cannot go back to the driver, because their segment is in use. */
+size_t usage_stranded(const struct usage *usage);
+
+/* Whether anything is cached, or on its way to or from the cache or the driver. */
+bool usage_may_shrink(const struct usage *usage);
+
+/* What counts against the limit. */
+size_t usage_charged(const struct usage *usage);
+bool usage_within_limit(const struct usage *usage, size_t more);
+size_t usage_budget_left(const struct usage *usage);
+bool usage_over_cache_cap(const struct usage *usage);
+
+/* Whether held would pass the automatic cap if the segments on their way back still counted. */
+bool usage_cap_needs_releases_done(const struct usage *usage);

@@ -1,0 +1,115 @@
+#include "profile/cupti/copies.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "profile/log/queue.h"
+#include "profile/log/writer.h"
+
+enum {
+    /* CUPTI holds a buffer back while any copy in it is unfinished, so they are small. */
+    BUFFER_SIZE = 32 << 10
+};
+
+/* Only the fields up to the stream are read, which have kept their places in every version. */
+#if CUPTI_API_VERSION >= 26
+typedef CUpti_ActivityMemcpy6 copy_record;
+#else
+typedef CUpti_ActivityMemcpy5 copy_record;
+#endif
+
+_Static_assert(offsetof(copy_record, streamId) == offsetof(CUpti_ActivityMemcpyPtoP4, streamId),
+               "a peer copy starts as any other does");
+
+static enum event_direction direction_of(const copy_record *record)
+{
+    switch (record->copyKind) {
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOD:
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOA:
+        return DIRECTION_TO_DEVICE;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_DTOH:
+    case CUPTI_ACTIVITY_MEMCPY_KIND_ATOH:
+        return DIRECTION_TO_HOST;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_HTOH:
+        return DIRECTION_ON_HOST;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_PTOP:
+        return DIRECTION_TO_PEER;
+    case CUPTI_ACTIVITY_MEMCPY_KIND_UNKNOWN:
+        return DIRECTION_NONE;
+    default:
+        return DIRECTION_ON_DEVICE;
+    }
+}
+
+static bool either_is(const copy_record *record, CUpti_ActivityMemoryKind kind)
+{
+    return record->srcKind == kind || record->dstKind == kind;
+}
+
+static enum event_host_memory host_memory_of(const copy_record *record)
+{
+    if (either_is(record, CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE))
+        return HOST_PAGEABLE;
+    if (either_is(record, CUPTI_ACTIVITY_MEMORY_KIND_PINNED))
+        return HOST_PINNED;
+    return either_is(record, CUPTI_ACTIVITY_MEMORY_KIND_MANAGED) ? HOST_MANAGED : HOST_NONE;
+}
+
+static void log_copy(const copy_record *record, uint64_t cuptis_lead)
+{
+    bool timed = record->start > 0 && record->end >= record->start;
+    queue_add(&(struct event){.type = EVENT_COPY,
+                              .t = timed ? queue_time_of(record->start - cuptis_lead) : 0,
+                              .device = record->deviceId,
+                              .size = record->bytes,
+                              .direction = direction_of(record),
+                              .host_memory = host_memory_of(record),
+                              .stream = record->streamId,
+                              .duration = timed ? record->end - record->start : 0},
+              0);
+}
+
+static void give_buffer(uint8_t **buffer, size_t *size, size_t *most_records)
+{
+    *buffer = malloc(BUFFER_SIZE);
+    *size = *buffer ? BUFFER_SIZE : 0;
+    *most_records = 0;
+}
+
+/* CUPTI's clock is left as it is, for the profiler that may come after us. */
+static void read_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, size_t size,
+                        size_t filled)
+{
+    uint64_t cuptis_now = 0;
+    size_t dropped = 0;
+    cupti.cuptiGetTimestamp(&cuptis_now);
+    uint64_t cuptis_lead = cuptis_now - clock_now();
+    for (CUpti_Activity *record = NULL;
+         cupti.cuptiActivityGetNextRecord(buffer, filled, &record) == CUPTI_SUCCESS;)
+        if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY ||
+            record->kind == CUPTI_ACTIVITY_KIND_MEMCPY2)
+            log_copy((const copy_record *)record, cuptis_lead);
+    free(buffer);
+
+    cupti.cuptiActivityGetNumDroppedRecords(context, stream, &dropped);
+    if (dropped > 0)
+        queue_add(&(struct event){.type = EVENT_CUPTI, .dropped = (uint32_t)dropped}, 0);
+    writer_keep_up();
+}
+
+CUptiResult copies_start(void)
+{
+    CUptiResult result = cupti.cuptiActivityRegisterCallbacks(give_buffer, read_buffer);
+    return result == CUPTI_SUCCESS ? cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) : result;
+}
+
+void copies_collect(void)
+{
+    cupti.cuptiActivityFlushAll(0);
+}
+
+void copies_stop(void)
+{
+    cupti.cuptiActivityDisable(CUPTI_ACTIVITY_KIND_MEMCPY);
+    cupti.cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
+}

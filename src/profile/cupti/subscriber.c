@@ -1,0 +1,184 @@
+#include "profile/cupti/subscriber.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "profile/cupti/copies.h"
+#include "profile/stacks/call.h"
+
+#define RUNTIME_CALL(api, variant) [CUPTI_RUNTIME_TRACE_CBID_##api##_##variant] = #api
+
+static const char *const runtime_calls[] = {
+    RUNTIME_CALL(cudaMalloc, v3020),
+    RUNTIME_CALL(cudaMallocPitch, v3020),
+    RUNTIME_CALL(cudaMalloc3D, v3020),
+    RUNTIME_CALL(cudaMallocManaged, v6000),
+    RUNTIME_CALL(cudaFree, v3020),
+    RUNTIME_CALL(cudaMallocHost, v3020),
+    RUNTIME_CALL(cudaHostAlloc, v3020),
+    RUNTIME_CALL(cudaFreeHost, v3020),
+    RUNTIME_CALL(cudaMallocArray, v3020),
+    RUNTIME_CALL(cudaMalloc3DArray, v3020),
+    RUNTIME_CALL(cudaMallocMipmappedArray, v5000),
+    RUNTIME_CALL(cudaFreeArray, v3020),
+    RUNTIME_CALL(cudaFreeMipmappedArray, v5000),
+    RUNTIME_CALL(cudaMallocAsync, v11020),
+    RUNTIME_CALL(cudaMallocAsync, ptsz_v11020),
+    RUNTIME_CALL(cudaMallocFromPoolAsync, v11020),
+    RUNTIME_CALL(cudaMallocFromPoolAsync, ptsz_v11020),
+    RUNTIME_CALL(cudaFreeAsync, v11020),
+    RUNTIME_CALL(cudaFreeAsync, ptsz_v11020),
+};
+
+enum {
+    RUNTIME_CALL_IDS = sizeof runtime_calls / sizeof *runtime_calls
+};
+
+/* Held around our calls into CUPTI, which may call its own exports, and so our stand-ins. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static bool inside_cupti;
+static CUpti_SubscriberHandle handle;
+static CUptiResult failure;
+static struct driver_listener listener;
+
+static _Atomic enum event_state state; /* none before the start */
+static _Atomic pid_t subscriber_pid;
+
+static void hear(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId call,
+                 const void *details)
+{
+    const CUpti_CallbackData *data = details;
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API)
+        listener.hear(call, data);
+    else if (domain != CUPTI_CB_DOMAIN_RUNTIME_API || call >= RUNTIME_CALL_IDS)
+        return;
+    else if (data->callbackSite == CUPTI_API_ENTER)
+        call_begin_afresh(runtime_calls[call]);
+    else
+        call_end();
+}
+
+static CUptiResult enable_callbacks(void)
+{
+    CUptiResult result = CUPTI_SUCCESS;
+    for (CUpti_CallbackId call = 0; result == CUPTI_SUCCESS && call < RUNTIME_CALL_IDS; call++)
+        if (runtime_calls[call])
+            result = cupti.cuptiEnableCallback(1, handle, CUPTI_CB_DOMAIN_RUNTIME_API, call);
+    for (const CUpti_CallbackId *call = listener.calls; result == CUPTI_SUCCESS && *call; call++)
+        result = cupti.cuptiEnableCallback(1, handle, CUPTI_CB_DOMAIN_DRIVER_API, *call);
+    return result;
+}
+
+static enum event_state subscribe(void)
+{
+    failure = cupti.cuptiSubscribe(&handle, hear, NULL);
+    if (failure == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+        return STATE_TAKEN;
+    if (failure != CUPTI_SUCCESS)
+        return STATE_FAILED;
+    if ((failure = enable_callbacks()) != CUPTI_SUCCESS ||
+        (failure = copies_start()) != CUPTI_SUCCESS) {
+        cupti.cuptiUnsubscribe(handle);
+        return STATE_FAILED;
+    }
+    call_name_calls(true);
+    return STATE_ON;
+}
+
+/* A forked child has neither CUPTI's threads nor whoever held the lock. */
+static bool enter(void)
+{
+    if (subscriber_pid && subscriber_pid != getpid())
+        return false;
+    pthread_mutex_lock(&lock);
+    if (!inside_cupti)
+        return inside_cupti = true;
+    pthread_mutex_unlock(&lock);
+    return false;
+}
+
+static void leave(void)
+{
+    inside_cupti = false;
+    pthread_mutex_unlock(&lock);
+}
+
+static void unsubscribe(enum event_state next)
+{
+    call_name_calls(false);
+    copies_stop();
+    cupti.cuptiUnsubscribe(handle);
+    state = next;
+}
+
+/* Registered after CUPTI has started, so it runs before CUPTI's own exit handlers. */
+static void collect_last_copies(void)
+{
+    if (state != STATE_ON || !enter())
+        return;
+    if (state == STATE_ON)
+        copies_stop();
+    leave();
+}
+
+void subscriber_start(int driver_version, struct driver_listener given)
+{
+    pid_t none = 0;
+    if (!atomic_compare_exchange_strong(&subscriber_pid, &none, getpid()))
+        return;
+    bool loaded = !state && cupti_library_load(driver_version);
+    if (!enter())
+        return;
+    listener = given;
+    if (!state)
+        state = loaded ? subscribe() : STATE_ABSENT;
+    leave();
+    if (state == STATE_ON)
+        atexit(collect_last_copies);
+    subscriber_announce();
+}
+
+void subscriber_announce(void)
+{
+    static _Atomic enum event_state announced;
+    enum event_state now = state;
+    if (!queue_is_open() || !subscriber_pid || atomic_exchange(&announced, now) == now)
+        return;
+    queue_add(&(struct event){.type = EVENT_CUPTI, .state = now}, 0);
+    const char *effect = "the log goes on without API names, durations and copies";
+    if (now == STATE_ABSENT)
+        MESSAGE("no CUPTI was found that suits the driver (set CUDA_HOME, or install NVIDIA's "
+                "wheel); %s",
+                effect);
+    else if (now == STATE_FAILED)
+        MESSAGE("CUPTI did not start (error %d); %s", failure, effect);
+    else if (now == STATE_TAKEN)
+        MESSAGE("another profiler has CUPTI; %s", effect);
+    else if (now == STATE_HANDED_OVER)
+        MESSAGE("CUPTI was handed over to the program's own profiler; %s", effect);
+}
+
+void subscriber_collect(void)
+{
+    if (state != STATE_ON || !enter())
+        return;
+    if (state == STATE_ON && !queue_is_open())
+        unsubscribe(STATE_OFF);
+    else if (state == STATE_ON)
+        copies_collect();
+    leave();
+}
+
+/* The states after STATE_ON are all final. */
+void subscriber_hand_over(void)
+{
+    if (state > STATE_ON || !enter())
+        return;
+    if (state == STATE_ON)
+        unsubscribe(STATE_HANDED_OVER);
+    else if (!state)
+        state = STATE_TAKEN;
+    leave();
+    subscriber_announce();
+}

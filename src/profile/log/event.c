@@ -1,0 +1,67 @@
+#include "profile/log/event.h"
+
+const char *const event_kind_words[] = {"",        "device", "pinned", "async",
+                                        "managed", "mapped", "array",  NULL};
+const char *const event_cause_words[] = {"", "card", "limit", "host", NULL};
+const char *const event_direction_words[] = {
+    "", "host_to_device", "device_to_host", "device_to_device", "host_to_host", "peer", NULL};
+const char *const event_host_memory_words[] = {"", "pageable", "pinned", "managed", NULL};
+const char *const event_state_words[] = {"",       "on",    "off",         "absent",
+                                         "failed", "taken", "handed_over", NULL};
+static const char *const event_source_words[] = {"", "pool", "driver", "cupti", "teardown", NULL};
+static const char *const event_step_words[] = {"", "smaller", "cache", "neighbours", NULL};
+
+#define FIELD(member, form, presence, words) \
+    {#member, sizeof #member - 1, offsetof(struct event, member), form, FIELD_##presence, words}
+
+#define FORM_OF(member)                   \
+    _Generic(((struct event *)0)->member, \
+        uint64_t: FORM_NUMBER,            \
+        uint32_t: FORM_SMALL_NUMBER,      \
+        bool: FORM_FLAG,                  \
+        const char *: FORM_TEXT,          \
+        const uint32_t *: FORM_LIST)
+
+#define VALUE(member, presence) FIELD(member, FORM_OF(member), presence, NULL)
+#define WORD(member) FIELD(member, FORM_WORD, IF_SET, event_##member##_words)
+
+#define DEVICE VALUE(device, REQUIRED)
+#define RANGE DEVICE, FIELD(ptr, FORM_ADDRESS, REQUIRED, NULL), VALUE(size, REQUIRED), WORD(kind)
+#define CALL VALUE(thread, ALWAYS), VALUE(api, IF_SET), VALUE(duration, IF_SET)
+#define SEGMENT RANGE, VALUE(thread, ALWAYS), VALUE(duration, IF_SET)
+
+#define LAYOUT(name, ...)                          \
+    {                                              \
+        name, (const struct event_field[])         \
+        {                                          \
+            VALUE(t, REQUIRED), ##__VA_ARGS__, {0} \
+        }                                          \
+    }
+
+const struct event_layout event_layouts[EVENT_TYPES] = {
+    [EVENT_START] = LAYOUT("start"),
+    [EVENT_DEVICE] =
+        LAYOUT("device", DEVICE, VALUE(name, IF_SET), VALUE(uuid, IF_SET), VALUE(size, ALWAYS)),
+    [EVENT_ALLOC] = LAYOUT("alloc", RANGE, VALUE(actual, ALWAYS), VALUE(reused, ALWAYS),
+                           WORD(source), CALL, VALUE(stack, IF_SET)),
+    [EVENT_FREE] = LAYOUT("free", RANGE, WORD(source), CALL),
+    [EVENT_SEGMENT_ALLOC] = LAYOUT("segment_alloc", SEGMENT),
+    [EVENT_SEGMENT_FREE] = LAYOUT("segment_free", SEGMENT),
+    [EVENT_RETRY] = LAYOUT("retry", DEVICE, VALUE(size, IF_SET), WORD(kind), WORD(cause),
+                           WORD(step), VALUE(thread, ALWAYS)),
+    [EVENT_OOM] = LAYOUT("oom", DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause),
+                         VALUE(live, ALWAYS), VALUE(held, ALWAYS), VALUE(stranded, ALWAYS),
+                         VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)),
+    [EVENT_COPY] = LAYOUT("copy", VALUE(device, ALWAYS), VALUE(size, REQUIRED), WORD(direction),
+                          WORD(host_memory), VALUE(stream, ALWAYS), VALUE(duration, IF_SET)),
+    [EVENT_CARD] = LAYOUT("card", DEVICE, VALUE(used, REQUIRED), VALUE(seen, REQUIRED)),
+    [EVENT_CUPTI] = LAYOUT("cupti", WORD(state), VALUE(dropped, IF_SET)),
+    [EVENT_END] = LAYOUT("end", VALUE(status, ALWAYS)),
+    [EVENT_MODULE] = LAYOUT("module", VALUE(module, REQUIRED), VALUE(path, REQUIRED),
+                            VALUE(build_id, IF_SET), VALUE(size, ALWAYS), VALUE(modified, ALWAYS)),
+    [EVENT_FRAME] = LAYOUT("frame", VALUE(frame, REQUIRED), VALUE(module, IF_SET),
+                           FIELD(offset, FORM_ADDRESS, IF_SET, NULL), VALUE(file, IF_SET),
+                           VALUE(function, IF_SET), VALUE(line, IF_SET)),
+    [EVENT_STACK] = LAYOUT("stack", VALUE(stack, REQUIRED), VALUE(native, ALWAYS),
+                           VALUE(python, IF_SET), VALUE(scope, IF_SET)),
+};

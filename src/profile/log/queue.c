@@ -1,0 +1,200 @@
+#include "profile/log/queue.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+#include "base/clock.h"
+#include "base/size.h"
+#include "base/thread.h"
+
+enum {
+    WORTH_WRITING = 2048,
+    LONG = 16 * WORTH_WRITING,
+    MOST_EVENTS = 1 << 20
+};
+
+atomic_bool queue_accepts;
+
+/* The innermost lock of all. */
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static pthread_cond_t writer_wanted;
+static struct batch waiting;
+static struct pending_free *pending_frees;
+static bool hurried;
+
+static uint64_t opened_at;
+static atomic_bool is_long;
+static atomic_bool overflowed;
+
+void queue_open(void)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_mutex_lock(&lock);
+    pthread_cond_init(&writer_wanted, &attributes);
+    opened_at = clock_now();
+    queue_accepts = true;
+    pthread_mutex_unlock(&lock);
+    pthread_condattr_destroy(&attributes);
+}
+
+uint64_t queue_time_of(uint64_t clock_time)
+{
+    return queue_accepts && clock_time > opened_at ? clock_time - opened_at : 1;
+}
+
+void queue_close(void)
+{
+    queue_accepts = false;
+}
+
+static bool grow(void)
+{
+    size_t capacity = size_max(2 * waiting.capacity, WORTH_WRITING);
+    struct event *events =
+        capacity <= MOST_EVENTS ? realloc(waiting.events, capacity * sizeof *events) : NULL;
+    if (!events)
+        return false;
+    waiting.events = events;
+    waiting.capacity = capacity;
+    return true;
+}
+
+static void wake_writer(void)
+{
+    hurried = true;
+    pthread_cond_signal(&writer_wanted);
+}
+
+static queue_ticket append(const struct event *event, uint64_t began)
+{
+    if (!queue_is_open())
+        return 0;
+    /* A log with a hole in it would mislead, so it ends here. */
+    if (waiting.count == waiting.capacity && !grow()) {
+        overflowed = true;
+        queue_close();
+        return 0;
+    }
+    uint64_t now = clock_now();
+    struct event *queued = &waiting.events[waiting.count++];
+    *queued = *event;
+    if (!event->t)
+        queued->t = now - opened_at;
+    if (began)
+        queued->duration = now - began;
+    if (waiting.count == WORTH_WRITING)
+        wake_writer();
+    if (waiting.count == LONG)
+        is_long = true;
+    return ++waiting.last;
+}
+
+static void unlist(struct pending_free *pending, bool happened)
+{
+    DL_DELETE(pending_frees, pending);
+    pending->listed = false;
+    pending->ticket = happened ? append(&pending->event, pending->began) : 0;
+}
+
+static bool overlap(const struct event *a, const struct event *b)
+{
+    if (!event_has_address(a) || !event_has_address(b))
+        return a->kind == b->kind && a->ptr == b->ptr;
+    return a->ptr - b->ptr < b->size || b->ptr - a->ptr < a->size;
+}
+
+static void settle_frees_of(const struct event *allocation)
+{
+    struct pending_free *pending;
+    struct pending_free *next;
+    DL_FOREACH_SAFE (pending_frees, pending, next)
+        if (overlap(&pending->event, allocation))
+            unlist(pending, true);
+}
+
+queue_ticket queue_add(const struct event *event, uint64_t began)
+{
+    if (!queue_is_open())
+        return 0;
+    pthread_mutex_lock(&lock);
+    if (event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC)
+        settle_frees_of(event);
+    queue_ticket ticket = append(event, began);
+    pthread_mutex_unlock(&lock);
+    return ticket;
+}
+
+bool queue_close_with(const struct event *last)
+{
+    if (!queue_is_open() || !thread_lock_within_a_second(&lock))
+        return false;
+    bool added = append(last, 0);
+    queue_close();
+    wake_writer();
+    pthread_mutex_unlock(&lock);
+    return added;
+}
+
+void queue_set_duration(queue_ticket ticket, uint64_t duration)
+{
+    if (!queue_is_open())
+        return;
+    pthread_mutex_lock(&lock);
+    uint64_t later_events = waiting.last - ticket;
+    if (later_events < waiting.count)
+        waiting.events[waiting.count - 1 - later_events].duration = duration;
+    pthread_mutex_unlock(&lock);
+}
+
+void queue_begin_free(struct pending_free *pending)
+{
+    pthread_mutex_lock(&lock);
+    pending->listed = true;
+    DL_APPEND(pending_frees, pending);
+    pthread_mutex_unlock(&lock);
+}
+
+void queue_end_free(struct pending_free *pending, bool happened)
+{
+    pthread_mutex_lock(&lock);
+    if (pending->listed)
+        unlist(pending, happened);
+    pthread_mutex_unlock(&lock);
+}
+
+bool queue_take(struct batch *batch, uint64_t timeout)
+{
+    struct timespec deadline = clock_timespec(clock_now() + timeout);
+    pthread_mutex_lock(&lock);
+    while (!hurried && pthread_cond_timedwait(&writer_wanted, &lock, &deadline) == 0)
+        continue;
+    struct batch emptied = {batch->events, 0, batch->capacity, waiting.last};
+    *batch = waiting;
+    waiting = emptied;
+    hurried = false;
+    is_long = false;
+    bool more = queue_is_open();
+    pthread_mutex_unlock(&lock);
+    return more;
+}
+
+queue_ticket queue_hurry(void)
+{
+    pthread_mutex_lock(&lock);
+    queue_ticket last = waiting.last;
+    wake_writer();
+    pthread_mutex_unlock(&lock);
+    return last;
+}
+
+bool queue_is_long(void)
+{
+    return atomic_load_explicit(&is_long, memory_order_relaxed);
+}
+
+bool queue_overflowed(void)
+{
+    return overflowed;
+}

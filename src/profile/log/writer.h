@@ -1,0 +1,15 @@
+/* The log's life: its start, the thread that writes it, and its end. Hold no lock. */
+#pragma once
+
+#include "base/settings.h"
+
+/* Once any call of this has returned, the queue is open or never will be. */
+void writer_start(const struct settings *settings);
+
+/* Each waits for the writer, but not for one that is stuck. */
+
+/* Until what has been queued is in the file. */
+void writer_flush(void);
+
+/* Until the queue is short again. */
+void writer_keep_up(void);

@@ -1,0 +1,51 @@
+/* The CUDA call that this thread is in, which gives its events their `api` and `duration`. */
+#pragma once
+
+#include "profile/log/queue.h"
+#include "profile/log/writer.h"
+
+/* Without CUPTI a hook cannot tell whether the runtime called it, so no call is named. */
+void call_name_calls(bool wanted);
+
+/* The name must last. False, with no need of call_end, where a call is open already. */
+bool call_begin(const char *api);
+void call_end(void);
+
+/* For the runtime's calls, which are outermost: one that never ended gives way. */
+void call_begin_afresh(const char *api);
+
+/* Hold no lock. The stack goes with this thread's next allocation or failure. */
+void call_note_stack(void);
+
+/* Logs an event of the program's call. Only a call's first event has its duration. */
+void call_log(struct event event);
+
+/* The same, around a free by the driver. */
+void call_begin_free(struct pending_free *pending, struct event event);
+void call_end_free(struct pending_free *pending, bool happened);
+
+uint32_t call_thread(void);
+
+static inline bool call_enter_hook(const char *api)
+{
+    if (!queue_is_open())
+        return false;
+    writer_keep_up();
+    return call_begin(api);
+}
+
+static inline void call_leave_hook(const bool *began)
+{
+    if (*began)
+        call_end();
+}
+
+/* Opens each hook that frees. */
+#define CALL_OF(api) \
+    __attribute__((cleanup(call_leave_hook), unused)) bool call_began = call_enter_hook(api)
+
+/* And each that allocates. */
+#define ALLOCATION_BY(api) \
+    if (queue_is_open())   \
+        call_note_stack(); \
+    CALL_OF(api)

@@ -1,0 +1,157 @@
+#include "profile/stacks/intern.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/size.h"
+#include "profile/log/queue.h"
+
+#define MOST_BYTES (256 * MIB)
+
+/* Never freed, because queued events point into the key. */
+struct definition {
+    UT_hash_handle hh;
+    uint32_t id;
+    _Alignas(uint64_t) char key[];
+};
+
+struct table {
+    struct definition *definitions;
+    /* Gives the event that defines the key. */
+    struct event (*describe)(uint32_t id, const void *key);
+    uint32_t *last_id;
+};
+
+/* Held while a new one is queued, so that no thread can log a use of it first. */
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static size_t bytes_kept;
+static uint32_t last_module, last_frame, last_stack;
+
+static struct definition *add(struct table *table, const void *key, size_t length, unsigned hash)
+{
+    size_t size = sizeof(struct definition) + length;
+    struct definition *made = bytes_kept + size <= MOST_BYTES ? malloc(size) : NULL;
+    if (!made)
+        return NULL;
+    memcpy(made->key, key, length);
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, table->definitions, made->key, length, hash, made);
+    if (!HASH_WAS_ADDED(made)) {
+        free(made);
+        return NULL;
+    }
+    hash_grow_by_count(made->hh.tbl);
+    bytes_kept += size;
+    made->id = ++*table->last_id;
+    struct event event = table->describe(made->id, made->key);
+    queue_add(&event, 0);
+    return made;
+}
+
+static uint32_t define(struct table *table, const void *key, size_t length)
+{
+    unsigned hash = hash_bytes(key, length);
+    struct definition *found;
+    pthread_mutex_lock(&lock);
+    HASH_FIND_BYHASHVALUE(hh, table->definitions, key, length, hash, found);
+    if (!found)
+        found = add(table, key, length, hash);
+    pthread_mutex_unlock(&lock);
+    return found ? found->id : 0;
+}
+
+/* Two numbers, and two strings one after the other. */
+struct text_key {
+    uint64_t numbers[2];
+    char strings[];
+};
+
+static const char *second_string(const struct text_key *key)
+{
+    return strchr(key->strings, '\0') + 1;
+}
+
+static uint32_t define_text(struct table *table, const char *first, const char *second,
+                            const uint64_t numbers[2])
+{
+    size_t length = sizeof(struct text_key) + strlen(first) + strlen(second) + 2;
+    struct text_key *key = malloc(length);
+    if (!key)
+        return 0;
+    memcpy(key->numbers, numbers, sizeof key->numbers);
+    stpcpy(stpcpy(key->strings, first) + 1, second);
+    uint32_t id = define(table, key, length);
+    free(key);
+    return id;
+}
+
+static struct event describe_module(uint32_t id, const void *data)
+{
+    const struct text_key *key = data;
+    return (struct event){.type = EVENT_MODULE,
+                          .module = id,
+                          .path = key->strings,
+                          .build_id = *second_string(key) ? second_string(key) : NULL,
+                          .size = key->numbers[0],
+                          .modified = key->numbers[1]};
+}
+
+uint32_t intern_module(const char *path, const char *build_id, uint64_t size, uint64_t modified)
+{
+    static struct table table = {.describe = describe_module, .last_id = &last_module};
+    return define_text(&table, path, build_id, (uint64_t[]){size, modified});
+}
+
+static struct event describe_native_frame(uint32_t id, const void *data)
+{
+    const uint64_t *key = data;
+    return (struct event){
+        .type = EVENT_FRAME, .frame = id, .module = (uint32_t)key[0], .offset = key[1]};
+}
+
+uint32_t intern_native_frame(uint32_t module, uint64_t offset)
+{
+    static struct table table = {.describe = describe_native_frame, .last_id = &last_frame};
+    uint64_t key[] = {module, offset};
+    return define(&table, key, sizeof key);
+}
+
+static struct event describe_python_frame(uint32_t id, const void *data)
+{
+    const struct text_key *key = data;
+    return (struct event){.type = EVENT_FRAME,
+                          .frame = id,
+                          .file = key->strings,
+                          .function = second_string(key),
+                          .line = (uint32_t)key->numbers[0]};
+}
+
+uint32_t intern_python_frame(const char *file, const char *function, uint32_t line)
+{
+    static struct table table = {.describe = describe_python_frame, .last_id = &last_frame};
+    return define_text(&table, file, function, (uint64_t[]){line, 0});
+}
+
+static const uint32_t *after_list(const uint32_t *list)
+{
+    while (*list++)
+        continue;
+    return list;
+}
+
+static struct event describe_stack(uint32_t id, const void *data)
+{
+    const uint32_t *python = after_list(data);
+    const char *scope = (const char *)after_list(python);
+    return (struct event){.type = EVENT_STACK,
+                          .stack = id,
+                          .native = data,
+                          .python = *python ? python : NULL,
+                          .scope = *scope ? scope : NULL};
+}
+
+uint32_t intern_stack(const uint32_t *key, size_t length)
+{
+    static struct table table = {.describe = describe_stack, .last_id = &last_stack};
+    return define(&table, key, length);
+}

@@ -1,0 +1,186 @@
+#include "profile/stacks/python.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/size.h"
+#include "profile/stacks/intern.h"
+#include "profile/stacks/python_objects.h"
+
+#define MOST_BYTES (64 * MIB)
+
+enum {
+    LONGEST_NAME = 1024
+};
+
+/* What a frame is named by, as it stands in a code object now. */
+struct source {
+    struct python_string file;
+    struct python_string name;
+    struct span line_table;
+    int first_line;
+    size_t index; /* of the instruction */
+};
+
+/* An instruction that has been met. Code objects die and others get their place, hence the copy. */
+struct met {
+    struct met_key {
+        uint64_t mix; /* first, as the hash function wants */
+        const void *code;
+    } key;
+    UT_hash_handle hh;
+    uint32_t frame;
+    int first_line;
+    size_t length;
+    char copy[]; /* of the file, the name and the line table */
+};
+
+static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct met *instructions;
+static size_t bytes_kept;
+
+static struct source source_of(const struct interpreter_layout *layout, const void *code,
+                               size_t index)
+{
+    return (struct source){python_string(layout, MEMBER(void *, code, layout->code.file)),
+                           python_string(layout, MEMBER(void *, code, layout->code.name)),
+                           python_bytes(layout, MEMBER(void *, code, layout->code.line_table)),
+                           MEMBER(int, code, layout->code.first_line), index};
+}
+
+static size_t length_of(const struct source *source)
+{
+    return source->file.bytes.length + source->name.bytes.length + source->line_table.length;
+}
+
+/* Moves `copy` past the part either way. */
+static bool skip_and_match(const char **copy, struct span part)
+{
+    *copy += part.length;
+    return memcmp(*copy - part.length, part.start, part.length) == 0;
+}
+
+static bool is_still(const struct met *met, const struct source *source)
+{
+    const char *copy = met->copy;
+    return met->first_line == source->first_line && met->length == length_of(source) &&
+           skip_and_match(&copy, source->file.bytes) && skip_and_match(&copy, source->name.bytes) &&
+           skip_and_match(&copy, source->line_table);
+}
+
+static uint32_t define(const struct interpreter_layout *layout, const struct source *source)
+{
+    /* Under the lock, and static because the thread may have little stack. */
+    static char file_buffer[4 * LONGEST_NAME];
+    static char name_buffer[LONGEST_NAME];
+    struct text file = TEXT_IN(file_buffer);
+    struct text name = TEXT_IN(name_buffer);
+    python_add_string(&file, source->file);
+    python_add_string(&name, source->name);
+    return intern_python_frame(
+        text_end(&file), text_end(&name),
+        python_line(layout, source->line_table, source->first_line, source->index));
+}
+
+static void forget(struct met *met)
+{
+    HASH_DELETE(hh, instructions, met);
+    bytes_kept -= sizeof *met + met->length;
+    free(met);
+}
+
+static void remember(struct met_key key, const struct source *source, uint32_t frame)
+{
+    size_t size = sizeof(struct met) + length_of(source);
+    while (instructions && bytes_kept + size > MOST_BYTES)
+        forget(instructions);
+    struct met *met = malloc(size);
+    if (!met)
+        return;
+    *met = (struct met){key, .frame = frame, .first_line = source->first_line,
+                        .length = length_of(source)};
+    char *end = mempcpy(met->copy, source->file.bytes.start, source->file.bytes.length);
+    end = mempcpy(end, source->name.bytes.start, source->name.bytes.length);
+    memcpy(end, source->line_table.start, source->line_table.length);
+    HASH_ADD(hh, instructions, key, sizeof key, met);
+    if (!HASH_WAS_ADDED(met)) {
+        free(met);
+        return;
+    }
+    hash_grow_by_count(met->hh.tbl);
+    bytes_kept += size;
+}
+
+static uint32_t frame_at(const struct interpreter_layout *layout, const void *code, size_t index)
+{
+    struct source source = source_of(layout, code, index);
+    struct met_key key = {(uintptr_t)code + (index << 24), code};
+    struct met *met;
+    HASH_FIND(hh, instructions, &key, sizeof key, met);
+    if (met && is_still(met, &source))
+        return met->frame;
+    if (met)
+        forget(met);
+    uint32_t frame = define(layout, &source);
+    if (frame)
+        remember(key, &source, frame);
+    return frame;
+}
+
+static ptrdiff_t index_of(const struct interpreter *python, const void *frame, const char *code)
+{
+    const struct interpreter_layout *layout = python->layout;
+    if (layout->minor == 10)
+        return MEMBER(int, frame, layout->frame.instruction);
+    if (layout->minor == 11)
+        return (MEMBER(char *, frame, layout->frame.instruction) - (code + layout->code.bytecode)) /
+               2;
+    return python->byte_index_of(frame) / 2;
+}
+
+/* 0 for the frames that a traceback leaves out: the interpreter's own, and those not yet begun. */
+static uint32_t name_frame(const struct interpreter *python, const void *frame)
+{
+    enum {
+        OWNED_BY_GENERATOR = 1,
+        FIRST_OWNED_BY_INTERPRETER = 3,
+        TAGS = 3
+    };
+    const struct interpreter_layout *layout = python->layout;
+    int owner = layout->minor > 10 ? MEMBER(uint8_t, frame, layout->frame.owner) : 0;
+    if (owner >= FIRST_OWNED_BY_INTERPRETER)
+        return 0;
+    const char *code =
+        (const char *)(MEMBER(uintptr_t, frame, layout->frame.code) & ~(uintptr_t)TAGS);
+    if (!code || MEMBER(void *, code, layout->object_header - sizeof(void *)) != python->code_type)
+        return 0;
+    bool has_prelude = layout->minor > 10 && owner != OWNED_BY_GENERATOR;
+    ptrdiff_t index = index_of(python, frame, code);
+    if (index < (has_prelude ? MEMBER(int, code, layout->code.first_traceable) : 0))
+        return 0;
+    return frame_at(layout, code, (size_t)index);
+}
+
+size_t python_frames(uint32_t *frames)
+{
+    const void *state;
+    const struct interpreter *python = python_runtime_enter(&state);
+    if (!python)
+        return 0;
+    const struct interpreter_layout *layout = python->layout;
+    const void *frame = MEMBER(void *, state, layout->thread.frame);
+    if (frame && layout->thread.has_cframe)
+        frame = MEMBER(void *, frame, layout->thread.frame_in_cframe);
+
+    size_t count = 0;
+    pthread_mutex_lock(&lock);
+    for (; frame && count < EVENT_MOST_FRAMES;
+         frame = MEMBER(void *, frame, layout->frame.previous)) {
+        frames[count] = name_frame(python, frame);
+        count += frames[count] != 0;
+    }
+    pthread_mutex_unlock(&lock);
+    python_runtime_leave();
+    return count;
+}

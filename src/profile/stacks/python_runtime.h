@@ -1,0 +1,56 @@
+/* The process's CPython, if it has one that we know, and when its threads' frames may be read. */
+#pragma once
+
+#include <stddef.h>
+
+#include "profile/stacks/modules.h"
+
+/* Offsets in CPython's structures, from its headers. They stay put within a minor version. */
+struct interpreter_layout {
+    unsigned minor;
+    bool is_free_threaded;
+    struct {
+        size_t frame;    /* in the thread's state */
+        bool has_cframe; /* that leads first to a structure on the C stack */
+        size_t frame_in_cframe;
+    } thread;
+    struct {
+        size_t code;
+        size_t previous;
+        size_t instruction;
+        size_t owner; /* from 3.11 */
+    } frame;
+    struct {
+        size_t first_line;
+        size_t file;
+        size_t name;
+        size_t line_table;
+        size_t first_traceable; /* from 3.11 */
+        size_t bytecode;        /* in 3.11 */
+    } code;
+    size_t object_header;
+    struct {
+        unsigned kind_bit;
+        size_t ascii_header;
+        size_t compact_header;
+    } string;
+};
+
+struct interpreter {
+    const struct interpreter_layout *layout;
+    const void *code_type;
+    int (*byte_index_of)(const void *frame); /* from 3.12 */
+};
+
+/* These two call the loader, so hold no lock. An unknown interpreter draws a line. */
+void python_runtime_look_in_process(void);
+void python_runtime_look_in(const struct module *module);
+
+bool python_runtime_is_in(const struct module *module);
+
+/*
+ * NULL, with no need to leave, where this thread has no Python state. Otherwise the interpreter
+ * keeps that state until python_runtime_leave. Never takes the GIL.
+ */
+const struct interpreter *python_runtime_enter(const void **thread_state);
+void python_runtime_leave(void);
