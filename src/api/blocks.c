@@ -1,5 +1,7 @@
 /* Allocating and freeing, by the same paths as cudaMalloc and cudaFree. */
-#include "allocator/calls/memory.h"
+#include "allocator/calls/allocate.h"
+#include "allocator/calls/free.h"
+#include "allocator/calls/mem_info.h"
 #include "allocator/device/process.h"
 #include "api/devices.h"
 #include "base/clock.h"
@@ -15,22 +17,22 @@ gpupool_status gpupool_set_wait_limit(unsigned milliseconds)
     return GPUPOOL_OK;
 }
 
-static bool could_ever_fit(const struct memory_request *request, int device)
+static bool could_ever_fit(const struct request *request, int device)
 {
     size_t total = size_of_host_memory();
     if (!request->pinned)
-        memory_get_total(&total, device);
+        mem_info_get_total(&total, device);
     return request->size <= total;
 }
 
 static CUresult allocate(CUdeviceptr *address, size_t size, int device, unsigned flags)
 {
-    struct memory_request request = {size, .pinned = flags & GPUPOOL_PINNED,
-                                     .dedicated = flags & GPUPOOL_DEDICATED};
+    struct request request = {size, .pinned = flags & GPUPOOL_PINNED,
+                              .dedicated = flags & GPUPOOL_DEDICATED};
     if (flags & GPUPOOL_WAIT && could_ever_fit(&request, device))
         request.wait_until = clock_now() + wait_limit;
     ALLOCATION_BY("gpupool_alloc");
-    return memory_allocate_as(address, request);
+    return allocate_as(address, request);
 }
 
 gpupool_status gpupool_alloc(void **pointer, size_t size, int device, unsigned flags)
@@ -57,7 +59,7 @@ gpupool_status gpupool_free(void *pointer)
         return GPUPOOL_OK;
     TRY(devices_load_driver());
     CALL_OF("gpupool_free");
-    CUresult result = memory_free_any(pointer);
+    CUresult result = free_any(pointer);
     if (result == CUDA_ERROR_INVALID_VALUE)
         return status_fail(GPUPOOL_NOT_ALLOCATED,
                            "cannot free %p: it has been freed, or is not the start of a block",

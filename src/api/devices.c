@@ -1,10 +1,10 @@
 #include "api/devices.h"
 
-#include "allocator/calls/memory.h"
+#include "allocator/calls/mem_info.h"
+#include "allocator/calls/peer_access.h"
 #include "allocator/calls/retry.h"
-#include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/reuse/peers.h"
+#include "allocator/lookup/open.h"
 #include "driver/driver.h"
 
 /* Retained for good, so that what we allocate outlives the call. A reset changes the id. */
@@ -30,7 +30,7 @@ gpupool_status gpupool_device_count(int *count)
     TRY(devices_load_driver());
     CUresult result = DRIVER(cuDeviceGetCount, count);
     if (result != CUDA_SUCCESS && (result = DRIVER(cuInit, 0)) == CUDA_SUCCESS) {
-        events_prepare();
+        open_profiling();
         result = DRIVER(cuDeviceGetCount, count);
     }
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_NO_DEVICE)
@@ -100,7 +100,7 @@ gpupool_status gpupool_memory_info(int device, size_t *free_bytes, size_t *total
     REQUIRE(free_bytes && total_bytes, "free_bytes or total_bytes is null");
     *free_bytes = *total_bytes = 0;
     TRY(devices_enter(device, &pushed));
-    CUresult result = memory_get_info(free_bytes, total_bytes);
+    CUresult result = mem_info_get(free_bytes, total_bytes);
     driver_leave_context(pushed);
     return status_of(result, "ask device %d for its memory", device);
 }

@@ -8,8 +8,7 @@
 /* NULL where the pool has not met it. */
 static struct device *device_if_open(int ordinal)
 {
-    struct device *device = process_active() ? device_from(ordinal) : NULL;
-    return device && device->ordinal == ordinal ? device : NULL;
+    return process_active() ? device_at(ordinal) : NULL;
 }
 
 static gpupool_statistics statistics_of(struct device *device)
@@ -23,11 +22,11 @@ static gpupool_statistics statistics_of(struct device *device)
                                      .stranded = usage_stranded(usage),
                                      .peak_live = usage->peak_live,
                                      .peak_held = usage->peak_held,
-                                     .allocations = device->counters.allocations,
-                                     .hits = device->counters.hits,
-                                     .frees = device->counters.frees,
-                                     .retries = device->counters.retries,
-                                     .failures = device->counters.failures,
+                                     .allocations = usage->counters.allocations,
+                                     .hits = usage->counters.hits,
+                                     .frees = usage->counters.frees,
+                                     .retries = usage->counters.retries,
+                                     .failures = usage->counters.failures,
                                      .pinned_live = device->pinned.live,
                                      .pinned_held = device->pinned.held,
                                      .pinned_cached = device->pinned.cached,
@@ -51,9 +50,9 @@ gpupool_status gpupool_stats(int device, gpupool_statistics *statistics, size_t 
 static size_t trim(struct device *device)
 {
     device_lock(device);
-    release_finish_frees(device);
-    size_t released = release_cache(device, &device->usage);
-    released += release_cache(device, &device->pinned);
+    release_finish_frees_relock(device);
+    size_t released = release_cache_relock(device, &device->usage);
+    released += release_cache_relock(device, &device->pinned);
     device_unlock(device);
     return released;
 }

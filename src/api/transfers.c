@@ -43,36 +43,26 @@ gpupool_status gpupool_transfer_destroy(gpupool_transfer *transfer)
     return GPUPOOL_OK;
 }
 
-struct visit {
-    bool pushed;
-    CUstreamCaptureMode mode;
-};
-
-/* In relaxed mode: our streams are in no capture, so a wait for them must not break one. */
-static gpupool_status enter(const gpupool_transfer *transfer, struct visit *visit)
+static gpupool_status enter(const gpupool_transfer *transfer, bool *pushed)
 {
     if (!transferer_context_lives(&transfer->transferer))
         return status_fail(GPUPOOL_DEVICE_UNUSABLE,
                            "the transferer's context on device %d has ended", transfer->device);
-    TRY(status_of(driver_enter_context(transfer->transferer.context, &visit->pushed),
-                  "use device %d", transfer->device));
-    visit->mode = driver_relax_capture_mode();
-    return GPUPOOL_OK;
+    return status_of(driver_enter_context(transfer->transferer.context, pushed), "use device %d",
+                     transfer->device);
 }
 
-static CUresult leave(const struct visit *visit, CUresult result)
-{
-    driver_restore_capture_mode(visit->mode);
-    driver_leave_context(visit->pushed);
-    return result;
-}
-
-/* The status of `call`, made in the transferer's context. The rest say what it was to do. */
-#define IN_CONTEXT(call, deed, ...)                                                         \
-    ({                                                                                      \
-        struct visit visit = {0};                                                           \
-        TRY(enter(transfer, &visit));                                                       \
-        status_of(leave(&visit, call), deed " device %d", ##__VA_ARGS__, transfer->device); \
+/*
+ * The status of `call`, made in the transferer's context. The rest say what it was to do. Our
+ * streams are in no capture, so a wait for them must not break one.
+ */
+#define IN_CONTEXT(call, deed, ...)                                            \
+    ({                                                                         \
+        bool pushed = false;                                                   \
+        TRY(enter(transfer, &pushed));                                         \
+        CUresult result = IN_RELAXED_MODE(call);                               \
+        driver_leave_context(pushed);                                          \
+        status_of(result, deed " device %d", ##__VA_ARGS__, transfer->device); \
     })
 
 #define CHECKED_LANE()                                             \

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "base/lock.h"
+
 uint64_t clock_now(void)
 {
     struct timespec now;
@@ -20,6 +22,7 @@ void clock_sleep(uint64_t nanoseconds)
     struct timespec length = clock_timespec(nanoseconds);
     int saved_errno = errno;
     int cancel_state;
+    ASSERT_MAY_BLOCK();
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     nanosleep(&length, NULL);
     pthread_setcancelstate(cancel_state, NULL);

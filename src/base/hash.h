@@ -50,12 +50,3 @@ static inline void hash_grow_by_count(UT_hash_table *table)
     (void)out_of_memory;
     table->noexpand = 1;
 }
-
-static inline const UT_hash_bucket *hash_bucket(const UT_hash_table *table, uint64_t key)
-{
-    unsigned hash;
-    unsigned bucket;
-    HASH_VALUE(&key, sizeof key, hash);
-    HASH_TO_BKT(hash, table->num_buckets, bucket);
-    return &table->buckets[bucket];
-}

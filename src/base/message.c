@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/lock.h"
 #include "base/size.h"
 #include "base/text.h"
 
@@ -94,6 +95,7 @@ static void write_without_sigpipe(const char *text, size_t length)
 
 void message_send(struct message *message)
 {
+    ASSERT_MAY_BLOCK();
     if (message->length == 0)
         return;
     int saved_errno = errno;

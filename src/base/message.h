@@ -27,6 +27,9 @@ void message_add_path(struct message *message, const char *path);
 /* Keeps errno, raises no SIGPIPE, and is not a cancellation point. Hold no lock. */
 void message_send(struct message *message);
 
+/* Two arguments for a format: the count, and the word that suits it. */
+#define PLURAL(count, one, many) (count), (count) == 1 ? (one) : (many)
+
 #define MESSAGE(...)                          \
     do {                                      \
         struct message one_line = {0};        \

@@ -1,6 +1,8 @@
 #include "base/parse.h"
 
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/size.h"
@@ -176,4 +178,19 @@ bool parse_amount(struct span text, struct amount *amount)
         return false;
     *amount = (struct amount){.form = AMOUNT_BYTES, .bytes = (size_t)bytes};
     return true;
+}
+
+int parse_descriptor_path(const char *path)
+{
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    unsigned number;
+    if (strcmp(path, "/dev/stdout") == 0)
+        return STDOUT_FILENO;
+    if (strcmp(path, "/dev/stderr") == 0)
+        return STDERR_FILENO;
+    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
+        if (strncmp(path, folders[i], strlen(folders[i])) == 0 &&
+            parse_count(parse_span(path + strlen(folders[i])), INT_MAX, &number))
+            return (int)number;
+    return -1;
 }

@@ -46,3 +46,6 @@ bool parse_switch(struct span text, bool *on);
 bool parse_time(struct span text, uint64_t *nanoseconds);
 bool parse_address(struct span text, uint64_t *address);
 bool parse_amount(struct span text, struct amount *amount);
+
+/* The descriptor that a path such as /dev/stderr or /dev/fd/3 names, or -1. */
+int parse_descriptor_path(const char *path);

@@ -16,10 +16,10 @@ bool thread_start(void *(*run)(void *unused))
     return started && pthread_detach(thread) == 0;
 }
 
-bool thread_lock_within_a_second(pthread_mutex_t *lock)
+bool thread_lock_within_a_second(struct lock *lock)
 {
     uint64_t deadline = clock_now() + SECOND;
-    while (pthread_mutex_trylock(lock) != 0) {
+    while (!lock_try(lock)) {
         if (clock_now() > deadline)
             return false;
         clock_sleep(10 * MICROSECOND);

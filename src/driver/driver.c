@@ -4,6 +4,7 @@
 #include <link.h>
 #include <stddef.h>
 
+#include "base/size.h"
 #include "driver/libc_dlsym.h"
 
 void *_Atomic driver_entries[DRIVER_ENTRY_COUNT];
@@ -14,6 +15,13 @@ static const char *const symbols[] = {
     DRIVER_HOOKED(SYMBOL) DRIVER_CALLED(SYMBOL)
 #undef SYMBOL
 };
+
+const char *driver_procedure_name(enum driver_entry hooked)
+{
+#define PROCEDURE(symbol, procedure, ...) procedure,
+    static const char *const procedures[] = {DRIVER_HOOKED(PROCEDURE)};
+    return procedures[hooked];
+}
 
 /* Set last. Never closed, so that the entry points stay valid. */
 static void *_Atomic library;
@@ -42,6 +50,7 @@ static bool open_library(int flags)
 {
     if (atomic_load(&library))
         return true;
+    ASSERT_MAY_BLOCK();
     void *handle = dlopen("libcuda.so.1", RTLD_LAZY | flags);
     for (size_t entry = 0; handle && entry < DRIVER_ENTRY_COUNT; entry++) {
         void *own = libc_dlsym()(handle, symbols[entry]);
@@ -98,7 +107,7 @@ CUresult driver_enter_context(CUcontext context, bool *pushed)
     CUcontext current = NULL;
     CUresult result = DRIVER(cuCtxGetCurrent, &current);
     *pushed = false;
-    if (result != CUDA_SUCCESS || current == context)
+    if (LIKELY(current == context) || result != CUDA_SUCCESS)
         return result;
     result = DRIVER(cuCtxPushCurrent_v2, context);
     *pushed = result == CUDA_SUCCESS;
@@ -126,8 +135,13 @@ void driver_restore_capture_mode(CUstreamCaptureMode mode)
 
 CUresult driver_check_event(CUevent event, bool wait)
 {
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    CUresult result = wait ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event);
-    driver_restore_capture_mode(mode);
-    return result;
+    return IN_RELAXED_MODE(wait ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event));
+}
+
+size_t driver_used_on_card(void)
+{
+    size_t free_bytes = 0;
+    size_t total = 0;
+    IN_RELAXED_MODE(DRIVER(cuMemGetInfo_v2, &free_bytes, &total));
+    return size_left(total, free_bytes);
 }

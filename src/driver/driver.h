@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/thread.h"
+#include "base/compiler.h"
+#include "base/lock.h"
 #include "driver/abi.h"
 #include "driver/entry_points.h"
 
@@ -36,14 +37,16 @@ static inline void *driver_function(enum driver_entry entry)
 extern THREAD_LOCAL unsigned driver_call_depth;
 
 /* DRIVER(cuMemFree_v2, address) calls the real function, with its arguments type-checked. */
-#define DRIVER(symbol, ...)                                                                        \
-    (DRIVER_HAS(symbol)                                                                            \
-         ? (driver_calling(),                                                                      \
-            driver_returned(((__typeof__(symbol) *)driver_function(ENTRY_##symbol))(__VA_ARGS__))) \
-         : CUDA_ERROR_NOT_SUPPORTED)
+#define DRIVER(symbol, ...)                                                                     \
+    ({                                                                                          \
+        __auto_type driver_callee = (__typeof__(symbol) *)driver_function(ENTRY_##symbol);      \
+        LIKELY(driver_callee) ? (driver_calling(), driver_returned(driver_callee(__VA_ARGS__))) \
+                              : CUDA_ERROR_NOT_SUPPORTED;                                       \
+    })
 
 static inline void driver_calling(void)
 {
+    ASSERT_MAY_BLOCK();
     driver_call_depth++;
 }
 
@@ -59,6 +62,9 @@ static inline bool driver_is_in_our_call(void)
     return driver_call_depth > 0;
 }
 
+/* Its name without a variant's suffix, as cuGetProcAddress takes it. */
+const char *driver_procedure_name(enum driver_entry hooked);
+
 /* The driver's own export of that name, never an interposer's. */
 void *driver_own_function(enum driver_entry entry);
 
@@ -72,12 +78,24 @@ bool driver_context_lives(CUcontext context, unsigned long long id);
 CUresult driver_enter_context(CUcontext context, bool *pushed);
 void driver_leave_context(bool pushed);
 
-/*
- * Between these, the thread's calls cannot invalidate a capture that forbids "unsafe" calls. They
- * go around calls that we make on our own account.
- */
+/* For IN_RELAXED_MODE. */
 CUstreamCaptureMode driver_relax_capture_mode(void);
 void driver_restore_capture_mode(CUstreamCaptureMode mode);
 
+/*
+ * The value of `calls`, made so that they cannot invalidate a capture that forbids "unsafe" calls.
+ * It goes around those that we make on our own account.
+ */
+#define IN_RELAXED_MODE(calls)                                          \
+    ({                                                                  \
+        CUstreamCaptureMode program_mode = driver_relax_capture_mode(); \
+        __auto_type relaxed_value = (calls);                            \
+        driver_restore_capture_mode(program_mode);                      \
+        relaxed_value;                                                  \
+    })
+
 /* Queries an event, or waits for it, in relaxed mode. */
 CUresult driver_check_event(CUevent event, bool wait);
+
+/* By all processes, on the current context's card. Zero where the driver does not say. */
+size_t driver_used_on_card(void);

@@ -1,10 +1,5 @@
 #include "driver/errors.h"
 
-#include "allocator/calls/pointer.h"
-#include "allocator/device/context.h"
-#include "allocator/device/process.h"
-#include "driver/driver.h"
-
 bool error_is_sticky(CUresult result)
 {
     switch (result) {
@@ -23,16 +18,4 @@ bool error_is_sticky(CUresult result)
     default:
         return false;
     }
-}
-
-void fault_note_if_current(CUresult result)
-{
-    size_t size = 0;
-    struct context *context =
-        error_is_sticky(result) && process_active() ? context_current() : NULL;
-    if (!context || DRIVER(cuMemGetAddressRange_v2, NULL, &size, POINTER_NOWHERE) != result)
-        return;
-    device_lock(context->device);
-    context->fault = result;
-    device_unlock(context->device);
 }

@@ -1,87 +1,106 @@
 #include "pool/block_map.h"
 
-#include "base/prefetch.h"
+#include <stdlib.h>
 
-/* Only the sentinel, which makes the table, can fail to enter it. */
-static bool enter(struct table *table, struct block *block)
+#include "base/compiler.h"
+
+enum {
+    FIRST_BUCKET_BITS = 6
+};
+
+static size_t bucket_count(const struct block_map *map)
 {
-    HASH_ADD(hh, table->entered, address, sizeof block->address, block);
-    if (!HASH_WAS_ADDED(block))
+    return (size_t)1 << map->bucket_bits;
+}
+
+/* By the top bits of a product, because an aligned address has no low ones. */
+static struct block **bucket_of(const struct block_map *map, uint64_t address)
+{
+    return &map->buckets[address * 0x9E3779B97F4A7C15U >> (64 - map->bucket_bits)];
+}
+
+static void link_block(struct block_map *map, struct block *block)
+{
+    struct block **bucket = bucket_of(map, block->address);
+    block->next_in_bucket = *bucket;
+    *bucket = block;
+}
+
+static bool make_buckets(struct block_map *map, unsigned bits)
+{
+    struct block **buckets = (struct block **)calloc((size_t)1 << bits, sizeof *buckets);
+    if (!buckets)
         return false;
-    hash_grow_by_count(block->hh.tbl);
+    map->buckets = buckets;
+    map->bucket_bits = bits;
     return true;
 }
 
-static const UT_hash_bucket *bucket_of(const struct table *table, uint64_t address)
+/* A table that cannot grow is only slower. */
+static SLOW_PATH void grow(struct block_map *map)
 {
-    return hash_bucket(table->sentinel.hh.tbl, address);
-}
-
-bool block_map_init(struct table *table)
-{
-    *table = (struct table){0};
-    return enter(table, &table->sentinel);
-}
-
-void block_map_destroy(struct table *table)
-{
-    HASH_CLEAR(hh, table->entered);
-}
-
-void block_map_add(struct table *table, struct block *block)
-{
-    prefetch(bucket_of(table, block->address));
-    if (table->newest)
-        enter(table, table->newest);
-    table->newest = block;
-}
-
-void block_map_remove(struct table *table, struct block *block)
-{
-    if (block == table->newest)
-        table->newest = NULL;
-    else
-        HASH_DELETE(hh, table->entered, block);
-}
-
-static void prefetch_links(const struct block *block)
-{
-    if (block)
-        prefetch(&block->hh);
-}
-
-void block_map_prefetch(const struct table *table, const struct block *block)
-{
-    if (block == table->newest)
+    struct block **old = map->buckets;
+    size_t old_count = bucket_count(map);
+    if (!make_buckets(map, map->bucket_bits + 1))
         return;
-    prefetch_links(block->hh.prev);
-    prefetch_links(block->hh.next);
-    prefetch(block->hh.hh_next);
-    if (table->newest)
-        prefetch(bucket_of(table, table->newest->address)->hh_head);
+    for (size_t i = 0; i < old_count; i++) {
+        for (struct block *block = old[i], *next; block; block = next) {
+            next = block->next_in_bucket;
+            link_block(map, block);
+        }
+    }
+    free((void *)old);
 }
 
-struct block *block_map_find(const struct table *table, uint64_t address)
+bool block_map_init(struct block_map *map)
 {
-    if (table->newest && table->newest->address == address)
-        return table->newest;
-    /* Not HASH_FIND, which would fetch a record's two cache lines one after the other. */
-    for (const UT_hash_handle *link = bucket_of(table, address)->hh_head; link;
-         link = link->hh_next) {
-        struct block *block = (struct block *)((const char *)link - offsetof(struct block, hh));
-        prefetch(link);
-        if (block->address == address && block != &table->sentinel)
+    *map = (struct block_map){0};
+    return make_buckets(map, FIRST_BUCKET_BITS);
+}
+
+void block_map_destroy(struct block_map *map)
+{
+    free((void *)map->buckets);
+}
+
+void block_map_add(struct block_map *map, struct block *block)
+{
+    if (map->newest) {
+        __builtin_prefetch((const void *)bucket_of(map, block->address), 1);
+        link_block(map, map->newest);
+        /* Half full, so that a look-up seldom fetches another block on its way. */
+        if (++map->entered > bucket_count(map) / 2)
+            grow(map);
+    }
+    map->newest = block;
+}
+
+void block_map_remove(struct block_map *map, struct block *block)
+{
+    if (block == map->newest) {
+        map->newest = NULL;
+        return;
+    }
+    struct block **link = bucket_of(map, block->address);
+    while (*link != block)
+        link = &(*link)->next_in_bucket;
+    *link = block->next_in_bucket;
+    map->entered--;
+}
+
+struct block *block_map_find(const struct block_map *map, uint64_t address)
+{
+    if (map->newest && map->newest->address == address)
+        return map->newest;
+    for (struct block *block = *bucket_of(map, address); block; block = block->next_in_bucket) {
+        block_prefetch(block);
+        if (block->address == address)
             return block;
     }
     return NULL;
 }
 
-struct block *block_map_any(const struct table *table)
+size_t block_map_count(const struct block_map *map)
 {
-    return table->newest ? table->newest : table->sentinel.hh.next;
-}
-
-size_t block_map_count(const struct table *table)
-{
-    return HASH_COUNT(table->entered) - 1 + (table->newest != NULL);
+    return map->entered + (map->newest != NULL);
 }

@@ -1,32 +1,27 @@
-/* A pool's live and pending blocks, by address. */
+/* A pool's live and pending blocks, by address: a hash table chained through the blocks. */
 #pragma once
 
 #include "pool/segment.h"
 
 /*
- * With many blocks, each step in the uthash table is a cache miss. So the newest block waits
- * outside it until its bucket has been fetched; a short-lived one never enters.
+ * With many blocks, each step in the table is a cache miss. So the newest block waits outside it
+ * until its bucket has been fetched; a short-lived one never enters.
  */
-struct table {
-    struct block *entered;
+struct block_map {
     struct block *newest;
-    struct block sentinel; /* stays entered, because uthash frees an emptied table */
+    struct block **buckets;
+    unsigned bucket_bits;
+    size_t entered;
 };
 
-/* False where the host has no memory. The table must not move afterwards. */
-bool block_map_init(struct table *table);
+/* False where the host has no memory. Nothing later can fail. */
+bool block_map_init(struct block_map *map);
+void block_map_destroy(struct block_map *map);
 
-/* It must be empty. */
-void block_map_destroy(struct table *table);
+void block_map_add(struct block_map *map, struct block *block);
+void block_map_remove(struct block_map *map, struct block *block);
 
-void block_map_add(struct table *table, struct block *block);
-void block_map_remove(struct table *table, struct block *block);
+/* NULL where there is none. */
+struct block *block_map_find(const struct block_map *map, uint64_t address);
 
-/* Starts to fetch what the block's removal and the next addition will change. */
-void block_map_prefetch(const struct table *table, const struct block *block);
-
-/* These give NULL where there is none. */
-struct block *block_map_find(const struct table *table, uint64_t address);
-struct block *block_map_any(const struct table *table);
-
-size_t block_map_count(const struct table *table);
+size_t block_map_count(const struct block_map *map);

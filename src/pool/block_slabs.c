@@ -4,26 +4,25 @@
 #include <utlist.h>
 
 enum {
-    RECORDS_PER_SLAB = 64,
-    RECORD_ALIGNMENT = 128
+    RECORDS_PER_SLAB = 64
 };
 
-_Static_assert(sizeof(struct block) == RECORD_ALIGNMENT, "a record is one pair of cache lines");
+/* With malloc's alignment of 16, that is never more than two cache lines. */
+_Static_assert(sizeof(struct block) == 80, "docs/design.md gives the size of a record");
 
 struct slab {
+    struct block records[RECORDS_PER_SLAB];
     struct slab *next;
-    char room[(RECORDS_PER_SLAB + 1) * sizeof(struct block)];
 };
 
-static void add_slab(struct block_slabs *slabs)
+static SLOW_PATH void add_slab(struct block_slabs *slabs)
 {
     struct slab *slab = malloc(sizeof *slab);
     if (!slab)
         return;
     LL_PREPEND(slabs->all, slab);
-    struct block *first = (struct block *)(slab->room + -(uintptr_t)slab->room % RECORD_ALIGNMENT);
     for (size_t i = RECORDS_PER_SLAB; i > 0; i--)
-        block_slabs_recycle(slabs, &first[i - 1]);
+        block_slabs_recycle(slabs, &slab->records[i - 1]);
 }
 
 struct block *block_slabs_take(struct block_slabs *slabs)

@@ -24,7 +24,7 @@ static bool has_expired(const struct usage *usage, const struct segment *segment
  * Size times age, among the longest unused. By age alone, one large miss would push out many small
  * segments, each a later miss; by size alone, stale small ones would push out a large one in use.
  */
-static struct segment *most_wasteful(const struct pool *pool, struct segment *oldest)
+static SLOW_PATH struct segment *most_wasteful(const struct pool *pool, struct segment *oldest)
 {
     struct segment *worst = oldest;
     double worst_waste = 0;

@@ -77,7 +77,7 @@ static const char *check_block(struct pool *pool, const struct block *block, str
 {
     const struct segment *segment = block->segment;
     REQUIRE(block->size > 0 && block->size % BLOCK_ALIGNMENT == 0);
-    REQUIRE(block->address % BLOCK_ALIGNMENT == 0);
+    REQUIRE(block->address % BLOCK_ALIGNMENT == 0 && block->size_class == size_class_of(block));
     REQUIRE(!block->higher || block->higher->lower == block);
     REQUIRE(block_offset(block) % block_alignment(block) == 0);
 

@@ -2,10 +2,10 @@
 
 #define BIT(index) ((uint64_t)1 << (index) % FREE_BINS_PER_WORD)
 
-unsigned size_class_of(const struct block *block)
+uint8_t size_class_of(const struct block *block)
 {
     bool too_far = block->kind == SEGMENT_LARGE && block_offset(block) >= EXPORTABLE_SPAN;
-    return too_far ? (unsigned)CLASS_UNEXPORTABLE : (unsigned)block->kind;
+    return too_far ? (uint8_t)CLASS_UNEXPORTABLE : (uint8_t)block->kind;
 }
 
 static size_t bin_for(size_t size)
@@ -57,7 +57,7 @@ static struct block *first_from_bin(const struct free_index *index, size_t bin)
 
 void free_index_add(struct free_index *index, struct block *block)
 {
-    unsigned size_class = size_class_of(block);
+    unsigned size_class = block->size_class;
     if (size_class == SEGMENT_SMALL)
         add_to_bin(index, block);
     else
@@ -66,7 +66,7 @@ void free_index_add(struct free_index *index, struct block *block)
 
 void free_index_remove(struct free_index *index, struct block *block)
 {
-    unsigned size_class = size_class_of(block);
+    unsigned size_class = block->size_class;
     if (size_class == SEGMENT_SMALL)
         remove_from_bin(index, block);
     else
@@ -83,7 +83,7 @@ struct block *free_index_best_fit(const struct free_index *index, unsigned size_
 
 struct block *free_index_next(const struct free_index *index, const struct block *block)
 {
-    unsigned size_class = size_class_of(block);
+    unsigned size_class = block->size_class;
     if (size_class == SEGMENT_SMALL)
         return block->next ? block->next : first_from_bin(index, bin_for(block->size) + 1);
     return (struct block *)tree_next(&index->trees[size_class], BLOCKS_BY_SIZE, &block->node);

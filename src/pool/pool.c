@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "base/prefetch.h"
-
 enum {
     /* A looser fit can be within the budget where it joins a segment that is at risk already. */
     MOST_FITS_TRIED = 16
@@ -51,12 +49,18 @@ size_t pool_initial_free(const struct pool *pool)
 
 /* Occupants, and what follows from them: the cache and the risk of stranding. */
 
+/* By its smallest occupant, if it has any. */
+static void set_risk(struct usage *usage, struct segment *segment, const struct block *smallest)
+{
+    size_t risk = smallest ? segment_risk(segment->size, smallest->size) : 0;
+    usage->at_risk += risk - segment->risk;
+    segment->risk = risk;
+}
+
 static void update_risk(struct usage *usage, struct segment *segment)
 {
-    const struct block *smallest = (struct block *)segment->occupants_by_address.root;
-    usage->at_risk -= segment->risk;
-    segment->risk = smallest ? segment_risk(segment->size, smallest->size) : 0;
-    usage->at_risk += segment->risk;
+    if (segment->kind == SEGMENT_LARGE)
+        set_risk(usage, segment, (struct block *)segment->occupants_by_address.root);
 }
 
 static void enter_cache(struct pool *pool, struct segment *segment)
@@ -81,21 +85,23 @@ static void add_occupant(struct pool *pool, struct block *block)
     struct segment *segment = block->segment;
     if (segment->occupants++ == 0)
         leave_cache(pool, segment);
-    if (segment->indexed)
+    if (segment->indexed) {
         index_occupant(block);
-    if (segment->kind == SEGMENT_LARGE)
         update_risk(pool->usage, segment);
+    }
 }
 
 static void remove_occupant(struct pool *pool, struct block *block)
 {
     struct segment *segment = block->segment;
-    if (--segment->occupants == 0)
+    if (--segment->occupants == 0) {
+        segment->occupants_by_address = (struct tree){0};
+        set_risk(pool->usage, segment, NULL);
         enter_cache(pool, segment);
-    if (segment->indexed)
+    } else if (segment->indexed) {
         tree_remove(&segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, &block->node);
-    if (segment->kind == SEGMENT_LARGE)
         update_risk(pool->usage, segment);
+    }
 }
 
 /* Merging. */
@@ -156,6 +162,7 @@ static void split(struct pool *pool, struct block *block, size_t size, struct bl
     rest->state = BLOCK_FREE;
     rest->kind = block->kind;
     rest->segment = block->segment;
+    rest->size_class = size_class_of(rest);
     rest->lower = block;
     rest->higher = block->higher;
     if (rest->higher)
@@ -170,7 +177,7 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
 {
     if (!block)
         return NULL;
-    size_t size = size_round_up(request, block_alignment(block));
+    size_t size = ((request - 1) | (block_alignment(block) - 1)) + 1; /* it fits, so no overflow */
     struct block *rest = NULL;
     if (block->size > size && !(rest = block_slabs_take(&pool->slabs)))
         return NULL;
@@ -179,7 +186,7 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
     free_index_remove(&pool->free_index, block);
     if (rest)
         split(pool, block, size, rest);
-    block->rounding = (uint32_t)(block->size - request);
+    block->rounding = (uint16_t)(block->size - request);
     block->exported = block->sync_memops = false;
     block->buffer_id = 0;
     add_occupant(pool, block);
@@ -199,8 +206,8 @@ static struct block *tighter(struct block *a, struct block *b)
 
 static bool within_budget(const struct pool *pool, const struct segment *segment, size_t request)
 {
-    size_t added = size_left(segment_risk(segment->size, request), segment->risk);
-    return added <= usage_budget_left(pool->usage);
+    size_t risk = segment_risk(segment->size, request);
+    return risk <= segment->risk || risk - segment->risk <= usage_budget_left(pool->usage);
 }
 
 static struct block *best_fit_within_budget(const struct pool *pool, size_t request)
@@ -213,12 +220,11 @@ static struct block *best_fit_within_budget(const struct pool *pool, size_t requ
 
 struct block *pool_take(struct pool *pool, size_t request)
 {
-    struct block *in_page = request <= DRIVER_PAGE ? best_fit(pool, SEGMENT_SMALL, request) : NULL;
-    if (in_page || request <= SMALL_REQUEST_MAX)
-        return carve(pool, in_page, request);
-
-    struct block *fit = best_fit_within_budget(pool, request);
-    return carve(pool, tighter(best_fit(pool, SEGMENT_INITIAL, request), fit), request);
+    struct block *fit = request <= DRIVER_PAGE ? best_fit(pool, SEGMENT_SMALL, request) : NULL;
+    if (!fit && request > SMALL_REQUEST_MAX)
+        fit = tighter(best_fit(pool, SEGMENT_INITIAL, request),
+                      best_fit_within_budget(pool, request));
+    return carve(pool, fit, request);
 }
 
 static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
@@ -263,6 +269,7 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
                                 .indexed = kind == SEGMENT_LARGE,
                                 .lowest = block};
     *block = (struct block){.address = address, .size = size, .kind = kind, .segment = segment};
+    block->size_class = size_class_of(block);
     tree_insert(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
     free_index_add(&pool->free_index, block);
     enter_cache(pool, segment);
@@ -278,18 +285,17 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
 /* Freeing. */
 
 /* The caller now waits for the device, which is time enough to fetch what the free will change. */
-static void prefetch_surroundings(const struct pool *pool, const struct block *block)
+static void prefetch_surroundings(const struct block *block)
 {
     prefetch(&block->segment->kind);
     prefetch(&block->segment->occupants);
-    prefetch(block->lower);
-    prefetch(block->higher);
-    block_map_prefetch(&pool->blocks, block);
+    block_prefetch(block->lower);
+    block_prefetch(block->higher);
 }
 
 void pool_begin_free(struct pool *pool, struct block *block)
 {
-    prefetch_surroundings(pool, block);
+    prefetch_surroundings(block);
     block->state = BLOCK_PENDING;
     pool->usage->live -= block_requested(block);
     pool->usage->rounding -= block->rounding;
@@ -303,12 +309,13 @@ void pool_cancel_free(struct pool *pool, struct block *block)
 }
 
 /* An importer tells new memory from old by the segment, so an exported one serves no further. */
-static void dedicate_emptied(struct pool *pool, struct segment *segment)
+static SLOW_PATH void dedicate_emptied(struct pool *pool, struct segment *segment)
 {
     free_retired_blocks(pool, segment);
     leave_cache(pool, segment);
     free_index_remove(&pool->free_index, segment->lowest);
     segment->kind = segment->lowest->kind = SEGMENT_DEDICATED;
+    segment->lowest->size_class = size_class_of(segment->lowest);
     free_index_add(&pool->free_index, segment->lowest);
     enter_cache(pool, segment);
     if (pool->usage->initial_segment == segment)
@@ -386,15 +393,25 @@ bool pool_init(struct pool *pool, struct usage *usage)
     return true;
 }
 
+static void free_occupants(struct pool *pool, struct segment *segment)
+{
+    free_retired_blocks(pool, segment);
+    while (segment->occupants > 0) {
+        struct block *block = is_free(segment->lowest) ? segment->lowest->higher : segment->lowest;
+        if (block->state == BLOCK_LIVE)
+            pool_begin_free(pool, block);
+        block->exported = false; /* so that it merges, and the next occupant follows it */
+        pool_finish_free(pool, block);
+    }
+}
+
 void pool_forget(struct pool *pool)
 {
     struct usage *usage = pool->usage;
     const struct segment *initial = usage->initial_segment;
-    for (struct block *block; (block = block_map_any(&pool->blocks));) {
-        if (block->state == BLOCK_LIVE)
-            pool_begin_free(pool, block);
-        pool_finish_free(pool, block);
-    }
+    for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
+         node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node))
+        free_occupants(pool, (struct segment *)node);
     pool_released(usage, pool_evict_all(pool));
     /* A context that starts afresh gets its initial segment afresh. */
     if (initial && !usage->initial_segment)

@@ -1,6 +1,6 @@
 /*
  * Best-fit placement of blocks in segments. The pool decides and its caller acts: there is no CUDA,
- * lock, global or I/O here. Pools that share a usage must share a lock.
+ * lock, global or I/O here. Pools that share their usage must share a lock.
  */
 #pragma once
 
@@ -13,7 +13,7 @@ struct pool {
     struct usage *usage;
     struct pool *next; /* of the same usage */
     struct tree segments;
-    struct table blocks;
+    struct block_map blocks;
     struct segment *cache; /* segments with no occupant: dedicated, then longest unused first */
     uint64_t turns;        /* how often a segment has entered the cache */
     struct block_slabs slabs;

@@ -1,7 +1,7 @@
 /* Segments and the blocks that tile them. All of this lives on the host. */
 #pragma once
 
-#include "base/hash.h"
+#include "base/compiler.h"
 #include "base/size.h"
 #include "base/tree.h"
 
@@ -22,6 +22,7 @@
 
 _Static_assert(DRIVER_PAGE % LARGE_ALIGNMENT == 0 && LARGE_ALIGNMENT % BLOCK_ALIGNMENT == 0,
                "pages split into whole blocks");
+_Static_assert(LARGE_ALIGNMENT - 1 <= UINT16_MAX, "a block's rounding fits its field");
 _Static_assert(SMALL_REQUEST_MAX <= DRIVER_PAGE, "a small request fits a one-page segment");
 
 enum __attribute__((packed)) segment_kind {
@@ -41,20 +42,22 @@ enum __attribute__((packed)) block_state {
 
 struct block {
     union {
-        struct tree_node node; /* on a shelf while free, and else among its segment's occupants */
+        struct tree_node node; /* in the free index, or else among its segment's occupants */
         struct {
-            struct block *prev; /* in a bin; see shelves.h */
+            struct block *prev; /* in a bin; see free_index.h */
             struct block *next;
         };
     };
     uint64_t address;
+    struct block *next_in_bucket; /* of the block map, while live or pending */
     size_t size;
     struct segment *segment;
     struct block *lower; /* neighbours in the segment; no two neighbours are free */
     struct block *higher;
-    uint32_t rounding; /* the part of `size` that was not requested */
+    uint16_t rounding; /* the part of `size` that was not requested */
     enum block_state state;
     enum segment_kind kind; /* its segment's, which would be a cache miss away */
+    uint8_t size_class;     /* see free_index.h */
 
     /* What the driver keeps for an allocation. The pool only clears them for each new occupant. */
     bool exported;
@@ -63,8 +66,6 @@ struct block {
         uint64_t buffer_id;
         struct block *next_pending; /* for the caller, once a free can no longer fail */
     };
-
-    UT_hash_handle hh; /* by address, while live or pending */
 };
 
 /* One driver allocation. */
@@ -96,13 +97,26 @@ _Static_assert(offsetof(struct segment, node) == 0, "a tree node converts to its
  */
 static inline size_t segment_risk(size_t segment_size, size_t block_size)
 {
-    return size_round_up(segment_size, DRIVER_PAGE) - size_round_up(block_size, DRIVER_PAGE);
+    /* Each side is the offset of its last page's last byte, which cannot overflow. */
+    return ((segment_size - 1) | (DRIVER_PAGE - 1)) - ((block_size - 1) | (DRIVER_PAGE - 1));
+}
+
+/* A record lies in two cache lines, which are best fetched together. */
+static inline void block_prefetch(const struct block *block)
+{
+    if (!block)
+        return;
+    __builtin_prefetch(block, 1);
+    __builtin_prefetch((const char *)(block + 1) - 1, 1);
 }
 
 static inline size_t block_alignment(const struct block *block)
 {
-    bool large = block->kind == SEGMENT_LARGE || block->kind == SEGMENT_INITIAL;
-    return large ? LARGE_ALIGNMENT : BLOCK_ALIGNMENT;
+    static const uint32_t by_kind[SEGMENT_KINDS] = {[SEGMENT_SMALL] = BLOCK_ALIGNMENT,
+                                                    [SEGMENT_LARGE] = LARGE_ALIGNMENT,
+                                                    [SEGMENT_INITIAL] = LARGE_ALIGNMENT,
+                                                    [SEGMENT_DEDICATED] = BLOCK_ALIGNMENT};
+    return by_kind[block->kind];
 }
 
 static inline size_t block_offset(const struct block *block)

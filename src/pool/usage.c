@@ -33,6 +33,18 @@ bool usage_within_limit(const struct usage *usage, size_t more)
     return limit == SIZE_UNLIMITED || more <= size_left(limit, usage_charged(usage));
 }
 
+bool usage_add_unpooled(struct usage *usage, size_t size)
+{
+    bool fits = usage_within_limit(usage, size);
+    usage->unpooled += fits ? size : 0;
+    return fits;
+}
+
+void usage_remove_unpooled(struct usage *usage, size_t size)
+{
+    usage->unpooled -= size;
+}
+
 size_t usage_budget_left(const struct usage *usage)
 {
     return size_left(usage->policy.max_stranded, usage->at_risk + usage->reserved_risk);
@@ -48,11 +60,14 @@ static bool over_automatic_cap(const struct usage *usage, size_t held)
 {
     /* With less slack than one segment, every free would release and nothing would be reused. */
     size_t slack = size_max(AUTO_CACHE_SLACK, usage->policy.grow);
-    /* A miss also leaves room for the segments that other threads are asking the driver for. */
-    size_t wanted = usage->expected ? usage->expected + usage->reserved : 0;
-    size_t peak = size_max(usage->peak_live, usage->live + wanted);
-    size_t coming = wanted ? size_max(usage->expected, usage->policy.grow) + usage->reserved : 0;
-    return held - kept_bytes(usage) + size_round_up(coming, DRIVER_PAGE) > peak + peak / 2 + slack;
+    size_t peak = usage->peak_live;
+    if (UNLIKELY(usage->expected)) {
+        /* A miss also allows for the segments that other threads are asking the driver for. */
+        size_t coming = size_max(usage->expected, usage->policy.grow) + usage->reserved;
+        peak = size_max(peak, usage->live + usage->expected + usage->reserved);
+        held += size_round_up(coming, DRIVER_PAGE);
+    }
+    return held - kept_bytes(usage) > peak + peak / 2 + slack;
 }
 
 bool usage_over_cache_cap(const struct usage *usage)

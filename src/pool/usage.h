@@ -1,4 +1,4 @@
-/* The books of one device: what its pools hold together, and what they may hold. */
+/* What a device's pools of one kind of memory hold together, and what they may hold. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,6 +20,14 @@ struct policy {
     bool observe; /* each block gets a segment of its own, which leaves with it */
 };
 
+struct counters {
+    uint64_t allocations;
+    uint64_t hits;
+    uint64_t frees;
+    uint64_t retries;
+    uint64_t failures;
+};
+
 /* held = live + rounding + pending + cached + stranded */
 struct usage {
     struct policy policy;
@@ -32,6 +40,7 @@ struct usage {
     size_t cached;   /* in segments with no live or pending block */
     size_t peak_live;
     size_t peak_held;
+    struct counters counters;
 
     /* Not held, but counted against the limit while a driver call is under way. */
     size_t reserved;
@@ -58,12 +67,23 @@ void usage_init(struct usage *usage, struct policy policy);
 /* Free bytes that cannot go back to the driver, because their segment is in use. */
 size_t usage_stranded(const struct usage *usage);
 
+/* Whether a refused request would have fitted, had the stranded bytes been available too. */
+static inline bool usage_stranding_explains(size_t request, size_t available, size_t stranded)
+{
+    return stranded > 0 && request <= available + stranded;
+}
+
 /* Whether anything is cached, or on its way to or from the cache or the driver. */
 bool usage_may_shrink(const struct usage *usage);
 
 /* What counts against the limit. */
 size_t usage_charged(const struct usage *usage);
 bool usage_within_limit(const struct usage *usage, size_t more);
+
+/* False, with nothing counted, where the limit refuses. */
+bool usage_add_unpooled(struct usage *usage, size_t size);
+void usage_remove_unpooled(struct usage *usage, size_t size);
+
 size_t usage_budget_left(const struct usage *usage);
 bool usage_over_cache_cap(const struct usage *usage);
 

@@ -1,4 +1,4 @@
-/* What the exported hooks share. They hold no policy: that is in src/device. */
+/* What the exported hooks share. They hold no policy: that is in src/allocator. */
 #pragma once
 
 #include "allocator/calls/retry.h"

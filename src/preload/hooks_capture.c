@@ -1,13 +1,30 @@
 /* The calls that begin and end stream captures. */
 #include "allocator/device/capture.h"
+#include "allocator/lookup/current.h"
 #include "preload/hooks.h"
 
-#define BEGIN_CAPTURE(meant_stream, ...)                       \
-    struct capture *capture = capture_beginning(meant_stream); \
+static struct capture *beginning(CUstream stream)
+{
+    if (!process_active())
+        return NULL;
+    process_note_driver_in_use();
+    return capture_beginning(stream, context_of_stream(stream));
+}
+
+/* The current context matters only to a per-thread stream, so the driver is not asked otherwise. */
+static struct capture *ending(CUstream stream)
+{
+    if (!process_active() || !capture_any_open())
+        return NULL;
+    return capture_ending(stream, stream == CU_STREAM_PER_THREAD ? context_current() : NULL);
+}
+
+#define BEGIN_CAPTURE(meant_stream, ...)               \
+    struct capture *capture = beginning(meant_stream); \
     return capture_begun(capture, DRIVER(__VA_ARGS__))
 
-#define END_CAPTURE(meant_stream, ...)                      \
-    struct capture *capture = capture_ending(meant_stream); \
+#define END_CAPTURE(meant_stream, ...)              \
+    struct capture *capture = ending(meant_stream); \
     return capture_ended(capture, DRIVER(__VA_ARGS__))
 
 CUresult cuStreamBeginCapture(CUstream stream)

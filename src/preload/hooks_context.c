@@ -1,7 +1,7 @@
 /* The calls that start the driver, and that make, connect and end contexts. */
+#include "allocator/calls/peer_access.h"
 #include "allocator/calls/teardown.h"
-#include "allocator/device/events.h"
-#include "allocator/reuse/peers.h"
+#include "allocator/lookup/open.h"
 #include "preload/hooks.h"
 
 CUresult cuInit(unsigned flags)
@@ -9,7 +9,7 @@ CUresult cuInit(unsigned flags)
     driver_load();
     CUresult result = DRIVER(cuInit, flags);
     if (result == CUDA_SUCCESS)
-        events_prepare();
+        open_profiling();
     return result;
 }
 

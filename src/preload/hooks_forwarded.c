@@ -12,10 +12,7 @@ static CUresult call_through_gate(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
     if (!process_active())
         return call(entry, FORWARDED_ARGUMENTS);
-    launch_gate_enter();
-    CUresult result = call(entry, FORWARDED_ARGUMENTS);
-    launch_gate_leave();
-    return result;
+    return THROUGH_LAUNCH_GATE(call(entry, FORWARDED_ARGUMENTS));
 }
 
 static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)

@@ -1,70 +1,73 @@
 /* The calls that the pools serve, and those that ask about their blocks. */
-#include "allocator/calls/memory.h"
+#include "allocator/calls/allocate.h"
+#include "allocator/calls/free.h"
+#include "allocator/calls/ipc.h"
+#include "allocator/calls/mem_info.h"
 #include "allocator/calls/pointer.h"
 #include "preload/hooks.h"
 
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
+FAST_PATH CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 {
     ALLOCATION_BY("cuMemAlloc");
-    return memory_allocate(address, size);
+    return allocate_device(address, size);
 }
 
 CUresult cuMemAllocPitch_v2(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
                             unsigned element_size)
 {
     ALLOCATION_BY("cuMemAllocPitch");
-    return memory_allocate_pitched(address, pitch, width, height, element_size);
+    return allocate_pitched(address, pitch, width, height, element_size);
 }
 
-CUresult cuMemFree_v2(CUdeviceptr address)
+FAST_PATH CUresult cuMemFree_v2(CUdeviceptr address)
 {
     CALL_OF("cuMemFree");
-    return memory_free(address);
+    return free_device(address);
 }
 
 CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
 {
     CALL_OF("cuMemFreeAsync");
-    return memory_free_async(address, stream);
+    return free_async(address, stream);
 }
 
 CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream)
 {
     CALL_OF("cuMemFreeAsync");
-    return memory_free_async(address, per_thread(stream));
+    return free_async(address, per_thread(stream));
 }
 
 CUresult cuMemHostAlloc(void **address, size_t size, unsigned flags)
 {
     ALLOCATION_BY("cuMemHostAlloc");
-    return memory_allocate_pinned(address, size, flags);
+    return allocate_pinned(address, size, flags);
 }
 
 CUresult cuMemAllocHost_v2(void **address, size_t size)
 {
     ALLOCATION_BY("cuMemAllocHost");
-    return memory_allocate_pinned(address, size, 0);
+    return allocate_pinned(address, size, 0);
 }
 
 CUresult cuMemFreeHost(void *address)
 {
     CALL_OF("cuMemFreeHost");
-    return memory_free_pinned(address);
+    return free_pinned(address);
 }
 
 CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address)
 {
-    return memory_export(handle, address);
+    return ipc_export(handle, address);
 }
 
 CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total)
 {
-    return memory_get_info(free_bytes, total);
+    return mem_info_get(free_bytes, total);
 }
 
 CUresult cuDeviceTotalMem_v2(size_t *total, CUdevice device)
 {
-    return memory_get_total(total, device);
+    return mem_info_get_total(total, device);
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address)

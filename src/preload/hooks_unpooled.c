@@ -1,19 +1,19 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
-#include "allocator/unpooled/charges.h"
+#include "allocator/calls/admit.h"
 #include "driver/array_size.h"
 #include "preload/hooks.h"
 
 /* `output` is where the driver puts the address or handle by which the memory is later freed. */
-#define ALLOCATE(admit, scope, output, ...)                                               \
-    struct charge *charge = NULL;                                                         \
-    CUresult result = charges_are_tracked() && (output) ? (admit) : CUDA_SUCCESS;         \
-    if (result != CUDA_SUCCESS) {                                                         \
-        *(output) = 0;                                                                    \
-        return result;                                                                    \
-    }                                                                                     \
-    result = RETRY_ON_OOM(scope, DRIVER(__VA_ARGS__));                                    \
-    if (charge)                                                                           \
-        charges_record(charge, result, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
+#define ALLOCATE(admit, scope, output, ...)                                             \
+    struct charge *charge = NULL;                                                       \
+    CUresult result = charges_are_tracked() && (output) ? (admit) : CUDA_SUCCESS;       \
+    if (result != CUDA_SUCCESS) {                                                       \
+        *(output) = 0;                                                                  \
+        return result;                                                                  \
+    }                                                                                   \
+    result = RETRY_ON_OOM(scope, DRIVER(__VA_ARGS__));                                  \
+    if (charge)                                                                         \
+        admit_finish(charge, result, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
     return result
 
 #define ALLOCATE_ON_STREAM(meant_stream, ...)                                              \

@@ -33,6 +33,13 @@ static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_WATCHED(WATCHED
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 
+struct procedure_query {
+    const char *name;
+    int version;
+    cuuint64_t flags;
+    const void *caller;
+};
+
 static const struct hook *hook_for_symbol(const char *name)
 {
     for (const struct hook *hook = hooks; hook < hooks_end; hook++)
@@ -112,7 +119,8 @@ static bool is_known_variant(struct procedure_query query, const void *function)
     return known == function;
 }
 
-void lookup_substitute_procedure(struct procedure_query query, void **function)
+/* Puts our hook in the place of the driver's answer to cuGetProcAddress, where we have one. */
+static void substitute_procedure(struct procedure_query query, void **function)
 {
     const struct hook *hook =
         query.name && function && *function ? hook_for_procedure(query, *function) : NULL;
@@ -128,4 +136,27 @@ void lookup_substitute_procedure(struct procedure_query query, void **function)
     process_stop_pooling();
     MESSAGE_ONCE("pooling is off: the program uses a %s from a newer CUDA than this gpupool knows",
                  hook->procedure);
+}
+
+/* The driver's own way of finding its functions. */
+
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
+{
+    driver_load();
+    struct procedure_query query = {name, version, flags, __builtin_return_address(0)};
+    CUresult result = DRIVER(cuGetProcAddress, name, function, version, flags);
+    if (result == CUDA_SUCCESS)
+        substitute_procedure(query, function);
+    return result;
+}
+
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+                             CUdriverProcAddressQueryResult *status)
+{
+    driver_load();
+    struct procedure_query query = {name, version, flags, __builtin_return_address(0)};
+    CUresult result = DRIVER(cuGetProcAddress_v2, name, function, version, flags, status);
+    if (result == CUDA_SUCCESS)
+        substitute_procedure(query, function);
+    return result;
 }

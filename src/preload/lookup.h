@@ -14,13 +14,3 @@ void *lookup_symbol(void *handle, const char *name);
 /* The same for the calls by which a profiler takes CUPTI; see hooks_cupti.c. */
 bool lookup_is_cupti_claim(const char *name);
 void *lookup_cupti_claim(void *handle, const char *name);
-
-struct procedure_query {
-    const char *name;
-    int version;
-    cuuint64_t flags;
-    const void *caller;
-};
-
-/* Puts our hook in the place of the driver's answer to cuGetProcAddress, where we have one. */
-void lookup_substitute_procedure(struct procedure_query query, void **function);

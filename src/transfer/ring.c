@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "allocator/calls/memory.h"
+#include "allocator/calls/allocate.h"
 #include "allocator/calls/retry.h"
 #include "driver/driver.h"
 #include "profile/stacks/call.h"
@@ -32,8 +32,8 @@ static CUresult allocate_buffers(struct ring *ring)
     bool named = scope_push("gpupool's copy ring") == SCOPE_PUSHED;
     ALLOCATION_BY("cuMemHostAlloc");
     CUdeviceptr buffers = 0;
-    CUresult result = memory_allocate_as(
-        &buffers, (struct memory_request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
+    CUresult result = allocate_as(
+        &buffers, (struct request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
     ring->buffers = (char *)buffers;
     if (named)
         scope_pop();
@@ -45,8 +45,7 @@ static void equip(struct ring *ring)
     CUresult result = CUDA_SUCCESS;
     for (CUevent *event = ring->events; event < ring->events + SLOTS && result == CUDA_SUCCESS;
          event++)
-        result =
-            RETRY_ON_OOM(retry_in_context(), DRIVER(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
+        result = retry_create_event(event, CU_EVENT_DISABLE_TIMING);
     if (result == CUDA_SUCCESS && allocate_buffers(ring) == CUDA_SUCCESS)
         return;
     ring->buffers = NULL;

@@ -4,6 +4,7 @@
 
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
 #include "driver/driver.h"
 #include "transfer/ring.h"
 #include "transfer/workers.h"
@@ -97,7 +98,7 @@ static bool pass_through_ring(struct context *context, const struct ring_copy *c
     struct ring *ring = ring_of(context, id);
     bool copied = false;
     device_lock(device);
-    if (ring && context_hold(context)) {
+    if (ring && context_hold_relock(context)) {
         device_unlock(device);
         copied = context->id == id && ring_copy(ring, copy) == CUDA_SUCCESS;
         device_lock(device);
@@ -133,10 +134,7 @@ static bool stage_if_suited(struct context *context, struct ring_copy copy)
     if (!suits(context, &copy))
         return false;
     /* A capture that another thread begins meanwhile is not ours to break. */
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    bool copied = stage(context, &copy);
-    driver_restore_capture_mode(mode);
-    return copied;
+    return IN_RELAXED_MODE(stage(context, &copy));
 }
 
 bool staging_copy(enum staging_ways ways, CUdeviceptr to, CUdeviceptr from, size_t size,

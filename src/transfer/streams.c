@@ -4,9 +4,10 @@
 #include <utlist.h>
 
 #include "allocator/calls/retry.h"
+#include "base/lock.h"
 #include "driver/driver.h"
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock lock = LOCK_INITIALIZER(LOCK_SHARED_STREAMS);
 static struct streams *shared;
 
 static CUresult create_one(CUstream *stream)
@@ -27,13 +28,13 @@ static void destroy(struct streams *streams, bool context_lives)
 static struct streams *share(unsigned long long shared_in, struct streams *made)
 {
     struct streams *found;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     LL_SEARCH_SCALAR(shared, found, shared_in, shared_in);
     if (found)
         found->users++;
     else if (made)
         LL_PREPEND(shared, made);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return found ? found : made;
 }
 
@@ -55,11 +56,11 @@ CUresult streams_take(struct streams **streams, unsigned long long shared_in)
 
 void streams_drop(struct streams *streams, bool context_lives)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     bool is_last = --streams->users == 0;
     if (is_last && streams->shared_in)
         LL_DELETE(shared, streams);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     if (is_last)
         destroy(streams, context_lives);
 }

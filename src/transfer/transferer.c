@@ -6,24 +6,9 @@
 #include "driver/driver.h"
 #include "transfer/staging.h"
 
-/* Our own calls skip the hooks, so these add what those would: a retry, an ordering, the gate. */
-
-static CUresult create_event(CUevent *event, unsigned flags)
-{
-    return RETRY_ON_OOM(retry_in_context(), DRIVER(cuEventCreate, event, flags));
-}
-
-static CUresult record(CUevent event, CUstream stream)
-{
-    return deferred_after_record(event, stream, DRIVER(cuEventRecord, event, stream));
-}
-
 static CUresult make_wait(CUstream stream, CUevent event)
 {
-    launch_gate_enter();
-    CUresult result = DRIVER(cuStreamWaitEvent, stream, event, 0);
-    launch_gate_leave();
-    return result;
+    return THROUGH_LAUNCH_GATE(DRIVER(cuStreamWaitEvent, stream, event, 0));
 }
 
 /* Lifetime. */
@@ -33,10 +18,10 @@ static CUresult open_lane(struct transferer *transferer, enum lane_name name)
     struct lane *lane = &transferer->lanes[name];
     const struct streams *streams = transferer->streams;
     *lane = (struct lane){name, .stream = name == LANE_TO_HOST ? streams->fetch : streams->assign};
-    CUresult result = create_event(&lane->next_start, CU_EVENT_DEFAULT);
+    CUresult result = retry_create_event(&lane->next_start, CU_EVENT_DEFAULT);
     if (result == CUDA_SUCCESS)
-        result = create_event(&lane->start, CU_EVENT_DEFAULT);
-    return result == CUDA_SUCCESS ? create_event(&lane->end, CU_EVENT_BLOCKING_SYNC) : result;
+        result = retry_create_event(&lane->start, CU_EVENT_DEFAULT);
+    return result == CUDA_SUCCESS ? retry_create_event(&lane->end, CU_EVENT_BLOCKING_SYNC) : result;
 }
 
 CUresult transferer_open(struct transferer *transferer, bool own_streams)
@@ -48,7 +33,7 @@ CUresult transferer_open(struct transferer *transferer, bool own_streams)
         result = streams_take(&transferer->streams, own_streams ? 0 : transferer->context_id);
     if (result != CUDA_SUCCESS)
         return result;
-    result = create_event(&transferer->sync_point, CU_EVENT_DISABLE_TIMING);
+    result = retry_create_event(&transferer->sync_point, CU_EVENT_DISABLE_TIMING);
     for (enum lane_name name = 0; name < LANES && result == CUDA_SUCCESS; name++)
         result = open_lane(transferer, name);
     if (result != CUDA_SUCCESS)
@@ -92,7 +77,8 @@ void transferer_close(struct transferer *transferer)
 
 static CUresult ensure_start(struct lane *lane)
 {
-    CUresult result = lane->has_next_start ? CUDA_SUCCESS : record(lane->next_start, lane->stream);
+    CUresult result =
+        lane->has_next_start ? CUDA_SUCCESS : deferred_record_event(lane->next_start, lane->stream);
     lane->has_next_start = result == CUDA_SUCCESS;
     return result;
 }
@@ -117,7 +103,8 @@ CUresult lane_copy(struct lane *lane, void *to, const void *from, size_t size)
 CUresult lane_record(struct lane *lane)
 {
     CUresult result = ensure_start(lane);
-    if (result != CUDA_SUCCESS || (result = record(lane->end, lane->stream)) != CUDA_SUCCESS)
+    if (result != CUDA_SUCCESS ||
+        (result = deferred_record_event(lane->end, lane->stream)) != CUDA_SUCCESS)
         return result;
     CUevent spare = lane->start;
     lane->start = lane->next_start;
@@ -168,7 +155,7 @@ CUresult lane_hold(const struct lane *lane, CUstream compute)
 CUresult transferer_mark(const struct transferer *transferer, CUstream compute)
 {
     CUresult result = check_not_capturing(compute);
-    return result == CUDA_SUCCESS ? record(transferer->sync_point, compute) : result;
+    return result == CUDA_SUCCESS ? deferred_record_event(transferer->sync_point, compute) : result;
 }
 
 CUresult transferer_follow(const struct transferer *transferer, const struct lane *lane)

@@ -10,6 +10,7 @@
 #endif
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/size.h"
 #include "base/thread.h"
 
@@ -30,7 +31,7 @@ static struct {
     atomic_uint asleep;
 } workers;
 
-static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock sleep_lock = LOCK_INITIALIZER(LOCK_COPY_WORKERS);
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
 
 /* memcpy does this by itself for large sizes, but it sees only one part. */
@@ -68,13 +69,13 @@ static bool copy_a_part(void)
 /* The caller wakes one helper, who wakes the rest. */
 static void sleep_until_there_is_work(void)
 {
-    pthread_mutex_lock(&sleep_lock);
+    lock_take(&sleep_lock);
     workers.asleep++;
     while (workers.claimed == workers.offered)
-        pthread_cond_wait(&has_work, &sleep_lock);
+        pthread_cond_wait(&has_work, &sleep_lock.mutex);
     workers.asleep--;
     pthread_cond_broadcast(&has_work);
-    pthread_mutex_unlock(&sleep_lock);
+    lock_release(&sleep_lock);
 }
 
 /* Programs fill or track pages from a handler, and a fault that is blocked would kill them. */
@@ -118,9 +119,9 @@ void workers_begin(struct workers_job job)
     workers.offered += size_round_up(job.size, PART) / PART;
     if (workers.asleep == 0)
         return;
-    pthread_mutex_lock(&sleep_lock);
+    lock_take(&sleep_lock);
     pthread_cond_signal(&has_work);
-    pthread_mutex_unlock(&sleep_lock);
+    lock_release(&sleep_lock);
 }
 
 void workers_finish(void)

@@ -1,93 +1,51 @@
-/* The allocations that we pool: which pool serves each, and what is left to the driver. */
-#include "allocator/calls/grow.h"
-#include "allocator/calls/memory.h"
+#include "allocator/calls/allocate.h"
+
 #include "allocator/calls/oom_report.h"
 #include "allocator/calls/retry.h"
 #include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/background.h"
+#include "allocator/lookup/current.h"
+#include "allocator/reuse/deferred.h"
 #include "allocator/unpooled/charges.h"
-#include "base/clock.h"
 #include "driver/driver.h"
 
 /* The only rounding of a pitch that has been seen. On any other device the driver decides. */
 #define KNOWN_PITCH_UNIT ((size_t)512)
 
+enum {
+    PINNED_FLAGS =
+        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED
+};
+
 /* A capture forbids a null free exactly where it forbids an allocation, and that never waits. */
 static CUresult check_captures(void)
 {
-    return capture_any_open() ? DRIVER(cuMemFree_v2, 0) : CUDA_SUCCESS;
+    return UNLIKELY(capture_any_open()) ? DRIVER(cuMemFree_v2, 0) : CUDA_SUCCESS;
 }
 
-static struct context *logged_context(void)
+/* The fast path: a free block of the heap. Everything else is in miss.c. */
+static CUresult allocate_from(struct context *context, struct heap *heap, CUdeviceptr *address,
+                              struct request request)
 {
-    return process_logs() ? context_current() : NULL;
-}
-
-/* For memory of a kind that we pool, which the driver has served itself. */
-static void log_bypass(enum event_kind kind, CUdeviceptr address, size_t size)
-{
-    const struct context *context = logged_context();
-    if (context && address)
-        charges_note((struct event){.device = (uint32_t)context->device->ordinal,
-                                    .ptr = address,
-                                    .size = size,
-                                    .kind = kind,
-                                    .source = SOURCE_DRIVER},
-                     context);
-}
-
-static CUresult log_if_failure(CUresult result, enum event_kind kind, size_t size)
-{
-    const struct context *context = result == CUDA_ERROR_OUT_OF_MEMORY ? logged_context() : NULL;
-    if (context)
-        events_failure(context->device, kind, size, kind == KIND_PINNED ? CAUSE_HOST : CAUSE_CARD);
-    return result;
-}
-
-static void after_miss(const struct allocation *allocation, CUresult result)
-{
-    struct context *context = allocation->context;
-    if (result == CUDA_SUCCESS)
-        background_watch(context->device);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && !context_pool_is_pinned(context, allocation->pool)) {
-        events_failure(context->device, KIND_DEVICE, allocation->size, ladder_cause(allocation));
-        oom_report(context->device, allocation->attempt);
-    }
-    if (!allocation->unpooled)
-        return;
-    MESSAGE_ONCE("out of host memory; some allocations bypass the pool and its limit");
-    log_bypass(events_kind(context, allocation->pool), allocation->address, allocation->size);
-}
-
-static CUresult allocate(struct context *context, struct pool *pool, CUdeviceptr *address,
-                         const struct memory_request *request)
-{
-    struct attempt attempt;
-    struct allocation allocation = {.context = context,
-                                    .context_id = context->id,
-                                    .pool = pool,
-                                    .size = request->size,
-                                    .dedicated = request->dedicated,
-                                    .wait_until = request->wait_until,
-                                    .attempt = &attempt};
+    struct device *device = context->device;
+    unsigned long long id = context->id;
     CUresult result = check_captures();
-    if (result == CUDA_SUCCESS) {
-        device_lock(context->device);
-        result = ladder_serve(&allocation);
-        context_counters(context, pool)->failures +=
-            result != CUDA_SUCCESS && !request->dispensable;
-        if (result == CUDA_SUCCESS && !allocation.unpooled)
-            events_alloc(context, pool, allocation.address, !allocation.missed);
-        if (allocation.missed)
-            events_sample_card(context);
-        device_unlock(context->device);
+    if (result != CUDA_SUCCESS) {
+        *address = 0;
+        return result;
     }
-    if (allocation.missed)
-        after_miss(&allocation, result);
-    *address = allocation.address;
-    return result;
+    device_lock(device);
+    heap_counters(heap)->allocations++;
+    bool is_ordinary = context_is(context, id) && context->fault == CUDA_SUCCESS &&
+                       !request.dedicated && !deferred_are_many(context);
+    struct block *block = is_ordinary ? pool_take(&heap->pool, request.size) : NULL;
+    if (UNLIKELY(!block))
+        return miss_serve_unlock(heap, id, request, address);
+    events_hit(heap, block);
+    *address = block->address;
+    device_unlock(device);
+    return CUDA_SUCCESS;
 }
 
 static struct context *pooling_context(const void *output, size_t size)
@@ -95,37 +53,60 @@ static struct context *pooling_context(const void *output, size_t size)
     return process_is_pooling() && output && size ? context_current() : NULL;
 }
 
-/* For a request that no ladder serves. True, after a pause, where it is to be made again. */
-static bool pause_for_retry(CUresult result, const struct memory_request *request)
+/* What the driver serves itself. */
+
+static void log_bypass(enum event_kind kind, CUdeviceptr address, size_t size)
 {
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request->wait_until)
+    const struct context *context = process_logs() ? context_current() : NULL;
+    if (context)
+        charges_note_bypass(context, kind, address, size);
+}
+
+static CUresult log_if_failure(CUresult result, enum event_kind kind, size_t size)
+{
+    bool is_logged = result == CUDA_ERROR_OUT_OF_MEMORY && process_logs();
+    const struct context *context = is_logged ? context_current() : NULL;
+    if (context)
+        oom_report_log(context->device, kind, size, kind == KIND_PINNED ? CAUSE_HOST : CAUSE_CARD);
+    return result;
+}
+
+/* True, after a pause, where the request is to be made again. */
+static bool pause_for_retry(CUresult result, struct request request)
+{
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request.wait_until)
         return false;
-    clock_sleep(LADDER_POLL_INTERVAL);
+    clock_sleep(MISS_POLL_INTERVAL);
     return true;
 }
 
-static CUresult allocate_on_device(CUdeviceptr *address, const struct memory_request *request)
+/* Device memory. */
+
+static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, struct request request)
 {
-    size_t size = request->size;
-    struct context *context = pooling_context(address, size);
-    if (context)
-        return allocate(context, &context->pool, address, request);
     CUresult result;
     do
-        result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, address, size));
+        result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, address, request.size));
     while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
-        log_bypass(KIND_DEVICE, *address, size);
-    return log_if_failure(result, KIND_DEVICE, size);
+        log_bypass(KIND_DEVICE, *address, request.size);
+    return log_if_failure(result, KIND_DEVICE, request.size);
 }
 
-CUresult memory_allocate(CUdeviceptr *address, size_t size)
+static CUresult allocate_on_device(CUdeviceptr *address, struct request request)
 {
-    return allocate_on_device(address, &(struct memory_request){.size = size});
+    struct context *context = pooling_context(address, request.size);
+    return LIKELY(context) ? allocate_from(context, &context->heap, address, request)
+                           : bypass_on_device(address, request);
 }
 
-CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
-                                 unsigned element_size)
+CUresult allocate_device(CUdeviceptr *address, size_t size)
+{
+    return allocate_on_device(address, (struct request){.size = size});
+}
+
+CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
+                          unsigned element_size)
 {
     size_t row = size_round_up(width, KNOWN_PITCH_UNIT);
     size_t size = 0;
@@ -134,7 +115,7 @@ CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t wid
     struct context *context = pooling_context(address, valid ? size : 0);
     if (context && context->device->pitch_unit == KNOWN_PITCH_UNIT) {
         *pitch = row;
-        return allocate(context, &context->pool, address, &(struct memory_request){.size = size});
+        return allocate_from(context, &context->heap, address, (struct request){.size = size});
     }
     CUresult result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAllocPitch_v2, address, pitch,
                                                               width, height, element_size));
@@ -143,56 +124,56 @@ CUresult memory_allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t wid
     return log_if_failure(result, KIND_DEVICE, valid ? size : SIZE_MAX);
 }
 
+/* Pinned memory. */
+
 /* NULL for a block that could never be cached. */
-static struct pool *pinned_pool(struct context *context, size_t size, unsigned flags)
+static struct heap *pinned_heap(struct context *context, size_t size, unsigned flags)
 {
     if (!context || flags > PINNED_FLAGS || size > context->device->pinned_cap)
         return NULL;
-    struct pool *pool = &context->pinned[flags];
     device_lock(context->device);
-    bool ready = pool->usage || pool_init(pool, &context->device->pinned);
+    struct heap *heap = context_heap(context, &backing_pinned, flags);
     device_unlock(context->device);
-    return ready ? pool : NULL;
+    return heap;
 }
 
-static CUresult try_pinned(void **address, const struct memory_request *request)
+static CUresult try_pinned(void **address, struct request request)
 {
-    struct context *context = pooling_context((void *)address, request->size);
-    struct pool *pool = pinned_pool(context, request->size, request->pinned_flags);
+    struct context *context = pooling_context((void *)address, request.size);
+    struct heap *heap = pinned_heap(context, request.size, request.pinned_flags);
     CUresult result;
-    if (pool) {
+    if (heap) {
         CUdeviceptr block = 0;
-        result = allocate(context, pool, &block, request);
+        result = allocate_from(context, heap, &block, request);
         *address = (void *)block;
         return result;
     }
     do
-        result = DRIVER(cuMemHostAlloc, address, request->size, request->pinned_flags);
+        result = DRIVER(cuMemHostAlloc, address, request.size, request.pinned_flags);
     while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
-        log_bypass(KIND_PINNED, (CUdeviceptr)*address, request->size);
+        log_bypass(KIND_PINNED, (CUdeviceptr)*address, request.size);
     return result;
 }
 
 /* It may be the host that is full, or the card, which holds the page tables. */
-static CUresult allocate_pinned(void **address, const struct memory_request *request)
+static CUresult allocate_on_host(void **address, struct request request)
 {
     CUresult result = RETRY_ON_OOM(retry_anywhere(), try_pinned(address, request));
-    return request->dispensable ? result : log_if_failure(result, KIND_PINNED, request->size);
+    return request.dispensable ? result : log_if_failure(result, KIND_PINNED, request.size);
 }
 
-CUresult memory_allocate_pinned(void **address, size_t size, unsigned flags)
+CUresult allocate_pinned(void **address, size_t size, unsigned flags)
 {
-    return allocate_pinned(address,
-                           &(struct memory_request){size, .pinned = true, .pinned_flags = flags});
+    return allocate_on_host(address, (struct request){size, .pinned = true, .pinned_flags = flags});
 }
 
-CUresult memory_allocate_as(CUdeviceptr *address, struct memory_request request)
+CUresult allocate_as(CUdeviceptr *address, struct request request)
 {
     if (!request.pinned)
-        return allocate_on_device(address, &request);
+        return allocate_on_device(address, request);
     void *on_host = NULL;
-    CUresult result = allocate_pinned(&on_host, &request);
+    CUresult result = allocate_on_host(&on_host, request);
     *address = (CUdeviceptr)on_host;
     return result;
 }

@@ -1,14 +1,14 @@
-/* One free: the block is pending while the device may use it, and live again after an error. */
+/* A block is pending while the device may use it, and then free; or live again after an error. */
+#include "allocator/calls/free.h"
+
 #include <stdlib.h>
 
-#include "allocator/calls/memory.h"
 #include "allocator/calls/pointer.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/reclaim/release.h"
-#include "allocator/reuse/async_free.h"
-#include "allocator/reuse/deferred.h"
 #include "allocator/reuse/wait.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
@@ -16,86 +16,113 @@
 
 struct free_call {
     CUdeviceptr address;
-    bool pinned;
+    const struct backing *backing; /* what the program says that it is */
     bool on_stream;
     CUstream stream;
 };
 
-static CUresult pass_to_driver(const struct free_call *call)
+/* What a free must note before it drops the lock: the context may die, and take the block along. */
+struct pending_block {
+    struct heap_range range;
+    unsigned long long context_id;
+    bool had_sync_memops;
+};
+
+static struct pending_block begin_free(struct heap *heap, struct block *block)
 {
-    if (call->pinned)
-        return DRIVER(cuMemFreeHost, (void *)call->address);
-    return call->on_stream ? DRIVER(cuMemFreeAsync, call->address, call->stream)
-                           : DRIVER(cuMemFree_v2, call->address);
+    pool_begin_free(&heap->pool, block);
+    return (struct pending_block){heap_range_of_block(heap, block), heap->context->id,
+                                  block->sync_memops};
 }
 
-/* Gives a mark where the block must stay pending after the call has returned. */
-static CUresult order_on_stream(CUstream stream, struct async_free **mark)
+/* Hold no lock. */
+static void clear_sync_memops(struct pending_block pending, CUresult result)
 {
-    CUresult result = async_free_check(stream);
-    return result == CUDA_SUCCESS ? async_free_mark(stream, mark) : result;
+    if (UNLIKELY(pending.had_sync_memops) && result == CUDA_SUCCESS)
+        pointer_clear_sync_memops(pending.range.address);
 }
 
-static struct range range_of_block(const struct owner *owner)
+/* False where the block has gone with its context. Otherwise a failure has made it live again. */
+static bool end_free(struct heap *heap, struct block *block, struct pending_block pending,
+                     CUresult result)
 {
-    return (struct range){owner->context, owner->pool, owner->block->address,
-                          block_requested(owner->block)};
+    bool lives = heap->context->id == pending.context_id;
+    if (UNLIKELY(result != CUDA_SUCCESS) && lives)
+        pool_cancel_free(&heap->pool, block);
+    else
+        events_free(pending.range);
+    return lives;
 }
 
-/* Needs the device's lock, and drops it for the wait. */
-static CUresult free_to_pool(const struct owner *owner, const struct free_call *call)
+/* The fast path. */
+static CUresult free_after_wait_relock(struct heap *heap, struct block *block)
 {
-    struct context *context = owner->context;
-    struct block *block = owner->block;
-    struct range range = range_of_block(owner);
-    bool had_sync_memops = block->sync_memops;
-    unsigned long long id = context->id;
-    struct async_free *mark = NULL;
+    struct context *context = heap->context;
+    struct device *device = context->device;
     struct inflight inflight;
-    struct wait wait = call->on_stream ? (struct wait){0} : wait_begin(context);
-    pool_begin_free(owner->pool, block);
-    device_unlock_inflight(context->device, &inflight);
-    CUresult result = call->on_stream ? order_on_stream(call->stream, &mark)
-                                      : wait_as_free_does(&wait, owner->pool);
-    if (had_sync_memops && result == CUDA_SUCCESS)
-        pointer_clear_sync_memops(call->address);
-    device_lock_inflight(context->device, &inflight);
+    struct wait wait = wait_begin(context);
+    struct pending_block pending = begin_free(heap, block);
+    device_unlock_inflight(device, &inflight);
+    CUresult result = wait_as_free_does(&wait, heap);
+    clear_sync_memops(pending, result);
+    device_lock_inflight(device, &inflight);
     wait_end(&wait);
 
-    if (result == CUDA_SUCCESS || context->id != id)
-        events_free(range);
-    if (context->id != id) {
-        free(mark); /* the context died meanwhile, and took the block with it */
-    } else if (result != CUDA_SUCCESS) {
-        pool_cancel_free(owner->pool, block);
-        /* A stream's fault may be another context's. */
-        if (!call->on_stream && error_is_sticky(result))
+    if (!end_free(heap, block, pending, result))
+        return result;
+    if (UNLIKELY(result != CUDA_SUCCESS)) {
+        if (error_is_sticky(result))
             context->fault = result;
-    } else if (mark) {
-        async_free_add(context, mark, block);
-    } else {
-        pool_finish_free(owner->pool, block);
-        if (!call->on_stream) {
-            release_collect_frees(context);
-            release_surplus(context, owner->pool);
-        }
+        return result;
     }
+    pool_finish_free(&heap->pool, block);
+    if (UNLIKELY(release_is_due(heap)))
+        release_after_free_relock(heap);
+    return CUDA_SUCCESS;
+}
+
+/* A stream's fault may be another context's, so it is not noted here. */
+static SLOW_PATH CUresult free_on_stream_relock(struct heap *heap, struct block *block,
+                                                CUstream stream)
+{
+    struct device *device = heap->context->device;
+    struct inflight inflight;
+    struct async_free *mark = NULL;
+    struct pending_block pending = begin_free(heap, block);
+    device_unlock_inflight(device, &inflight);
+    CUresult result = async_free_check(stream);
+    if (result == CUDA_SUCCESS)
+        result = async_free_mark(context_of_stream(stream), stream, &mark);
+    clear_sync_memops(pending, result);
+    device_lock_inflight(device, &inflight);
+
+    if (!end_free(heap, block, pending, result))
+        free(mark);
+    else if (mark)
+        async_free_add(heap->context, mark, block);
+    else if (result == CUDA_SUCCESS)
+        pool_finish_free(&heap->pool, block);
     return result;
 }
 
-/* The segment leaves the pool first, because the driver may reuse its address at once. */
-static CUresult free_to_driver(const struct owner *owner, const struct free_call *call)
+static CUresult pass_to_driver(struct free_call call)
 {
-    struct context *context = owner->context;
-    struct pool *pool = owner->pool;
-    struct block *block = owner->block;
+    return call.on_stream ? DRIVER(cuMemFreeAsync, call.address, call.stream)
+                          : call.backing->free(call.address);
+}
+
+/* The segment leaves the pool first, because the driver may reuse its address at once. */
+static SLOW_PATH CUresult free_with_segment_relock(struct heap *heap, struct block *block,
+                                                   struct free_call call)
+{
+    struct context *context = heap->context;
+    struct pool *pool = &heap->pool;
     unsigned long long id = context->id;
     struct segment *segment = block->segment;
     struct growth undo = growth_exact(block_requested(block));
     struct inflight inflight;
     struct release_note note;
-    events_release_begin(&note, (struct range){context, pool, segment->address, segment->size},
-                         block_requested(block));
+    events_release_begin(&note, heap_range_of_segment(heap, segment), block_requested(block));
     pool_begin_free(pool, block);
     pool_finish_free(pool, block);
     pool_evict(pool, segment);
@@ -106,71 +133,83 @@ static CUresult free_to_driver(const struct owner *owner, const struct free_call
     pool_released(pool->usage, segment);
 
     if (result != CUDA_SUCCESS && context->id == id && growth_reserve(&undo, pool->usage))
-        growth_commit(&undo, pool, call->address);
+        growth_commit(&undo, pool, call.address);
     return result;
 }
 
-static CUresult free_block(const struct owner *owner, const struct free_call *call)
+static CUresult free_block_relock(struct heap *heap, struct block *block, struct free_call call)
 {
-    if (owner->block->kind == SEGMENT_DEDICATED)
-        return free_to_driver(owner, call);
-    bool may_defer = process_settings()->free == FREE_DEFERRED && !call->pinned && !call->on_stream;
-    if (!may_defer || !deferred_free(owner->context, owner->block))
-        return free_to_pool(owner, call);
-    events_free(range_of_block(owner));
-    return CUDA_SUCCESS;
+    if (UNLIKELY(block->kind == SEGMENT_DEDICATED))
+        return free_with_segment_relock(heap, block, call);
+    if (call.on_stream)
+        return free_on_stream_relock(heap, block, call.stream);
+    bool may_defer = process_settings()->free == FREE_DEFERRED && heap_is_on_card(heap);
+    if (may_defer && deferred_free_relock(heap->context, block))
+        return CUDA_SUCCESS;
+    return free_after_wait_relock(heap, block);
 }
 
-static CUresult free_unpooled(const struct free_call *call)
+static SLOW_PATH CUresult free_unpooled(struct free_call call)
 {
-    struct claim *claims = charges_take(CLAIM_ADDRESS, call->address, 1);
+    bool may_be_charged = process_active() && call.address;
+    struct claim *claims = may_be_charged ? charges_take(CLAIM_ADDRESS, call.address, 1) : NULL;
     return charges_settle(claims, pass_to_driver(call));
 }
 
-static CUresult free_by_owner(const struct free_call *call)
+static CUresult free_by_owner(struct free_call call)
 {
     struct owner owner;
-    if (!process_active() || !call->address)
-        return pass_to_driver(call);
-    if (!owner_lock(call->address, &owner))
+    if (!process_active() || !call.address || !owner_lock(call.address, &owner))
         return free_unpooled(call);
 
     /* Never the driver's to judge: at a segment's start it would free all the neighbours too. */
     CUresult result = CUDA_ERROR_INVALID_VALUE;
-    if (owner.block && call->pinned == context_pool_is_pinned(owner.context, owner.pool))
-        result = free_block(&owner, call);
-    context_counters(owner.context, owner.pool)->frees += result == CUDA_SUCCESS;
-    device_unlock(owner.context->device);
+    if (LIKELY(owner.block && owner.heap->backing == call.backing))
+        result = free_block_relock(owner.heap, owner.block, call);
+    heap_counters(owner.heap)->frees += result == CUDA_SUCCESS;
+    owner_unlock(&owner);
     return result;
 }
 
-static CUresult free_noting_fault(const struct free_call *call)
+/* A hit asks the driver nothing, so the context's record must keep a kernel's fault for it. */
+static SLOW_PATH void note_if_fault_is_current(CUresult result)
+{
+    size_t size = 0;
+    struct context *context =
+        error_is_sticky(result) && process_active() ? context_current() : NULL;
+    if (!context || DRIVER(cuMemGetAddressRange_v2, NULL, &size, POINTER_NOWHERE) != result)
+        return;
+    device_lock(context->device);
+    context->fault = result;
+    device_unlock(context->device);
+}
+
+static CUresult free_as(struct free_call call)
 {
     CUresult result = free_by_owner(call);
-    if (result != CUDA_SUCCESS)
-        fault_note_if_current(result);
+    if (UNLIKELY(result != CUDA_SUCCESS))
+        note_if_fault_is_current(result);
     return result;
 }
 
-CUresult memory_free(CUdeviceptr address)
+CUresult free_device(CUdeviceptr address)
 {
-    return free_noting_fault(&(struct free_call){.address = address});
+    return free_as((struct free_call){address, .backing = &backing_device});
 }
 
-CUresult memory_free_async(CUdeviceptr address, CUstream stream)
+CUresult free_pinned(void *address)
 {
-    return free_noting_fault(&(struct free_call){address, .on_stream = true, .stream = stream});
+    return free_as((struct free_call){(CUdeviceptr)address, .backing = &backing_pinned});
 }
 
-CUresult memory_free_pinned(void *address)
+CUresult free_async(CUdeviceptr address, CUstream stream)
 {
-    return free_noting_fault(&(struct free_call){(CUdeviceptr)address, .pinned = true});
+    return free_as((struct free_call){address, &backing_device, .on_stream = true, stream});
 }
 
-CUresult memory_free_any(void *address)
+CUresult free_any(void *address)
 {
     unsigned type = 0;
     DRIVER(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)address);
-    return free_noting_fault(
-        &(struct free_call){(CUdeviceptr)address, .pinned = type == CU_MEMORYTYPE_HOST});
+    return type == CU_MEMORYTYPE_HOST ? free_pinned(address) : free_device((CUdeviceptr)address);
 }

@@ -4,13 +4,15 @@
  * rewritten, any importer opens just the block. That layout is undocumented, so it is checked
  * first.
  */
+#include "allocator/calls/ipc.h"
+
 #include <string.h>
 
-#include "allocator/calls/memory.h"
 #include "allocator/calls/pointer.h"
 #include "allocator/calls/retry.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reuse/deferred.h"
@@ -45,12 +47,13 @@ static struct handle_layout fields_of(const CUipcMemHandle *handle)
  */
 static void discard_sample(struct context *context, CUdeviceptr address, size_t size)
 {
+    struct heap *heap = &context->heap;
     device_lock(context->device);
-    if (context->id != 0 && usage_within_limit(context->pool.usage, size)) {
-        if (pool_add_segment(&context->pool, address, size, SEGMENT_DEDICATED))
-            events_segment_alloc((struct range){context, &context->pool, address, size}, 0);
+    if (context->id != 0 && usage_within_limit(heap->pool.usage, size)) {
+        if (pool_add_segment(&heap->pool, address, size, SEGMENT_DEDICATED))
+            events_segment_alloc((struct heap_range){heap, address, size}, 0);
         else
-            release_unrecorded(context, &context->pool, address);
+            release_unrecorded_relock(heap, address);
     }
     device_unlock(context->device);
 }
@@ -75,14 +78,14 @@ static enum layout_verdict test_layout(struct context *context)
     CUdeviceptr samples[] = {0, 0};
     enum layout_verdict verdict = LAYOUT_AS_EXPECTED;
     bool seen_offset = false;
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
+
     for (size_t i = 0; i < 2 && verdict == LAYOUT_AS_EXPECTED; i++) {
         CUresult result =
             RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, &samples[i], sizes[i]));
         verdict = result == CUDA_SUCCESS ? judge_sample(samples[i], sizes[i], &seen_offset)
                                          : LAYOUT_UNTESTED;
     }
-    driver_restore_capture_mode(mode);
+
     for (size_t i = 0; i < 2 && samples[i]; i++)
         discard_sample(context, samples[i], sizes[i]);
     return verdict == LAYOUT_AS_EXPECTED && !seen_offset ? LAYOUT_UNTESTED : verdict;
@@ -92,7 +95,7 @@ static bool layout_is_known(void)
 {
     static _Atomic enum layout_verdict verdict;
     struct context *context = verdict == LAYOUT_UNTESTED ? context_current() : NULL;
-    enum layout_verdict found = context ? test_layout(context) : LAYOUT_UNTESTED;
+    enum layout_verdict found = context ? IN_RELAXED_MODE(test_layout(context)) : LAYOUT_UNTESTED;
     if (found != LAYOUT_UNTESTED)
         verdict = found;
     return verdict == LAYOUT_AS_EXPECTED;
@@ -135,7 +138,7 @@ static CUresult narrow_to_block(CUipcMemHandle *handle, struct placement block)
     return CUDA_SUCCESS;
 }
 
-CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
+CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
 {
     struct owner owner;
     if (!process_active() || !handle || !owner_lock(address, &owner))
@@ -143,9 +146,8 @@ CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
     struct segment *segment = owner.segment;
     struct block *block = pool_block_around(segment, address);
     bool live = block && block->state == BLOCK_LIVE;
-    if (!live || segment->kind == SEGMENT_DEDICATED ||
-        context_pool_is_pinned(owner.context, owner.pool)) {
-        device_unlock(owner.context->device);
+    if (!live || segment->kind == SEGMENT_DEDICATED || !owner.heap->backing->can_be_exported) {
+        owner_unlock(&owner);
         return DRIVER(cuIpcGetMemHandle, handle, live ? address : POINTER_NOWHERE);
     }
     struct placement placement = {.segment = segment->address,
@@ -154,8 +156,8 @@ CUresult memory_export(CUipcMemHandle *handle, CUdeviceptr address)
                                   .offset = block_offset(block),
                                   .size = block_requested(block)};
     pool_mark_exported(block);
-    deferred_await_reuse(owner.context);
-    device_unlock(owner.context->device);
+    deferred_await_reuse_relock(owner.heap->context);
+    owner_unlock(&owner);
 
     /* A program that ignores a refusal must not be left with the segment's handle. */
     CUipcMemHandle made;

@@ -1,6 +1,7 @@
-/* How much memory the program is told that it has. Frameworks size their work by this. */
-#include "allocator/calls/memory.h"
+#include "allocator/calls/mem_info.h"
+
 #include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
 #include "allocator/reclaim/idle.h"
 #include "allocator/reuse/async_free.h"
 #include "allocator/reuse/deferred.h"
@@ -17,7 +18,7 @@ static size_t free_for_program(const struct context *context, size_t free_elsewh
     /* Another thread may have cached a segment that it took after the driver's answer. */
     size_t on_card = size_min(free_elsewhere + usage->cached, device->capacity);
     size_t under_limit = size_round_down(size_left(usage->policy.limit, in_use), BLOCK_ALIGNMENT);
-    return size_max(size_min(on_card, under_limit), pool_initial_free(&context->pool));
+    return size_max(size_min(on_card, under_limit), pool_initial_free(&context->heap.pool));
 }
 
 /* Bytes that an idle release takes between the driver's answer and ours would be in neither. */
@@ -33,7 +34,7 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
         device_lock(device);
         if (device->idle_releases_begun == ended_before || clock_now() > deadline)
             return result;
-        device_pause(device);
+        device_pause_relock(device);
     }
 }
 
@@ -41,13 +42,13 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
 static void settle_freed_blocks(struct device *device)
 {
     for (struct context *context = device->contexts; context; context = context->next) {
-        async_free_collect_all(context);
-        if (!deferred_settle(context, SETTLE_BY_ORDERING))
-            deferred_settle(context, SETTLE_BY_WAITING);
+        async_free_collect_all_relock(context);
+        if (!deferred_settle_relock(context, SETTLE_BY_ORDERING))
+            deferred_settle_relock(context, SETTLE_BY_WAITING);
     }
 }
 
-CUresult memory_get_info(size_t *free_bytes, size_t *total)
+CUresult mem_info_get(size_t *free_bytes, size_t *total)
 {
     struct context *context = process_active() ? context_current() : NULL;
     if (!context)
@@ -64,7 +65,7 @@ CUresult memory_get_info(size_t *free_bytes, size_t *total)
     return result;
 }
 
-CUresult memory_get_total(size_t *total, CUdevice ordinal)
+CUresult mem_info_get_total(size_t *total, CUdevice ordinal)
 {
     bool limited = process_has_limit();
     CUresult result = DRIVER(cuDeviceTotalMem_v2, total, ordinal);

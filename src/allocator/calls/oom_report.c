@@ -4,12 +4,13 @@
 #include <unistd.h>
 
 #include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
 #include "base/clock.h"
 #include "driver/driver.h"
+#include "profile/log/writer.h"
+#include "profile/stacks/call.h"
 
-#define PLURAL(count, one, many) (count), (count) == 1 ? (one) : (many)
-
-static void add_ladder(struct message *message, const struct attempt *attempt)
+void oom_report_add_ladder(struct message *message, const struct attempt *attempt)
 {
     const struct growth *growth = &attempt->growth;
     if (!growth_is_exact(growth) || growth->wanted != growth->size)
@@ -38,10 +39,10 @@ static void add_ladder(struct message *message, const struct attempt *attempt)
 static const char *advice(const struct usage *usage, const struct attempt *attempt,
                           size_t free_on_card)
 {
-    size_t stranded = usage_stranded(usage);
-    size_t room = attempt->limit_refused ? size_left(usage->policy.limit, usage_charged(usage))
-                                         : free_on_card;
-    bool stranding_explains = stranded > 0 && attempt->growth.request <= room + stranded;
+    size_t available = attempt->limit_refused ? size_left(usage->policy.limit, usage_charged(usage))
+                                              : free_on_card;
+    bool stranding_explains =
+        usage_stranding_explains(attempt->growth.request, available, usage_stranded(usage));
     if (stranding_explains && usage->initial_segment)
         return "stranded bytes could explain this: try a smaller GPUPOOL_INITIAL";
     if (stranding_explains)
@@ -50,7 +51,7 @@ static const char *advice(const struct usage *usage, const struct attempt *attem
     return attempt->limit_refused ? "raise GPUPOOL_LIMIT to let the process hold more" : NULL;
 }
 
-void oom_report(struct device *device, const struct attempt *attempt)
+void oom_report_print(struct device *device, const struct attempt *attempt)
 {
     size_t free_on_card = 0;
     size_t total = 0;
@@ -78,7 +79,7 @@ void oom_report(struct device *device, const struct attempt *attempt)
         message_add(&message, ", beside %s from allocators that are not pooled",
                     SIZE_TEXT(usage.unpooled));
     message_line(&message, "  tried ");
-    add_ladder(&message, attempt);
+    oom_report_add_ladder(&message, attempt);
     message_line(&message, "  live %s, cached %s, stranded %s", SIZE_TEXT(usage.live),
                  SIZE_TEXT(usage.cached), SIZE_TEXT(usage_stranded(&usage)));
     if (hint)
@@ -86,64 +87,24 @@ void oom_report(struct device *device, const struct attempt *attempt)
     message_send(&message);
 }
 
-static void add_device_memory(struct message *message, const struct device *device)
+void oom_report_log(struct device *device, enum event_kind kind, size_t size,
+                    enum event_cause cause)
 {
-    const struct counters *counters = &device->counters;
-    uint64_t hit_permille = counters->hits * 1000 / counters->allocations;
-    message_line(message,
-                 "  %" PRIu64 " %s, %" PRIu64 " %s, hit rate %" PRIu64 ".%" PRIu64 "%%, %" PRIu64
-                 " %s, %" PRIu64 " %s",
-                 PLURAL(counters->allocations, "allocation", "allocations"),
-                 PLURAL(counters->frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
-                 PLURAL(counters->retries, "retry", "retries"),
-                 PLURAL(counters->failures, "failure", "failures"));
-    message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(device->usage.peak_live),
-                 SIZE_TEXT(device->usage.peak_held));
-    if (device->last_rescue.asks > 0) {
-        message_line(message, "  last rescue, of a %s request: tried ",
-                     SIZE_TEXT(device->last_rescue.growth.request));
-        add_ladder(message, &device->last_rescue);
-    }
-}
-
-static void add_summary(struct message *message, const struct device *device)
-{
-    const struct counters *pinned = &device->pinned_counters;
-    if (device->counters.allocations + pinned->allocations + device->staged_copies == 0)
+    if (!queue_is_open() || !device)
         return;
-    message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
-    if (device->counters.allocations > 0)
-        add_device_memory(message, device);
-    if (device->released_idle + device->released_to_neighbours > 0)
-        message_line(message, "  gave back %s while idle, and %s when other processes asked",
-                     SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
-    if (pinned->allocations > 0)
-        message_line(message,
-                     "  pinned: %" PRIu64 " %s, %" PRIu64 " %s, peak live %s, peak held %s",
-                     PLURAL(pinned->allocations, "allocation", "allocations"),
-                     PLURAL(pinned->hits, "hit", "hits"), SIZE_TEXT(device->pinned.peak_live),
-                     SIZE_TEXT(device->pinned.peak_held));
-    if (device->staged_copies > 0)
-        message_line(message, "  staged %" PRIu64 " %s of pageable memory, %s in all",
-                     PLURAL(device->staged_copies, "copy", "copies"),
-                     SIZE_TEXT(device->staged_bytes));
-}
-
-/* Nothing is freed at exit: other threads and later destructors may still be using the pools. */
-__attribute__((destructor)) static void report_summary(void)
-{
-    if (!process_was_active() || !process_settings()->stats)
-        return;
-    bool any = false;
-    FOR_EACH_DEVICE (device) {
-        struct message message = {0};
-        if (!thread_lock_within_a_second(&device->lock))
-            return;
-        add_summary(&message, device);
-        pthread_mutex_unlock(&device->lock);
-        any |= message.length > 0;
-        message_send(&message);
-    }
-    if (!any)
-        MESSAGE("pid %d used CUDA, but made no cudaMalloc or cuMemAlloc call", getpid());
+    const struct context *current = kind == KIND_PINNED ? NULL : context_current();
+    size_t used = current && current->device == device ? driver_used_on_card() : 0;
+    const struct usage *usage = kind == KIND_PINNED ? &device->pinned : &device->usage;
+    device_lock(device);
+    call_log((struct event){.type = EVENT_OOM,
+                            .device = (uint32_t)device->ordinal,
+                            .size = size,
+                            .kind = kind,
+                            .cause = cause,
+                            .live = usage->live + usage->unpooled,
+                            .held = usage->held + usage->unpooled,
+                            .stranded = usage_stranded(usage),
+                            .used = used});
+    device_unlock(device);
+    writer_flush();
 }

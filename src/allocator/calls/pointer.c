@@ -5,13 +5,14 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/reuse/deferred.h"
+#include "base/lock.h"
 #include "driver/driver.h"
 
 /* The driver counts up from 0, so the two can never meet. */
 static _Atomic uint64_t last_buffer_id = (uint64_t)1 << 62;
 
 /* The driver has one SYNC_MEMOPS flag for a segment; this keeps it in step with the blocks'. */
-static pthread_mutex_t sync_memops_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock sync_memops_lock = LOCK_INITIALIZER(LOCK_SYNC_MEMOPS);
 
 struct view {
     CUdeviceptr ask; /* the address to ask the driver about */
@@ -41,7 +42,7 @@ static struct view view_of(CUdeviceptr address)
                              .buffer_id = block->buffer_id,
                              .sync_memops = block->sync_memops};
     }
-    device_unlock(owner.context->device);
+    owner_unlock(&owner);
     return view;
 }
 
@@ -58,7 +59,7 @@ static unsigned exchange_sync_memops(CUdeviceptr address, bool *on)
         *on = !*on;
     }
     bool any = owner.segment->sync_memops_blocks > 0;
-    device_unlock(owner.context->device);
+    owner_unlock(&owner);
     return any;
 }
 
@@ -68,32 +69,30 @@ static void await_earlier_occupant(CUdeviceptr address)
     struct owner owner;
     if (!owner_lock(address, &owner))
         return;
-    deferred_await_reuse(owner.context);
-    device_unlock(owner.context->device);
+    deferred_await_reuse_relock(owner.heap->context);
+    owner_unlock(&owner);
 }
 
 static CUresult set_sync_memops(CUdeviceptr address, bool on)
 {
     if (on)
         await_earlier_occupant(address);
-    pthread_mutex_lock(&sync_memops_lock);
+    lock_take(&sync_memops_lock);
     unsigned for_segment = exchange_sync_memops(address, &on);
     CUresult result =
         DRIVER(cuPointerSetAttribute, &for_segment, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
     if (result != CUDA_SUCCESS)
         exchange_sync_memops(address, &on);
-    pthread_mutex_unlock(&sync_memops_lock);
+    lock_release(&sync_memops_lock);
     return result;
 }
 
 static void set_sync_memops_unasked(CUdeviceptr address, bool on)
 {
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    set_sync_memops(address, on);
-    driver_restore_capture_mode(mode);
+    IN_RELAXED_MODE(set_sync_memops(address, on));
 }
 
-void pointer_clear_sync_memops(CUdeviceptr address)
+SLOW_PATH void pointer_clear_sync_memops(CUdeviceptr address)
 {
     set_sync_memops_unasked(address, false);
 }

@@ -2,6 +2,8 @@
 
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
+#include "allocator/lookup/open.h"
 #include "allocator/reclaim/release.h"
 #include "driver/driver.h"
 
@@ -23,7 +25,7 @@ struct retry_scope retry_for_stream(CUstream stream)
 
 struct retry_scope retry_on_device(CUdevice ordinal)
 {
-    return (struct retry_scope){.device = process_active() ? device_open(ordinal) : NULL};
+    return (struct retry_scope){.device = process_active() ? open_device(ordinal) : NULL};
 }
 
 struct retry_scope retry_anywhere(void)
@@ -36,8 +38,8 @@ static bool release_from(struct device *device, const struct usage *usage)
     device_lock(device);
     bool any = usage_may_shrink(usage);
     if (any) {
-        release_finish_frees(device);
-        release_cache(device, usage);
+        release_finish_frees_relock(device);
+        release_cache_relock(device, usage);
     }
     /* The background thread may have released it all since the call failed. */
     any |= device->idle_releases_begun > 0;
@@ -88,6 +90,11 @@ bool retry_after_release(struct retry_scope scope, unsigned *step)
         return false;
     events_retry(scope.device, KIND_NONE, 0, CAUSE_NONE, steps[*step - 1].name);
     return true;
+}
+
+CUresult retry_create_event(CUevent *event, unsigned flags)
+{
+    return RETRY_ON_OOM(retry_in_context(), DRIVER(cuEventCreate, event, flags));
 }
 
 static bool card_lacks(size_t size)

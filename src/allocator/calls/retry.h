@@ -1,4 +1,4 @@
-/* Room for calls that the pools do not serve, when they have run out of memory. Hold no lock. */
+/* Calls that the pools do not serve get the caches when they run out of memory. Hold no lock. */
 #pragma once
 
 #include "allocator/device/device.h"
@@ -27,6 +27,9 @@ bool retry_after_release(struct retry_scope scope, unsigned *step);
         while (outcome == CUDA_ERROR_OUT_OF_MEMORY && retry_after_release((scope), &step)); \
         outcome;                                                                            \
     })
+
+/* For an event of our own, in the current context. */
+CUresult retry_create_event(CUevent *event, unsigned flags);
 
 /* Managed memory does not fail on a full card, but thrashes. So it gets the cache beforehand. */
 void retry_release_for_managed(size_t size);

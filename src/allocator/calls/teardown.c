@@ -22,13 +22,13 @@ static bool concerns(struct teardown teardown, const struct context *context)
 static void close_context(struct teardown teardown, struct context *context)
 {
     while (context_is_closing(context) && concerns(teardown, context))
-        device_pause(context->device);
+        device_pause_relock(context->device);
     if (context->id == 0 || !concerns(teardown, context))
         return;
     context->closing++;
     context->closer = pthread_self();
     while (context->holders > 0)
-        device_pause(context->device);
+        device_pause_relock(context->device);
 }
 
 /* The driver has freed the segments already; freeing them again could hit a new owner's. */
@@ -38,9 +38,9 @@ static void forget(struct context *context)
     deferred_forget(context);
     capture_forget(context);
     charges_forget(context);
-    FOR_EACH_POOL (pool, context) {
-        events_teardown(context, pool);
-        pool_forget(pool);
+    FOR_EACH_HEAP (heap, context) {
+        events_teardown(heap);
+        pool_forget(&heap->pool);
     }
     memset(context->peer_links, 0, sizeof context->peer_links);
     context->peer_devices = 0;

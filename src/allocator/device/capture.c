@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "allocator/device/process.h"
 #include "base/clock.h"
+#include "base/lock.h"
 #include "driver/driver.h"
 
 /*
@@ -24,7 +24,7 @@ struct capture {
 /* Counted for the whole process, as the driver's global mode is. Too high is slow, but safe. */
 static atomic_int open_count;
 
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock list_lock = LOCK_INITIALIZER(LOCK_CAPTURES);
 static struct capture *listed;
 
 /* Stands for a capture that we had no host memory to list, which then counts as open for good. */
@@ -38,6 +38,7 @@ bool capture_any_open(void)
 /* A capture is counted before it looks at `synchronizing`, so at least one sees the other. */
 bool capture_forbid(struct context *context)
 {
+    ASSERT_LOCKED(&context->device->lock);
     if (capture_any_open())
         return false;
     context->synchronizing++;
@@ -46,6 +47,7 @@ bool capture_forbid(struct context *context)
 
 void capture_allow(struct context *context)
 {
+    ASSERT_LOCKED(&context->device->lock);
     context->synchronizing--;
 }
 
@@ -58,16 +60,16 @@ static void await_synchronizing_threads(const struct context *capturing)
         device_lock(device);
         LL_FOREACH (device->contexts, context)
             while (context->synchronizing > 0 && (context == capturing || clock_now() < grace_end))
-                device_pause(device);
+                device_pause_relock(device);
         device_unlock(device);
     }
 }
 
 static void list(struct capture *capture)
 {
-    pthread_mutex_lock(&list_lock);
+    lock_take(&list_lock);
     LL_PREPEND(listed, capture);
-    pthread_mutex_unlock(&list_lock);
+    lock_release(&list_lock);
 }
 
 static void close_capture(struct capture *capture)
@@ -77,21 +79,17 @@ static void close_capture(struct capture *capture)
     open_count--;
 }
 
-struct capture *capture_beginning(CUstream stream)
+struct capture *capture_beginning(CUstream stream, const struct context *of_stream)
 {
-    if (!process_active())
-        return NULL;
-    process_note_driver_in_use();
-    const struct context *context = context_of_stream(stream);
     open_count++;
-    await_synchronizing_threads(context);
+    await_synchronizing_threads(of_stream);
 
     struct capture *capture = malloc(sizeof *capture);
     if (!capture) {
         MESSAGE_ONCE("out of host memory; frees will be slower from here on");
         return &unlisted;
     }
-    *capture = (struct capture){.stream = stream, .thread = pthread_self(), .context = context};
+    *capture = (struct capture){.stream = stream, .thread = pthread_self(), .context = of_stream};
     return capture;
 }
 
@@ -114,39 +112,42 @@ static bool began_on(const struct capture *capture, CUstream stream, const struc
 }
 
 /* Unlisted before the call, because afterwards the handle may already name another capture. */
-struct capture *capture_ending(CUstream stream)
+struct capture *capture_ending(CUstream stream, const struct context *current)
 {
-    if (!process_active() || !capture_any_open())
-        return NULL;
-    const struct context *current = stream == CU_STREAM_PER_THREAD ? context_current() : NULL;
     struct capture *capture;
-    pthread_mutex_lock(&list_lock);
+    lock_take(&list_lock);
     LL_FOREACH (listed, capture) {
         if (began_on(capture, stream, current)) {
             LL_DELETE(listed, capture);
             break;
         }
     }
-    pthread_mutex_unlock(&list_lock);
+    lock_release(&list_lock);
     return capture;
 }
 
-static bool is_over(CUstream stream)
+static CUstreamCaptureStatus ask_status(CUstream stream, CUstreamCaptureStatus if_unknown)
 {
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    DRIVER(cuStreamIsCapturing, stream, &status);
-    return status == CU_STREAM_CAPTURE_STATUS_NONE;
+    DRIVER(cuStreamIsCapturing, stream, &if_unknown);
+    return if_unknown;
+}
+
+CUstreamCaptureStatus capture_status(CUstream stream)
+{
+    const CUstreamCaptureStatus none = CU_STREAM_CAPTURE_STATUS_NONE;
+    return capture_any_open() ? ask_status(stream, none) : none;
 }
 
 bool capture_may_be_on(CUstream stream)
 {
-    return capture_any_open() && !is_over(stream);
+    return capture_any_open() &&
+           ask_status(stream, CU_STREAM_CAPTURE_STATUS_ACTIVE) != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 /* Most errors of cuStreamEndCapture end the capture all the same. */
 CUresult capture_ended(struct capture *capture, CUresult result)
 {
-    if (capture && (result == CUDA_SUCCESS || is_over(capture->stream)))
+    if (capture && (result == CUDA_SUCCESS || !capture_may_be_on(capture->stream)))
         close_capture(capture);
     else if (capture)
         list(capture);
@@ -155,7 +156,7 @@ CUresult capture_ended(struct capture *capture, CUresult result)
 
 void capture_forget(const struct context *context)
 {
-    pthread_mutex_lock(&list_lock);
+    lock_take(&list_lock);
     for (struct capture **link = &listed; *link;) {
         struct capture *capture = *link;
         if (capture->context == context) {
@@ -165,5 +166,5 @@ void capture_forget(const struct context *context)
             link = &capture->next;
         }
     }
-    pthread_mutex_unlock(&list_lock);
+    lock_release(&list_lock);
 }

@@ -9,17 +9,20 @@
 struct capture;
 
 /* Around the driver's call that begins a capture. capture_begun passes the result through. */
-struct capture *capture_beginning(CUstream stream);
+struct capture *capture_beginning(CUstream stream, const struct context *of_stream);
 CUresult capture_begun(struct capture *capture, CUresult result);
 
 /* Around a driver call that ends the stream's capture, or destroys the stream. */
-struct capture *capture_ending(CUstream stream);
+struct capture *capture_ending(CUstream stream, const struct context *current);
 CUresult capture_ended(struct capture *capture, CUresult result);
 
 /* For the captures that went down with a context. */
 void capture_forget(const struct context *context);
 
 bool capture_any_open(void);
+
+/* None also where the driver does not say. It is asked only while some capture is open. */
+CUstreamCaptureStatus capture_status(CUstream stream);
 
 /* True also where the driver does not say. */
 bool capture_may_be_on(CUstream stream);

@@ -3,22 +3,24 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "driver/driver.h"
-
-/* `current_id` differs from `owner_id` under a green context. */
-static THREAD_LOCAL struct {
-    unsigned long long current_id;
-    unsigned long long owner_id;
-    struct context *owner;
-} recent;
-
 static atomic_uint living;
 
-static struct context *find(struct device *device, unsigned long long id)
+struct context *context_find(struct device *device, unsigned long long id)
 {
     struct context *context;
+    ASSERT_LOCKED(&device->lock);
     LL_SEARCH_SCALAR(device->contexts, context, id, id);
     return context;
+}
+
+static bool init_heap(struct heap *heap, struct context *context, const struct backing *backing,
+                      unsigned flags)
+{
+    struct device *device = context->device;
+    heap->context = context;
+    heap->backing = backing;
+    heap->flags = flags;
+    return pool_init(&heap->pool, backing->is_on_card ? &device->usage : &device->pinned);
 }
 
 static struct context *unused_record(struct device *device)
@@ -28,128 +30,43 @@ static struct context *unused_record(struct device *device)
         if (context->id == 0 && !context->closing)
             return context;
 
-    context = calloc(1, sizeof *context);
-    if (!context || !pool_init(&context->pool, &device->usage)) {
+    if (!(context = calloc(1, sizeof *context)))
+        return NULL;
+    context->device = device;
+    if (!init_heap(&context->heap, context, &backing_device, 0)) {
         free(context);
         return NULL;
     }
-    context->device = device;
     LL_APPEND(device->contexts, context);
     return context;
 }
 
-static struct context *find_or_add(struct device *device, CUcontext handle, unsigned long long id)
+struct context *context_find_or_add(struct device *device, CUcontext handle, unsigned long long id)
 {
-    device_lock(device);
-    struct context *context = find(device, id);
+    struct context *context = context_find(device, id);
     if (!context && (context = unused_record(device))) {
         context->handle = handle;
         context->id = id;
         living++;
     }
-    device_unlock(device);
     return context;
 }
 
-/* On a stream of its own: even this query of the legacy stream destroys a blocking capture. */
-static CUresult get_current_green_context(CUgreenCtx *green)
+struct heap *context_heap(struct context *context, const struct backing *backing, unsigned flags)
 {
-    CUstream stream = NULL;
-    if (!DRIVER_HAS(cuStreamGetGreenCtx))
-        return CUDA_SUCCESS;
-    CUresult result = DRIVER(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = DRIVER(cuStreamGetGreenCtx, stream, green);
-    DRIVER(cuStreamDestroy_v2, stream);
-    return result;
-}
-
-/*
- * Memory allocated under a green context belongs to the primary one and outlives the green one.
- * The green context retains the primary, so our brief retain creates and destroys nothing.
- */
-static CUresult get_owning_handle(CUdevice ordinal, CUcontext *handle)
-{
-    CUgreenCtx green = NULL;
-    CUresult result = get_current_green_context(&green);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if (!green)
-        return DRIVER(cuCtxGetCurrent, handle);
-    result = DRIVER(cuDevicePrimaryCtxRetain, handle, ordinal);
-    return result == CUDA_SUCCESS ? DRIVER(cuDevicePrimaryCtxRelease_v2, ordinal) : result;
-}
-
-/* Takes the id of the current context, and gives that of its owner. */
-static struct context *find_or_add_current(struct device *device, unsigned long long *id)
-{
-    device_lock(device);
-    struct context *known = find(device, *id);
-    device_unlock(device);
-    if (known)
-        return known;
-
-    CUcontext handle = NULL;
-    if (get_owning_handle(device->ordinal, &handle) != CUDA_SUCCESS ||
-        DRIVER(cuCtxGetId, handle, id) != CUDA_SUCCESS)
-        return NULL;
-    return find_or_add(device, handle, *id);
-}
-
-static struct context *look_up_current(unsigned long long current_id)
-{
-    CUdevice ordinal = 0;
-    if (current_id == 0 || DRIVER(cuCtxGetDevice, &ordinal) != CUDA_SUCCESS)
-        return NULL;
-    unsigned long long owner_id = current_id;
-    struct device *device = device_open(ordinal);
-    struct context *context = device ? find_or_add_current(device, &owner_id) : NULL;
-    if (!context) {
-        MESSAGE_ONCE("cannot set up a pool on device %d; its allocations go to the driver",
-                     ordinal);
+    struct heap *last = NULL;
+    ASSERT_LOCKED(&context->device->lock);
+    FOR_EACH_HEAP (heap, context) {
+        if (heap->backing == backing && heap->flags == flags)
+            return heap;
+        last = heap;
+    }
+    struct heap *made = calloc(1, sizeof *made);
+    if (!made || !init_heap(made, context, backing, flags)) {
+        free(made);
         return NULL;
     }
-    recent.current_id = current_id;
-    recent.owner_id = owner_id;
-    recent.owner = context;
-    return context;
-}
-
-struct context *context_current(void)
-{
-    unsigned long long id = 0;
-    if (DRIVER(cuCtxGetId, NULL, &id) != CUDA_SUCCESS)
-        return NULL;
-    if (recent.owner && recent.current_id == id && recent.owner->id == recent.owner_id)
-        return recent.owner;
-    return look_up_current(id);
-}
-
-struct context *context_of_handle(CUcontext handle)
-{
-    bool pushed;
-    if (driver_enter_context(handle, &pushed) != CUDA_SUCCESS)
-        return NULL;
-    struct context *context = context_current();
-    driver_leave_context(pushed);
-    return context;
-}
-
-struct context *context_of_stream(CUstream stream)
-{
-    CUcontext handle = NULL;
-    return DRIVER(cuStreamGetCtx, stream, &handle) == CUDA_SUCCESS ? context_of_handle(handle)
-                                                                   : NULL;
-}
-
-struct context *context_add(CUcontext handle, CUdevice ordinal)
-{
-    unsigned long long id = 0;
-    struct device *device = device_open(ordinal);
-    if (!device || DRIVER(cuCtxGetId, handle, &id) != CUDA_SUCCESS)
-        return NULL;
-    return find_or_add(device, handle, id);
+    return last->next = made;
 }
 
 const struct context *context_known_as(CUcontext handle)
@@ -167,11 +84,6 @@ const struct context *context_known_as(CUcontext handle)
     return NULL;
 }
 
-struct device *context_recent_device(void)
-{
-    return recent.owner ? recent.owner->device : NULL;
-}
-
 unsigned context_count(void)
 {
     return living;
@@ -184,19 +96,21 @@ void context_count_green(bool made)
 
 void context_mark_dead(struct context *context)
 {
+    ASSERT_LOCKED(&context->device->lock);
     context->id = 0;
     living--;
 }
 
 bool context_is_closing(const struct context *context)
 {
+    ASSERT_LOCKED(&context->device->lock);
     return context->closing && !pthread_equal(context->closer, pthread_self());
 }
 
-bool context_hold(struct context *context)
+bool context_hold_relock(struct context *context)
 {
     while (context_is_closing(context))
-        device_pause(context->device);
+        device_pause_relock(context->device);
     if (context->id == 0)
         return false;
     context->holders++;
@@ -205,5 +119,6 @@ bool context_hold(struct context *context)
 
 void context_drop(struct context *context)
 {
+    ASSERT_LOCKED(&context->device->lock);
     context->holders--;
 }

@@ -1,12 +1,8 @@
-/* A CUDA context and its pools. */
+/* A CUDA context and its heaps. */
 #pragma once
 
 #include "allocator/device/device.h"
-
-enum {
-    PINNED_FLAGS =
-        CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED
-};
+#include "allocator/device/heap.h"
 
 /* See deferred.h. All but the event need the device's lock. */
 struct deferrals {
@@ -32,63 +28,41 @@ struct context {
 
     /* Under the device's lock. */
     struct context *next;
-    struct pool pool;
-    struct pool pinned[PINNED_FLAGS + 1]; /* by flags; all zero until first used */
     struct async_free *async_frees;
     struct deferrals deferrals;
-    CUresult fault;
+    CUresult fault;                            /* a kernel's, which fails every later call */
     unsigned peer_links[SETTINGS_MAX_DEVICES]; /* contexts with peer access, by ordinal */
     unsigned synchronizing; /* threads that a capture must wait for; see capture.h */
-    unsigned holders;       /* see context_hold */
+    unsigned holders;       /* see context_hold_relock */
     unsigned closing;       /* calls under way that may destroy it, all on the thread `closer` */
     pthread_t closer;
+    struct heap heap; /* of device memory, and the head of the list of its heaps */
 };
 
-static inline bool context_pool_is_pinned(const struct context *context, const struct pool *pool)
-{
-    return pool != &context->pool;
-}
-
-/* The device pool comes first. */
-static inline struct pool *context_next_pool(struct context *context, struct pool *pool)
-{
-    size_t flags = context_pool_is_pinned(context, pool) ? (size_t)(pool - context->pinned) + 1 : 0;
-    while (flags <= PINNED_FLAGS && !context->pinned[flags].usage)
-        flags++;
-    return flags <= PINNED_FLAGS ? &context->pinned[flags] : NULL;
-}
-
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
-#define FOR_EACH_POOL(variable, context)                       \
-    for (struct pool *variable = &(context)->pool; (variable); \
-         (variable) = context_next_pool(context, variable))
+#define FOR_EACH_HEAP(variable, context) \
+    for (struct heap *variable = &(context)->heap; (variable); (variable) = (variable)->next)
 // NOLINTEND(bugprone-macro-parentheses)
 
-static inline struct counters *context_counters(struct context *context, const struct pool *pool)
+/* Whether the record still serves the context that had this id. */
+static inline bool context_is(const struct context *context, unsigned long long id)
 {
-    struct device *device = context->device;
-    return context_pool_is_pinned(context, pool) ? &device->pinned_counters : &device->counters;
+    return id != 0 && context->id == id;
 }
-
-/* The context that owns what this thread allocates. NULL where there is none that we can serve. */
-struct context *context_current(void);
-struct context *context_of_handle(CUcontext handle);
-struct context *context_of_stream(CUstream stream);
-
-/* For a handle that is known not to be a green context's. */
-struct context *context_add(CUcontext handle, CUdevice ordinal);
 
 /* Without asking the driver. NULL for one that we have not met. */
 const struct context *context_known_as(CUcontext handle);
-
-/* The device of this thread's last context_current, or NULL. */
-struct device *context_recent_device(void);
 
 /* How many are alive on all devices, green ones included. */
 unsigned context_count(void);
 void context_count_green(bool made);
 
 /* The rest need the device's lock. */
+
+/* These give NULL where there is none, or the host has no memory for a new one. */
+struct context *context_find(struct device *device, unsigned long long id);
+struct context *context_find_or_add(struct device *device, CUcontext handle, unsigned long long id);
+struct heap *context_heap(struct context *context, const struct backing *backing, unsigned flags);
 
 /* Frees the record for a later context. */
 void context_mark_dead(struct context *context);
@@ -98,8 +72,8 @@ bool context_is_closing(const struct context *context);
 
 /*
  * Keeps a context alive for calls that we make on our own account, which the program cannot know
- * to finish before it destroys the context. False where it is dead. May drop the lock for a while.
- * A thread holds one context at a time.
+ * to finish before it destroys the context. False where it is dead. A thread
+ * holds one context at a time.
  */
-bool context_hold(struct context *context);
+bool context_hold_relock(struct context *context);
 void context_drop(struct context *context);

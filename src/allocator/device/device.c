@@ -5,9 +5,7 @@
 #include <string.h>
 #include <utlist.h>
 
-#include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/background.h"
 #include "base/clock.h"
 #include "driver/driver.h"
 #include "pool/check.h"
@@ -17,14 +15,6 @@ static struct device *_Atomic devices[SETTINGS_MAX_DEVICES];
 static _Atomic uint64_t open_ordinals;
 
 _Static_assert(SETTINGS_MAX_DEVICES == 64, "a set of ordinals is one 64-bit word");
-
-static void warn_of_limit_above_card(const struct device *device)
-{
-    size_t wanted = policy_wanted_limit(process_settings(), device->ordinal, device->capacity);
-    if (wanted != device->usage.policy.limit)
-        MESSAGE("GPUPOOL_LIMIT is %s, more than device %d has; using its %s", SIZE_TEXT(wanted),
-                device->ordinal, SIZE_TEXT(device->capacity));
-}
 
 static void spell_uuid(struct device *device)
 {
@@ -48,7 +38,7 @@ static void describe(struct device *device)
     device->pitch_unit = (size_t)texture_alignment;
 }
 
-static struct device *create(CUdevice ordinal)
+struct device *device_create(CUdevice ordinal)
 {
     struct device *device = calloc(1, sizeof *device);
     if (!device || DRIVER(cuDeviceTotalMem_v2, &device->capacity, ordinal) != CUDA_SUCCESS) {
@@ -57,46 +47,25 @@ static struct device *create(CUdevice ordinal)
     }
     device->ordinal = ordinal;
     describe(device);
-    /* It is held so briefly that spinning beats a sleep in the kernel. */
-    device->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    device->lock = (struct lock)LOCK_INITIALIZER(LOCK_DEVICE);
     usage_init(&device->usage, policy_for_device(process_settings(), ordinal, device->capacity));
     usage_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
     device->pinned_cap = device->pinned.policy.max_cached;
     return device;
 }
 
-/* Under its lock, so that the log has the device before anything that happens on it. */
-static void publish(struct device *created)
+bool device_publish(struct device *created)
 {
     struct device *none = NULL;
-    events_start();
-    device_lock(created);
     bool is_first = atomic_compare_exchange_strong(&devices[created->ordinal], &none, created);
-    if (is_first)
-        events_device(created);
-    device_unlock(created);
-    if (!is_first) {
-        free(created);
-        return;
-    }
-    warn_of_limit_above_card(created);
-    if (process_logs())
-        background_start();
+    open_ordinals |= (uint64_t)1 << created->ordinal;
+    return is_first;
 }
 
-struct device *device_open(CUdevice ordinal)
+struct device *device_at(int ordinal)
 {
-    if (ordinal < 0 || ordinal >= SETTINGS_MAX_DEVICES)
-        return NULL;
-    if (!devices[ordinal]) {
-        process_note_driver_in_use();
-        struct device *created = create(ordinal);
-        if (!created)
-            return NULL;
-        publish(created);
-    }
-    open_ordinals |= (uint64_t)1 << ordinal;
-    return devices[ordinal];
+    bool is_open = ordinal >= 0 && ordinal < SETTINGS_MAX_DEVICES && open_ordinals >> ordinal & 1;
+    return is_open ? devices[ordinal] : NULL;
 }
 
 struct device *device_from(int ordinal)
@@ -107,7 +76,7 @@ struct device *device_from(int ordinal)
 
 void device_lock(struct device *device)
 {
-    pthread_mutex_lock(&device->lock);
+    lock_take(&device->lock);
 }
 
 static const char *check(const struct device *device)
@@ -121,11 +90,13 @@ void device_unlock(struct device *device)
     const struct usage *usage = &device->usage;
     const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
     atomic_store_explicit(&device->pinned_cached, device->pinned.cached, memory_order_relaxed);
+    size_t to_give = usage->cached;
     /* However deferred blocks turn out, no more of them than the risk can be stranded. */
-    size_t to_give = usage->cached + size_left(device->deferred_in_large_segments, usage->at_risk);
+    if (UNLIKELY(device->deferred_in_large_segments > 0))
+        to_give += size_left(device->deferred_in_large_segments, usage->at_risk);
     if (device->shared)
         shared_cache_update(device->shared, to_give, usage->pending + usage->releasing);
-    pthread_mutex_unlock(&device->lock);
+    lock_release(&device->lock);
     if (problem) {
         MESSAGE("broken invariant on device %d: %s", device->ordinal, problem);
         abort(); /* only in builds made for testing */
@@ -135,12 +106,13 @@ void device_unlock(struct device *device)
 void device_share_pinned_cap(struct device *device)
 {
     size_t elsewhere = 0;
+    ASSERT_LOCKED(&device->lock);
     FOR_EACH_DEVICE (other)
         elsewhere += other == device ? 0 : other->pinned_cached;
     device->pinned.policy.max_cached = size_left(device->pinned_cap, elsewhere);
 }
 
-void device_pause(struct device *device)
+SLOW_PATH void device_pause_relock(struct device *device)
 {
     device_unlock(device);
     clock_sleep(50 * MICROSECOND);
@@ -151,29 +123,36 @@ void device_unlock_inflight(struct device *device, struct inflight *inflight)
 {
     inflight->ticket = ++device->tickets_given;
     inflight->thread = pthread_self();
-    DL_APPEND(device->inflight, inflight);
+    inflight->link = &device->inflight;
+    inflight->next = device->inflight;
+    if (inflight->next)
+        inflight->next->link = &inflight->next;
+    device->inflight = inflight;
     device_unlock(device);
 }
 
 void device_lock_inflight(struct device *device, struct inflight *inflight)
 {
     device_lock(device);
-    DL_DELETE(device->inflight, inflight);
+    *inflight->link = inflight->next;
+    if (inflight->next)
+        inflight->next->link = inflight->link;
 }
 
-/* Our own errand can be on the list, where a tool's callback allocates from inside a free. */
-static bool others_are_out(const struct device *device, uint64_t last_ticket)
+/* Our own call can be on the list, where a tool's callback allocates from inside a free. */
+static bool others_are_in_flight(const struct device *device, uint64_t last_ticket)
 {
     const struct inflight *inflight;
-    DL_FOREACH (device->inflight, inflight)
-        if (!pthread_equal(inflight->thread, pthread_self()))
-            return inflight->ticket <= last_ticket;
+    LL_FOREACH (device->inflight, inflight)
+        if (inflight->ticket <= last_ticket && !pthread_equal(inflight->thread, pthread_self()))
+            return true;
     return false;
 }
 
-void device_await_inflight(struct device *device)
+void device_await_inflight_relock(struct device *device)
 {
+    ASSERT_LOCKED(&device->lock);
     uint64_t last_ticket = device->tickets_given;
-    while (others_are_out(device, last_ticket))
-        device_pause(device);
+    while (others_are_in_flight(device, last_ticket))
+        device_pause_relock(device);
 }

@@ -1,40 +1,23 @@
 /*
- * One GPU as this process uses it. Its lock guards its ledgers, counters and contexts, and is never
- * held across a driver call, a wait, a dl* call or a write. No thread holds two devices' locks.
+ * One GPU as this process uses it. Its lock guards its usage, contexts and heaps. A function whose
+ * name ends in _relock may drop that lock for a while, so its caller must read again what it needs.
  */
 #pragma once
 
 #include <pthread.h>
 
 #include "allocator/device/neighbours.h"
+#include "base/compiler.h"
+#include "base/lock.h"
 #include "base/settings.h"
 #include "driver/abi.h"
-#include "pool/growth.h"
+#include "pool/ladder.h"
 
-/* What one allocation went through after a miss. */
-struct attempt {
-    struct growth growth;
-    unsigned asks;
-    bool limit_refused; /* the last ask; otherwise it was the card */
-    bool reclaimed;     /* it finished pending frees, and turned to the cache */
-    size_t released;    /* bytes of that cache */
-    bool asked_neighbours;
-    uint64_t waited; /* nanoseconds */
-};
-
-struct counters {
-    uint64_t allocations;
-    uint64_t hits;
-    uint64_t frees;
-    uint64_t retries;
-    uint64_t failures;
-};
-
-/* A driver call, made with the lock dropped, whose end may give a starved allocation room. */
+/* A driver call, made with the lock dropped, whose end may free memory for a starved allocation. */
 struct inflight {
     uint64_t ticket;
     pthread_t thread;
-    struct inflight *prev;
+    struct inflight **link; /* what points to it */
     struct inflight *next;
 };
 
@@ -58,16 +41,15 @@ struct device {
     _Atomic size_t pinned_cached; /* a copy that other devices may read */
 
     /* The lock, and what it guards. */
-    pthread_mutex_t lock;
-    struct usage usage;
+    struct lock lock;
+    struct usage usage;          /* of the card's memory */
     struct usage pinned;         /* host memory that this device's contexts have pinned */
     struct shared_cache *shared; /* what other processes see; NULL before the first segment */
     struct context *contexts;    /* only grows, so a walk may drop the lock on the way */
-    struct inflight *inflight;   /* oldest first */
+    struct inflight *inflight;   /* newest first */
     size_t deferred_in_large_segments;
-    uint64_t tickets_given; /* to errands */
-    struct counters counters;
-    struct counters pinned_counters;
+    uint64_t tickets_given; /* to calls in flight */
+
     uint64_t idle_releases_begun; /* by the background thread and by misses, so they can overlap */
     uint64_t idle_releases_ended;
     size_t released_idle;
@@ -79,8 +61,12 @@ struct device {
     struct card_sample last_sample;
 };
 
-/* Made at the first call, and never freed. NULL where that fails. */
-struct device *device_open(CUdevice ordinal);
+/* For lookup/open.c. Publishing fails where another thread was first, and is for good. */
+struct device *device_create(CUdevice ordinal);
+bool device_publish(struct device *created);
+
+/* NULL unless it is open. */
+struct device *device_at(int ordinal);
 
 /* The first open device at or after an ordinal, or NULL. */
 struct device *device_from(int ordinal);
@@ -98,15 +84,15 @@ void device_unlock(struct device *device);
 
 /* The rest need the lock. */
 
-/* Lowers the pinned usage's cap by what the other devices have cached. */
+/* Lowers the cap on pinned memory by what the other devices have cached. */
 void device_share_pinned_cap(struct device *device);
 
 /* Drops the lock for a moment. Our waits are rare and poll, which leaves frees nobody to wake. */
-void device_pause(struct device *device);
+void device_pause_relock(struct device *device);
 
-/* Between these two the lock is dropped. */
+/* Around such a call. The first drops the lock, and the second takes it again. */
 void device_unlock_inflight(struct device *device, struct inflight *inflight);
 void device_lock_inflight(struct device *device, struct inflight *inflight);
 
-/* Waits for the errands that other threads are on now, but not for later ones. */
-void device_await_inflight(struct device *device);
+/* Waits for the calls that other threads have in flight now, but not for later ones. */
+void device_await_inflight_relock(struct device *device);

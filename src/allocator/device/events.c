@@ -1,43 +1,9 @@
 #include "allocator/device/events.h"
 
-#include "allocator/device/process.h"
-#include "allocator/unpooled/cupti_listener.h"
 #include "base/clock.h"
 #include "driver/driver.h"
-#include "profile/cupti/subscriber.h"
-#include "profile/log/file_list.h"
-#include "profile/stacks/stack.h"
 
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
-
-void events_prepare(void)
-{
-    static atomic_flag prepared = ATOMIC_FLAG_INIT;
-    int version = 0;
-    if (!process_logs() || atomic_flag_test_and_set(&prepared))
-        return;
-    process_note_driver_in_use();
-    file_list_note_cuda();
-    if (process_settings()->cupti && DRIVER(cuDriverGetVersion, &version) == CUDA_SUCCESS)
-        subscriber_start(version, cupti_listener);
-}
-
-void events_start(void)
-{
-    static atomic_flag started = ATOMIC_FLAG_INIT;
-    if (!process_logs())
-        return;
-    events_prepare();
-    stack_start(process_settings()->stacks);
-    writer_start(process_settings());
-    if (process_settings()->cupti)
-        subscriber_announce();
-    else if (!atomic_flag_test_and_set(&started))
-        queue_add(&(struct event){.type = EVENT_CUPTI, .state = STATE_OFF}, 0);
-    /* The call under way may be an allocation: cuMemCreate needs no context. */
-    if (queue_is_open())
-        call_note_stack();
-}
 
 void events_device(const struct device *device)
 {
@@ -47,39 +13,6 @@ void events_device(const struct device *device)
                               .uuid = device->uuid,
                               .size = device->capacity},
               0);
-}
-
-/* For all processes. Zero where the driver does not say. */
-static size_t used_on_card(void)
-{
-    size_t free_bytes = 0;
-    size_t total = 0;
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    DRIVER(cuMemGetInfo_v2, &free_bytes, &total);
-    driver_restore_capture_mode(mode);
-    return size_left(total, free_bytes);
-}
-
-void events_failure(struct device *device, enum event_kind kind, size_t size,
-                    enum event_cause cause)
-{
-    if (!queue_is_open() || !device)
-        return;
-    const struct context *current = kind == KIND_PINNED ? NULL : context_current();
-    size_t used = current && current->device == device ? used_on_card() : 0;
-    const struct usage *usage = kind == KIND_PINNED ? &device->pinned : &device->usage;
-    device_lock(device);
-    call_log((struct event){.type = EVENT_OOM,
-                            .device = (uint32_t)device->ordinal,
-                            .size = size,
-                            .kind = kind,
-                            .cause = cause,
-                            .live = usage->live + usage->unpooled,
-                            .held = usage->held + usage->unpooled,
-                            .stranded = usage_stranded(usage),
-                            .used = used});
-    device_unlock(device);
-    writer_flush();
 }
 
 void events_retry(const struct device *device, enum event_kind kind, size_t size,
@@ -97,37 +30,42 @@ void events_retry(const struct device *device, enum event_kind kind, size_t size
               0);
 }
 
-static struct event event_of(enum event_type type, struct range range)
+static struct event event_of(enum event_type type, struct heap_range range)
 {
     return (struct event){.type = type,
-                          .device = (uint32_t)range.context->device->ordinal,
+                          .device = (uint32_t)range.heap->context->device->ordinal,
                           .ptr = range.address,
                           .size = range.size,
-                          .kind = events_kind(range.context, range.pool),
+                          .kind = range.heap->backing->kind,
                           .source = SOURCE_POOL,
                           .thread = call_thread()};
 }
 
-static void log_alloc(struct context *context, struct pool *pool, CUdeviceptr address, bool reused)
+static SLOW_PATH void log_alloc(const struct heap *heap, const struct block *block, bool reused)
 {
-    const struct block *block = pool_block_at(pool, address);
-    struct event event =
-        event_of(EVENT_ALLOC, (struct range){context, pool, address, block_requested(block)});
+    struct event event = event_of(EVENT_ALLOC, heap_range_of_block(heap, block));
     event.actual = block->size;
     event.reused = reused;
     call_log(event);
 }
 
-void events_alloc(struct context *context, struct pool *pool, CUdeviceptr address, bool reused)
+void events_alloc(const struct heap *heap, const struct block *block, bool reused)
 {
-    if (queue_is_open())
-        log_alloc(context, pool, address, reused);
+    ASSERT_LOCKED(&heap->context->device->lock);
+    if (UNLIKELY(queue_is_open()))
+        log_alloc(heap, block, reused);
 }
 
-void events_free(struct range block)
+static SLOW_PATH void log_free(struct heap_range block)
 {
-    if (queue_is_open())
-        call_log(event_of(EVENT_FREE, block));
+    call_log(event_of(EVENT_FREE, block));
+}
+
+void events_free(struct heap_range block)
+{
+    ASSERT_LOCKED(&block.heap->context->device->lock);
+    if (UNLIKELY(queue_is_open()))
+        log_free(block);
 }
 
 uint64_t events_clock(void)
@@ -135,7 +73,7 @@ uint64_t events_clock(void)
     return queue_is_open() ? clock_now() : 0;
 }
 
-void events_segment_alloc(struct range segment, uint64_t began)
+void events_segment_alloc(struct heap_range segment, uint64_t began)
 {
     if (!queue_is_open())
         return;
@@ -143,12 +81,12 @@ void events_segment_alloc(struct range segment, uint64_t began)
     queue_add(&event, began);
 }
 
-void events_release_begin(struct release_note *note, struct range segment, size_t requested)
+void events_release_begin(struct release_note *note, struct heap_range segment, size_t requested)
 {
     note->has_segment = queue_is_open();
     note->has_block = note->has_segment && requested > 0;
     if (note->has_block) {
-        struct range block = segment;
+        struct heap_range block = segment;
         block.size = requested;
         call_begin_free(&note->block, event_of(EVENT_FREE, block));
     }
@@ -167,15 +105,17 @@ void events_release_end(struct release_note *note, bool happened)
         queue_end_free(&note->segment, happened);
 }
 
-static void log_teardown(enum event_type type, struct range range)
+static void log_teardown(enum event_type type, struct heap_range range)
 {
     struct event event = event_of(type, range);
     event.source = SOURCE_TEARDOWN;
     queue_add(&event, 0);
 }
 
-void events_teardown(const struct context *context, const struct pool *pool)
+void events_teardown(const struct heap *heap)
 {
+    const struct pool *pool = &heap->pool;
+    ASSERT_LOCKED(&heap->context->device->lock);
     if (!queue_is_open())
         return;
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
@@ -183,10 +123,8 @@ void events_teardown(const struct context *context, const struct pool *pool)
         const struct segment *segment = (const struct segment *)node;
         for (const struct block *block = segment->lowest; block; block = block->higher)
             if (block->state == BLOCK_LIVE)
-                log_teardown(EVENT_FREE,
-                             (struct range){context, pool, block->address, block_requested(block)});
-        log_teardown(EVENT_SEGMENT_FREE,
-                     (struct range){context, pool, segment->address, segment->size});
+                log_teardown(EVENT_FREE, heap_range_of_block(heap, block));
+        log_teardown(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment));
     }
 }
 
@@ -198,17 +136,17 @@ static bool sample_is_due(const struct device *device)
 }
 
 /* `seen` errs high, so that a free under way is not taken for someone else's memory. */
-void events_sample_card(struct context *context)
+void events_sample_card_relock(struct context *context)
 {
     struct device *device = context->device;
-    if (!sample_is_due(device) || context_is_closing(context) || !context_hold(context))
+    if (!sample_is_due(device) || context_is_closing(context) || !context_hold_relock(context))
         return;
     size_t seen = usage_charged(&device->usage);
     size_t used = 0;
     bool pushed;
     device_unlock(device);
     if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
-        used = used_on_card();
+        used = driver_used_on_card();
     driver_leave_context(pushed);
     device_lock(device);
     context_drop(context);

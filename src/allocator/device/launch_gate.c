@@ -12,15 +12,8 @@ static struct {
     _Alignas(64) _Atomic uint64_t entered;
     _Atomic uint64_t left;
     atomic_int queued;
-    atomic_int shut;        /* by how many threads */
-    _Atomic uint64_t lapse; /* from when one of those no longer counts; 0 for never */
+    atomic_int shut; /* by how many threads */
 } gate;
-
-static bool is_shut(void)
-{
-    uint64_t lapse = gate.lapse;
-    return gate.shut > (lapse && clock_now() >= lapse);
-}
 
 static void wait_at_gate(void)
 {
@@ -28,10 +21,10 @@ static void wait_at_gate(void)
     gate.queued++;
     do {
         gate.entered--;
-        while (is_shut() && clock_now() < deadline)
+        while (gate.shut && clock_now() < deadline)
             clock_sleep(20 * MICROSECOND);
         gate.entered++;
-    } while (is_shut() && clock_now() < deadline);
+    } while (gate.shut && clock_now() < deadline);
     gate.queued--;
 }
 
@@ -61,11 +54,6 @@ void launch_gate_shut(void)
 void launch_gate_open(void)
 {
     gate.shut--;
-}
-
-void launch_gate_set_lapse(uint64_t time)
-{
-    gate.lapse = time;
 }
 
 bool launch_gate_is_clear(void)

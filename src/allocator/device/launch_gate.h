@@ -7,20 +7,26 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Around the driver's call. */
+/* For THROUGH_LAUNCH_GATE. */
 void launch_gate_enter(void);
 void launch_gate_leave(void);
 
+/* The result of a driver call that queues work which may never end. */
+#define THROUGH_LAUNCH_GATE(call)   \
+    ({                              \
+        launch_gate_enter();        \
+        CUresult launched = (call); \
+        launch_gate_leave();        \
+        launched;                   \
+    })
+
+/* How many have left it so far. */
 uint64_t launch_gate_passed(void);
 
 /* The rest are for idle.c alone. */
 
 void launch_gate_shut(void);
 void launch_gate_open(void);
-
-/* For the background thread, before a wait that may not end: its launch_gate_shut lapses at `time`,
- * or never at 0. */
-void launch_gate_set_lapse(uint64_t time);
 
 /* Whether every launch that has entered has left. At a shut gate, none then follows. */
 bool launch_gate_is_clear(void);

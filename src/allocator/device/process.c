@@ -94,13 +94,18 @@ static void start(void)
     state = takes_part ? ACTIVE : ASIDE;
 }
 
-bool process_active(void)
+static SLOW_PATH bool start_once(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     /* The driver is found outside the once, whose waiters may hold the loader's lock. */
     if (state == UNSTARTED && driver_load())
         pthread_once(&once, start);
     return state == ACTIVE;
+}
+
+bool process_active(void)
+{
+    return LIKELY(state == ACTIVE) || start_once();
 }
 
 bool process_was_active(void)

@@ -34,10 +34,10 @@ static void tend_cache(struct device *device)
     publish_cache(device);
     struct shared_cache *shared = device->shared;
     if (shared && shared_cache_is_asked(shared)) {
-        bool done = idle_release_all(device, shared_cache_drain_timeout(shared));
+        bool done = idle_release_all_relock(device, shared_cache_drain_timeout(shared));
         shared_cache_answer(shared, done);
     }
-    idle_release_surplus(device);
+    idle_release_surplus_relock(device);
 }
 
 static void tend(struct device *device)
@@ -46,7 +46,7 @@ static void tend(struct device *device)
     if (keeps_a_cache())
         tend_cache(device);
     for (struct context *context = device->contexts; context; context = context->next)
-        events_sample_card(context);
+        events_sample_card_relock(context);
     device_unlock(device);
 }
 

@@ -1,6 +1,6 @@
 /*
  * Release outside a free: only while nothing runs in the contexts that a free would wait for, and
- * behind the shut gate. These need the device's lock, and drop it on the way.
+ * behind the shut gate. These need the device's lock.
  */
 #pragma once
 
@@ -10,12 +10,12 @@
 /* How long another thread waits for such a release, which takes milliseconds unless stuck. */
 #define IDLE_RELEASE_TIMEOUT SECOND
 
-/* These two leave a busy context alone. The second keeps a new device segment within the cap. */
-void idle_release_surplus(struct device *device);
-void idle_release_before_growth(struct context *context, size_t request);
+/* These two leave a busy context alone. The second keeps an expected segment within the cap. */
+void idle_release_surplus_relock(struct device *device);
+void idle_release_before_growth_relock(struct heap *heap);
 
 /*
  * For another process that is about to fail. Holds launches back for up to `timeout`, so that
- * busy contexts drain. False where one did not.
+ * busy contexts drain. False where one did not, or the driver cannot tell.
  */
-bool idle_release_all(struct device *device, uint64_t timeout);
+bool idle_release_all_relock(struct device *device, uint64_t timeout);

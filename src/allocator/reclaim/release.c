@@ -3,20 +3,14 @@
 #include <utlist.h>
 
 #include "allocator/device/events.h"
-#include "allocator/reuse/async_free.h"
-#include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
-#include "pool/cache.h"
 
-static void free_in_driver(struct range segment)
+static void free_in_driver(struct heap_range segment)
 {
-    if (context_pool_is_pinned(segment.context, segment.pool))
-        DRIVER(cuMemFreeHost, (void *)segment.address);
-    else
-        DRIVER(cuMemFree_v2, segment.address);
+    segment.heap->backing->free(segment.address);
 }
 
-static void free_and_log(struct range segment)
+static void free_and_log(struct heap_range segment)
 {
     struct release_note note;
     events_release_begin(&note, segment, 0);
@@ -24,88 +18,95 @@ static void free_and_log(struct range segment)
     events_release_end(&note, true);
 }
 
-/* In relaxed mode only a faulted or departing context refuses, and its memory goes with it. */
-static size_t give_back(struct context *context, const struct pool *pool,
-                        const struct segment *segments, void (*release)(struct range segment))
+static size_t free_each(const struct heap *heap, const struct segment *segments,
+                        void (*release)(struct heap_range segment))
 {
     size_t bytes = 0;
+    const struct segment *segment;
+    LL_FOREACH (segments, segment) {
+        release(heap_range_of_segment(heap, segment));
+        bytes += segment->size;
+    }
+    return bytes;
+}
+
+/* In relaxed mode only a faulted or departing context refuses, and its memory goes with it. */
+static size_t give_back(const struct heap *heap, const struct segment *segments,
+                        void (*release)(struct heap_range segment))
+{
+    const struct context *context = heap->context;
     bool pushed;
     struct inflight inflight;
     device_unlock_inflight(context->device, &inflight);
     driver_enter_context(context->handle, &pushed);
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    const struct segment *segment;
-    LL_FOREACH (segments, segment) {
-        release((struct range){context, pool, segment->address, segment->size});
-        bytes += segment->size;
-    }
-    driver_restore_capture_mode(mode);
+    size_t bytes = IN_RELAXED_MODE(free_each(heap, segments, release));
     driver_leave_context(pushed);
     device_lock_inflight(context->device, &inflight);
     return bytes;
 }
 
-size_t release_chosen(struct context *context, struct pool *pool,
-                      struct segment *(*evict)(struct pool *pool))
+size_t release_chosen_relock(struct heap *heap, struct segment *(*evict)(struct pool *pool))
 {
-    if (!context_hold(context))
+    if (!context_hold_relock(heap->context))
         return 0;
     size_t bytes = 0;
-    struct segment *segments = evict(pool);
+    struct segment *segments = evict(&heap->pool);
     if (segments) {
-        bytes = give_back(context, pool, segments, free_and_log);
-        pool_released(pool->usage, segments);
+        bytes = give_back(heap, segments, free_and_log);
+        pool_released(heap->pool.usage, segments);
     }
-    context_drop(context);
+    context_drop(heap->context);
     return bytes;
 }
 
-void release_unrecorded(struct context *context, const struct pool *pool, CUdeviceptr address)
+void release_unrecorded_relock(const struct heap *heap, CUdeviceptr address)
 {
-    give_back(context, pool, &(struct segment){.address = address}, free_in_driver);
+    give_back(heap, &(struct segment){.address = address}, free_in_driver);
 }
 
-static void release_own_surplus(struct context *context, struct pool *pool)
+static void release_surplus(struct heap *heap)
 {
-    if (cache_surplus(pool))
-        release_chosen(context, pool, cache_evict_surplus);
+    if (cache_surplus(&heap->pool))
+        release_chosen_relock(heap, cache_evict_surplus);
 }
 
-void release_surplus(struct context *context, struct pool *pool)
+SLOW_PATH void release_after_free_relock(struct heap *heap)
 {
-    /* Pinned pools share one cap, and the one just used has the best claim to it. */
-    if (context_pool_is_pinned(context, pool)) {
-        device_share_pinned_cap(context->device);
-        FOR_EACH_POOL (other, context)
-            if (other != pool && other->usage == pool->usage)
-                release_own_surplus(context, other);
+    release_collect_frees_relock(heap->context);
+    /* Pinned heaps share one cap, and the one just used has the best claim to it. */
+    if (!heap_is_on_card(heap)) {
+        device_share_pinned_cap(heap->context->device);
+        FOR_EACH_HEAP (other, heap->context)
+            if (other != heap && other->pool.usage == heap->pool.usage)
+                release_surplus(other);
     }
-    release_own_surplus(context, pool);
+    release_surplus(heap);
 }
 
-void release_collect_frees(struct context *context)
+void release_collect_frees_relock(struct context *context)
 {
-    async_free_collect(context);
-    deferred_settle(context, SETTLE_IF_DONE);
+    async_free_collect_relock(context);
+    deferred_settle_relock(context, SETTLE_IF_DONE);
 }
 
-void release_finish_frees(struct device *device)
+void release_finish_frees_relock(struct device *device)
 {
     struct context *context;
-    device_await_inflight(device);
-    async_free_finish_all(device);
+    device_await_inflight_relock(device);
+    async_free_finish_all_relock(device);
     LL_FOREACH (device->contexts, context)
-        deferred_settle(context, SETTLE_BY_WAITING);
+        deferred_settle_relock(context, SETTLE_BY_WAITING);
 }
 
-size_t release_cache(struct device *device, const struct usage *usage)
+size_t release_cache_relock(struct device *device, const struct usage *usage)
 {
     size_t bytes = 0;
     struct context *context;
+    ASSERT_LOCKED(&device->lock);
     LL_FOREACH (device->contexts, context)
-        FOR_EACH_POOL (pool, context)
-            if (pool->usage == usage)
-                bytes += release_chosen(context, pool, pool_evict_all);
-    device_await_inflight(device);
+        FOR_EACH_HEAP (heap, context)
+            if (heap->pool.usage == usage)
+                bytes += release_chosen_relock(heap, pool_evict_all);
+    device_await_inflight_relock(device);
     return bytes;
 }

@@ -1,27 +1,36 @@
 /*
  * Giving segments back to the driver. That stalls every thread's launches until the context is
  * idle, so it happens only inside the program's own waiting free, while the context is idle (see
- * idle.h), or instead of a failure. These need the device's lock, and drop it around the driver.
+ * idle.h), or instead of a failure. These need the device's lock.
  */
 #pragma once
 
-#include "allocator/device/context.h"
+#include "allocator/reuse/async_free.h"
+#include "allocator/reuse/deferred.h"
+#include "pool/cache.h"
 
 /* Returns the bytes of the segments that `evict` chose. */
-size_t release_chosen(struct context *context, struct pool *pool,
-                      struct segment *(*evict)(struct pool *pool));
+size_t release_chosen_relock(struct heap *heap, struct segment *(*evict)(struct pool *pool));
 
 /* A segment that never reached the pool. */
-void release_unrecorded(struct context *context, const struct pool *pool, CUdeviceptr address);
+void release_unrecorded_relock(const struct heap *heap, CUdeviceptr address);
 
-/* After a waiting free into this pool. */
-void release_surplus(struct context *context, struct pool *pool);
+/* After a waiting free into the heap: false where nothing is pending and no segment is surplus. */
+static inline bool release_is_due(const struct heap *heap)
+{
+    const struct context *context = heap->context;
+    /* Pinned heaps share their cap with other devices, so it has to be worked out first. */
+    return context->async_frees || deferred_count(context) > 0 || !heap_is_on_card(heap) ||
+           cache_surplus(&heap->pool);
+}
+
+void release_after_free_relock(struct heap *heap);
 
 /* Frees the pending blocks that the device has done with. */
-void release_collect_frees(struct context *context);
+void release_collect_frees_relock(struct context *context);
 
 /* Waits until the blocks that are pending now are free. */
-void release_finish_frees(struct device *device);
+void release_finish_frees_relock(struct device *device);
 
-/* All that one of the device's ledgers caches. Waits for other threads' releases too. */
-size_t release_cache(struct device *device, const struct usage *usage);
+/* The device's whole cache of one kind of memory. Waits for other threads' releases too. */
+size_t release_cache_relock(struct device *device, const struct usage *usage);

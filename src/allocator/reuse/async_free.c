@@ -29,8 +29,7 @@ CUresult async_free_check(CUstream stream)
 {
     if (!capture_any_open())
         return CUDA_SUCCESS;
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    DRIVER(cuStreamIsCapturing, stream, &status);
+    CUstreamCaptureStatus status = capture_status(stream);
     /* A capturing stream takes only graph allocations. Every other rule shows on a null free. */
     if (status == CU_STREAM_CAPTURE_STATUS_ACTIVE)
         return CUDA_ERROR_INVALID_VALUE;
@@ -39,9 +38,8 @@ CUresult async_free_check(CUstream stream)
     return DRIVER(cuMemFreeAsync, 0, stream);
 }
 
-static bool record_event(struct async_free *mark, CUstream stream)
+static bool record_event(struct async_free *mark, struct context *context, CUstream stream)
 {
-    struct context *context = context_of_stream(stream);
     bool pushed;
     if (!context || driver_enter_context(context->handle, &pushed) != CUDA_SUCCESS)
         return false;
@@ -49,8 +47,7 @@ static bool record_event(struct async_free *mark, CUstream stream)
     driver_leave_context(pushed);
     if (result != CUDA_SUCCESS)
         return false;
-    result = DRIVER(cuEventRecord, mark->event, stream);
-    if (deferred_after_record(mark->event, stream, result) != CUDA_SUCCESS) {
+    if (deferred_record_event(mark->event, stream) != CUDA_SUCCESS) {
         DRIVER(cuEventDestroy_v2, mark->event);
         return false;
     }
@@ -59,23 +56,21 @@ static bool record_event(struct async_free *mark, CUstream stream)
     return true;
 }
 
-CUresult async_free_mark(CUstream stream, struct async_free **mark)
+CUresult async_free_mark(struct context *of_stream, CUstream stream, struct async_free **mark)
 {
     *mark = calloc(1, sizeof **mark);
-    if (*mark && record_event(*mark, stream))
+    if (*mark && record_event(*mark, of_stream, stream))
         return CUDA_SUCCESS;
     free(*mark);
     *mark = NULL;
 
     /* For a bad stream or a faulted context, this also yields the driver's error. */
-    CUstreamCaptureMode mode = driver_relax_capture_mode();
-    CUresult result = DRIVER(cuStreamSynchronize, stream);
-    driver_restore_capture_mode(mode);
-    return result;
+    return IN_RELAXED_MODE(DRIVER(cuStreamSynchronize, stream));
 }
 
 void async_free_add(struct context *owner, struct async_free *mark, struct block *pending)
 {
+    ASSERT_LOCKED(&owner->device->lock);
     mark->block = pending;
     DL_APPEND(owner->async_frees, mark);
 }
@@ -93,7 +88,7 @@ static CUresult use_event(struct context *owner, const struct async_free *mark, 
     CUresult result = CUDA_ERROR_CONTEXT_IS_DESTROYED;
     device_unlock(owner->device);
     device_lock(context->device);
-    if (context_hold(context)) {
+    if (context_hold_relock(context)) {
         if (context->id == mark->event_context_id) {
             device_unlock(context->device);
             result = use == EVENT_DESTROY ? DRIVER(cuEventDestroy_v2, mark->event)
@@ -137,7 +132,7 @@ static bool settle_first(struct context *owner, enum event_use use)
         return false;
     }
     if (mark->block) {
-        pool_finish_free(&owner->pool, mark->block);
+        pool_finish_free(&owner->heap.pool, mark->block);
         take_off_list(owner, mark);
     }
     if (mark->askers == 0) {
@@ -147,8 +142,9 @@ static bool settle_first(struct context *owner, enum event_use use)
     return true;
 }
 
-void async_free_collect(struct context *owner)
+void async_free_collect_relock(struct context *owner)
 {
+    ASSERT_LOCKED(&owner->device->lock);
     const struct async_free *first_unfinished = NULL;
     int unfinished = 0;
     while (owner->async_frees && owner->async_frees != first_unfinished &&
@@ -164,17 +160,18 @@ static void settle_each(struct context *owner, enum event_use use)
 {
     const struct async_free *mark;
     size_t count;
+    ASSERT_LOCKED(&owner->device->lock);
     DL_COUNT(owner->async_frees, mark, count);
     for (; count > 0 && owner->async_frees; count--)
         settle_first(owner, use);
 }
 
-void async_free_collect_all(struct context *owner)
+void async_free_collect_all_relock(struct context *owner)
 {
     settle_each(owner, EVENT_QUERY);
 }
 
-void async_free_finish_all(struct device *device)
+void async_free_finish_all_relock(struct device *device)
 {
     struct context *owner;
     LL_FOREACH (device->contexts, owner)
@@ -186,6 +183,7 @@ void async_free_forget(struct context *owner)
 {
     struct async_free *mark;
     struct async_free *next;
+    ASSERT_LOCKED(&owner->device->lock);
     DL_FOREACH_SAFE (owner->async_frees, mark, next) {
         take_off_list(owner, mark);
         if (mark->askers == 0)

@@ -10,23 +10,23 @@
 CUresult async_free_check(CUstream stream);
 
 /*
- * Marks the stream's present end. Where that cannot be done it waits for the stream instead, and
- * `*mark` is NULL. Hold no lock.
+ * Marks the present end of a stream, whose context may be NULL. Where that cannot be done it
+ * waits for the stream instead, and `*mark` is NULL. Hold no lock.
  */
-CUresult async_free_mark(CUstream stream, struct async_free **mark);
+CUresult async_free_mark(struct context *of_stream, CUstream stream, struct async_free **mark);
 
-/* The rest need the device's lock, and all but the first and last may drop it for a while. */
+/* The rest need the device's lock. */
 
 void async_free_add(struct context *owner, struct async_free *mark, struct block *pending);
 
 /* Frees blocks whose streams have got that far, without waiting. */
-void async_free_collect(struct context *owner);
+void async_free_collect_relock(struct context *owner);
 
 /* The same, but does not give up after a few that are unfinished. */
-void async_free_collect_all(struct context *owner);
+void async_free_collect_all_relock(struct context *owner);
 
 /* Waits for the streams. */
-void async_free_finish_all(struct device *device);
+void async_free_finish_all_relock(struct device *device);
 
 /* For a context that has died. */
 void async_free_forget(struct context *owner);

@@ -1,6 +1,7 @@
 #include "allocator/reuse/deferred.h"
 
 #include "allocator/device/capture.h"
+#include "allocator/device/events.h"
 #include "driver/driver.h"
 #include "driver/errors.h"
 #include "pool/cache.h"
@@ -18,14 +19,20 @@ CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result)
     return result;
 }
 
-static bool any_deferred(const struct deferrals *deferrals)
+CUresult deferred_record_event(CUevent event, CUstream stream)
 {
-    return deferrals->added > deferrals->settled;
+    return deferred_after_record(event, stream, DRIVER(cuEventRecord, event, stream));
+}
+
+static bool any_deferred(const struct context *context)
+{
+    ASSERT_LOCKED(&context->device->lock);
+    return deferred_count(context) > 0;
 }
 
 bool deferred_are_many(const struct context *context)
 {
-    return context->deferrals.added - context->deferrals.settled >= MANY_BLOCKS;
+    return deferred_count(context) >= MANY_BLOCKS;
 }
 
 /* Another context's copies can reach our memory even without peer access. */
@@ -42,10 +49,10 @@ static bool others_may_use(const struct context *context, const struct block *bl
 /* Memory can go back from a busy context only inside a free that waits. */
 static bool holds_too_much(const struct context *context)
 {
-    const struct usage *usage = context->pool.usage;
-    if (!ordering_is_enough() && any_deferred(&context->deferrals))
+    const struct usage *usage = context->heap.pool.usage;
+    if (!ordering_is_enough() && any_deferred(context))
         return usage_over_cache_cap(usage) || usage->pending > usage->policy.max_cached;
-    return usage_over_cache_cap(usage) && cache_surplus(&context->pool);
+    return usage_over_cache_cap(usage) && cache_surplus(&context->heap.pool);
 }
 
 /* It lasts as long as the context, which must be current. */
@@ -83,7 +90,7 @@ static size_t size_if_in_large_segment(const struct block *block)
 static void add(struct context *context, struct block *block)
 {
     struct deferrals *deferrals = &context->deferrals;
-    *(any_deferred(deferrals) ? &deferrals->newest->next_pending : &deferrals->oldest) = block;
+    *(any_deferred(context) ? &deferrals->newest->next_pending : &deferrals->oldest) = block;
     deferrals->newest = block;
     deferrals->added++;
     context->device->deferred_in_large_segments += size_if_in_large_segment(block);
@@ -96,29 +103,31 @@ static void finish_up_to(struct context *context, uint64_t added)
         struct block *block = deferrals->oldest;
         deferrals->oldest = block->next_pending;
         context->device->deferred_in_large_segments -= size_if_in_large_segment(block);
-        pool_finish_free(&context->pool, block);
+        pool_finish_free(&context->heap.pool, block);
     }
 }
 
-bool deferred_free(struct context *context, struct block *block)
+SLOW_PATH bool deferred_free_relock(struct context *context, struct block *block)
 {
     if (context->fault != CUDA_SUCCESS || context->closing || others_may_use(context, block) ||
         holds_too_much(context) || !capture_forbid(context))
         return false;
     struct inflight inflight;
-    context_hold(context);
-    pool_begin_free(&context->pool, block);
+    context_hold_relock(context);
+    pool_begin_free(&context->heap.pool, block);
     device_unlock_inflight(context->device, &inflight);
     bool recorded = record(context);
     device_lock_inflight(context->device, &inflight);
     capture_allow(context);
     context_drop(context);
 
-    if (recorded)
-        add(context, block);
-    else
-        pool_cancel_free(&context->pool, block);
-    return recorded;
+    if (!recorded) {
+        pool_cancel_free(&context->heap.pool, block);
+        return false;
+    }
+    events_free(heap_range_of_block(&context->heap, block));
+    add(context, block);
+    return true;
 }
 
 /* A faulted context runs nothing more. */
@@ -146,13 +155,13 @@ static bool order_later_work(struct context *context)
 }
 
 /* Each record stands behind all earlier ones, so the event answers for every block added so far. */
-bool deferred_settle(struct context *context, enum settlement how)
+bool deferred_settle_relock(struct context *context, enum settlement how)
 {
     struct deferrals *deferrals = &context->deferrals;
-    if (!any_deferred(deferrals) || !context_hold(context))
+    if (!any_deferred(context) || !context_hold_relock(context))
         return false;
     uint64_t added = deferrals->added;
-    bool safe = !any_deferred(deferrals) ||
+    bool safe = !any_deferred(context) ||
                 (how == SETTLE_BY_ORDERING && order_later_work(context)) ||
                 event_has_passed(context, how == SETTLE_BY_WAITING);
     if (safe)
@@ -161,10 +170,10 @@ bool deferred_settle(struct context *context, enum settlement how)
     return safe;
 }
 
-void deferred_await_reuse(struct context *context)
+void deferred_await_reuse_relock(struct context *context)
 {
     struct deferrals *deferrals = &context->deferrals;
-    if (deferrals->orderings == deferrals->orderings_awaited || !context_hold(context))
+    if (deferrals->orderings == deferrals->orderings_awaited || !context_hold_relock(context))
         return;
     uint64_t orderings = deferrals->orderings;
     if (orderings > 0 && event_has_passed(context, true))

@@ -13,10 +13,18 @@
  */
 CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result);
 
-/* The rest need the device's lock, and may drop it for a while. */
+/* Both together, for our own events. */
+CUresult deferred_record_event(CUevent event, CUstream stream);
 
-/* False, with the block still live, where this free has to wait after all. */
-bool deferred_free(struct context *context, struct block *block);
+/* The rest need the device's lock. */
+
+static inline uint64_t deferred_count(const struct context *context)
+{
+    return context->deferrals.added - context->deferrals.settled;
+}
+
+/* Logs the free. False, with the block still live, where this free has to wait after all. */
+bool deferred_free_relock(struct context *context, struct block *block);
 
 enum settlement {
     SETTLE_IF_DONE,
@@ -25,13 +33,13 @@ enum settlement {
 };
 
 /* Frees the blocks that are deferred now. True where there were any, and it could. */
-bool deferred_settle(struct context *context, enum settlement how);
+bool deferred_settle_relock(struct context *context, enum settlement how);
 
 /* Whether so many wait that the best fit would suffer without them. */
 bool deferred_are_many(const struct context *context);
 
 /* Waits until no block's earlier occupant is in use, before another party may reach the block. */
-void deferred_await_reuse(struct context *context);
+void deferred_await_reuse_relock(struct context *context);
 
-/* For a context that has died. Keeps the lock. */
+/* For a context that has died. */
 void deferred_forget(struct context *context);

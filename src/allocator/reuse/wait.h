@@ -13,10 +13,4 @@ struct wait wait_begin(struct context *owner);
 void wait_end(struct wait *wait);
 
 /* Returns what the driver's own free would, and treats captures as that would. Hold no lock. */
-CUresult wait_as_free_does(struct wait *wait, const struct pool *pool);
-
-/*
- * Waits for a context's work, unless a capture is open or the context is closing. Needs the
- * device's lock, and drops it. Always true, so that it serves peers_all.
- */
-bool wait_without_stalling_launches(struct context *context);
+CUresult wait_as_free_does(struct wait *wait, const struct heap *heap);

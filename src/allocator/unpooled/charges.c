@@ -3,23 +3,9 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "allocator/calls/oom_report.h"
-#include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/release.h"
-#include "driver/driver.h"
-
-struct charge {
-    struct device *device;         /* NULL where it is outside the limit */
-    const struct context *context; /* NULL where it outlives contexts */
-    uint32_t ordinal;
-    enum event_kind kind;
-    enum event_source source;
-    uint64_t key;
-    size_t size;
-    atomic_uint claims;
-};
+#include "base/lock.h"
 
 struct claim {
     struct tree_node node;
@@ -38,8 +24,7 @@ static struct tree_key key_of(const struct tree_node *node)
 
 #define BY_KEY ((struct tree_order){.key = key_of})
 
-/* May be taken with a device's lock held, but not the other way round. */
-static pthread_mutex_t claims_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct lock claims_lock = LOCK_INITIALIZER(LOCK_CLAIMS);
 static struct tree claims_by_key[CLAIM_KINDS];
 
 static void note_lost_count(void)
@@ -71,78 +56,36 @@ static void log_event(const struct charge *charge, enum event_type type)
         call_log(event_of(charge, type));
 }
 
-static bool reserve(struct device *device, size_t size, struct attempt *attempt)
+static void uncount(struct device *device, size_t size)
 {
-    struct usage *usage = &device->usage;
     device_lock(device);
-    if (!usage_within_limit(usage, size) && size <= usage->policy.limit) {
-        release_finish_frees(device);
-        attempt->released = release_cache(device, usage);
-        attempt->reclaimed = true;
-    }
-    bool fits = usage_within_limit(usage, size);
-    usage->unpooled += fits ? size : 0;
+    usage_remove_unpooled(&device->usage, size);
     device_unlock(device);
-    return fits;
 }
 
-static CUresult admit(struct charge **charge, struct device *device, const struct context *context,
-                      enum event_kind kind, size_t size)
+struct charge *charges_create(struct device *device, const struct context *context,
+                              enum event_kind kind, size_t size)
 {
-    if (!device || size == 0)
-        return CUDA_SUCCESS;
-    struct charge *made = malloc(sizeof *made);
-    if (!made) {
+    struct charge *charge = malloc(sizeof *charge);
+    if (!charge) {
+        uncount(device, size);
         note_lost_count();
-        return CUDA_SUCCESS;
+        return NULL;
     }
-    struct attempt attempt = {.growth = growth_exact(size), .limit_refused = true};
-    if (!reserve(device, size, &attempt)) {
-        free(made);
-        events_failure(device, kind, size, CAUSE_LIMIT);
-        oom_report(device, &attempt);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
-    *made = (struct charge){.device = device,
-                            .context = context,
-                            .ordinal = (uint32_t)device->ordinal,
-                            .kind = kind,
-                            .source = SOURCE_DRIVER,
-                            .size = size,
-                            .claims = 1};
-    *charge = made;
-    return CUDA_SUCCESS;
+    *charge = (struct charge){.device = device,
+                              .context = context,
+                              .ordinal = (uint32_t)device->ordinal,
+                              .kind = kind,
+                              .source = SOURCE_DRIVER,
+                              .size = size,
+                              .claims = 1};
+    return charge;
 }
 
-CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t size)
+void charges_discard(struct charge *charge)
 {
-    struct context *context = context_current();
-    return admit(charge, context ? context->device : NULL, context, kind, size);
-}
-
-CUresult admit_on_stream(struct charge **charge, CUstream stream, size_t size)
-{
-    /* A captured allocation is the graph's, which takes and frees it out of our sight. */
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (capture_any_open())
-        DRIVER(cuStreamIsCapturing, stream, &status);
-    struct context *context =
-        status == CU_STREAM_CAPTURE_STATUS_NONE ? context_of_stream(stream) : NULL;
-    return admit(charge, context ? context->device : NULL, NULL, KIND_ASYNC, size);
-}
-
-CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size)
-{
-    return admit(charge, device_open(ordinal), NULL, KIND_MAPPED, size);
-}
-
-static void discard(struct charge *charge)
-{
-    if (charge->device) {
-        device_lock(charge->device);
-        charge->device->usage.unpooled -= charge->size;
-        device_unlock(charge->device);
-    }
+    if (charge->device)
+        uncount(charge->device, charge->size);
     free(charge);
 }
 
@@ -152,16 +95,16 @@ static void drop(struct charge *charge, bool logged)
         return;
     if (!logged)
         log_event(charge, EVENT_FREE);
-    discard(charge);
+    charges_discard(charge);
 }
 
 /* Claims. */
 
 static void list(struct claim *claim)
 {
-    pthread_mutex_lock(&claims_lock);
+    lock_take(&claims_lock);
     tree_insert(&claims_by_key[claim->kind], BY_KEY, &claim->node);
-    pthread_mutex_unlock(&claims_lock);
+    lock_release(&claims_lock);
 }
 
 /* The caller has already counted it in `claims`. */
@@ -177,26 +120,13 @@ static void add_claim(struct charge *charge, enum claim_kind kind, uint64_t key,
     list(claim);
 }
 
-static void open_charge(struct charge *charge, uint64_t key)
+void charges_open(struct charge *charge, uint64_t key)
 {
     static const enum claim_kind claim_for[KINDS] = {
         [KIND_ARRAY] = CLAIM_ARRAY, [KIND_MAPPED] = CLAIM_HANDLE};
     charge->key = key;
     log_event(charge, EVENT_ALLOC);
     add_claim(charge, claim_for[charge->kind], key, 1);
-}
-
-void charges_record(struct charge *charge, CUresult result, uint64_t key)
-{
-    struct device *device = charge->device;
-    enum event_kind kind = charge->kind;
-    size_t size = charge->size;
-    if (key)
-        open_charge(charge, key);
-    else
-        discard(charge);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        events_failure(device, kind, size, CAUSE_CARD);
 }
 
 void charges_note(struct event allocation, const struct context *context)
@@ -215,21 +145,33 @@ void charges_note(struct event allocation, const struct context *context)
                               .source = allocation.source,
                               .size = allocation.size,
                               .claims = 1};
-    open_charge(charge, allocation.ptr);
+    charges_open(charge, allocation.ptr);
 } // NOLINT(clang-analyzer-unix.Malloc): it does not follow the atomic count of claims
+
+void charges_note_bypass(const struct context *context, enum event_kind kind, uint64_t address,
+                         size_t size)
+{
+    if (address)
+        charges_note((struct event){.device = (uint32_t)context->device->ordinal,
+                                    .ptr = address,
+                                    .size = size,
+                                    .kind = kind,
+                                    .source = SOURCE_DRIVER},
+                     context);
+}
 
 /* The charge behind the claim that covers a key, with one more claim counted. */
 static struct charge *share(enum claim_kind kind, uint64_t key)
 {
     if (!charges_are_tracked())
         return NULL;
-    pthread_mutex_lock(&claims_lock);
+    lock_take(&claims_lock);
     const struct claim *below = (struct claim *)tree_floor(&claims_by_key[kind], BY_KEY,
                                                            (struct tree_key){key, UINT64_MAX});
     struct charge *charge = below && key - below->key < below->span ? below->charge : NULL;
     if (charge)
         charge->claims++;
-    pthread_mutex_unlock(&claims_lock);
+    lock_release(&claims_lock);
     return charge;
 }
 
@@ -260,7 +202,7 @@ struct claim *charges_take(enum claim_kind kind, uint64_t key, size_t span)
     struct claim *taken = NULL;
     if (!charges_are_tracked())
         return NULL;
-    pthread_mutex_lock(&claims_lock);
+    lock_take(&claims_lock);
     struct tree *tree = &claims_by_key[kind];
     struct tree_node *node = tree_ceiling(tree, BY_KEY, (struct tree_key){key, 0});
     while (node && key_of(node).major - key < span) {
@@ -270,7 +212,7 @@ struct claim *charges_take(enum claim_kind kind, uint64_t key, size_t span)
         begin_logged_free(claim);
         node = tree_ceiling(tree, BY_KEY, (struct tree_key){claim->key + 1, 0});
     }
-    pthread_mutex_unlock(&claims_lock);
+    lock_release(&claims_lock);
     return taken;
 }
 
@@ -296,7 +238,8 @@ CUresult charges_settle(struct claim *claims, CUresult result)
 /* What ends with a context has only ever one claim. */
 void charges_forget(const struct context *context)
 {
-    pthread_mutex_lock(&claims_lock);
+    ASSERT_LOCKED(&context->device->lock);
+    lock_take(&claims_lock);
     for (struct tree *tree = claims_by_key; tree < claims_by_key + CLAIM_KINDS; tree++) {
         struct tree_key from = {0, 0};
         for (struct claim *claim; (claim = (struct claim *)tree_ceiling(tree, BY_KEY, from));) {
@@ -307,10 +250,10 @@ void charges_forget(const struct context *context)
             claim->charge->source = SOURCE_TEARDOWN;
             log_event(claim->charge, EVENT_FREE);
             if (claim->charge->device)
-                context->device->usage.unpooled -= claim->charge->size;
+                usage_remove_unpooled(&context->device->usage, claim->charge->size);
             free(claim->charge);
             free(claim);
         }
     }
-    pthread_mutex_unlock(&claims_lock);
+    lock_release(&claims_lock);
 }

@@ -16,24 +16,35 @@ enum claim_kind {
     CLAIM_KINDS
 };
 
-struct charge;
+struct charge {
+    struct device *device;         /* NULL where it is outside the limit */
+    const struct context *context; /* NULL where it outlives contexts */
+    uint32_t ordinal;
+    enum event_kind kind;
+    enum event_source source;
+    uint64_t key;
+    size_t size;
+    atomic_uint claims;
+};
+
 struct claim;
 
 bool charges_are_tracked(void);
 
-/*
- * Before the driver's call; these fail where the limit refuses. They leave `*charge` alone where
- * there is nothing to count. Memory admitted in a context ends with it.
- */
-CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t size);
-CUresult admit_on_stream(struct charge **charge, CUstream stream, size_t size);
-CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size);
+/* For bytes that the device's usage counts already. Without host memory: NULL, and not counted. */
+struct charge *charges_create(struct device *device, const struct context *context,
+                              enum event_kind kind, size_t size);
 
-/* After the driver's call. The key is 0 where that failed. */
-void charges_record(struct charge *charge, CUresult result, uint64_t key);
+/* One of these follows, once the driver has given the address or handle `key`, or has failed. */
+void charges_open(struct charge *charge, uint64_t key);
+void charges_discard(struct charge *charge);
 
 /* For the log alone: an allocation that has been made, outside the limit. It calls no CUDA. */
 void charges_note(struct event allocation, const struct context *context);
+
+/* The same for memory of a kind that we pool, which the driver has served itself. */
+void charges_note_bypass(const struct context *context, enum event_kind kind, uint64_t address,
+                         size_t size);
 
 void charges_note_mapping(uint64_t handle, uint64_t address, size_t size);
 void charges_note_retain(uint64_t handle, uint64_t address);

@@ -7,44 +7,54 @@
 
 #define ID(symbol) CUPTI_DRIVER_TRACE_CBID_##symbol
 
-/* X(symbol, name in the log, kind, its output, its size), where `p` has the call's arguments. */
-#define ALLOCATIONS(X)                                                                           \
-    X(cuMemAlloc_v2, "cuMemAlloc", KIND_DEVICE, p->dptr, p->bytesize)                            \
-    X(cuMemAllocPitch_v2, "cuMemAllocPitch", KIND_DEVICE, p->dptr,                               \
-      (succeeded ? *p->pPitch : p->WidthInBytes) * p->Height)                                    \
-    X(cuMemAllocManaged, "cuMemAllocManaged", KIND_MANAGED, p->dptr, p->bytesize)                \
-    X(cuMemAllocAsync, "cuMemAllocAsync", KIND_ASYNC, p->dptr, p->bytesize)                      \
-    X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", KIND_ASYNC, p->dptr, p->bytesize)                 \
-    X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", KIND_ASYNC, p->dptr, p->bytesize)      \
-    X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", KIND_ASYNC, p->dptr, p->bytesize) \
-    X(cuMemHostAlloc, "cuMemHostAlloc", KIND_PINNED, p->pp, p->bytesize)                         \
-    X(cuMemAllocHost_v2, "cuMemAllocHost", KIND_PINNED, p->pp, p->bytesize)                      \
-    X(cuMemCreate, "cuMemCreate", KIND_MAPPED, p->handle, p->size)                               \
-    X(cuArrayCreate_v2, "cuArrayCreate", KIND_ARRAY, p->pHandle,                                 \
-      array_size_flat(p->pAllocateArray))                                                        \
-    X(cuArray3DCreate_v2, "cuArray3DCreate", KIND_ARRAY, p->pHandle,                             \
-      array_size(p->pAllocateArray, 1))                                                          \
-    X(cuMipmappedArrayCreate, "cuMipmappedArrayCreate", KIND_ARRAY, p->pHandle,                  \
+/* X(symbol, kind, its output, its size), where `p` has the call's arguments. */
+#define ALLOCATIONS(X)                                                              \
+    X(cuMemAlloc_v2, KIND_DEVICE, p->dptr, p->bytesize)                             \
+    X(cuMemAllocPitch_v2, KIND_DEVICE, p->dptr,                                     \
+      (succeeded ? *p->pPitch : p->WidthInBytes) * p->Height)                       \
+    X(cuMemAllocManaged, KIND_MANAGED, p->dptr, p->bytesize)                        \
+    X(cuMemAllocAsync, KIND_ASYNC, p->dptr, p->bytesize)                            \
+    X(cuMemAllocAsync_ptsz, KIND_ASYNC, p->dptr, p->bytesize)                       \
+    X(cuMemAllocFromPoolAsync, KIND_ASYNC, p->dptr, p->bytesize)                    \
+    X(cuMemAllocFromPoolAsync_ptsz, KIND_ASYNC, p->dptr, p->bytesize)               \
+    X(cuMemHostAlloc, KIND_PINNED, p->pp, p->bytesize)                              \
+    X(cuMemAllocHost_v2, KIND_PINNED, p->pp, p->bytesize)                           \
+    X(cuMemCreate, KIND_MAPPED, p->handle, p->size)                                 \
+    X(cuArrayCreate_v2, KIND_ARRAY, p->pHandle, array_size_flat(p->pAllocateArray)) \
+    X(cuArray3DCreate_v2, KIND_ARRAY, p->pHandle, array_size(p->pAllocateArray, 1)) \
+    X(cuMipmappedArrayCreate, KIND_ARRAY, p->pHandle,                               \
       array_size(p->pMipmappedArrayDesc, p->numMipmapLevels))
 
-/* X(symbol, name in the log, the claims that it ends, their first key, their span) */
-#define FREES(X)                                                        \
-    X(cuMemFree_v2, "cuMemFree", CLAIM_ADDRESS, p->dptr, 1)             \
-    X(cuMemFreeAsync, "cuMemFreeAsync", CLAIM_ADDRESS, p->dptr, 1)      \
-    X(cuMemFreeAsync_ptsz, "cuMemFreeAsync", CLAIM_ADDRESS, p->dptr, 1) \
-    X(cuMemFreeHost, "cuMemFreeHost", CLAIM_ADDRESS, p->p, 1)           \
-    X(cuMemRelease, "cuMemRelease", CLAIM_HANDLE, p->handle, 1)         \
-    X(cuMemUnmap, "cuMemUnmap", CLAIM_MAPPING, p->ptr, p->size)         \
-    X(cuArrayDestroy, "cuArrayDestroy", CLAIM_ARRAY, p->hArray, 1)      \
-    X(cuMipmappedArrayDestroy, "cuMipmappedArrayDestroy", CLAIM_ARRAY, p->hMipmappedArray, 1)
+/* X(symbol, the claims that it ends, their first key, their span) */
+#define FREES(X)                                      \
+    X(cuMemFree_v2, CLAIM_ADDRESS, p->dptr, 1)        \
+    X(cuMemFreeAsync, CLAIM_ADDRESS, p->dptr, 1)      \
+    X(cuMemFreeAsync_ptsz, CLAIM_ADDRESS, p->dptr, 1) \
+    X(cuMemFreeHost, CLAIM_ADDRESS, p->p, 1)          \
+    X(cuMemRelease, CLAIM_HANDLE, p->handle, 1)       \
+    X(cuMemUnmap, CLAIM_MAPPING, p->ptr, p->size)     \
+    X(cuArrayDestroy, CLAIM_ARRAY, p->hArray, 1)      \
+    X(cuMipmappedArrayDestroy, CLAIM_ARRAY, p->hMipmappedArray, 1)
 
 #define LIST_ID(symbol, ...) ID(symbol),
-#define LIST_NAME(symbol, name, ...) [ID(symbol)] = (name),
 #define ARGUMENTS_OF(symbol) const symbol##_params *p = data->functionParams
 
 static const CUpti_CallbackId calls[] = {ALLOCATIONS(LIST_ID) FREES(LIST_ID) ID(cuMemMap),
                                          ID(cuMemRetainAllocationHandle), 0};
-static const char *const names[] = {ALLOCATIONS(LIST_NAME) FREES(LIST_NAME)};
+
+/* As the hook would have named it in the log. */
+static const char *name_of(CUpti_CallbackId call)
+{
+    switch (call) {
+#define NAME(symbol, ...) \
+    case ID(symbol):      \
+        return driver_procedure_name(ENTRY_##symbol);
+        ALLOCATIONS(NAME)
+        FREES(NAME)
+    default:
+        return NULL;
+    }
+}
 
 /* What a call keeps from its entry to its exit. The driver's calls do not nest. */
 static THREAD_LOCAL struct {
@@ -56,7 +66,7 @@ static THREAD_LOCAL struct {
 static struct claim *claims_ended_by(CUpti_CallbackId call, const CUpti_CallbackData *data)
 {
     switch (call) {
-#define TAKE(symbol, name, kind, key, span)               \
+#define TAKE(symbol, kind, key, span)                     \
     case ID(symbol): {                                    \
         ARGUMENTS_OF(symbol);                             \
         return charges_take(kind, (uint64_t)(key), span); \
@@ -91,7 +101,7 @@ static void note(const CUpti_CallbackData *data, enum event_kind kind, uint64_t 
 static void note_allocation(CUpti_CallbackId call, const CUpti_CallbackData *data, bool succeeded)
 {
     switch (call) {
-#define NOTE(symbol, name, kind, output, size)                         \
+#define NOTE(symbol, kind, output, size)                               \
     case ID(symbol): {                                                 \
         ARGUMENTS_OF(symbol);                                          \
         note(data, kind, succeeded ? (uint64_t)*(output) : 0, (size)); \
@@ -134,7 +144,7 @@ static void hear(CUpti_CallbackId call, const CUpti_CallbackData *data)
         hear_exit(call, data);
     } else if (data->callbackSite == CUPTI_API_ENTER && queue_is_open()) {
         current.entered = true;
-        current.began = call_enter_hook(call < sizeof names / sizeof *names ? names[call] : NULL);
+        current.began = call_enter_hook(name_of(call), false);
         current.claims = claims_ended_by(call, data);
     }
 }

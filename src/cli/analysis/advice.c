@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
+#include "pool/usage.h"
 
 /* Each gives its text, or NULL where the account does not call for it. */
 typedef char *rule(const struct account *account);
@@ -46,8 +47,8 @@ static char *failure(const struct account *account)
         return host_format(
             "the limit refused, not the card. This request needed GPUPOOL_LIMIT=%zuM.",
             size_round_up(oom->held + oom->size, MIB) / MIB);
-    uint64_t room = oom->used ? size_left(account->capacity, oom->used) : 0;
-    if (oom->stranded > 0 && oom->size <= room + oom->stranded)
+    uint64_t available = oom->used ? size_left(account->capacity, oom->used) : 0;
+    if (usage_stranding_explains(oom->size, available, oom->stranded))
         return host_format("%s was stranded, which could explain the failure. Try "
                            "GPUPOOL_MAX_STRANDED=0, and no GPUPOOL_INITIAL.",
                            SIZE_TEXT(oom->stranded));

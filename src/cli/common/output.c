@@ -23,20 +23,10 @@ static bool is_standard_output(const char *path)
             is_same_file(&named, &standard));
 }
 
-static bool names_a_descriptor(const char *path, unsigned *descriptor)
-{
-    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
-    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
-        if (strncmp(path, folders[i], strlen(folders[i])) == 0)
-            return parse_count(parse_span(path + strlen(folders[i])), INT_MAX, descriptor);
-    *descriptor = STDERR_FILENO;
-    return strcmp(path, "/dev/stderr") == 0;
-}
-
 /* A copy keeps the shell's choice between replacing the file and adding to it. */
-static FILE *open_descriptor(unsigned descriptor)
+static FILE *open_descriptor(int descriptor)
 {
-    int copy = fcntl((int)descriptor, F_DUPFD_CLOEXEC, 0);
+    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
     FILE *file = copy < 0 ? NULL : fdopen(copy, "w");
     if (copy >= 0 && !file)
         close(copy);
@@ -63,11 +53,11 @@ static FILE *open_file(struct output *output, const char *path)
 
 bool output_open(struct output *output, const char *path)
 {
-    unsigned descriptor;
+    int descriptor = parse_descriptor_path(path);
     *output = (struct output){.path = path};
     if (is_standard_output(path))
         output->file = stdout;
-    else if (names_a_descriptor(path, &descriptor))
+    else if (descriptor >= 0)
         output->file = open_descriptor(descriptor);
     else
         output->file = open_file(output, path);

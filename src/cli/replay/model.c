@@ -2,14 +2,15 @@
 
 #include "cli/common/host.h"
 #include "pool/cache.h"
-#include "pool/growth.h"
+#include "pool/ladder.h"
 #include "pool/policy.h"
 
 struct model {
+    struct ladder miss; /* first, so that a step can convert it */
     size_t capacity;
     struct usage usage;
     struct pool pool;
-    size_t paged; /* the part of the usage's `unpooled` that needs no room on the card */
+    size_t paged; /* the part of `usage.unpooled` that needs no room on the card */
     uint64_t next_address;
     uint64_t next_round;
     struct outcome outcome;
@@ -20,9 +21,11 @@ static void release_surplus(struct model *model)
     pool_released(&model->usage, cache_evict_surplus(&model->pool));
 }
 
-static void release_cache(struct model *model)
+static size_t release_cache(struct model *model)
 {
+    size_t cached = model->usage.cached;
     pool_released(&model->usage, pool_evict_all(&model->pool));
+    return cached;
 }
 
 /* As the background thread would have done since the last call. Times start at 1, as 0 means
@@ -44,29 +47,37 @@ static bool card_has(const struct model *model, size_t size)
     return size <= size_left(model->capacity, usage->held + usage->unpooled - model->paged);
 }
 
-/* True where the segment came, with `address` set unless the request is still to be placed. */
-static bool ask(struct model *model, struct growth *growth, uint64_t *address)
+/* The ladder's steps. */
+
+static void trim_cache(struct ladder *miss)
 {
-    if (!card_has(model, growth->size) || !growth_reserve(growth, &model->usage))
-        return false;
+    if (usage_over_cache_cap(miss->pool->usage))
+        release_surplus((struct model *)miss);
+}
+
+static enum ladder_outcome ask_card(struct ladder *miss)
+{
+    struct model *model = (struct model *)miss;
+    struct growth *growth = &miss->attempt.growth;
+    if (!card_has(model, growth->size)) {
+        growth_cancel(growth, &model->usage);
+        return LADDER_OUT_OF_MEMORY;
+    }
     uint64_t segment = model->next_address;
     model->next_address += size_round_up(growth->size, DRIVER_PAGE);
     enum growth_outcome outcome = growth_commit(growth, &model->pool, segment);
     host_require(outcome != GROWTH_NO_HOST_MEMORY);
-    *address = outcome == GROWTH_PLACED ? segment : 0;
-    return true;
+    miss->address = outcome == GROWTH_PLACED ? segment : 0;
+    return LADDER_SUCCESS;
 }
 
-static bool climb_ladder(struct model *model, size_t size, uint64_t *address)
+static size_t release_own_cache(struct ladder *miss)
 {
-    struct growth growth = growth_plan(&model->pool, size);
-    do {
-        if (ask(model, &growth, address))
-            return true;
-    } while (growth_step_down(&growth, &model->usage.policy));
-    release_cache(model);
-    return ask(model, &growth, address);
+    return release_cache((struct model *)miss);
 }
+
+static const struct ladder_steps steps = {
+    .trim_cache = trim_cache, .ask_driver = ask_card, .release_cache = release_own_cache};
 
 /* 0 for a refusal. */
 static uint64_t allocate(struct model *model, size_t size)
@@ -76,34 +87,23 @@ static uint64_t allocate(struct model *model, size_t size)
     model->outcome.hits += block != NULL;
     if (block)
         return block->address;
-    if (size <= model->capacity) {
-        model->usage.expected = size;
-        if (usage_over_cache_cap(&model->usage))
-            release_surplus(model);
-        model->usage.expected = 0;
-    }
-    uint64_t address = 0;
-    while (!address)
-        if (!climb_ladder(model, size, &address))
-            return (block = pool_take_anywhere(&model->pool, size)) ? block->address : 0;
-    return address;
+    model->miss = (struct ladder){&steps, &model->pool, size, .capacity = model->capacity};
+    ladder_run(&model->miss);
+    return model->miss.address;
 }
 
-static bool fits_unpooled(const struct model *model, const struct call *call)
+static bool try_unpooled(struct model *model, const struct call *call)
 {
-    return usage_within_limit(&model->usage, call->size) &&
-           (call->pages_out || card_has(model, call->size));
+    if ((!call->pages_out && !card_has(model, call->size)) ||
+        !usage_add_unpooled(&model->usage, call->size))
+        return false;
+    model->paged += call->pages_out ? call->size : 0;
+    return true;
 }
 
 static bool allocate_unpooled(struct model *model, const struct call *call)
 {
-    if (!fits_unpooled(model, call))
-        release_cache(model);
-    if (!fits_unpooled(model, call))
-        return false;
-    model->usage.unpooled += call->size;
-    model->paged += call->pages_out ? call->size : 0;
-    return true;
+    return try_unpooled(model, call) || (release_cache(model) > 0 && try_unpooled(model, call));
 }
 
 static void take(struct model *model, struct call *call)
@@ -122,7 +122,7 @@ static void give_back(struct model *model, const struct call *taken)
     if (!taken->allocation)
         return;
     if (!taken->pooled) {
-        model->usage.unpooled -= taken->size;
+        usage_remove_unpooled(&model->usage, taken->size);
         model->paged -= taken->pages_out ? taken->size : 0;
         return;
     }

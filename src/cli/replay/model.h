@@ -1,4 +1,4 @@
-/* The real pool, driven as src/device drives it, on an idle card with no neighbours. */
+/* The library's own pool and ladder, on an idle card with no neighbours. */
 #pragma once
 
 #include "base/settings.h"

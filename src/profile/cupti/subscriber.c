@@ -1,9 +1,10 @@
 #include "profile/cupti/subscriber.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/compiler.h"
+#include "base/lock.h"
 #include "profile/cupti/copies.h"
 #include "profile/stacks/call.h"
 
@@ -36,8 +37,8 @@ enum {
 };
 
 /* Held around our calls into CUPTI, which may call its own exports, and so our stand-ins. */
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static bool inside_cupti;
+static struct lock lock = LOCK_INITIALIZER(LOCK_CUPTI);
+static THREAD_LOCAL bool inside_cupti;
 static CUpti_SubscriberHandle handle;
 static CUptiResult failure;
 static struct driver_listener listener;
@@ -89,19 +90,16 @@ static enum event_state subscribe(void)
 /* A forked child has neither CUPTI's threads nor whoever held the lock. */
 static bool enter(void)
 {
-    if (subscriber_pid && subscriber_pid != getpid())
+    if (inside_cupti || (subscriber_pid && subscriber_pid != getpid()))
         return false;
-    pthread_mutex_lock(&lock);
-    if (!inside_cupti)
-        return inside_cupti = true;
-    pthread_mutex_unlock(&lock);
-    return false;
+    lock_take(&lock);
+    return inside_cupti = true;
 }
 
 static void leave(void)
 {
     inside_cupti = false;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 static void unsubscribe(enum event_state next)

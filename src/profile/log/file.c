@@ -48,22 +48,6 @@ static void expand(struct text *path, const char *pattern)
     }
 }
 
-/* Opened anew, a redirected one would have its own offset, and overwrite the program's text. */
-static int inherited_descriptor(const char *path)
-{
-    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
-    unsigned number;
-    if (strcmp(path, "/dev/stdout") == 0)
-        return STDOUT_FILENO;
-    if (strcmp(path, "/dev/stderr") == 0)
-        return STDERR_FILENO;
-    for (size_t i = 0; i < sizeof folders / sizeof *folders; i++)
-        if (strncmp(path, folders[i], strlen(folders[i])) == 0 &&
-            parse_count(parse_span(path + strlen(folders[i])), INT_MAX, &number))
-            return (int)number;
-    return -1;
-}
-
 /* Keeps clear of 0, 1 and 2: a program that has closed one would still print to it. */
 static int adopt(struct log_file *file, int descriptor)
 {
@@ -118,8 +102,11 @@ int log_file_open(struct log_file *file, const char *pattern)
     if (snprintf(file->path, sizeof file->path, "%s", wanted) >= (int)sizeof file->path)
         return ENAMETOOLONG;
 
-    if (inherited_descriptor(wanted) >= 0)
-        return adopt(file, inherited_descriptor(wanted));
+    /* Opened anew, a redirected one would have its own offset, and overwrite the program's text. */
+    if (parse_descriptor_path(wanted) >= 0)
+        /* Opened anew, a redirected one would have its own offset, and overwrite the program's
+         * text. */
+        return adopt(file, parse_descriptor_path(wanted));
     if (stat(wanted, &status) != 0 || S_ISREG(status.st_mode))
         return create(file, wanted);
     int error = open_path(file, O_NONBLOCK);

@@ -4,6 +4,7 @@
 #include <utlist.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/size.h"
 #include "base/thread.h"
 
@@ -15,8 +16,7 @@ enum {
 
 atomic_bool queue_accepts;
 
-/* The innermost lock of all. */
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct lock lock = LOCK_INITIALIZER(LOCK_QUEUE);
 static pthread_cond_t writer_wanted;
 static struct batch waiting;
 static struct pending_free *pending_frees;
@@ -31,11 +31,11 @@ void queue_open(void)
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     pthread_cond_init(&writer_wanted, &attributes);
     opened_at = clock_now();
     queue_accepts = true;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     pthread_condattr_destroy(&attributes);
 }
 
@@ -69,6 +69,7 @@ static void wake_writer(void)
 
 static queue_ticket append(const struct event *event, uint64_t began)
 {
+    ASSERT_LOCKED(&lock);
     if (!queue_is_open())
         return 0;
     /* A log with a hole in it would mislead, so it ends here. */
@@ -118,11 +119,11 @@ queue_ticket queue_add(const struct event *event, uint64_t began)
 {
     if (!queue_is_open())
         return 0;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC)
         settle_frees_of(event);
     queue_ticket ticket = append(event, began);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return ticket;
 }
 
@@ -133,7 +134,7 @@ bool queue_close_with(const struct event *last)
     bool added = append(last, 0);
     queue_close();
     wake_writer();
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return added;
 }
 
@@ -141,34 +142,34 @@ void queue_set_duration(queue_ticket ticket, uint64_t duration)
 {
     if (!queue_is_open())
         return;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     uint64_t later_events = waiting.last - ticket;
     if (later_events < waiting.count)
         waiting.events[waiting.count - 1 - later_events].duration = duration;
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 void queue_begin_free(struct pending_free *pending)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     pending->listed = true;
     DL_APPEND(pending_frees, pending);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 void queue_end_free(struct pending_free *pending, bool happened)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (pending->listed)
         unlist(pending, happened);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 bool queue_take(struct batch *batch, uint64_t timeout)
 {
     struct timespec deadline = clock_timespec(clock_now() + timeout);
-    pthread_mutex_lock(&lock);
-    while (!hurried && pthread_cond_timedwait(&writer_wanted, &lock, &deadline) == 0)
+    lock_take(&lock);
+    while (!hurried && pthread_cond_timedwait(&writer_wanted, &lock.mutex, &deadline) == 0)
         continue;
     struct batch emptied = {batch->events, 0, batch->capacity, waiting.last};
     *batch = waiting;
@@ -176,16 +177,16 @@ bool queue_take(struct batch *batch, uint64_t timeout)
     hurried = false;
     is_long = false;
     bool more = queue_is_open();
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return more;
 }
 
 queue_ticket queue_hurry(void)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     queue_ticket last = waiting.last;
     wake_writer();
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return last;
 }
 

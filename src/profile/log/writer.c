@@ -93,6 +93,7 @@ static bool writer_advances(uint64_t timeout)
 
 void writer_flush(void)
 {
+    ASSERT_MAY_BLOCK();
     if (!queue_is_open())
         return;
     queue_ticket last = queue_hurry();
@@ -102,6 +103,7 @@ void writer_flush(void)
 
 void writer_keep_up(void)
 {
+    ASSERT_MAY_BLOCK();
     while (queue_is_long() && writer_advances(TIMEOUT))
         clock_sleep(POLL_INTERVAL);
 }

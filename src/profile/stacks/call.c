@@ -28,15 +28,18 @@ void call_begin_afresh(const char *api)
     current = (struct call){api, .began = clock_now()};
 }
 
-bool call_begin(const char *api)
+SLOW_PATH bool call_enter_hook(const char *api, bool allocates)
 {
+    if (allocates)
+        call_note_stack();
+    writer_keep_up();
     if (!naming || current.api)
         return false;
     call_begin_afresh(api);
     return true;
 }
 
-void call_end(void)
+SLOW_PATH void call_end(void)
 {
     if (current.ticket)
         queue_set_duration(current.ticket, clock_now() - current.began);
@@ -84,7 +87,7 @@ void call_begin_free(struct pending_free *pending, struct event event)
     queue_begin_free(pending);
 }
 
-void call_end_free(struct pending_free *pending, bool happened)
+SLOW_PATH void call_end_free(struct pending_free *pending, bool happened)
 {
     queue_end_free(pending, happened);
     if (pending->began)

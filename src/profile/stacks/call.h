@@ -1,14 +1,13 @@
 /* The CUDA call that this thread is in, which gives its events their `api` and `duration`. */
 #pragma once
 
+#include "base/compiler.h"
 #include "profile/log/queue.h"
 #include "profile/log/writer.h"
 
 /* Without CUPTI a hook cannot tell whether the runtime called it, so no call is named. */
 void call_name_calls(bool wanted);
 
-/* The name must last. False, with no need of call_end, where a call is open already. */
-bool call_begin(const char *api);
 void call_end(void);
 
 /* For the runtime's calls, which are outermost: one that never ended gives way. */
@@ -26,13 +25,8 @@ void call_end_free(struct pending_free *pending, bool happened);
 
 uint32_t call_thread(void);
 
-static inline bool call_enter_hook(const char *api)
-{
-    if (!queue_is_open())
-        return false;
-    writer_keep_up();
-    return call_begin(api);
-}
+/* Only under a log. The name must last. False, with no need of call_end, where a call is open. */
+bool call_enter_hook(const char *api, bool allocates);
 
 static inline void call_leave_hook(const bool *began)
 {
@@ -40,12 +34,10 @@ static inline void call_leave_hook(const bool *began)
         call_end();
 }
 
-/* Opens each hook that frees. */
-#define CALL_OF(api) \
-    __attribute__((cleanup(call_leave_hook), unused)) bool call_began = call_enter_hook(api)
+#define CALL_IN_HOOK(api, allocates)                                    \
+    __attribute__((cleanup(call_leave_hook), unused)) bool call_began = \
+        UNLIKELY(queue_is_open()) && call_enter_hook(api, allocates)
 
-/* And each that allocates. */
-#define ALLOCATION_BY(api) \
-    if (queue_is_open())   \
-        call_note_stack(); \
-    CALL_OF(api)
+/* One of these opens each hook that frees or allocates. */
+#define CALL_OF(api) CALL_IN_HOOK(api, false)
+#define ALLOCATION_BY(api) CALL_IN_HOOK(api, true)

@@ -1,9 +1,9 @@
 #include "profile/stacks/intern.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/lock.h"
 #include "base/size.h"
 #include "profile/log/queue.h"
 
@@ -24,7 +24,7 @@ struct table {
 };
 
 /* Held while a new one is queued, so that no thread can log a use of it first. */
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct lock lock = LOCK_INITIALIZER(LOCK_INTERN);
 static size_t bytes_kept;
 static uint32_t last_module, last_frame, last_stack;
 
@@ -52,11 +52,11 @@ static uint32_t define(struct table *table, const void *key, size_t length)
 {
     unsigned hash = hash_bytes(key, length);
     struct definition *found;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     HASH_FIND_BYHASHVALUE(hh, table->definitions, key, length, hash, found);
     if (!found)
         found = add(table, key, length, hash);
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return found ? found->id : 0;
 }
 

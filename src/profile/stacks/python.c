@@ -1,9 +1,9 @@
 #include "profile/stacks/python.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/lock.h"
 #include "base/size.h"
 #include "profile/stacks/intern.h"
 #include "profile/stacks/python_objects.h"
@@ -36,7 +36,7 @@ struct met {
     char copy[]; /* of the file, the name and the line table */
 };
 
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct lock lock = LOCK_INITIALIZER(LOCK_PYTHON_FRAMES);
 static struct met *instructions;
 static size_t bytes_kept;
 
@@ -174,13 +174,13 @@ size_t python_frames(uint32_t *frames)
         frame = MEMBER(void *, frame, layout->thread.frame_in_cframe);
 
     size_t count = 0;
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     for (; frame && count < EVENT_MOST_FRAMES;
          frame = MEMBER(void *, frame, layout->frame.previous)) {
         frames[count] = name_frame(python, frame);
         count += frames[count] != 0;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     python_runtime_leave();
     return count;
 }

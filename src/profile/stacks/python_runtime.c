@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/message.h"
 #include "base/thread.h"
 #include "driver/libc_dlsym.h"
@@ -104,10 +105,10 @@ static void say_unknown(const char *version)
 /* CPython 3.10 writes its one buffer anew at each call, under the eyes of any other reader. */
 static void copy_version(const char *(*version_of)(void), char *copy, size_t size)
 {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
+    static struct lock lock = LOCK_INITIALIZER(LOCK_PYTHON_VERSION);
+    lock_take(&lock);
     snprintf(copy, size, "%s", version_of());
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
 }
 
 /* Threads that come together each look, since none may wait for another's call to the loader. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/message.h"
 #include "profile/stacks/intern.h"
 #include "profile/stacks/native.h"
@@ -21,6 +22,7 @@ void stack_start(bool whole)
 uint32_t stack_current(void)
 {
     uint32_t frames[2 * (EVENT_MOST_FRAMES + 1) + (SCOPE_LONGEST_PATH + 1) / 4];
+    ASSERT_MAY_BLOCK();
     /* These first, since their walk may come upon an interpreter that was loaded late. */
     size_t count = native_frames(wants_whole, frames);
     frames[count++] = 0;

@@ -1,9 +1,9 @@
 #include "profile/stacks/unwind_cache.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/lock.h"
 #include "base/size.h"
 
 #define MOST_BYTES (64 * MIB)
@@ -25,7 +25,7 @@ struct kept {
     struct step steps[]; /* and then the frames */
 };
 
-static pthread_mutex_t lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+static struct lock lock = LOCK_INITIALIZER(LOCK_UNWIND_CACHE);
 static struct kept *cache;
 static size_t bytes_kept;
 
@@ -57,13 +57,13 @@ static size_t follow(const struct unwound *unwound, size_t from)
 
 const struct unwound *unwind_cache_find(uintptr_t start)
 {
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     const struct unwound *unwound = unwound_at(fork_at(NULL, start));
     for (size_t at = 0; unwound && (at = follow(unwound, at)) < unwound->step_count;) {
         const struct step *step = &unwound->steps[at];
         unwound = unwound_at(fork_at(step, word_at(step)));
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     return unwound;
 }
 
@@ -98,7 +98,7 @@ void unwind_cache_keep(uintptr_t start, const struct unwound *unwound)
     kept->fork = fork_at(NULL, start);
     kept->hh.tbl = NULL;
 
-    pthread_mutex_lock(&lock);
+    lock_take(&lock);
     if (bytes_kept + size <= MOST_BYTES && find_free_fork(unwound, &kept->fork))
         HASH_ADD(hh, cache, fork, sizeof kept->fork, kept);
     bool added = HASH_WAS_ADDED(kept);
@@ -106,7 +106,7 @@ void unwind_cache_keep(uintptr_t start, const struct unwound *unwound)
         hash_grow_by_count(kept->hh.tbl);
         bytes_kept += size;
     }
-    pthread_mutex_unlock(&lock);
+    lock_release(&lock);
     if (!added)
         free(kept);
 }

@@ -1,0 +1,15 @@
+/* Holding the allocators that we do not pool to the limit. Hold no lock. */
+#pragma once
+
+#include "allocator/unpooled/charges.h"
+
+/*
+ * Before the driver's call; these fail where the limit refuses. They leave `*charge` alone where
+ * there is nothing to count. Memory admitted in a context ends with it.
+ */
+CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t size);
+CUresult admit_on_stream(struct charge **charge, CUstream stream, size_t size);
+CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size);
+
+/* After the driver's call. The key is 0 where that failed. */
+void admit_finish(struct charge *charge, CUresult result, uint64_t key);

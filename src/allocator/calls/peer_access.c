@@ -1,0 +1,64 @@
+#include "allocator/calls/peer_access.h"
+
+#include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
+#include "allocator/reuse/deferred.h"
+#include "allocator/reuse/peers.h"
+
+/* We could not wait for this context, so blocks must not be reused behind its back. */
+static void lose_track(void)
+{
+    process_stop_pooling();
+    MESSAGE_ONCE("pooling is off: cannot keep track of a context");
+}
+
+static bool await_reuse(struct context *context)
+{
+    deferred_await_reuse_relock(context);
+    return true;
+}
+
+void peer_access_note_context(CUcontext handle, CUdevice ordinal)
+{
+    if (!process_active())
+        return;
+    const struct context *context = context_add(handle, ordinal);
+    if (!context)
+        lose_track();
+    peers_all(context, PEERS_ON_ANY_DEVICE, await_reuse);
+}
+
+/* CUDA does not say that one made later inherits its primary context's waits. */
+CUresult peer_access_note_green_context(bool made, CUresult result)
+{
+    if (result != CUDA_SUCCESS || !process_active())
+        return result;
+    context_count_green(made);
+    if (made)
+        peers_all(NULL, PEERS_ON_ANY_DEVICE, await_reuse);
+    return result;
+}
+
+CUresult peer_access_note_change(CUcontext accessed, bool enabled, CUresult result)
+{
+    if (result != CUDA_SUCCESS || !process_active())
+        return result;
+    struct context *peer = context_current();
+    struct context *owner = context_of_handle(accessed);
+    if (!peer || !owner) {
+        lose_track();
+        return result;
+    }
+    int ordinal = peer->device->ordinal;
+    device_lock(owner->device);
+    if (enabled)
+        owner->peer_links[ordinal]++;
+    else if (owner->peer_links[ordinal] > 0)
+        owner->peer_links[ordinal]--;
+    if (owner->peer_links[ordinal] > 0)
+        owner->peer_devices |= (uint64_t)1 << ordinal;
+    else
+        owner->peer_devices &= ~((uint64_t)1 << ordinal);
+    device_unlock(owner->device);
+    return result;
+}

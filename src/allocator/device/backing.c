@@ -1,0 +1,35 @@
+#include "allocator/device/backing.h"
+
+#include "driver/driver.h"
+
+static CUresult allocate_on_device(CUdeviceptr *segment, size_t size, unsigned flags)
+{
+    return DRIVER(cuMemAlloc_v2, segment, size);
+}
+
+static CUresult free_on_device(CUdeviceptr segment)
+{
+    return DRIVER(cuMemFree_v2, segment);
+}
+
+const struct backing backing_device = {.kind = KIND_DEVICE,
+                                       .is_on_card = true,
+                                       .can_be_exported = true,
+                                       .allocate = allocate_on_device,
+                                       .free = free_on_device};
+
+static CUresult allocate_on_host(CUdeviceptr *segment, size_t size, unsigned flags)
+{
+    void *on_host = NULL;
+    CUresult result = DRIVER(cuMemHostAlloc, &on_host, size, flags);
+    *segment = (CUdeviceptr)on_host;
+    return result;
+}
+
+static CUresult free_on_host(CUdeviceptr segment)
+{
+    return DRIVER(cuMemFreeHost, (void *)segment);
+}
+
+const struct backing backing_pinned = {
+    .kind = KIND_PINNED, .allocate = allocate_on_host, .free = free_on_host};

@@ -1,0 +1,19 @@
+/* The kinds of memory that a heap takes its segments from. */
+#pragma once
+
+#include "driver/abi.h"
+#include "profile/log/event.h"
+
+struct backing {
+    enum event_kind kind;
+    /* If so it counts against the limit. If not it is the host's, which every context reaches. */
+    bool is_on_card;
+    bool can_be_exported; /* by cuIpcGetMemHandle */
+
+    /* The driver's calls, in the heap's context and with no lock held. */
+    CUresult (*allocate)(CUdeviceptr *segment, size_t size, unsigned flags);
+    CUresult (*free)(CUdeviceptr segment);
+};
+
+extern const struct backing backing_device;
+extern const struct backing backing_pinned;

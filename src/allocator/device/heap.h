@@ -1,0 +1,43 @@
+/* A pool, with the context that owns it and the kind of memory that backs it. */
+#pragma once
+
+#include "allocator/device/backing.h"
+#include "pool/pool.h"
+
+/* Never freed, like its context's record. The device's lock guards `next` and the pool. */
+struct heap {
+    struct context *context;
+    const struct backing *backing;
+    unsigned flags;    /* for the backing's allocations */
+    struct heap *next; /* of the same context; the list only grows */
+    struct pool pool;  /* its `usage` is the device's for this kind of memory */
+};
+
+static inline bool heap_is_on_card(const struct heap *heap)
+{
+    return heap->backing->is_on_card;
+}
+
+static inline struct counters *heap_counters(const struct heap *heap)
+{
+    return &heap->pool.usage->counters;
+}
+
+/* A block or a segment. */
+struct heap_range {
+    const struct heap *heap;
+    CUdeviceptr address;
+    size_t size;
+};
+
+static inline struct heap_range heap_range_of_block(const struct heap *heap,
+                                                    const struct block *block)
+{
+    return (struct heap_range){heap, block->address, block_requested(block)};
+}
+
+static inline struct heap_range heap_range_of_segment(const struct heap *heap,
+                                                      const struct segment *segment)
+{
+    return (struct heap_range){heap, segment->address, segment->size};
+}

@@ -1,0 +1,81 @@
+#include "allocator/lookup/open.h"
+
+#include <stdlib.h>
+
+#include "allocator/device/events.h"
+#include "allocator/device/process.h"
+#include "allocator/reclaim/background.h"
+#include "allocator/unpooled/cupti_listener.h"
+#include "driver/driver.h"
+#include "pool/policy.h"
+#include "profile/log/file_list.h"
+#include "profile/stacks/stack.h"
+
+void open_profiling(void)
+{
+    static atomic_flag prepared = ATOMIC_FLAG_INIT;
+    int version = 0;
+    if (!process_logs() || atomic_flag_test_and_set(&prepared))
+        return;
+    process_note_driver_in_use();
+    file_list_note_cuda();
+    if (process_settings()->cupti && DRIVER(cuDriverGetVersion, &version) == CUDA_SUCCESS)
+        subscriber_start(version, cupti_listener);
+}
+
+/* Not before the first device: a process that only counts them, as launchers do, gets no file. */
+static void start_log(void)
+{
+    static atomic_flag started = ATOMIC_FLAG_INIT;
+    open_profiling();
+    stack_start(process_settings()->stacks);
+    writer_start(process_settings());
+    if (process_settings()->cupti)
+        subscriber_announce();
+    else if (!atomic_flag_test_and_set(&started))
+        queue_add(&(struct event){.type = EVENT_CUPTI, .state = STATE_OFF}, 0);
+    /* The call under way may be an allocation: cuMemCreate needs no context. */
+    if (queue_is_open())
+        call_note_stack();
+}
+
+static void warn_of_limit_above_card(const struct device *device)
+{
+    size_t wanted = policy_wanted_limit(process_settings(), device->ordinal, device->capacity);
+    if (wanted != device->usage.policy.limit)
+        MESSAGE("GPUPOOL_LIMIT is %s, more than device %d has; using its %s", SIZE_TEXT(wanted),
+                device->ordinal, SIZE_TEXT(device->capacity));
+}
+
+/* Under its lock, so that the log has the device before anything that happens on it. */
+static bool publish(struct device *created)
+{
+    device_lock(created);
+    bool is_first = device_publish(created);
+    if (is_first)
+        events_device(created);
+    device_unlock(created);
+    return is_first;
+}
+
+struct device *open_device(CUdevice ordinal)
+{
+    if (ordinal < 0 || ordinal >= SETTINGS_MAX_DEVICES)
+        return NULL;
+    struct device *device = device_at(ordinal);
+    if (device)
+        return device;
+    process_note_driver_in_use();
+    if (!(device = device_create(ordinal)))
+        return NULL;
+    if (process_logs())
+        start_log();
+    if (!publish(device)) {
+        free(device);
+        return device_at(ordinal);
+    }
+    warn_of_limit_above_card(device);
+    if (process_logs())
+        background_start();
+    return device;
+}
