@@ -96,7 +96,7 @@ if lacks.length() > 0
 endif
 
 cuda_root = found_cuda.stdout().strip()
-# A flag, because Meson refuses absolute include paths inside the source tree, where .deps is.
+# A flag, because Meson refuses absolute include paths inside the source tree, where it may be.
 cuda_flags = cuda_root == '/usr' ? [] : ['-isystem', cuda_root / 'include']
 if import('fs').is_dir(cuda_root / 'extras/CUPTI/include')
   cuda_flags += ['-isystem', cuda_root / 'extras/CUPTI/include']

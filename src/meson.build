@@ -10,7 +10,7 @@ whole_program = [
   '--param=max-inline-insns-auto=100',
   '--param=inline-unit-growth=200',
 ]
-if cc.get_id() != 'gcc' or not cc.has_multi_link_arguments(whole_program)
+if get_option('b_sanitize') != 'none' or cc.get_id() != 'gcc' or not cc.has_multi_link_arguments(whole_program)
   whole_program = []
 endif
 

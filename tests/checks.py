@@ -1,25 +1,14 @@
 """Checks that run both on the simulated driver and on a GPU."""
 
-import functools
 import json
 import re
 import tempfile
 from pathlib import Path
 
-from tests.log.books import assert_consistent, parse
-from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, run, summary_counts
-
-CONFIGURATIONS = {
-    "bare": None,
-    "pool": {},
-    "observe": {"GPUPOOL_MODE": "observe"},
-    "deferred": {"GPUPOOL_FREE": "deferred"},
-    "initial": {"GPUPOOL_INITIAL": "64M"},
-    "logged": {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"},
-}
-
-# What the conformance programs printed on a real driver, without gpupool.
-TRANSCRIPTS = ROOT / "tests/preload/conformance/transcripts"
+from tests.log.checks import parse
+from tests.scenarios import add_scenario_tests as add_scenario_tests
+from tests.scenarios import list_scenarios
+from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, run, shares_card
 
 HOOKS = re.findall(
     r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)\)',
@@ -29,58 +18,15 @@ HOOKED_PROCEDURES = sorted({procedure for _, procedure, _, _ in HOOKS})
 OTHER_PROCEDURES = ["", "cuDeviceGet", "cuMemsetD8Async", "cuMemAlloc_v2", "cuNoSuchThing"]
 
 
-def add_scenario_tests(test_class, program, simulated, only="", **variables):
-    """Gives the class one test for each scenario in each configuration that it applies to.
-
-    `only` is a pattern that the start of a test's "SCENARIO__CONFIGURATION" must match.
-    """
-
-    @functools.cache
-    def output_of(name, label):
-        settings = CONFIGURATIONS[label]
-        if settings is None:
-            return run(program, name, preload=(), simulated=simulated, **variables).stdout
-        with tempfile.TemporaryDirectory() as folder:
-            if "GPUPOOL_LOG" in settings:
-                settings = settings | {"GPUPOOL_LOG": Path(folder) / "log"}
-            done = run(
-                program, name, simulated=simulated, GPUPOOL_STATS="on", **settings, **variables
-            )
-            for log in Path(folder).iterdir():
-                # A process that was killed may not have finished its last line.
-                if text := log.read_text().rpartition("\n")[0]:
-                    assert_consistent(parse(text))
-        assert summary_counts(done.stderr), "gpupool saw no allocation"
-        return done.stdout
-
-    def make_test(name, audience, label):
-        def test(self):
-            output = output_of(name, label)
-            transcript = TRANSCRIPTS / f"{name}.txt"
-            if audience != "compared":
-                return
-            self.assertNotEqual(output, "")
-            if label != "bare":
-                self.assertEqual(output, output_of(name, "bare"))
-            elif simulated or transcript.exists():
-                self.assertEqual(output, transcript.read_text())
-
-        return test
-
-    test_class.maxDiff = None
-    listing = run(program, "--list", preload=(), simulated=simulated, **variables).stdout
-    for name, audience in (line.split() for line in listing.splitlines()):
-        for label in {"pooled": ["pool", "logged"], "helper": []}.get(audience, CONFIGURATIONS):
-            if re.match(only, f"{name}__{label}"):
-                setattr(test_class, f"test_{name}__{label}", make_test(name, audience, label))
-
-
 class ApiChecks:
     """For a test class with the C API's `program`, and `simulated`."""
 
+    @shares_card  # with the pool off, a failure asks nothing of the neighbours
     def test_the_api_still_works_when_the_pool_is_off(self):
-        listing = run(self.program, "--list", preload=(), simulated=self.simulated).stdout
-        for name in re.findall(r"(?m)^(\w+) both$", listing):
+        scenarios = list_scenarios(self.program, simulated=self.simulated)
+        names = [scenario.name for scenario in scenarios if scenario.audience == "both"]
+        self.assertTrue(names)
+        for name in names:
             with self.subTest(name):
                 run(self.program, name, simulated=self.simulated, GPUPOOL_MODE="off")
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib.util
+import json
 import os
 import re
 import subprocess
@@ -18,16 +19,23 @@ COMMAND = PRODUCT / "gpupool"
 SIM = BUILD / "tests/sim"
 PROGRAMS = BUILD / "tests/preload/programs"
 TRAIN = ROOT / "tests/python/train.py"
+# What scripts/setup has fetched. scripts/lib/folders.sh has the same defaults.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME", "/tmp") + "/.cache")
+DEPS = Path(os.environ.get("DEPS_DIR") or CACHE / "gpupool").resolve()
+RUNTIMES_DIR = Path(os.environ.get("RUNTIMES_DIR") or DEPS / "runtimes").resolve()
 # NVIDIA's own, by release, where `scripts/setup extras` has fetched them.
-RUNTIMES = {
-    path.parts[-3]: path for path in sorted(ROOT.glob(".deps/runtimes/*/lib/libcudart.so.*"))
-}
-SANITIZER = os.environ.get("PRELOAD_FIRST", "")
+RUNTIMES = {path.parts[-3]: path for path in sorted(RUNTIMES_DIR.glob("*/lib/libcudart.so.*"))}
+# What Meson knows of the build.
+CONFIGURATION = json.loads((BUILD / "tests/configuration.json").read_text())
+# Its runtime, which must be preloaded before the library that it instruments.
+SANITIZER = CONFIGURATION["sanitizer"]
+SANITIZER_OPTIONS = CONFIGURATION["sanitizer_options"]
 # The interpreter's own leaks are not ours to judge.
 UNJUDGED = {"ASAN_OPTIONS": "detect_leaks=0:abort_on_error=1"}
 # The command that runs a cross-build's programs, with qemu's flags.
 EMULATOR = os.environ.get("EMULATOR", "").split()
 MIB = 1 << 20
+NOT_APPLICABLE = "not applicable: "
 
 
 def environment(preload, simulated, variables):
@@ -35,6 +43,8 @@ def environment(preload, simulated, variables):
     if simulated:  # these would lead to a real CUPTI
         ours += ("VIRTUAL_ENV", "CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH")
     result = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    if SANITIZER:
+        result |= SANITIZER_OPTIONS
     if preload:
         result["LD_PRELOAD"] = ":".join(str(path) for path in (SANITIZER, *preload) if path)
     if simulated:
@@ -81,6 +91,26 @@ def temporary_folder(add_cleanup):
     folder = tempfile.TemporaryDirectory()
     add_cleanup(folder.cleanup)
     return Path(folder.name).resolve()
+
+
+def not_applicable(condition, reason):
+    """Declares a skip that no setup could avoid. Any other skip fails CI."""
+    return unittest.skipIf(condition, NOT_APPLICABLE + reason)
+
+
+def shares_card(test):
+    """Lets a GPU test, or a class of them, run beside others. Without this it runs alone.
+
+    It must not fill the card, run out of it, count on its free memory or time it.
+    """
+    test.shares_card = True
+    return test
+
+
+def whole_card(test):
+    """For an exception in a class that `shares_card`."""
+    test.shares_card = False
+    return test
 
 
 def needs(*modules):

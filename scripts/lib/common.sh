@@ -2,6 +2,8 @@
 # Sourced by each script: moves to the project's root, and gives them their shared steps.
 
 set -euo pipefail
+# shellcheck source=scripts/lib/folders.sh
+source "$(dirname "${BASH_SOURCE[0]}")/folders.sh"
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
 export PYTHONDONTWRITEBYTECODE=1
 
@@ -12,6 +14,25 @@ fail() {
 
 has_gpu() {
     python3 -c 'from tests.support import has_gpu; raise SystemExit(not has_gpu())'
+}
+
+has_pytest() {
+    python3 -c 'from importlib.util import find_spec as f; exit(not (f("pytest") and f("xdist")))'
+}
+
+# For a Python without a pytest of its own. Tests must run in that Python, which has the frameworks.
+pytest_folder() {
+    echo "$DEPS_DIR/pytest/$(python3 -c 'import sys; print(sys.implementation.cache_tag)')"
+}
+
+# Readies `python3 -m pytest`, with no plugin but those that pyproject.toml names.
+use_pytest() {
+    if ! has_pytest; then
+        PYTHONPATH=$(pytest_folder)${PYTHONPATH:+:$PYTHONPATH}
+        export PYTHONPATH
+        has_pytest || fail "pytest or pytest-xdist is missing: run scripts/setup"
+    fi
+    export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
 }
 
 # Usage: quietly COMMAND... Shows its output only if it fails.
@@ -38,7 +59,7 @@ use_build() {
 
 # Later builds are for glibc 2.28, with what `scripts/setup wheel` has fetched.
 use_old_glibc() {
-    local folder=$PWD/.deps/old-glibc
+    local folder=$DEPS_DIR/old-glibc
     export CC=$folder/bin/x86_64-conda-linux-gnu-gcc AR=$folder/bin/x86_64-conda-linux-gnu-gcc-ar
     export CPPFLAGS="-isystem '$folder/include'" PKG_CONFIG_LIBDIR=$folder/lib/pkgconfig
     export OLD_GLIBC=$folder/x86_64-conda-linux-gnu/sysroot

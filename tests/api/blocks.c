@@ -19,7 +19,7 @@ SCENARIO(the_api_works_before_the_runtime_and_leaves_no_context_current, BARE_AN
     OK(gpupool_free(allocate_pinned(MIB, 0)));
 }
 
-SCENARIO(each_refusal_has_its_status_a_message_and_no_stale_error, BARE_AND_POOLED)
+SCENARIO(each_refusal_has_its_status_a_message_and_no_stale_error, BARE_AND_POOLED | WHOLE_CARD)
 {
     int count = 0;
     allocate(1);
@@ -58,7 +58,7 @@ SCENARIO(a_wrong_free_is_caught_and_harms_no_neighbour, BARE_AND_POOLED)
     OK(cudaGetLastError());
 }
 
-SCENARIO(the_api_and_the_runtime_share_one_pool_and_its_figures, POOLED_ONLY)
+SCENARIO(the_api_and_the_runtime_share_one_pool_and_its_figures, POOLED_ONLY | WHOLE_CARD)
 {
     size_t released = 1;
     keep_the_cache();
@@ -209,7 +209,7 @@ static void allocate_in_no_scope(void *unused)
 }
 
 /* tests/checks.py reads its log. */
-SCENARIO(scopes_nest_and_belong_to_their_thread, POOLED_ONLY)
+SCENARIO(scopes_nest_and_belong_to_their_thread, POOLED_ONLY | WHOLE_CARD)
 {
     char too_long[512] = "";
     OK(gpupool_scope_push("train"));

@@ -16,5 +16,3 @@ under_test += executable(
   link_with: [libgpupool, sim_runtime.get_shared_lib(), sim_driver],
 )
 executable('user', 'user.c', include_directories: public_include, link_with: libgpupool)
-
-python_suites += ['api.test_linking', 'api.test_scenarios']

@@ -14,6 +14,7 @@ from tests.support import (
     ROOT,
     SANITIZER,
     SIM,
+    not_applicable,
     older_driver,
     run,
     summary_counts,
@@ -25,7 +26,7 @@ STRICT = ("-Wall", "-Wextra", "-Wshadow", "-pedantic", "-Werror")
 TOO_LATE = r"\Agpupool: pooling is off: libgpupool.so was loaded too late.*\n\Z"
 
 
-@unittest.skipIf(SANITIZER, "an instrumented library needs an instrumented program")
+@not_applicable(SANITIZER, "an instrumented library needs an instrumented program")
 class Linking(unittest.TestCase):
     @classmethod
     def setUpClass(cls):

@@ -2,7 +2,8 @@
 
 import unittest
 
-from tests.checks import ApiChecks, add_scenario_tests
+from tests.checks import ApiChecks
+from tests.scenarios import add_scenario_tests
 from tests.support import BUILD
 
 

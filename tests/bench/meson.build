@@ -13,12 +13,3 @@ if cudart.found()
     dependencies: cudart,
   )
 endif
-
-test(
-  'bench',
-  python,
-  args: ['-m', 'unittest', 'tests.bench.test_bench'],
-  workdir: meson.project_source_root(),
-  env: test_environment,
-  suite: 'unit',
-)

@@ -5,9 +5,9 @@ import shutil
 import sys
 import unittest
 
-from tests.support import ROOT
+from tests.support import DEPS
 
-sys.path.append(str(ROOT / ".deps/browser"))
+sys.path.append(str(DEPS / "browser" / sys.implementation.cache_tag))
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )

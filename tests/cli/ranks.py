@@ -1,11 +1,12 @@
 """Checks of two ranks under a real launcher, both on the simulated driver and on a GPU."""
 
+import importlib.util
 import shutil
 import sys
 import unittest
 
 from tests.cli.logs import gpupool
-from tests.support import COMMAND, MIB, SANITIZER, TRAIN, needs, run
+from tests.support import COMMAND, MIB, SANITIZER, TRAIN, not_applicable, run
 
 MPIRUN = ("mpirun", "-n", 2)
 # Another job may have torchrun's usual port.
@@ -18,9 +19,10 @@ ANY_MACHINE = {
     "OMPI_MCA_rmaps_base_oversubscribe": 1,
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
-needs_mpirun = unittest.skipIf(SANITIZER or not shutil.which("mpirun"), "run scripts/setup extras")
+needs_mpirun = unittest.skipUnless(shutil.which("mpirun"), "run scripts/setup extras")
 
 
+@not_applicable(SANITIZER, "the launchers are not ours to judge")
 class RankChecks:
     """For a `WithFiles` with `simulated`."""
 
@@ -54,7 +56,6 @@ class RankChecks:
     def test_gpupool_starts_mpirun(self):
         self.assert_each_has_a_limit_and_a_log(inside=(*MPIRUN, sys.executable))
 
-    @needs("torch")
-    @unittest.skipIf(SANITIZER, "PyTorch is not ours to judge")
+    @not_applicable(not importlib.util.find_spec("torch"), "PyTorch is too large to fetch")
     def test_gpupool_starts_torchrun(self):
         self.assert_each_has_a_limit_and_a_log(inside=(*TORCHRUN, "--nproc-per-node=2"))

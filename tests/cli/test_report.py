@@ -3,7 +3,7 @@
 import json
 
 from tests.cli.logs import FORMAT_1, GIB, MS, SECOND, Log, WithFiles, device_in, gpupool
-from tests.log.books import BOOKKEEPER, named, parse, peak
+from tests.log.checks import RECORDER, named, parse, peak
 from tests.support import MIB, run
 
 
@@ -61,12 +61,12 @@ class Figures(WithFiles):
 
     def test_the_librarys_own_log_gives_the_programs_own_figures(self):
         path = self.folder / "log"
-        books = parse(run(BOOKKEEPER, "random_sizes", GPUPOOL_LOG=path).stdout)
+        record = parse(run(RECORDER, "random_sizes", GPUPOOL_LOG=path).stdout)
         self.assert_has(
             self.report(path),
-            allocations=len(named(books, "alloc")),
-            frees=len(named(books, "free")),
-            peak_live_bytes=peak(books),
+            allocations=len(named(record, "alloc")),
+            frees=len(named(record, "free")),
+            peak_live_bytes=peak(record),
         )
 
     def test_a_teardown_is_not_a_free_by_the_program(self):

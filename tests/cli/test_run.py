@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from tests.cli.logs import WithFiles, gpupool
-from tests.log.books import BOOKKEEPER, parse
+from tests.log.checks import RECORDER, parse
 from tests.support import COMMAND, LIBRARY, PROGRAMS, SANITIZER, SIM, UNJUDGED, environment, run
 
 STEPS = PROGRAMS / "steps"
@@ -140,7 +140,7 @@ class Run(WithFiles):
     def test_it_names_every_ranks_log_once_even_after_a_kill(self):
         here = self.folder / "100%r"
         here.mkdir()
-        job = f"cd /; RANK=0 '{STEPS}' +1; RANK=1 '{BOOKKEEPER}' failures_and_then_a_kill; exit 0"
+        job = f"cd /; RANK=0 '{STEPS}' +1; RANK=1 '{RECORDER}' failures_and_then_a_kill; exit 0"
         process = self.start("--log", "a b-%r", "sh", "-c", job, cwd=here, stderr=subprocess.PIPE)
         lines = [line for line in process.communicate()[1].splitlines() if "gpupool" in line]
         self.assertEqual(lines, ["gpupool: to read the log: gpupool report 'a b-0' 'a b-1'"])
@@ -149,7 +149,7 @@ class Run(WithFiles):
     def test_it_says_why_there_is_no_log(self):
         for arguments, words in (
             (["true"], "no CUDA call was seen"),
-            ([BOOKKEEPER, "only_counting_devices"], "CUDA was used, but there is no new log file"),
+            ([RECORDER, "only_counting_devices"], "CUDA was used, but there is no new log file"),
             (["--mode=off", STEPS, "+1"], "because the mode is off"),
         ):
             self.assertRegex(gpupool_run(*self.ways[1], *arguments).stderr, rf"\A.*{words}.*\n\Z")

@@ -1,9 +1,8 @@
-# The library again, with the checker on and a host allocator that can be made to fail.
+# The library's objects again, with a host allocator that can be made to fail.
 under_test += shared_library(
   'faulty',
-  library_sources,
   'host_allocator.c',
-  c_args: '-DCHECK_INVARIANTS=1',
+  objects: libgpupool.extract_all_objects(recursive: false),
   include_directories: [public_include, src_include],
   dependencies: [cuda_headers, glibc],
   link_with: core,
@@ -23,5 +22,3 @@ under_test += executable(
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
-
-python_suites += 'faults.test_sweeps'

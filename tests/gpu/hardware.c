@@ -36,7 +36,7 @@ SCENARIO(the_limit_is_the_total_in_the_device_properties, POOLED_ONLY)
     allocate(100);
 }
 
-SCENARIO(a_graphs_allocations_get_freed_memory, BARE_AND_POOLED)
+SCENARIO(a_graphs_allocations_get_freed_memory, BARE_AND_POOLED | WHOLE_CARD)
 {
     cudaGraph_t graph;
     cudaGraphExec_t executable;
@@ -54,7 +54,7 @@ SCENARIO(a_graphs_allocations_get_freed_memory, BARE_AND_POOLED)
     expect_filled(block, 0x55555555);
 }
 
-SCENARIO(a_larger_stack_or_heap_gets_freed_memory, BARE_AND_POOLED)
+SCENARIO(a_larger_stack_or_heap_gets_freed_memory, BARE_AND_POOLED | WHOLE_CARD)
 {
     keep_the_cache();
     cache_all_but(32 * MIB);

@@ -15,14 +15,23 @@ endforeach
 # Nothing that links the simulated driver: Meson would put that on the library path.
 under_gpu_test = [libgpupool, gpupool, lookups]
 if cudart.found()
-  under_gpu_test += executable('gpu-scenarios', portable_scenarios, 'hardware.c', dependencies: cudart)
+  under_gpu_test += executable(
+    'gpu-scenarios',
+    'hardware.c',
+    dependencies: cudart,
+    link_whole: portable_objects,
+  )
   under_gpu_test += executable('gpu-api', api_scenarios, dependencies: cudart, link_with: libgpupool)
-  under_gpu_test += executable('gpu-bookkeeper', bookkeeper, dependencies: cudart)
+  under_gpu_test += executable('gpu-recorder', recorder, dependencies: cudart)
   under_gpu_test += executable('gpu-replay', '../preload/programs/replay.c', dependencies: cudart)
 endif
 
 # A CUDA 12 program. It has no run path, so that it runs wherever the tree is copied.
-cuda_12 = meson.project_source_root() / '.deps/runtimes/12.0'
+runtimes = run_command(
+  'bash', '-c', 'source "$0" && echo "$RUNTIMES_DIR"', files('../../scripts/lib/folders.sh'),
+  check: true,
+)
+cuda_12 = runtimes.stdout().strip() / '12.0'
 if import('fs').is_dir(cuda_12)
   under_gpu_test += executable(
     'gpu-scenarios-cuda12',
@@ -39,7 +48,6 @@ test(
   'gpu',
   find_program('../../scripts/gpu-test'),
   args: meson.project_build_root(),
-  env: test_environment,
   depends: under_gpu_test,
   suite: 'gpu',
   is_parallel: false,

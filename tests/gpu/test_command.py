@@ -5,13 +5,15 @@ import sys
 
 from tests.cli.logs import WithFiles, gpupool
 from tests.cli.ranks import TORCHRUN, RankChecks
-from tests.support import ROOT, needs
+from tests.support import ROOT, needs, shares_card
 
 
+@shares_card
 class Ranks(RankChecks, WithFiles):
     simulated = False
 
 
+@shares_card
 class Command(WithFiles):
     def test_doctor(self):
         lines = gpupool("doctor", simulated=False).stdout.splitlines()

@@ -3,16 +3,12 @@
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.checks import ApiChecks, add_scenario_tests, check_resolvers
+from tests.checks import ApiChecks, check_resolvers
 from tests.lifetimes import TRACES, TightCard, random_steps, steps_of_trace
-from tests.support import BUILD, MIB, has_gpu, run
+from tests.scenarios import add_scenario_tests
+from tests.support import BUILD, MIB, run, shares_card
 
 SCENARIOS = BUILD / "tests/gpu/gpu-scenarios"
-
-
-def setUpModule():
-    # Holds the driver open, so that it does not set the card up again for every process.
-    has_gpu()
 
 
 class Scenarios(unittest.TestCase):
@@ -31,6 +27,7 @@ class Api(ApiChecks, unittest.TestCase):
 add_scenario_tests(Api, Api.program, simulated=False)
 
 
+@shares_card
 class Resolvers(unittest.TestCase):
     def test_each_version_and_flag_gives_the_right_variant(self):
         for version in (7000, 10000, 10010, 11000, 11030, 12000, 12050, 13000):
@@ -38,6 +35,7 @@ class Resolvers(unittest.TestCase):
                 check_resolvers(self, version, simulated=False)
 
 
+@shares_card
 class Exit(unittest.TestCase):
     def test_200_exits_amid_threads_and_late_frees_are_clean(self):
         def exit_once(_):

@@ -5,8 +5,8 @@ import sys
 import unittest
 from pathlib import Path
 
-from tests.checks import CONFIGURATIONS
-from tests.support import needs, run, summary_counts
+from tests.scenarios import CONFIGURATIONS
+from tests.support import needs, run, shares_card, summary_counts
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
@@ -31,6 +31,7 @@ class Frameworks(unittest.TestCase):
         self.assert_same_results("training.py", also=("deferred", "logged"))
 
     @needs("torch", "cupy")
+    @shares_card
     def test_pageable_copies_are_staged_and_arrive_the_same(self):
         command = (sys.executable, WORKLOADS / "pageable.py")
         bare = run(*command, preload=(), simulated=False)
@@ -45,6 +46,7 @@ class Frameworks(unittest.TestCase):
         self.assert_same_results("three_frameworks.py", also=("logged",))
 
     @needs("torch", "cupy", "jax")
+    @shares_card
     def test_three_frameworks_without_their_own_caches(self):
         self.assert_same_results(
             "three_frameworks.py",
@@ -54,6 +56,7 @@ class Frameworks(unittest.TestCase):
         )
 
     @needs("torch")
+    @shares_card
     def test_tensors_shared_with_another_process_after_empty_cache(self):
         self.assert_same_results("shared_tensors.py")
 

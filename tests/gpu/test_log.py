@@ -9,19 +9,20 @@ import unittest
 
 from tests.gpu.test_frameworks import WORKLOADS
 from tests.gpu.test_nvcc_programs import compile_workload
-from tests.log.books import Books, Logging, named, peak
-from tests.support import BUILD, needs
+from tests.log.checks import Logging, RecordChecks, named, peak
+from tests.support import BUILD, needs, shares_card, whole_card
 
 
 class OnGpu(Logging):
-    program = BUILD / "tests/gpu/gpu-bookkeeper"
+    program = BUILD / "tests/gpu/gpu-recorder"
     simulated = False
 
     def states(self, events):
         return [event["state"] for event in named(events, "cupti")]
 
 
-class OwnBooks(Books, OnGpu):
+@shares_card
+class OwnRecord(RecordChecks, OnGpu):
     pass
 
 
@@ -58,6 +59,7 @@ class StaticRuntime(OnGpu):
         self.assertEqual(len(named(events, "alloc")), 8)
 
 
+@shares_card
 class Frameworks(OnGpu):
     def run_workload(self, script, *arguments, **variables):
         command = (sys.executable, WORKLOADS / script, *arguments)
@@ -74,6 +76,7 @@ class Frameworks(OnGpu):
         self.assertEqual([event["size"] for event in named(events, "copy")], [64 << 20])
 
     @needs("torch")
+    @whole_card
     def test_a_kill_loses_under_a_second_of_copies_from_a_device_that_is_never_idle(self):
         events = self.run_workload("killed.py", status=-signal.SIGKILL)
         self.assertGreaterEqual(len(named(events, "copy")), int(self.done.stdout))

@@ -5,7 +5,7 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from tests.support import run, temporary_folder
+from tests.support import run, shares_card, temporary_folder
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
@@ -28,6 +28,7 @@ class NvccPrograms(unittest.TestCase):
         self.assertIn("hit rate", pooled.stderr)
 
     @unittest.skipUnless(shutil.which("compute-sanitizer"), "needs compute-sanitizer")
+    @shares_card
     def test_compute_sanitizer_still_finds_an_overrun(self):
         command = ("compute-sanitizer", compile_workload(self, "overrun"))
         finding = "Invalid __global__ write"

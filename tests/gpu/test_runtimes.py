@@ -3,14 +3,15 @@
 import sys
 import unittest
 
-from tests.checks import add_scenario_tests
 from tests.gpu.test_frameworks import WORKLOADS
-from tests.support import BUILD, RUNTIMES, environment, run, summary_counts
+from tests.scenarios import add_scenario_tests
+from tests.support import BUILD, RUNTIMES, environment, run, shares_card, summary_counts
 
 BUILT_FOR_12_0 = BUILD / "tests/gpu/gpu-scenarios-cuda12"
 
 
 @unittest.skipUnless(RUNTIMES, "run scripts/setup extras")
+@shares_card
 class Runtimes(unittest.TestCase):
     def test_each_is_pooled_and_gives_the_same_results(self):
         for release, runtime in RUNTIMES.items():
@@ -25,6 +26,7 @@ class Runtimes(unittest.TestCase):
 
 @unittest.skipUnless(RUNTIMES and BUILT_FOR_12_0.exists(), "run scripts/setup extras, and build")
 class Cuda12Scenarios(unittest.TestCase):
+    @shares_card
     def test_the_program_runs_on_the_oldest_runtime(self):
         loaded = run("ldd", BUILT_FOR_12_0, preload=(), **ON_12_0).stdout
         self.assertIn(f"=> {RUNTIMES['12.0']} ", loaded)

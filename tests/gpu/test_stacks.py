@@ -7,7 +7,7 @@ import sys
 import unittest
 
 from tests.cli.logs import WithFiles, bytes_of, gpupool
-from tests.support import MIB, ROOT, needs, run
+from tests.support import MIB, ROOT, needs, run, shares_card
 
 WORKLOADS = ROOT / "tests/gpu/workloads"
 
@@ -27,6 +27,7 @@ def line_of(source, comment, function):
     return f"{source}:{number} in {function}"
 
 
+@shares_card
 class Stacks(WithFiles):
     def holders(self, *command, **options):
         self.log = self.folder / "run.jsonl"

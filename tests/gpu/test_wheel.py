@@ -3,8 +3,10 @@
 import unittest
 
 from tests.install.checks import WHEEL, InstalledChecks
+from tests.support import shares_card
 
 
+@shares_card
 @unittest.skipUnless(WHEEL, "run scripts/wheel")
 class Wheel(InstalledChecks, unittest.TestCase):
     simulated = False

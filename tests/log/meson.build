@@ -3,13 +3,13 @@ scenario_support = files(
   '../preload/scenarios/allocators.c',
   '../preload/scenarios/calls.c',
 )
-bookkeeper = [
+recorder = [
   scenario_support,
-  files('../../src/driver/libc_dlsym.c', '../preload/scenarios/scenario.c', 'bookkeeper.c'),
+  files('../../src/driver/libc_dlsym.c', '../preload/scenarios/scenario.c', 'recorder.c'),
 ]
 under_test += executable(
-  'bookkeeper',
-  bookkeeper,
+  'recorder',
+  recorder,
   'simulated.c',
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
@@ -24,5 +24,3 @@ foreach name, linked : {'linked-profiler': true, 'seeking-profiler': false}
     link_with: [sim_runtime.get_shared_lib()] + (linked ? [sim_cupti] : []),
   )
 endforeach
-
-python_suites += ['log.test_contents', 'log.test_cupti', 'log.test_file']

@@ -132,7 +132,7 @@ static void allocate_64_mib(void *unused)
     allocate(64 * MIB);
 }
 
-SCENARIO(an_allocation_that_outlasts_the_keepers_round, HELPER)
+SCENARIO(an_allocation_that_outlasts_a_background_round, HELPER)
 {
     allocate(4 * MIB);
     sim_stall("cuMemAlloc_v2", SIM_ON_ENTRY);

@@ -6,7 +6,7 @@ import socket
 import time
 from datetime import datetime, timezone
 
-from tests.log.books import BOOKKEEPER, Books, Logging, named, peak
+from tests.log.checks import RECORDER, Logging, RecordChecks, named, peak
 from tests.support import BUILD, MIB, PROGRAMS, ROOT, run
 
 STEPS = PROGRAMS / "steps"
@@ -16,7 +16,7 @@ def fields(events, *names):
     return [tuple(event.get(name) for name in names) for event in events]
 
 
-class OwnBooks(Books, Logging):
+class OwnRecord(RecordChecks, Logging):
     pass
 
 
@@ -92,7 +92,7 @@ class Events(Logging):
         )
 
     def test_a_pinned_failure_is_logged_once(self):
-        events = self.logged(BOOKKEEPER, "a_pinned_failure")
+        events = self.logged(RECORDER, "a_pinned_failure")
         self.assertEqual(
             fields(named(events, "oom"), "kind", "size", "cause"), [("pinned", 8 * MIB, "host")]
         )
@@ -113,7 +113,7 @@ class Events(Logging):
             ("4G", [(*failure, "limit")]),
         ):
             events = self.logged(
-                BOOKKEEPER,
+                RECORDER,
                 "other_allocators_running_out",
                 GPUPOOL_LIMIT=limit,
                 GPUPOOL_IDLE_RELEASE="never",
@@ -124,7 +124,7 @@ class Events(Logging):
 
     def test_calls_that_the_pool_leaves_to_the_driver(self):
         events = self.logged(
-            BOOKKEEPER, "calls_after_pooling_has_stopped", SIM_VERSION=99000, GPUPOOL_CUPTI="off"
+            RECORDER, "calls_after_pooling_has_stopped", SIM_VERSION=99000, GPUPOOL_CUPTI="off"
         )
         self.assertEqual(
             fields(named(events, "alloc", "free", "oom"), "event", "size", "source"),
@@ -137,7 +137,7 @@ class Events(Logging):
         )
 
     def test_a_call_with_two_events_is_timed_once(self):
-        frees = named(self.logged(BOOKKEEPER, "one_unmap_of_two_allocations"), "free")
+        frees = named(self.logged(RECORDER, "one_unmap_of_two_allocations"), "free")
         self.assertEqual([event["api"] for event in frees], ["cuMemUnmap"] * 2)
         self.assertEqual(sum("duration" in event for event in frees), 1)
 
@@ -151,7 +151,7 @@ class Events(Logging):
         self.assertEqual(self.done.stderr.count("gpupool"), 2)
 
     def test_the_counts_are_the_pools_own(self):
-        events = self.logged(BOOKKEEPER, "random_sizes", GPUPOOL_STATS="on")
+        events = self.logged(RECORDER, "random_sizes", GPUPOOL_STATS="on")
         allocations = named(events, "alloc")
         hits = sum(event["reused"] for event in allocations)
         self.assertIn(
@@ -168,20 +168,20 @@ class Events(Logging):
             ("managed_memory_that_comes_back_before_its_free_returns", {}),
         ):
             with self.subTest(scenario, **variables):
-                events = named(self.logged(BOOKKEEPER, scenario, **variables), "alloc", "free")
+                events = named(self.logged(RECORDER, scenario, **variables), "alloc", "free")
                 self.assertEqual(
                     fields(events, "event", "ptr"),
                     [(name, events[0]["ptr"]) for name in ("alloc", "free", "alloc")],
                 )
 
     def test_a_free_that_fails_is_not_logged(self):
-        events = self.logged(BOOKKEEPER, "frees_that_fail", GPUPOOL_MODE="observe")
+        events = self.logged(RECORDER, "frees_that_fail", GPUPOOL_MODE="observe")
         self.assertEqual(len(named(events, "alloc")), 2)
         self.assertEqual(named(events, "free", "segment_free"), [])
 
     def test_a_duration_runs_to_the_calls_return(self):
         # It does not where the writer takes the event during the call, which is rare.
-        runs = (self.logged(BOOKKEEPER, "a_slow_free", GPUPOOL_MAX_CACHED=0) for _ in range(10))
+        runs = (self.logged(RECORDER, "a_slow_free", GPUPOOL_MAX_CACHED=0) for _ in range(10))
         self.assertTrue(any(named(events, "free")[0]["duration"] > 5e6 for events in runs))
 
     def test_the_card_shows_what_no_call_took(self):
@@ -192,21 +192,21 @@ class Events(Logging):
     def test_a_sample_of_the_card_waits_for_an_allocation_that_it_meets(self):
         for scenario in (
             "an_allocation_that_overtakes_a_sample_of_the_card",
-            "an_allocation_that_outlasts_the_keepers_round",
+            "an_allocation_that_outlasts_a_background_round",
         ):
             with self.subTest(scenario):
-                events = self.logged(BOOKKEEPER, scenario, SIM_CONTEXT_MIB=300)
+                events = self.logged(RECORDER, scenario, SIM_CONTEXT_MIB=300)
                 cards = named(events, "card")
                 held = sum(segment["size"] for segment in named(events, "segment_alloc"))
                 self.assertEqual({card["used"] - card["seen"] for card in cards}, {300 * MIB})
                 self.assertEqual(cards[-1]["seen"], held)
 
     def test_the_end_has_the_exit_status(self):
-        events = self.logged(BOOKKEEPER, "an_exit_with_3", status=3)
+        events = self.logged(RECORDER, "an_exit_with_3", status=3)
         self.assertEqual(fields(events[-1:], "event", "status"), [("end", 3)])
 
     def test_a_process_that_only_counts_devices_has_no_log(self):
-        done = run(BOOKKEEPER, "only_counting_devices", GPUPOOL_LOG=self.path, GPUPOOL_LIMIT="1G")
+        done = run(RECORDER, "only_counting_devices", GPUPOOL_LOG=self.path, GPUPOOL_LIMIT="1G")
         self.assertEqual((done.stderr, list(self.folder.iterdir())), ("", []))
 
     def test_the_manual_has_each_event_field_and_word(self):

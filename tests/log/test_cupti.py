@@ -3,7 +3,7 @@
 import shutil
 import sys
 
-from tests.log.books import BOOKKEEPER, Logging, named
+from tests.log.checks import RECORDER, Logging, named
 from tests.support import BUILD, LIBRARY, PROGRAMS, SIM, UNJUDGED, run
 
 STEPS = PROGRAMS / "steps"
@@ -45,7 +45,7 @@ class WithoutCupti(Logging):
         self.assert_goes_on("absent", ".*no CUPTI was .*", preload=preload, SIM_VERSION=12050)
 
     def test_dropped_records_are_counted(self):
-        events = self.logged(BOOKKEEPER, "many_copies")
+        events = self.logged(RECORDER, "many_copies")
         dropped = sum(event.get("dropped", 0) for event in named(events, "cupti"))
         self.assertGreater(dropped, 0)
         self.assertEqual(len(named(events, "copy")) + dropped, 1000)
@@ -111,7 +111,7 @@ class OwnProfiler(Logging):
             self.assertEqual(states(self.profile(plugin, "profile_from_the_start")), ["taken"])
 
     def test_a_call_that_is_under_way_does_not_lend_its_name_to_later_ones(self):
-        events = self.logged(BOOKKEEPER, "a_handover_during_a_call")
+        events = self.logged(RECORDER, "a_handover_during_a_call")
         self.assertEqual([event.get("api") for event in named(events, "alloc")], [None, None])
 
     def test_a_probe_does_not_find_cupti_where_there_is_none(self):

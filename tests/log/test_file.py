@@ -9,7 +9,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.log.books import BOOKKEEPER, Logging, assert_consistent, named, parse
+from tests.log.checks import RECORDER, Logging, assert_consistent, named, parse
 from tests.support import LIBRARY, PROGRAMS, environment, run
 
 STEPS = PROGRAMS / "steps"
@@ -73,7 +73,7 @@ class Pipes(Logging):
 
     def test_a_reader_that_comes_late_holds_nothing_up_and_loses_nothing(self):
         os.mkfifo(self.path)
-        process = self.start(BOOKKEEPER, "many_pairs", stdout=subprocess.PIPE)
+        process = self.start(RECORDER, "many_pairs", stdout=subprocess.PIPE)
         self.assertEqual(process.stdout.readline(), "finished\n")
         events = parse(self.path.read_text())
         assert_consistent(events)
@@ -81,7 +81,7 @@ class Pipes(Logging):
 
     def test_a_slow_reader_holds_the_program_back(self):
         os.mkfifo(self.path)
-        process = self.start(BOOKKEEPER, "many_pairs", stdout=subprocess.PIPE)
+        process = self.start(RECORDER, "many_pairs", stdout=subprocess.PIPE)
         lines = 0
         with self.path.open("rb", buffering=0) as pipe:
             while not select.select([process.stdout], [], [], 0)[0]:
@@ -94,7 +94,7 @@ class Pipes(Logging):
     def test_a_reader_that_leaves_costs_the_log(self):
         os.mkfifo(self.path)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        process = self.start(BOOKKEEPER, "many_pairs", **pipes)
+        process = self.start(RECORDER, "many_pairs", **pipes)
         with self.path.open() as pipe:
             pipe.readline()
         output, errors = process.communicate()
@@ -119,7 +119,7 @@ class Pipes(Logging):
 
 class BadPlaces(Logging):
     def assert_costs_only_the_log(self, path, cause, scenario="many_pairs"):
-        done = run(BOOKKEEPER, scenario, GPUPOOL_LOG=path)
+        done = run(RECORDER, scenario, GPUPOOL_LOG=path)
         self.assertEqual(done.stdout, "finished\n")
         self.assertRegex(done.stderr, rf"\Agpupool: the program goes on.*: {cause}: .*\n\Z")
 
@@ -140,6 +140,6 @@ class BadPlaces(Logging):
         self.assertGreater(len(parse(self.path.read_text())), 100)
 
     def test_a_descriptor_that_the_program_took_is_left_alone(self):
-        events = self.logged(BOOKKEEPER, "the_logs_descriptor_becomes_the_programs")
+        events = self.logged(RECORDER, "the_logs_descriptor_becomes_the_programs")
         self.assertEqual((self.done.stdout, len(named(events, "alloc"))), ("", 1))
         self.assertRegex(self.done.stderr, "the log ends early")

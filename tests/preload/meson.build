@@ -24,9 +24,10 @@ portable_scenarios = files(
   'scenarios/stress.c',
   'scenarios/waiting.c',
 )
+# Compiled once, for the simulated runtime and for NVIDIA's.
+portable_objects = static_library('portable', portable_scenarios, dependencies: sim_headers)
 under_test += executable(
   'simulated-scenarios',
-  portable_scenarios,
   'scenarios/races.c',
   'scenarios/simulated.c',
   'scenarios/simulated_async_free.c',
@@ -34,19 +35,6 @@ under_test += executable(
   'scenarios/simulated_deferred.c',
   'scenarios/simulated_staging.c',
   dependencies: sim_headers,
+  link_whole: portable_objects,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
-
-foreach name : [
-  'hook_table',
-  'interception',
-  'invisibility',
-  'layout',
-  'no_new_failure',
-  'older_drivers',
-  'real_runtimes',
-  'reports',
-  'scenarios',
-]
-  python_suites += 'preload.test_' + name
-endforeach

@@ -1,14 +1,11 @@
 """The table of hooks agrees with NVIDIA's own list of every function's variants."""
 
-import os
 import re
 import unittest
 from pathlib import Path
 
 from tests.checks import HOOKED_PROCEDURES, HOOKS
-from tests.support import ROOT
-
-INCLUDE = os.environ.get("CUDA_INCLUDE")
+from tests.support import CONFIGURATION, ROOT
 
 # With 32-bit pointers and sizes, they cannot name a 64-bit process's memory.
 REPLACED_IN = 3020
@@ -16,7 +13,7 @@ REPLACED_IN = 3020
 
 def typedefs():
     """Parameters by procedure, version and default stream."""
-    text = (Path(INCLUDE) / "cudaTypedefs.h").read_text()
+    text = (Path(CONFIGURATION["cuda_include"]) / "cudaTypedefs.h").read_text()
     found = re.findall(r"\*PFN_(\w+?)_v(\d+)(_pt[sd][sz])?\)\s*\((.*?)\);", text, re.DOTALL)
     return {
         (name, int(version), "PER_THREAD" if suffix else "LEGACY"): parameters.split(",")
@@ -24,7 +21,6 @@ def typedefs():
     }
 
 
-@unittest.skipUnless(INCLUDE, "meson test says where the headers are")
 class HookTable(unittest.TestCase):
     def setUp(self):
         self.nvidias = typedefs()

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import unittest
 
-from tests.support import LIBRARY, MIB, PROGRAMS, SANITIZER, environment, run
+from tests.support import LIBRARY, MIB, PROGRAMS, SANITIZER, environment, not_applicable, run
 
 NOISY = {"GPUPOOL_STATS": "on", "GPUPOOL_LIMIT": "nonsense", "GPUPOOL_TYPO": "1"}
 
@@ -23,7 +23,7 @@ def read_elf(option):
     return subprocess.check_output(["readelf", "--wide", option, LIBRARY], text=True)
 
 
-@unittest.skipIf(SANITIZER, "an instrumented library brings its sanitizer along")
+@not_applicable(SANITIZER, "an instrumented library brings its sanitizer along")
 class Invisibility(unittest.TestCase):
     def test_only_glibc_is_linked(self):
         needed = set(re.findall(r"\(NEEDED\).*\[(.*)\]", read_elf("--dynamic")))

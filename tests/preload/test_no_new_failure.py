@@ -3,7 +3,7 @@
 import unittest
 
 from tests.lifetimes import PAGE, TRACES, TightCard, random_steps, steps_of_trace
-from tests.support import MIB, PROGRAMS, SANITIZER, run, summary_counts
+from tests.support import MIB, PROGRAMS, SANITIZER, not_applicable, run, summary_counts
 
 SEEDS = range(8 if SANITIZER else 40)
 
@@ -44,7 +44,7 @@ class Traces(unittest.TestCase):
                 card = card_for(steps_of_trace(path)[: 4000 if SANITIZER else None], 32768)
                 self.assertEqual(card.refusals(card.total // 100), 0)
 
-    @unittest.skipIf(SANITIZER, "too slow with the checker at every step")
+    @not_applicable(SANITIZER, "too slow with the checker at every step")
     def test_the_policy_keeps_its_hit_rates(self):
         floors = {"cupy-mix": 99.5, "gpt2-decode": 99.7, "gpt2-empty-cache": 58, "gpt2-train": 92.5}
         for path, floor in zip(TRACES, floors.values(), strict=True):

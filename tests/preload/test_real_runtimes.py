@@ -5,7 +5,7 @@ import unittest
 from pathlib import Path
 
 from tests.checks import HOOKS
-from tests.support import LIBRARY, RUNTIMES, SANITIZER, run
+from tests.support import LIBRARY, RUNTIMES, SANITIZER, not_applicable, run
 
 TABLE = Path(__file__).with_name("runtime_table.py")
 
@@ -16,7 +16,8 @@ def kept_functions(runtime, **options):
     return {tuple(line.split()) for line in done.stdout.splitlines()}
 
 
-@unittest.skipIf(SANITIZER or not RUNTIMES, "run scripts/setup extras")
+@not_applicable(SANITIZER, "NVIDIA's runtimes are not ours to judge")
+@unittest.skipUnless(RUNTIMES, "run scripts/setup extras")
 class RealRuntimes(unittest.TestCase):
     def test_each_keeps_our_function_wherever_we_have_one(self):
         hooked = {symbol for symbol, *_ in HOOKS}

@@ -2,7 +2,7 @@
 
 import unittest
 
-from tests.checks import add_scenario_tests
+from tests.scenarios import add_scenario_tests
 from tests.support import BUILD, SANITIZER
 
 

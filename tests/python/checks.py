@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.log.books import parse
+from tests.log.checks import parse
 from tests.support import ROOT, SANITIZER, UNJUDGED, run
 
 SCRIPT = Path(__file__).with_name("script.py")

@@ -4,9 +4,9 @@ import re
 import unittest
 
 from tests.python.checks import ModuleChecks
-from tests.support import ROOT, SANITIZER
+from tests.support import DEPS, ROOT, SANITIZER, not_applicable
 
-OLDEST_PYTHON = ROOT / ".deps/pythons/3.10/bin/python"
+OLDEST_PYTHON = DEPS / "pythons/3.10/bin/python"
 
 
 class Module(ModuleChecks, unittest.TestCase):
@@ -20,6 +20,7 @@ class Module(ModuleChecks, unittest.TestCase):
         self.assertEqual(self.run_case("fields").stdout.split(), declared)
 
 
-@unittest.skipIf(SANITIZER or not OLDEST_PYTHON.exists(), "run scripts/setup extras")
+@not_applicable(SANITIZER, "sanitizers get one interpreter")
+@unittest.skipUnless(OLDEST_PYTHON.exists(), "run scripts/setup extras")
 class OldestPython(Module):
     python = OLDEST_PYTHON

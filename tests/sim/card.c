@@ -84,8 +84,12 @@ size_t sim_free_bytes(CUdevice device)
 
 bool card_take(CUdevice device, size_t bytes)
 {
-    if (bytes > sim_free_bytes(device))
+    if (bytes > sim_free_bytes(device)) {
+        /* On a GPU this would take the cache of every test that runs beside it. */
+        if (getenv("SCENARIO_SHARES_CARD"))
+            sim_abort("a scenario without WHOLE_CARD ran out of memory", 0);
         return false;
+    }
     self->in_use[sim.devices[device].physical] += bytes;
     return true;
 }

@@ -3,7 +3,7 @@
 import pickle
 
 from tests.cli.logs import gpupool
-from tests.log.books import Logging, named
+from tests.log.checks import Logging, named
 from tests.support import BUILD
 
 STACKS = BUILD / "tests/stacks"

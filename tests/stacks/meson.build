@@ -11,5 +11,3 @@ under_test += [
   shared_module('extension', 'extension.c', link_with: sim_runtime.get_shared_lib(), kwargs: callers),
   shared_module('other-python', 'other_python.c'),
 ]
-
-python_suites += ['stacks.test_native', 'stacks.test_python']

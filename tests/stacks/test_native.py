@@ -4,13 +4,12 @@ import json
 import os
 import shutil
 import subprocess
-import unittest
 from pathlib import Path
 
 from tests.cli.logs import gpupool
-from tests.log.books import BOOKKEEPER, named
+from tests.log.checks import RECORDER, named
 from tests.stacks.frames import STACKS, WithStacks, logged_frames
-from tests.support import MIB, PROGRAMS, SANITIZER, run
+from tests.support import MIB, PROGRAMS, SANITIZER, not_applicable, run
 
 CALLERS = STACKS / "callers"
 
@@ -60,7 +59,7 @@ class Native(WithStacks):
             [frame[1] for frame in self.named_frames()[2][:3]], ["allocate", "follow", "a"]
         )
 
-    @unittest.skipIf("tsan" in SANITIZER, "it forbids any such call in a handler")
+    @not_applicable("tsan" in SANITIZER, "it forbids any such call in a handler")
     def test_through_a_signal(self):
         self.logged(CALLERS, "signal")
         for size, _, _ in self.told():
@@ -90,18 +89,18 @@ class Native(WithStacks):
 
     def test_every_kind_of_allocation_has_its_caller(self):
         for scenario in ("runtime_calls", "driver_calls", "calls_that_no_hook_sees"):
-            events = self.logged(BOOKKEEPER, scenario)
+            events = self.logged(RECORDER, scenario)
             pairs = {(event["stack"], event["api"]) for event in named(events, "alloc")}
             self.assertEqual(
                 len(dict(pairs)), len(pairs), "a stack was left over from another call"
             )
             callers = {frames[0]["path"] for frames in logged_frames(events, "native").values()}
-            self.assertEqual(callers, {str(BOOKKEEPER)})
+            self.assertEqual(callers, {str(RECORDER)})
             self.assertFalse(any("stack" in event for event in named(events, "free")))
 
     def test_a_file_that_has_changed_gives_no_wrong_names(self):
         program = self.folder / "program"
-        for original, other in ((CALLERS, BOOKKEEPER), (STACKS / "callers-without-id",) * 2):
+        for original, other in ((CALLERS, RECORDER), (STACKS / "callers-without-id",) * 2):
             shutil.copy(original, program)
             os.utime(program, (0, 1000))
             self.logged(program, "lines")

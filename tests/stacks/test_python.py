@@ -9,7 +9,16 @@ import unittest
 from pathlib import Path
 
 from tests.stacks.frames import STACKS, WithStacks, logged_frames
-from tests.support import LIBRARY, ROOT, SANITIZER, UNJUDGED, run
+from tests.support import (
+    DEPS,
+    LIBRARY,
+    NOT_APPLICABLE,
+    ROOT,
+    SANITIZER,
+    UNJUDGED,
+    not_applicable,
+    run,
+)
 
 SCRIPT = Path(__file__).with_name("script.py")
 EXTENSION = STACKS / "libextension.so"
@@ -53,7 +62,7 @@ class ThisPython(WithStacks):
     def test_the_gil_is_not_waited_for(self):
         self.assert_agrees("while_another_has_the_gil")
 
-    @unittest.skipUnless(hasattr(ctypes.CDLL(None), "_dl_find_object"), "needs glibc 2.35")
+    @not_applicable(not hasattr(ctypes.CDLL(None), "_dl_find_object"), "glibc is older than 2.35")
     def test_the_loaders_lock_is_not_waited_for(self):
         self.assert_agrees("while_another_has_the_loaders_lock")
 
@@ -69,7 +78,7 @@ class ThisPython(WithStacks):
         before, after = logged_frames(events, "python").values()
         self.assertEqual((before[0]["function"], after), ("leaf", []))
 
-    @unittest.skipIf(SANITIZER, "a sanitizer's own exit races with threads that run on")
+    @not_applicable(SANITIZER, "a sanitizer's own exit races with threads that run on")
     def test_daemon_threads_may_allocate_while_the_interpreter_ends(self):
         for _ in range(15):
             logged = {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"}
@@ -81,7 +90,7 @@ class ThisPython(WithStacks):
         home, version = subprocess.check_output([self.python, "-c", ask], text=True).split()
         libraries = list(Path(home).glob(f"lib*/**/libpython{version}.so.1*"))
         if not libraries:
-            self.skipTest("it has no shared library")
+            self.skipTest(NOT_APPLICABLE + "this Python has no shared library")
         script = (
             f"import sys; sys.argv = ['', {str(EXTENSION)!r}, 'with_the_gil']\n"
             f"exec(open({str(SCRIPT)!r}).read())"
@@ -92,10 +101,10 @@ class ThisPython(WithStacks):
 
 
 for version in VERSIONS:
-    python = ROOT / f".deps/pythons/{version}/bin/python"
+    python = DEPS / f"pythons/{version}/bin/python"
     tests = type(f"Python{version.replace('.', '_')}", (ThisPython,), {"python": python})
-    reason = "sanitizers get one interpreter" if SANITIZER else "run scripts/setup extras"
-    globals()[tests.__name__] = unittest.skipIf(SANITIZER or not python.exists(), reason)(tests)
+    tests = unittest.skipUnless(python.exists(), "run scripts/setup extras")(tests)
+    globals()[tests.__name__] = not_applicable(SANITIZER, "sanitizers get one interpreter")(tests)
 del tests
 
 

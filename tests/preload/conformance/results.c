@@ -31,7 +31,7 @@ SCENARIO(pitches, COMPARED)
     }
 }
 
-SCENARIO(odd_pitched_requests, COMPARED)
+SCENARIO(odd_pitched_requests, COMPARED | WHOLE_CARD)
 {
     const size_t requests[][3] = {
         {0, 5, 4},  {5, 0, 4},  {5, 5, 3},      {5, 5, 8},
@@ -181,9 +181,8 @@ static void find_a_fault_by(cudaError_t (*give_back)(void *), void *block)
     make_each_call(on_device, pinned);
 }
 
-SCENARIO(calls_after_a_device_free_has_found_a_fault, COMPARED)
+SCENARIO(calls_after_a_device_free_has_found_a_fault, COMPARED | WAITING_FREES)
 {
-    keep_frees_waiting();
     find_a_fault_by(cudaFree, allocate(4 * MIB));
 }
 

@@ -40,8 +40,17 @@ void free_block(void *block)
     OK(cudaFree(block));
 }
 
+void expect_whole_card(void)
+{
+    expect_equal(!getenv("SCENARIO_SHARES_CARD"), true, "the scenario's WHOLE_CARD", __FILE__,
+                 __LINE__);
+}
+
 size_t free_on_card(void)
 {
+    /* Under a limit, the answer is what the limit leaves. */
+    if (!getenv("GPUPOOL_LIMIT"))
+        expect_whole_card();
     size_t free_bytes = 0;
     size_t total = 0;
     OK(cudaMemGetInfo(&free_bytes, &total));
@@ -51,11 +60,6 @@ size_t free_on_card(void)
 void keep_the_cache(void)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "never", 1);
-}
-
-void keep_frees_waiting(void)
-{
-    setenv("GPUPOOL_FREE", "sync", 1);
 }
 
 void defer_frees(void)

@@ -71,7 +71,7 @@ SCENARIO(free_during_a_capture_waits_for_other_streams, BARE_AND_POOLED)
     OK(end_capture(captured));
 }
 
-SCENARIO(the_cache_is_released_during_a_capture, BARE_AND_POOLED)
+SCENARIO(the_cache_is_released_during_a_capture, BARE_AND_POOLED | WHOLE_CARD)
 {
     cudaStream_t stream = new_stream();
     size_t tenth = free_on_card() / 10;

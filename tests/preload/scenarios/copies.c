@@ -12,25 +12,25 @@ SCENARIO(large_copies_keep_every_byte_at_odd_sizes_and_offsets, BARE_AND_POOLED)
 {
     static const size_t sizes[] = {8 * MIB - 1, 8 * MIB,      9 * MIB + 77,
                                    32 * MIB,    32 * MIB + 1, LARGE};
-    const size_t room = LARGE + 8 * KIB;
+    const size_t span = LARGE + 8 * KIB;
     stage_copies();
-    char *block = allocate(room);
-    char *source = new_noise(room, 1);
-    char *target = malloc(room);
-    char *expected = malloc(room);
+    char *block = allocate(span);
+    char *source = new_noise(span, 1);
+    char *target = new_pageable(span);
+    char *expected = new_pageable(span);
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         char *from = source + i * 13;
         size_t on_device = i * 1031;
         size_t on_host = i * 63;
-        OK(cudaMemset(block, 7, room));
+        OK(cudaMemset(block, 7, span));
         OK(cudaMemcpy(block + on_device, from, sizes[i], cudaMemcpyHostToDevice));
-        memcpy((char *)memset(expected, 7, room) + on_device, from, sizes[i]);
-        expect_on_device(block, expected, room);
+        memcpy((char *)memset(expected, 7, span) + on_device, from, sizes[i]);
+        expect_on_device(block, expected, span);
 
-        memset(target, 9, room);
+        memset(target, 9, span);
         OK(cudaMemcpy(target + on_host, block + on_device, sizes[i], cudaMemcpyDeviceToHost));
-        memcpy((char *)memset(expected, 9, room) + on_host, from, sizes[i]);
-        OK(memcmp(target, expected, room));
+        memcpy((char *)memset(expected, 9, span) + on_host, from, sizes[i]);
+        OK(memcmp(target, expected, span));
         EXPECT(staged_since_last_asked(), stages(sizes[i]) ? 2 : 0);
     }
     free(source);
@@ -56,10 +56,18 @@ static const struct form {
 static void expect_order(struct kernels kernels, const struct form *form, CUstream given,
                          CUstream meant)
 {
+    /* Shared by the rounds, because new pages cost far more than the copies. */
+    static char *block;
+    static char *host;
+    static char *kept;
     static unsigned round;
-    char *block = allocate(LARGE);
-    char *host = new_noise(LARGE, ++round);
-    char *kept = memcpy(malloc(LARGE), host, LARGE);
+    if (!block) {
+        block = allocate(LARGE);
+        host = new_noise(LARGE, 0);
+        kept = new_noise(LARGE, 0);
+    }
+    write_noise(host, LARGE, ++round);
+    write_noise(kept, LARGE, round);
     fill_slowly(kernels, meant, block, 1);
     OK(((any_copy *)driver_symbol(form->to_device))(block, host, LARGE, given));
     memset(host, 0, LARGE);
@@ -68,9 +76,6 @@ static void expect_order(struct kernels kernels, const struct form *form, CUstre
     OK(((any_copy *)driver_symbol(form->to_host))(host, block, LARGE, given));
     OK(memcmp(host, kept, LARGE));
     expect_staged(2);
-    free_block(block);
-    free(host);
-    free(kept);
 }
 
 SCENARIO(each_form_of_large_copy_keeps_its_place_and_is_done_with_the_host, BARE_AND_POOLED)
@@ -194,7 +199,7 @@ static void round_trip(void *seed)
     cudaStream_t stream = new_stream();
     char *block = allocate(LARGE);
     char *sent = new_noise(LARGE, (uintptr_t)seed);
-    char *back = malloc(LARGE);
+    char *back = new_pageable(LARGE);
     OK(cudaMemcpyAsync(block, sent, LARGE, cudaMemcpyHostToDevice, stream));
     OK(cudaMemcpyAsync(back, block, LARGE, cudaMemcpyDeviceToHost, stream));
     OK(memcmp(back, sent, LARGE));

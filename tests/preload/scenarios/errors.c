@@ -16,7 +16,7 @@ SCENARIO(zero_sizes_and_nulls, BARE_AND_POOLED)
     OK(cudaFreeAsync(NULL, new_stream()));
 }
 
-SCENARIO(requests_too_large_for_any_card, BARE_AND_POOLED)
+SCENARIO(requests_too_large_for_any_card, BARE_AND_POOLED | WHOLE_CARD)
 {
     const size_t sizes[] = {4096 * GIB, SIZE_MAX / 2 + 1, SIZE_MAX - MIB, SIZE_MAX - 1, SIZE_MAX};
     free_block(allocate(100));
@@ -92,9 +92,9 @@ SCENARIO(without_a_context_only_free_works, BARE_AND_POOLED)
     EXPECT(current_context(), NULL);
 }
 
-SCENARIO(a_kernel_fault_shows_in_free_and_in_every_later_allocation, BARE_AND_POOLED)
+SCENARIO(a_kernel_fault_shows_in_free_and_in_every_later_allocation,
+         BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     void *block = allocate(4 * MIB);
     free_block(allocate(4 * MIB));

@@ -29,20 +29,20 @@ static bool has_gone_back(void)
     return partner_free_on_card(watcher) > free_before - CACHED / 2;
 }
 
-SCENARIO(idle_release_can_be_turned_off, POOLED_ONLY)
+SCENARIO(idle_release_can_be_turned_off, POOLED_ONLY | WHOLE_CARD)
 {
     free_block(start_watching("never"));
     clock_sleep(1500 * MILLISECOND);
     EXPECT(has_gone_back(), false);
 }
 
-SCENARIO(an_async_freed_block_goes_back_with_no_further_call, POOLED_ONLY)
+SCENARIO(an_async_freed_block_goes_back_with_no_further_call, POOLED_ONLY | WHOLE_CARD)
 {
     OK(cudaFreeAsync(start_watching("50ms"), NULL));
     EVENTUALLY(has_gone_back());
 }
 
-SCENARIO(idle_release_leaves_a_busy_context_alone, POOLED_ONLY)
+SCENARIO(idle_release_leaves_a_busy_context_alone, POOLED_ONLY | WHOLE_CARD)
 {
     void *block = start_watching("100ms");
     struct kernels kernels = load_kernels();
@@ -60,7 +60,7 @@ SCENARIO(idle_release_leaves_a_busy_context_alone, POOLED_ONLY)
     EVENTUALLY(has_gone_back());
 }
 
-SCENARIO(a_capture_may_outlast_the_idle_time, BARE_AND_POOLED)
+SCENARIO(a_capture_may_outlast_the_idle_time, BARE_AND_POOLED | WHOLE_CARD)
 {
     free_block(start_watching("100ms"));
     for (int mode = cudaStreamCaptureModeGlobal; mode <= cudaStreamCaptureModeRelaxed; mode++) {

@@ -69,9 +69,8 @@ SCENARIO(destroying_a_context_spares_the_others, BARE_AND_POOLED)
 
 #if CUDA_VERSION >= 12040
 
-SCENARIO(a_green_contexts_memory_is_the_primarys, BARE_AND_POOLED)
+SCENARIO(a_green_contexts_memory_is_the_primarys, BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     cudaStream_t primarys_stream = new_stream();
     CUgreenCtx green = new_green_context();

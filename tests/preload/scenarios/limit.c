@@ -77,7 +77,7 @@ SCENARIO(the_limit_is_reported_as_the_size_of_the_card, POOLED_ONLY)
     EXPECT(free_on_card(), 0);
 }
 
-SCENARIO(under_a_limit_no_more_is_free_than_the_card_can_give, POOLED_ONLY)
+SCENARIO(under_a_limit_no_more_is_free_than_the_card_can_give, POOLED_ONLY | WHOLE_CARD)
 {
     setenv("GPUPOOL_LIMIT", "50%", 1);
     struct partner hog = partner_start(WITHOUT_GPUPOOL);

@@ -22,6 +22,7 @@ struct request {
         FREE,
         LAUNCH_ENDLESS_KERNEL,
         END_KERNEL,
+        START,
         FREE_ON_CARD,
         EXPECT_FILLED,
         OPENINGS
@@ -83,6 +84,8 @@ static size_t serve(const struct request *request)
     case END_KERNEL:
         open_gate(kernels);
         return cudaDeviceSynchronize();
+    case START:
+        return cudaMemGetInfo(&(size_t){0}, &(size_t){0});
     case FREE_ON_CARD:
         return free_on_card();
     case EXPECT_FILLED:
@@ -131,9 +134,9 @@ struct partner partner_start(enum preload preload)
     OK(posix_spawn_file_actions_destroy(&actions));
     close(ends[1]);
 
-    /* Its context takes room, so it comes before anything is measured. */
+    /* Its context takes memory, so it comes before anything is measured. */
     struct partner partner = {pid, ends[0]};
-    partner_free_on_card(partner);
+    OK(ask(partner, (struct request){.verb = START}));
     return partner;
 }
 
@@ -167,6 +170,7 @@ int partner_end_kernel(struct partner partner)
 
 size_t partner_free_on_card(struct partner partner)
 {
+    expect_whole_card();
     return ask(partner, (struct request){.verb = FREE_ON_CARD});
 }
 

@@ -6,17 +6,19 @@
 
 static struct {
     const char *name;
-    enum audience audience;
+    const char *file;
+    unsigned traits;
     void (*run)(void);
 } scenarios[256];
 static size_t scenario_count;
 
 static const char *const audience_names[] = {"both", "pooled", "compared", "helper"};
 
-void scenario_register(const char *name, enum audience audience, void (*run)(void))
+void scenario_register(const char *name, const char *file, unsigned traits, void (*run)(void))
 {
     scenarios[scenario_count].name = name;
-    scenarios[scenario_count].audience = audience;
+    scenarios[scenario_count].file = file;
+    scenarios[scenario_count].traits = traits;
     scenarios[scenario_count++].run = run;
 }
 
@@ -25,7 +27,10 @@ int main(int argc, char **argv)
     bool listing = argc == 2 && strcmp(argv[1], "--list") == 0;
     for (size_t i = 0; argc == 2 && i < scenario_count; i++) {
         if (listing) {
-            printf("%s %s\n", scenarios[i].name, audience_names[scenarios[i].audience]);
+            unsigned traits = scenarios[i].traits;
+            printf("%s %s %s%s%s\n", scenarios[i].name, audience_names[traits % WHOLE_CARD],
+                   strrchr(scenarios[i].file, '/') + 1, traits & WHOLE_CARD ? " whole_card" : "",
+                   traits & WAITING_FREES ? " waiting_frees" : "");
         } else if (strcmp(argv[1], scenarios[i].name) == 0) {
             scenarios[i].run();
             return 0;

@@ -19,13 +19,21 @@ enum audience {
     HELPER       /* another scenario starts it */
 };
 
-void scenario_register(const char *name, enum audience audience, void (*run)(void));
+/* These can be or-ed into the audience. */
+enum {
+    /* It fills the card, runs out of memory or reads the free memory, so on a GPU it runs alone. */
+    WHOLE_CARD = 1 << 4,
+    /* It counts on the wait that GPUPOOL_FREE=deferred gives up, so it is not run that way. */
+    WAITING_FREES = 1 << 5
+};
 
-#define SCENARIO(name, audience)                                   \
+void scenario_register(const char *name, const char *file, unsigned traits, void (*run)(void));
+
+#define SCENARIO(name, traits)                                     \
     static void name(void);                                        \
     __attribute__((constructor)) static void register_##name(void) \
     {                                                              \
-        scenario_register(#name, audience, name);                  \
+        scenario_register(#name, __FILE__, traits, name);          \
     }                                                              \
     static void name(void)
 
@@ -53,13 +61,13 @@ void expect_filled(const void *block, unsigned word);
 /* Before the first CUDA call: only a demand can then release the cache, and not time. */
 void keep_the_cache(void);
 
-/* Before the first CUDA call, for a scenario that counts on what GPUPOOL_FREE=deferred gives up. */
-void keep_frees_waiting(void);
-
 /* Before the first CUDA call. */
 void defer_frees(void);
 
 void cache_all_but(size_t spared);
+
+/* Fails in a scenario that lacks WHOLE_CARD, and in simulation too, so that none can forget it. */
+void expect_whole_card(void);
 
 /* Fails where the condition stays false for far longer than any machine needs. */
 #define EVENTUALLY(condition)                                                  \

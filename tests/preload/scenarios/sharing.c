@@ -90,7 +90,7 @@ SCENARIO(a_stale_mapping_does_not_keep_the_next_block_from_opening, BARE_AND_POO
     free_reuse_and_export_again(2 * MIB + 1, 22, KEEP_STALE);
 }
 
-SCENARIO(blocks_cut_from_a_segment_over_4_gib_can_all_be_shared, BARE_AND_POOLED)
+SCENARIO(blocks_cut_from_a_segment_over_4_gib_can_all_be_shared, BARE_AND_POOLED | WHOLE_CARD)
 {
     setenv("SIM_CAPACITY_MIB", "24576", 1);
     setenv("GPUPOOL_MAX_STRANDED", "unlimited", 1);

@@ -6,9 +6,8 @@
 
 #include "scenario.h"
 
-SCENARIO(free_from_another_device_waits_for_the_owner, BARE_AND_POOLED)
+SCENARIO(free_from_another_device_waits_for_the_owner, BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     cudaStream_t stream = new_stream();
     void *block = allocate(4 * MIB);
@@ -146,9 +145,8 @@ SCENARIO(only_out_of_memory_is_retried, POOLED_ONLY)
     EXPECT(sim_calls("cuMemAlloc_v2"), 4);
 }
 
-SCENARIO(a_reset_clears_a_fault, BARE_AND_POOLED)
+SCENARIO(a_reset_clears_a_fault, BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     void *block = allocate(4 * MIB);
     fill_after(load_kernels(), NULL, (void *)4096, 1, 0);
     EXPECT(cudaFree(block), cudaErrorIllegalAddress);

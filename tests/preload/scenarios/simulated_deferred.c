@@ -48,7 +48,7 @@ SCENARIO(deferred_frees_wait_to_keep_the_cache_within_its_cap, POOLED_ONLY)
         fill_slowly(kernels, busy, NULL, 0);
         free_block(allocate(size));
         size_t cap = size * 3 / 2 + 64 * MIB;
-        /* The keeper may have been first to the surplus. This waits for its release to end. */
+        /* The background thread may have been first to the surplus. This waits for it. */
         if (at_first - sim_free_bytes(0) > cap)
             free_on_card();
         EXPECT(at_first - sim_free_bytes(0) <= cap, true);

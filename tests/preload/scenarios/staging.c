@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 void stage_copies(void)
 {
@@ -41,12 +42,29 @@ void expect_staged(unsigned copies)
     EXPECT(staged_since_last_asked(), stages(LARGE) ? copies : 0);
 }
 
-__attribute__((no_sanitize("address", "thread"))) char *new_noise(size_t size, uint64_t seed)
+/* Huge pages where the kernel has them, because small ones take most of these scenarios' time. */
+char *new_pageable(size_t size)
 {
-    uint64_t *words = malloc(size + sizeof *words);
+    char *bytes = malloc(size);
+    uintptr_t start = size_round_up((uintptr_t)bytes, 2 * MIB);
+    if (size > 2 * MIB)
+        madvise((void *)start, size - 2 * MIB, MADV_HUGEPAGE);
+    return bytes;
+}
+
+__attribute__((no_sanitize("address", "thread", "undefined"))) void
+write_noise(void *bytes, size_t size, uint64_t seed)
+{
+    uint64_t *words = bytes;
     for (size_t i = 0; i <= size / sizeof *words; i++)
         words[i] = (i + (seed << 32) + 1) * 0x9E3779B97F4A7C15U;
-    return (char *)words;
+}
+
+char *new_noise(size_t size, uint64_t seed)
+{
+    char *bytes = new_pageable(size + sizeof(uint64_t));
+    write_noise(bytes, size, seed);
+    return bytes;
 }
 
 /* In pieces that are too small to be staged. */

@@ -16,7 +16,12 @@ bool stages(size_t size);
 uint64_t staged_since_last_asked(void);
 void expect_staged(unsigned copies);
 
+char *new_pageable(size_t size);
+
 /* Pageable memory, in which a piece that is misplaced by any distance shows. */
 char *new_noise(size_t size, uint64_t seed);
+
+/* Over what new_noise gave for that size. */
+void write_noise(void *bytes, size_t size, uint64_t seed);
 
 void expect_on_device(const void *block, const char *bytes, size_t size);

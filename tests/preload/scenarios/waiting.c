@@ -3,9 +3,8 @@
 
 #include "scenario.h"
 
-SCENARIO(free_waits_for_every_kind_of_stream, BARE_AND_POOLED)
+SCENARIO(free_waits_for_every_kind_of_stream, BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     cudaStream_t streams[] = {NULL, cudaStreamPerThread, new_stream()};
     cudaStream_t next_user = new_stream();
@@ -39,9 +38,8 @@ SCENARIO(allocation_and_null_free_do_not_wait, BARE_AND_POOLED)
     open_gate(kernels);
 }
 
-SCENARIO(free_from_another_thread_waits, BARE_AND_POOLED)
+SCENARIO(free_from_another_thread_waits, BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     struct kernels kernels = load_kernels();
     void *block = allocate(4 * MIB);
     fill_slowly(kernels, cudaStreamPerThread, block, 1);
@@ -49,9 +47,8 @@ SCENARIO(free_from_another_thread_waits, BARE_AND_POOLED)
     OK(cudaStreamQuery(cudaStreamPerThread));
 }
 
-SCENARIO(free_waits_for_the_blocks_context_and_not_the_callers, BARE_AND_POOLED)
+SCENARIO(free_waits_for_the_blocks_context_and_not_the_callers, BARE_AND_POOLED | WAITING_FREES)
 {
-    keep_frees_waiting();
     struct kernels owners_kernels = load_kernels();
     cudaStream_t owners_stream = new_stream();
     void *blocks[] = {allocate(4 * MIB), allocate(4 * MIB)};
@@ -96,7 +93,7 @@ SCENARIO(async_free_on_stream_zero_follows_the_per_thread_variant, BARE_AND_POOL
     open_gate(kernels);
 }
 
-SCENARIO(async_freed_memory_serves_a_larger_request, BARE_AND_POOLED)
+SCENARIO(async_freed_memory_serves_a_larger_request, BARE_AND_POOLED | WHOLE_CARD)
 {
     cudaStream_t stream = new_stream();
     size_t tenth = free_on_card() / 10;

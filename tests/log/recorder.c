@@ -1,6 +1,6 @@
 /*
- * Scenarios for the log. Each keeps its own books: it prints, as JSON, the fields that the log must
- * have for each allocation, free, failure and copy, and `most`, the call's time as seen from
+ * Scenarios for the log. Each keeps its own record: it prints, as JSON, the fields that the log
+ * must have for each allocation, free, failure and copy, and `most`, the call's time as seen from
  * outside.
  */
 #include <dlfcn.h>
@@ -26,8 +26,8 @@ static _Thread_local uint64_t elapsed;
         elapsed = clock_now() - began; \
     } while (0)
 
-static void book(const char *event, const char *kind, const char *api, uint64_t address,
-                 size_t size)
+static void record(const char *event, const char *kind, const char *api, uint64_t address,
+                   size_t size)
 {
     char pointer[48] = "";
     if (address)
@@ -38,31 +38,31 @@ static void book(const char *event, const char *kind, const char *api, uint64_t 
 }
 
 /* The arguments that follow `api` may name `block`. */
-#define BOOKED_ALLOC(kind, size, api, ...)                 \
-    ({                                                     \
-        void *block = NULL;                                \
-        TIMED(api(__VA_ARGS__), 0);                        \
-        book("alloc", kind, #api, (uintptr_t)block, size); \
-        block;                                             \
+#define RECORDED_ALLOC(kind, size, api, ...)                 \
+    ({                                                       \
+        void *block = NULL;                                  \
+        TIMED(api(__VA_ARGS__), 0);                          \
+        record("alloc", kind, #api, (uintptr_t)block, size); \
+        block;                                               \
     })
 
-#define BOOKED_FREE(kind, size, api, address, ...)          \
-    do {                                                    \
-        TIMED(api(address, ##__VA_ARGS__), 0);              \
-        book("free", kind, #api, (uintptr_t)address, size); \
+#define RECORDED_FREE(kind, size, api, address, ...)          \
+    do {                                                      \
+        TIMED(api(address, ##__VA_ARGS__), 0);                \
+        record("free", kind, #api, (uintptr_t)address, size); \
     } while (0)
 
-static void *booked_malloc(size_t size)
+static void *recorded_malloc(size_t size)
 {
-    return BOOKED_ALLOC("device", size, cudaMalloc, &block, size);
+    return RECORDED_ALLOC("device", size, cudaMalloc, &block, size);
 }
 
-static void booked_free(void *address, size_t size)
+static void recorded_free(void *address, size_t size)
 {
-    BOOKED_FREE("device", size, cudaFree, address);
+    RECORDED_FREE("device", size, cudaFree, address);
 }
 
-static void booked_copy(void *device, void *host, size_t size, bool to_device, const char *memory)
+static void recorded_copy(void *device, void *host, size_t size, bool to_device, const char *memory)
 {
     TIMED(to_device ? cudaMemcpy(device, host, size, cudaMemcpyHostToDevice)
                     : cudaMemcpy(host, device, size, cudaMemcpyDeviceToHost),
@@ -81,9 +81,9 @@ static void churn(void *seed)
     for (int step = 0; step < 500; step++) {
         size_t slot = random_below(&state, sizeof slots / sizeof *slots);
         if (slots[slot].address)
-            booked_free(slots[slot].address, slots[slot].size);
+            recorded_free(slots[slot].address, slots[slot].size);
         slots[slot].size = random_size(&state, 24);
-        slots[slot].address = booked_malloc(slots[slot].size);
+        slots[slot].address = recorded_malloc(slots[slot].size);
     }
 }
 
@@ -105,20 +105,20 @@ SCENARIO(random_sizes_on_four_threads, HELPER)
 SCENARIO(runtime_calls, HELPER)
 {
     size_t pitch = 0;
-    void *plain = booked_malloc(1000);
-    void *pitched = BOOKED_ALLOC("device", pitch * 7, cudaMallocPitch, &block, &pitch, 1000, 7);
-    void *pinned = BOOKED_ALLOC("pinned", 3000, cudaHostAlloc, &block, 3000, 0);
+    void *plain = recorded_malloc(1000);
+    void *pitched = RECORDED_ALLOC("device", pitch * 7, cudaMallocPitch, &block, &pitch, 1000, 7);
+    void *pinned = RECORDED_ALLOC("pinned", 3000, cudaHostAlloc, &block, 3000, 0);
     void *managed =
-        BOOKED_ALLOC("managed", MIB, cudaMallocManaged, &block, MIB, cudaMemAttachGlobal);
-    void *async = BOOKED_ALLOC("async", 5000, cudaMallocAsync, &block, 5000, NULL);
+        RECORDED_ALLOC("managed", MIB, cudaMallocManaged, &block, MIB, cudaMemAttachGlobal);
+    void *async = RECORDED_ALLOC("async", 5000, cudaMallocAsync, &block, 5000, NULL);
     EXPECT(cudaFree((char *)plain + 1), cudaErrorInvalidValue);
     EXPECT(cudaFree(pinned), cudaErrorInvalidValue);
     OK(cudaFree(NULL));
-    BOOKED_FREE("device", 1000, cudaFreeAsync, plain, NULL);
-    BOOKED_FREE("async", 5000, cudaFreeAsync, async, NULL);
-    BOOKED_FREE("managed", MIB, cudaFree, managed);
-    BOOKED_FREE("pinned", 3000, cudaFreeHost, pinned);
-    booked_free(pitched, pitch * 7);
+    RECORDED_FREE("device", 1000, cudaFreeAsync, plain, NULL);
+    RECORDED_FREE("async", 5000, cudaFreeAsync, async, NULL);
+    RECORDED_FREE("managed", MIB, cudaFree, managed);
+    RECORDED_FREE("pinned", 3000, cudaFreeHost, pinned);
+    recorded_free(pitched, pitch * 7);
 }
 
 SCENARIO(driver_calls, HELPER)
@@ -139,12 +139,12 @@ SCENARIO(driver_calls, HELPER)
     OK(cudaFree(NULL));
     for (enum allocator each = 0; each < ALLOCATORS; each++) {
         TIMED(take(each, &memory[each]), 0);
-        book("alloc", names[each][0], names[each][1], memory[each].address, TAKEN);
+        record("alloc", names[each][0], names[each][1], memory[each].address, TAKEN);
     }
     OK(cudaDeviceSynchronize());
     for (enum allocator each = 0; each < ALLOCATORS; each++) {
         TIMED(give_back(each, memory[each]), 0);
-        book("free", names[each][0], names[each][2], memory[each].address, TAKEN);
+        record("free", names[each][0], names[each][2], memory[each].address, TAKEN);
     }
 }
 
@@ -157,14 +157,14 @@ SCENARIO(memory_kept_by_its_mapping, HELPER)
     OK(cudaFree(NULL));
     OK(CU(cuMemAddressReserve)(&range, TAKEN, 0, 0, 0));
     TIMED(take(CREATED, &memory), 0);
-    book("alloc", "mapped", "cuMemCreate", memory.handle, TAKEN);
+    record("alloc", "mapped", "cuMemCreate", memory.handle, TAKEN);
     OK(CU(cuMemMap)(range, TAKEN, 0, memory.handle, 0));
     OK(give_back(CREATED, memory));
     /* The log would confuse the two if the driver gave the released handle out again. */
     TIMED(take(CREATED, &another), 0);
-    book("alloc", "mapped", "cuMemCreate", another.handle, TAKEN);
+    record("alloc", "mapped", "cuMemCreate", another.handle, TAKEN);
     TIMED(CU(cuMemUnmap)(range, TAKEN), 0);
-    book("free", "mapped", "cuMemUnmap", memory.handle, TAKEN);
+    record("free", "mapped", "cuMemUnmap", memory.handle, TAKEN);
 }
 
 /* As code under RTLD_DEEPBIND finds the driver. */
@@ -174,37 +174,37 @@ SCENARIO(memory_kept_by_its_mapping, HELPER)
 SCENARIO(calls_that_no_hook_sees, HELPER)
 {
     CUdeviceptr blocks[2];
-    booked_malloc(100);
+    recorded_malloc(100);
     for (size_t i = 0; i < 2; i++) {
         TIMED(UNHOOKED(cuMemAlloc_v2)(&blocks[i], 3 * MIB), 0);
-        book("alloc", "device", "cuMemAlloc", blocks[i], 3 * MIB);
+        record("alloc", "device", "cuMemAlloc", blocks[i], 3 * MIB);
     }
     TIMED(UNHOOKED(cuMemAlloc_v2)(&(CUdeviceptr){0}, HOPELESS), CUDA_ERROR_OUT_OF_MEMORY);
-    book("oom", "device", "cuMemAlloc", 0, HOPELESS);
+    record("oom", "device", "cuMemAlloc", 0, HOPELESS);
     TIMED(UNHOOKED(cuMemFree_v2)(blocks[0]), 0);
-    book("free", "device", "cuMemFree", blocks[0], 3 * MIB);
-    booked_free((void *)blocks[1], 3 * MIB);
+    record("free", "device", "cuMemFree", blocks[0], 3 * MIB);
+    recorded_free((void *)blocks[1], 3 * MIB);
 }
 
 SCENARIO(copies, HELPER)
 {
     static char pageable[4 * MIB];
-    void *device = booked_malloc(sizeof pageable);
-    void *pinned = BOOKED_ALLOC("pinned", 4 * MIB, cudaHostAlloc, &block, 4 * MIB, 0);
-    booked_copy(device, pageable, 3 * MIB + 1, true, "pageable");
-    booked_copy(device, pinned, 4 * MIB, true, "pinned");
-    booked_copy(device, pageable, 17, false, "pageable");
-    booked_copy(device, pinned, 2 * MIB, false, "pinned");
+    void *device = recorded_malloc(sizeof pageable);
+    void *pinned = RECORDED_ALLOC("pinned", 4 * MIB, cudaHostAlloc, &block, 4 * MIB, 0);
+    recorded_copy(device, pageable, 3 * MIB + 1, true, "pageable");
+    recorded_copy(device, pinned, 4 * MIB, true, "pinned");
+    recorded_copy(device, pageable, 17, false, "pageable");
+    recorded_copy(device, pinned, 2 * MIB, false, "pinned");
 }
 
 SCENARIO(failures_and_then_a_kill, HELPER)
 {
     void *block;
-    booked_free(booked_malloc(8 * MIB), 8 * MIB);
+    recorded_free(recorded_malloc(8 * MIB), 8 * MIB);
     TIMED(cudaMallocAsync(&block, HOPELESS, NULL), cudaErrorMemoryAllocation);
-    book("oom", "async", "cudaMallocAsync", 0, HOPELESS);
+    record("oom", "async", "cudaMallocAsync", 0, HOPELESS);
     TIMED(cudaMalloc(&block, HOPELESS), cudaErrorMemoryAllocation);
-    book("oom", "device", "cudaMalloc", 0, HOPELESS);
+    record("oom", "device", "cudaMalloc", 0, HOPELESS);
     fflush(stdout);
     raise(SIGKILL);
 }
@@ -212,7 +212,7 @@ SCENARIO(failures_and_then_a_kill, HELPER)
 SCENARIO(a_kill_after_a_second, HELPER)
 {
     static char pageable[MIB];
-    booked_copy(booked_malloc(MIB), pageable, MIB, true, "pageable");
+    recorded_copy(recorded_malloc(MIB), pageable, MIB, true, "pageable");
     fflush(stdout);
     clock_sleep(SECOND);
     raise(SIGKILL);
@@ -220,21 +220,21 @@ SCENARIO(a_kill_after_a_second, HELPER)
 
 SCENARIO(a_reset, HELPER)
 {
-    booked_malloc(3 * MIB);
-    BOOKED_ALLOC("pinned", 100, cudaHostAlloc, &block, 100, 0);
-    BOOKED_ALLOC("managed", MIB, cudaMallocManaged, &block, MIB, cudaMemAttachGlobal);
+    recorded_malloc(3 * MIB);
+    RECORDED_ALLOC("pinned", 100, cudaHostAlloc, &block, 100, 0);
+    RECORDED_ALLOC("managed", MIB, cudaMallocManaged, &block, MIB, cudaMemAttachGlobal);
     OK(cudaDeviceReset());
-    booked_malloc(5 * MIB);
+    recorded_malloc(5 * MIB);
 }
 
 SCENARIO(a_forked_child, HELPER)
 {
-    void *block = booked_malloc(MIB);
+    void *block = recorded_malloc(MIB);
     fflush(stdout);
     if (fork() == 0) {
         cudaMalloc(&block, MIB);
         _exit(0);
     }
     wait(NULL);
-    booked_free(block, MIB);
+    recorded_free(block, MIB);
 }

@@ -1,13 +1,13 @@
-"""Reads logs, and holds them against a program's own books, in simulation and on a GPU."""
+"""Reads logs, and holds them against a program's own record, in simulation and on a GPU."""
 
 import json
 import signal
 import unittest
 from collections import Counter
 
-from tests.support import BUILD, run, temporary_folder
+from tests.support import BUILD, run, temporary_folder, whole_card
 
-BOOKKEEPER = BUILD / "tests/log/bookkeeper"
+RECORDER = BUILD / "tests/log/recorder"
 
 
 def parse(text):
@@ -50,7 +50,7 @@ def assert_consistent(events):
 
 
 class Logging(unittest.TestCase):
-    program = BOOKKEEPER
+    program = RECORDER
     simulated = True
     maxDiff = None
 
@@ -72,16 +72,16 @@ class Logging(unittest.TestCase):
         return [line for line in lines if "to read the log" not in line]
 
 
-class Books:
+class RecordChecks:
     """Tests for a subclass of Logging."""
 
     def assert_agrees(self, scenario, **variables):
         events = self.logged(self.program, scenario, **variables)
-        books = parse(self.done.stdout)
+        record = parse(self.done.stdout)
         with_cupti = variables.get("GPUPOOL_CUPTI") != "off"
         calls = named(events, "alloc", "free", "oom")
         calls = [event for event in calls if event.get("source") != "teardown"]
-        expected = named(books, "alloc", "free", "oom")
+        expected = named(record, "alloc", "free", "oom")
         self.assertGreater(len(expected), 0)
         self.assertEqual(len(calls), len(expected), calls[:20])
         by_thread = (sorted(rows, key=lambda row: row["thread"]) for rows in (calls, expected))
@@ -94,13 +94,13 @@ class Books:
                 self.assertEqual({"api", "duration"} & set(event), set())
             self.assertEqual({name: event.get(name) for name in entry}, entry)
 
-        copies, expected = named(events, "copy"), named(books, "copy") if with_cupti else []
+        copies, expected = named(events, "copy"), named(record, "copy") if with_cupti else []
         self.assertEqual(len(copies), len(expected), copies)
         for event, entry in zip(sorted(copies, key=lambda e: e["t"]), expected, strict=True):
             self.assertEqual({name: event.get(name) for name in entry}, entry)
             self.assertGreater(event["duration"], 0)
             self.assertGreater(event["stream"], 0)
-        self.books = books
+        self.record = record
         return events
 
     def in_each_mode(self, scenario):
@@ -113,8 +113,8 @@ class Books:
             with self.subTest(**variables):
                 events = self.assert_agrees(scenario, **variables)
                 self.assertEqual(self.remarks(), [])
-                if len({entry["thread"] for entry in named(self.books, "alloc")}) == 1:
-                    self.assertEqual(peak(events), peak(self.books))
+                if len({entry["thread"] for entry in named(self.record, "alloc")}) == 1:
+                    self.assertEqual(peak(events), peak(self.record))
 
     def test_random_sizes(self):
         self.in_each_mode("random_sizes")
@@ -137,11 +137,13 @@ class Books:
             self.assertLess(named(events, "alloc")[-1]["t"], copy["t"])
             self.assertLess(copy["t"] + copy["duration"], events[-1]["t"])
 
+    @whole_card
     def test_calls_that_no_hook_sees(self):
         events = self.assert_agrees("calls_that_no_hook_sees")
         sources = [event["source"] for event in named(events, "alloc")]
         self.assertEqual(sources, ["pool", "cupti", "cupti"])
 
+    @whole_card
     def test_a_failure_is_in_the_file_when_its_call_returns(self):
         events = self.assert_agrees("failures_and_then_a_kill", status=-signal.SIGKILL)
         self.assertEqual(named(events, "end"), [])

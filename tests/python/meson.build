@@ -1,1 +1,0 @@
-python_suites += 'python.test_module'

@@ -1,0 +1,115 @@
+"""Makes a test of each scenario in each configuration, on the simulated driver or on a GPU."""
+
+import functools
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.log.checks import assert_consistent, named, parse
+from tests.support import ROOT, SANITIZER, run, summary_counts
+
+CONFIGURATIONS = {
+    "bare": None,
+    "pool": {},
+    "observe": {"GPUPOOL_MODE": "observe"},
+    "deferred": {"GPUPOOL_FREE": "deferred"},
+    "initial": {"GPUPOOL_INITIAL": "64M"},
+    "logged": {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"},
+}
+
+# What the conformance programs printed on a real driver, without gpupool.
+TRANSCRIPTS = ROOT / "tests/preload/conformance/transcripts"
+
+# Every scenario in these has the card to itself: it fills it, or it runs in simulation only.
+WHOLE_CARD_FILES = re.compile(r"(full_card|neighbours|races|simulated.*)\.c")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    audience: str
+    whole_card: bool
+    waiting_frees: bool
+
+    def labels(self):
+        """The configurations that it applies to."""
+        labels = {"pooled": ["pool", "logged"], "helper": []}.get(self.audience, CONFIGURATIONS)
+        left_out = {"deferred"} if self.waiting_frees else set()
+        if SANITIZER:  # which would see none of gpupool's code
+            left_out.add("bare")
+        return [label for label in labels if label not in left_out]
+
+
+def list_scenarios(program, **options):
+    listing = run(program, "--list", preload=(), **options).stdout
+    return [
+        Scenario(
+            name,
+            audience,
+            whole_card="whole_card" in traits or bool(WHOLE_CARD_FILES.fullmatch(file)),
+            waiting_frees="waiting_frees" in traits,
+        )
+        for name, audience, file, *traits in map(str.split, listing.splitlines())
+    ]
+
+
+def check_logs(folder, stderr):
+    """Each log is consistent, and they hold at least the frees that the exit summaries count."""
+    # A process that was killed may not have finished its last line.
+    texts = [log.read_text().rpartition("\n")[0] for log in folder.iterdir()]
+    logs = [parse(text) for text in texts if text]
+    assert logs, "nothing was logged"
+    for events in logs:
+        assert_consistent(events)
+    assert any(named(events, "alloc") for events in logs), "no allocation was logged"
+    logged = sum(len(named(events, "free")) for events in logs)
+    counted = sum(map(int, re.findall(r"(\d+) frees?, hit rate", stderr)))
+    assert logged >= counted, f"the logs have {logged} frees of {counted}"
+
+
+def output_of(program, scenario, label, **options):
+    if not scenario.whole_card:
+        options["SCENARIO_SHARES_CARD"] = 1
+    settings = CONFIGURATIONS[label]
+    if settings is None:
+        return run(program, scenario.name, preload=(), **options).stdout
+    with tempfile.TemporaryDirectory() as folder:
+        if label == "logged":
+            settings = settings | {"GPUPOOL_LOG": Path(folder) / "log"}
+        done = run(program, scenario.name, GPUPOOL_STATS="on", **settings, **options)
+        assert summary_counts(done.stderr), "gpupool saw no allocation"
+        if label == "logged":
+            check_logs(Path(folder), done.stderr)
+    return done.stdout
+
+
+def add_scenario_tests(test_class, program, simulated, only="", **variables):
+    """Gives the class one test for each scenario in each configuration that it applies to.
+
+    `only` is a pattern that the start of a test's "SCENARIO__CONFIGURATION" must match.
+    """
+    output = functools.cache(
+        functools.partial(output_of, program, simulated=simulated, **variables)
+    )
+
+    def make_test(scenario, label):
+        def test(self):
+            printed = output(scenario, label)
+            transcript = TRANSCRIPTS / f"{scenario.name}.txt"
+            if scenario.audience != "compared":
+                return
+            self.assertNotEqual(printed, "")
+            if label != "bare":
+                self.assertEqual(printed, output(scenario, "bare"))
+            elif simulated or transcript.exists():
+                self.assertEqual(printed, transcript.read_text())
+
+        test.shares_card = not scenario.whole_card
+        return test
+
+    test_class.maxDiff = None
+    for scenario in list_scenarios(program, simulated=simulated, **variables):
+        for label in scenario.labels():
+            if re.match(only, f"{scenario.name}__{label}"):
+                setattr(test_class, f"test_{scenario.name}__{label}", make_test(scenario, label))
