@@ -32,7 +32,7 @@ static CUresult allocate(CUdeviceptr *address, size_t size, int device, unsigned
     if (flags & GPUPOOL_WAIT && could_ever_fit(&request, device))
         request.wait_until = clock_now() + wait_limit;
     ALLOCATION_BY("gpupool_alloc");
-    return allocate_as(address, request);
+    return allocate_as(address, &request);
 }
 
 gpupool_status gpupool_alloc(void **pointer, size_t size, int device, unsigned flags)

@@ -33,7 +33,7 @@ static CUresult allocate_buffers(struct ring *ring)
     ALLOCATION_BY("cuMemHostAlloc");
     CUdeviceptr buffers = 0;
     CUresult result = allocate_as(
-        &buffers, (struct request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
+        &buffers, &(struct request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
     ring->buffers = (char *)buffers;
     if (named)
         scope_pop();

@@ -2,6 +2,7 @@
 if cc.has_function('mallinfo2')
   executable('metadata', 'metadata.c', include_directories: src_include, link_with: core)
 endif
+executable('pairs', 'pairs.c', dependencies: sim_headers, link_with: sim_runtime.get_shared_lib())
 if cudart.found()
   executable(
     'copies',

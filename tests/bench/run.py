@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.bench import reading, report
+from tests.bench import instructions, reading, report
 from tests.bench.build import build_worker, has_rmm
 from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
@@ -40,6 +40,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--chart", type=Path, metavar="SVG", help="needs matplotlib")
     parser.add_argument("--build", action="store_true", help="only build, for another machine")
     parser.add_argument("--reading", action="store_true", help="time gpupool report; needs no GPU")
+    parser.add_argument(
+        "--instructions", action="store_true", help="count those in one pair; needs no GPU"
+    )
     return parser
 
 
@@ -100,6 +103,10 @@ def main() -> int:
         return 0 if build_worker() else parser.error("--build needs nvcc")
     if options.reading:
         return reading.main() if shutil.which("jq") else parser.error("--reading needs jq")
+    if options.instructions:
+        if not shutil.which("valgrind"):
+            parser.error("--instructions needs valgrind")
+        return instructions.main()
     if options.load:
         try:
             results = Results.load(options.load)

@@ -26,7 +26,7 @@ static CUresult check_captures(void)
 
 /* The fast path: a free block of the heap. Everything else is in miss.c. */
 static CUresult allocate_from(struct context *context, struct heap *heap, CUdeviceptr *address,
-                              struct request request)
+                              const struct request *request)
 {
     struct device *device = context->device;
     unsigned long long id = context->id;
@@ -38,8 +38,8 @@ static CUresult allocate_from(struct context *context, struct heap *heap, CUdevi
     device_lock(device);
     heap_counters(heap)->allocations++;
     bool is_ordinary = context_is(context, id) && context->fault == CUDA_SUCCESS &&
-                       !request.dedicated && !deferred_are_many(context);
-    struct block *block = is_ordinary ? pool_take(&heap->pool, request.size) : NULL;
+                       !request->dedicated && !deferred_are_many(context);
+    struct block *block = is_ordinary ? pool_take(&heap->pool, request->size) : NULL;
     if (UNLIKELY(!block))
         return miss_serve_unlock(heap, id, request, address);
     events_hit(heap, block);
@@ -72,9 +72,9 @@ static CUresult log_if_failure(CUresult result, enum event_kind kind, size_t siz
 }
 
 /* True, after a pause, where the request is to be made again. */
-static bool pause_for_retry(CUresult result, struct request request)
+static bool pause_for_retry(CUresult result, const struct request *request)
 {
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request.wait_until)
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request->wait_until)
         return false;
     clock_sleep(MISS_POLL_INTERVAL);
     return true;
@@ -82,27 +82,27 @@ static bool pause_for_retry(CUresult result, struct request request)
 
 /* Device memory. */
 
-static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, struct request request)
+static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, const struct request *request)
 {
     CUresult result;
     do
-        result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, address, request.size));
+        result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, address, request->size));
     while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
-        log_bypass(KIND_DEVICE, *address, request.size);
-    return log_if_failure(result, KIND_DEVICE, request.size);
+        log_bypass(KIND_DEVICE, *address, request->size);
+    return log_if_failure(result, KIND_DEVICE, request->size);
 }
 
-static CUresult allocate_on_device(CUdeviceptr *address, struct request request)
+static CUresult allocate_on_device(CUdeviceptr *address, const struct request *request)
 {
-    struct context *context = pooling_context(address, request.size);
+    struct context *context = pooling_context(address, request->size);
     return LIKELY(context) ? allocate_from(context, &context->heap, address, request)
                            : bypass_on_device(address, request);
 }
 
 CUresult allocate_device(CUdeviceptr *address, size_t size)
 {
-    return allocate_on_device(address, (struct request){.size = size});
+    return allocate_on_device(address, &(struct request){.size = size});
 }
 
 CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
@@ -115,7 +115,7 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
     struct context *context = pooling_context(address, valid ? size : 0);
     if (context && context->device->pitch_unit == KNOWN_PITCH_UNIT) {
         *pitch = row;
-        return allocate_from(context, &context->heap, address, (struct request){.size = size});
+        return allocate_from(context, &context->heap, address, &(struct request){.size = size});
     }
     CUresult result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAllocPitch_v2, address, pitch,
                                                               width, height, element_size));
@@ -137,10 +137,10 @@ static struct heap *pinned_heap(struct context *context, size_t size, unsigned f
     return heap;
 }
 
-static CUresult try_pinned(void **address, struct request request)
+static CUresult try_pinned(void **address, const struct request *request)
 {
-    struct context *context = pooling_context((void *)address, request.size);
-    struct heap *heap = pinned_heap(context, request.size, request.pinned_flags);
+    struct context *context = pooling_context((void *)address, request->size);
+    struct heap *heap = pinned_heap(context, request->size, request->pinned_flags);
     CUresult result;
     if (heap) {
         CUdeviceptr block = 0;
@@ -149,28 +149,28 @@ static CUresult try_pinned(void **address, struct request request)
         return result;
     }
     do
-        result = DRIVER(cuMemHostAlloc, address, request.size, request.pinned_flags);
+        result = DRIVER(cuMemHostAlloc, address, request->size, request->pinned_flags);
     while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
-        log_bypass(KIND_PINNED, (CUdeviceptr)*address, request.size);
+        log_bypass(KIND_PINNED, (CUdeviceptr)*address, request->size);
     return result;
 }
 
 /* It may be the host that is full, or the card, which holds the page tables. */
-static CUresult allocate_on_host(void **address, struct request request)
+static CUresult allocate_on_host(void **address, const struct request *request)
 {
     CUresult result = RETRY_ON_OOM(retry_anywhere(), try_pinned(address, request));
-    return request.dispensable ? result : log_if_failure(result, KIND_PINNED, request.size);
+    return request->dispensable ? result : log_if_failure(result, KIND_PINNED, request->size);
 }
 
 CUresult allocate_pinned(void **address, size_t size, unsigned flags)
 {
-    return allocate_on_host(address, (struct request){size, .pinned = true, .pinned_flags = flags});
+    return allocate_on_host(address, &(struct request){size, .pinned = true, .pinned_flags = flags});
 }
 
-CUresult allocate_as(CUdeviceptr *address, struct request request)
+CUresult allocate_as(CUdeviceptr *address, const struct request *request)
 {
-    if (!request.pinned)
+    if (!request->pinned)
         return allocate_on_device(address, request);
     void *on_host = NULL;
     CUresult result = allocate_on_host(&on_host, request);

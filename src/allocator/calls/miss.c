@@ -224,19 +224,19 @@ static struct block *take_after_settling(struct heap *heap, unsigned long long c
 }
 
 SLOW_PATH CUresult miss_serve_unlock(struct heap *heap, unsigned long long context_id,
-                                     struct request request, CUdeviceptr *address)
+                                     const struct request *request, CUdeviceptr *address)
 {
     struct context *context = heap->context;
     CUresult result = context->fault;
     struct block *block = NULL;
     if (result == CUDA_SUCCESS) {
-        block = heap_is_on_card(heap) ? take_after_settling(heap, context_id, &request)
-                                      : take(heap, context_id, &request);
+        block = heap_is_on_card(heap) ? take_after_settling(heap, context_id, request)
+                                      : take(heap, context_id, request);
         if (!block)
-            return grow_unlock(heap, context_id, &request, address);
+            return grow_unlock(heap, context_id, request, address);
         events_hit(heap, block);
     }
-    heap_counters(heap)->failures += result != CUDA_SUCCESS && !request.dispensable;
+    heap_counters(heap)->failures += result != CUDA_SUCCESS && !request->dispensable;
     *address = block ? block->address : 0;
     device_unlock(context->device);
     return result;
