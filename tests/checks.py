@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 
 from tests.log.checks import parse
-from tests.scenarios import add_scenario_tests as add_scenario_tests
 from tests.scenarios import list_scenarios
 from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, run, shares_card
 

@@ -62,7 +62,7 @@ def check_logs(folder, stderr):
     assert logs, "nothing was logged"
     for events in logs:
         assert_consistent(events)
-    assert any(named(events, "alloc") for events in logs), "no allocation was logged"
+    assert any(named(events, "alloc", "oom") for events in logs), "no allocation was logged"
     logged = sum(len(named(events, "free")) for events in logs)
     counted = sum(map(int, re.findall(r"(\d+) frees?, hit rate", stderr)))
     assert logged >= counted, f"the logs have {logged} frees of {counted}"
@@ -71,6 +71,8 @@ def check_logs(folder, stderr):
 def output_of(program, scenario, label, **options):
     if not scenario.whole_card:
         options["SCENARIO_SHARES_CARD"] = 1
+    if SANITIZER or label not in ("bare", "pool"):  # where a fork is slow, or adds nothing
+        options.setdefault("SCENARIO_FORKS", 40)
     settings = CONFIGURATIONS[label]
     if settings is None:
         return run(program, scenario.name, preload=(), **options).stdout

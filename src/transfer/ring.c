@@ -75,19 +75,19 @@ struct passage {
     CUresult result;
 };
 
-struct piece {
+struct ring_piece {
     char *host;
     char *slot;
     CUdeviceptr device;
     size_t size;
 };
 
-static struct piece piece_at(const struct passage *passage, size_t index)
+static struct ring_piece piece_at(const struct passage *passage, size_t index)
 {
     const struct ring_copy *copy = passage->copy;
     size_t at = index * passage->piece_size;
-    return (struct piece){copy->host + at, passage->ring->buffers + index % SLOTS * SLOT_SIZE,
-                          copy->device + at, size_min(passage->piece_size, copy->size - at)};
+    return (struct ring_piece){copy->host + at, passage->ring->buffers + index % SLOTS * SLOT_SIZE,
+                               copy->device + at, size_min(passage->piece_size, copy->size - at)};
 }
 
 static void mark(struct passage *passage, size_t index)
@@ -105,7 +105,7 @@ static void await(struct passage *passage, size_t index)
 
 static void give_to_device(struct passage *passage, size_t index)
 {
-    struct piece piece = piece_at(passage, index);
+    struct ring_piece piece = piece_at(passage, index);
     CUstream stream = passage->copy->stream;
     if (passage->result != CUDA_SUCCESS)
         return;
@@ -122,7 +122,7 @@ static void give_to_workers(struct passage *passage, size_t index)
     workers_finish();
     if (passage->result != CUDA_SUCCESS || index == passage->pieces)
         return;
-    struct piece piece = piece_at(passage, index);
+    struct ring_piece piece = piece_at(passage, index);
     workers_begin(
         passage->copy->to_device
             ? (struct workers_job){piece.slot, piece.host, piece.size, .past_cache = false}

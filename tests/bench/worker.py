@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 from tests.support import ROOT
 
-PATIENCE = 300  # seconds
+TIMEOUT = 300  # seconds
 
 
 class WorkerFailed(Exception):
@@ -33,10 +33,10 @@ class Worker:
 
     def _read_and_stop(self, meanwhile: Callable[[], None] | None) -> str:
         assert self.process.stdout
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while not select.select([self.process.stdout], [], [], 0 if meanwhile else 1)[0]:
             if time.monotonic() > deadline:
-                raise WorkerFailed(f"no answer in {PATIENCE} s")
+                raise WorkerFailed(f"no answer in {TIMEOUT} s")
             if meanwhile:
                 meanwhile()
         line = self.process.stdout.readline().decode()
@@ -65,7 +65,7 @@ class Worker:
         assert self.process.stdin
         self.process.send_signal(signal.SIGCONT)
         self.process.stdin.close()
-        self.process.wait(PATIENCE)
+        self.process.wait(TIMEOUT)
         self.errors.seek(0)
         return self.errors.read()
 

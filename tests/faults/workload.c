@@ -99,7 +99,7 @@ static void expect_all_memory_back(size_t free_at_first)
 
 static struct host_allocator *host;
 
-/* Registered first, so that it runs once the keeper has ended its round and holds nothing. */
+/* Registered first, so that it runs once the background thread has ended. */
 static void print_unfreed(void)
 {
     printf("unfreed %ld\n", (long)host->unfreed);

@@ -1,40 +1,102 @@
-"""Includes go one way, as the table in docs/design.md says, and within src/cli too."""
+"""The source keeps the layout that docs/design.md gives."""
 
 import graphlib
+import json
 import re
+import subprocess
 import unittest
+from collections import Counter
 
-from tests.support import ROOT
+from tests.support import BUILD, ROOT
+
+SRC = ROOT / "src"
+MOST_MODULES = 15
+# From the top down.
+FOLDERS = re.findall(r"(?m)^\| `src/([\w/]+)` \|", (ROOT / "docs/design.md").read_text())
 
 
-def includes_by_folder(root, pattern):
-    """For each folder in `root` that has C, at any depth."""
-    included = {}
-    for path in root.glob("*/**/*.[ch]"):
-        folder = path.relative_to(root).parts[0]
-        included.setdefault(folder, set()).update(re.findall(pattern, path.read_text()))
-    return included
+def folder_of(path):
+    return next(name for name in FOLDERS if path.is_relative_to(SRC / name))
+
+
+def includes(path):
+    found = re.findall(r'#include "(\w+/[\w/.]+)"', path.read_text())
+    return [SRC / name for name in found]
+
+
+def symbols(target, option):
+    listed = subprocess.check_output(["nm", "-g", "-P", option, target], text=True)
+    return {line.split()[0] for line in listed.splitlines()}
+
+
+def calls_between(is_part):
+    """For each source file that is a part, those whose functions or variables it uses."""
+    objects = {
+        source: BUILD / entry["output"]
+        for entry in json.loads((BUILD / "compile_commands.json").read_text())
+        if entry["output"].startswith("src/")
+        and is_part(source := (BUILD / entry["file"]).resolve())
+    }
+    homes = {
+        name: source for source in objects for name in symbols(objects[source], "--defined-only")
+    }
+    return {
+        source: {
+            homes[name] for name in symbols(objects[source], "--undefined-only") if name in homes
+        }
+        for source in objects
+    }
 
 
 class Layout(unittest.TestCase):
-    def test_each_folder_includes_only_what_it_may(self):
-        rows = re.findall(
-            r"(?m)^\| `src/(\w+)` \|.*\|(.*)\|$", (ROOT / "docs/design.md").read_text()
-        )
-        allowed = {folder: {folder, *re.findall(r"`(\w+)`", rest)} for folder, rest in rows}
-        included = includes_by_folder(ROOT / "src", r'#include "(\w+)/')
-        self.assertLessEqual(set(included), set(allowed))
-        self.assertLessEqual(set(allowed), {path.name for path in (ROOT / "src").iterdir()})
-        for folder, others in included.items():
-            self.assertLessEqual(others, allowed[folder], folder)
+    def assert_no_circle(self, graph):
+        try:
+            graphlib.TopologicalSorter(graph).prepare()
+        except graphlib.CycleError as error:
+            self.fail("a circle: " + " <- ".join(map(str, error.args[1])))
+
+    def test_each_folder_includes_only_those_below_it(self):
+        self.assertTrue(all((SRC / name).is_dir() for name in FOLDERS))
+        for path in SRC.rglob("*.[chS]"):
+            below = FOLDERS[FOLDERS.index(folder_of(path)) :]
+            for header in includes(path):
+                self.assertIn(folder_of(header), below, path)
+
+    def test_the_command_leaves_the_librarys_own_folders_alone(self):
+        used = {folder_of(each) for path in SRC.glob("cli/**/*.[ch]") for each in includes(path)}
+        self.assertEqual([name for name in used if name.startswith(("allocator", "preload"))], [])
+
+    def test_no_folder_has_too_many_modules(self):
+        modules = {path.with_suffix("") for path in SRC.rglob("*.[chS]")}
+        counts = Counter(module.parent for module in modules)
+        self.assertEqual({path: n for path, n in counts.items() if n > MOST_MODULES}, {})
+
+    def test_the_librarys_files_call_each_other_one_way(self):
+        graph = calls_between(lambda source: not source.is_relative_to(SRC / "cli"))
+        self.assertIn(SRC / "pool/pool.c", graph[SRC / "allocator/calls/allocate.c"])
+        self.assert_no_circle(graph)
+
+    def test_the_commands_files_call_each_other_one_way(self):
+        graph = calls_between(lambda source: source.is_relative_to(SRC / "cli"))
+        self.assertTrue(graph[SRC / "cli/main.c"])
+        self.assert_no_circle(graph)
 
     def test_the_commands_folders_include_each_other_one_way(self):
-        included = includes_by_folder(ROOT / "src/cli", r'#include "cli/([\w.]+)')
-        graph = {folder: others - {folder} for folder, others in included.items()}
-        graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
+        graph = {}
+        for path in SRC.glob("cli/*/*.[ch]"):
+            found = re.findall(r'#include "cli/([\w.]+)', path.read_text())
+            graph.setdefault(path.parent.name, set()).update(set(found) - {path.parent.name})
+        self.assert_no_circle(graph)
         self.assertEqual(graph["common"], set())
         self.assertNotIn("commands.h", set().union(*graph.values()))
 
+    def test_each_struct_tag_has_one_meaning(self):
+        text = "".join(path.read_text() for path in SRC.rglob("*.[ch]"))
+        tags = Counter(re.findall(r"struct (\w+) \{", text))
+        self.assertEqual([tag for tag, count in tags.items() if count > 1], [])
+
     def test_the_pool_has_no_cuda_locks_or_output(self):
-        for path in (ROOT / "src/pool").iterdir():
-            self.assertNotRegex(path.read_text(), r"#include .(cuda|pthread|stdio|base/message)")
+        for path in (SRC / "pool").iterdir():
+            self.assertNotRegex(
+                path.read_text(), r"#include .(cuda|pthread|stdio|base/message|base/lock)"
+            )

@@ -2,14 +2,17 @@
 
 import unittest
 
-from tests.checks import add_scenario_tests, check_resolvers, look_up
+from tests.checks import check_resolvers, look_up
+from tests.scenarios import add_scenario_tests
 from tests.support import BUILD, MIB, PROGRAMS, older_driver, run, summary_counts
 
 # Scenarios that call what the driver lacks, or expect what docs/limits.md says is then lost.
 NEED_12_5 = [
     "deferred",
     "a_launch_that_is_still_in_the_driver",
+    "a_neighbour_that_is_never_idle",
     "a_neighbour_in_an_endless_kernel",
+    "launches_go_on_beside_an_endless_kernel",
     "a_recapture",
     "an_async_freed_block_goes_back",
     "an_unknown_variant",
@@ -38,6 +41,10 @@ class OlderDriver:
         done = run(*steps, GPUPOOL_FREE="deferred", GPUPOOL_STATS="on", **self.driver)
         self.assertIn("needs a driver for CUDA 12.5 or later; using sync", done.stderr)
         self.assertEqual(summary_counts(done.stderr), [(2, 50)])
+
+    def test_a_holder_that_may_be_busy_declines_and_its_launches_go_on(self):
+        scenario = "a_holder_that_cannot_see_its_queue_declines"
+        run(BUILD / "tests/preload/simulated-scenarios", scenario, **self.driver)
 
 
 class Cuda120(OlderDriver, unittest.TestCase):

@@ -21,6 +21,6 @@ class Module(ModuleChecks, unittest.TestCase):
 
 
 @not_applicable(SANITIZER, "sanitizers get one interpreter")
-@unittest.skipUnless(OLDEST_PYTHON.exists(), "run scripts/setup extras")
+@unittest.skipUnless(OLDEST_PYTHON.exists(), "run scripts/setup pythons")
 class OldestPython(Module):
     python = OLDEST_PYTHON

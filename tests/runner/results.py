@@ -24,13 +24,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+def reason_to_skip(report: pytest.TestReport) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return reason.removeprefix("Skipped: ")
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
     if report.skipped and item.config.getoption("strict_skips"):
-        reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+        reason = reason_to_skip(report)
         if DECLARED not in reason:
             report.outcome, report.longrepr = "failed", f"an unexpected skip: {reason}"
     return report
@@ -44,6 +49,7 @@ class Results:
         self.outcomes: dict[str, str] = {}
         self.seconds: dict[str, float] = {}
         self.unfinished: set[str] = set()
+        self.reasons: Counter[str] = Counter()
 
     def say(self, text: str) -> None:
         terminal = self.config.pluginmanager.getplugin("terminalreporter")
@@ -74,6 +80,8 @@ class Results:
         if type(report) is not pytest.TestReport:  # a subtest's
             return
         self.seconds[name] = self.seconds.get(name, 0) + report.duration
+        if report.skipped:
+            self.reasons[reason_to_skip(report)] += 1
         if report.skipped or report.when == "call":
             self.outcomes.setdefault(name, report.outcome)
         # A worker that crashes gives its test a report of no phase.
@@ -91,6 +99,8 @@ class Results:
                 session.exitstatus = pytest.ExitCode.NO_TESTS_COLLECTED
 
     def pytest_unconfigure(self) -> None:
+        for reason, count in self.reasons.items():
+            self.say(f"{count} skipped: {reason}")
         for name in sorted(self.unfinished):
             self.say(f"UNFINISHED {name}")
         for name, outcome in sorted(self.outcomes.items()):

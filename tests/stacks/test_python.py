@@ -103,7 +103,7 @@ class ThisPython(WithStacks):
 for version in VERSIONS:
     python = DEPS / f"pythons/{version}/bin/python"
     tests = type(f"Python{version.replace('.', '_')}", (ThisPython,), {"python": python})
-    tests = unittest.skipUnless(python.exists(), "run scripts/setup extras")(tests)
+    tests = unittest.skipUnless(python.exists(), "run scripts/setup pythons")(tests)
     globals()[tests.__name__] = not_applicable(SANITIZER, "sanitizers get one interpreter")(tests)
 del tests
 

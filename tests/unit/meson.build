@@ -6,6 +6,8 @@ if criterion.found()
     'fixture.c',
     'test_growth.c',
     'test_host_memory.c',
+    'test_ladder.c',
+    'test_lock.c',
     'test_model.c',
     'test_neighbours.c',
     'test_pool.c',

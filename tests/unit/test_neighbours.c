@@ -20,7 +20,7 @@ static pid_t neighbour;
 static void make_parent(void)
 {
     cr_assert(mkdtemp(parent));
-    snprintf(folder, sizeof folder, "%s/boards", parent);
+    snprintf(folder, sizeof folder, "%s/shared", parent);
 }
 
 static size_t for_each_file(int (*visit)(const char *path))

@@ -283,7 +283,7 @@ Test(pool, a_block_starts_beyond_a_handles_reach_only_instead_of_a_failure)
     fixture_check(&f);
 }
 
-Test(pool, pools_of_one_device_share_their_books_but_not_their_blocks)
+Test(pool, pools_of_one_device_share_their_usage_but_not_their_blocks)
 {
     struct pool other;
     cr_assert(pool_init(&other, &f.usage));

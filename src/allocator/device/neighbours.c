@@ -171,9 +171,10 @@ size_t neighbours_cached(const char *folder, struct gpu_id card)
 bool neighbours_ask(const char *folder, struct gpu_id card)
 {
     KEEP_CALLER_STATE();
-    uint64_t start = clock_now();
     if (visit_others(folder, card, count_and_ask) == 0)
         return false;
+    /* After the questions, so that whoever has not answered by the end counts as silent. */
+    uint64_t start = clock_now();
     while (visit_others(folder, card, count_if_answering) > 0 &&
            is_within(start, NEIGHBOURS_LONGEST_WAIT))
         clock_sleep(500 * MICROSECOND);

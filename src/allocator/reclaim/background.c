@@ -50,7 +50,7 @@ static void tend(struct device *device)
     device_unlock(device);
 }
 
-static void *keep(void *unused)
+static void *run(void *unused)
 {
     uint64_t pause = process_settings()->idle_release / CACHE_ROUNDS_PER_IDLE_TIME;
     uint64_t longest = process_logs() ? LONGEST_PAUSE_WITH_A_LOG : LONGEST_PAUSE;
@@ -90,7 +90,7 @@ void background_start(void)
     if (error)
         MESSAGE("other processes cannot ask for this one's cache: %s: %s", neighbours_folder().path,
                 strerror(error));
-    if (atexit(dismiss) != 0 || !thread_start(keep)) {
+    if (atexit(dismiss) != 0 || !thread_start(run)) {
         neighbours_leave();
         MESSAGE("cannot start a thread; the cache will not go back to other processes");
     }

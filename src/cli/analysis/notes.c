@@ -16,7 +16,7 @@ static void list_frameworks(const struct framework **list, const struct account 
 {
     const struct holdings *allocated = &account->holders.allocated;
     for (size_t i = 0; i < allocated->count; i++) {
-        const struct module *caller =
+        const struct module_file *caller =
             stacks_find(account->process->origin->stacks, allocated->of[i].stack).caller;
         size_t slot = 0;
         while (caller && list[slot] && list[slot] != caller->framework)
@@ -48,11 +48,12 @@ static char *on_caches_of(const struct job *job)
 
 static void note_missing_files(struct notes *notes, const struct job *job)
 {
-    const struct module *example = NULL;
+    const struct module_file *example = NULL;
     bool has_others = false;
     for (size_t i = 0; i < job->process_count; i++) {
         const struct stacks *stacks = job->processes[i].origin->stacks;
-        for (const struct module *module = NULL; (module = stacks_next_module(stacks, module));) {
+        for (const struct module_file *module = NULL;
+             (module = stacks_next_module(stacks, module));) {
             if (!module->was_sought || module->symbols)
                 continue;
             example = example ? example : module;

@@ -6,7 +6,7 @@
 /* Two files may share a name, and a framework may have several. */
 static const char *path_of(const struct holder *holder)
 {
-    const struct module *module = holder->place ? holder->place->module : holder->module;
+    const struct module_file *module = holder->place ? holder->place->module : holder->module;
     if (holder->place && holder->place->symbol.file)
         return holder->place->symbol.file;
     bool is_framework = !holder->place && module && module->framework;

@@ -13,9 +13,9 @@ enum ranking_order {
 
 struct ranking {
     struct holder {
-        const char *name;            /* safe to print */
-        const struct place *place;   /* NULL for a library, and for an unknown line */
-        const struct module *module; /* the same for a line */
+        const char *name;                 /* safe to print */
+        const struct place *place;        /* NULL for a library, and for an unknown line */
+        const struct module_file *module; /* the same for a line */
         struct tally blocks;
     } *rows; /* the caller's to free */
     size_t count;

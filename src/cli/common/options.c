@@ -16,7 +16,7 @@ enum {
 
 struct flags {
     size_t count;
-    struct entry {
+    struct option_entry {
         struct flag flag;
         const struct setting *setting;
         char name[32];
@@ -26,7 +26,7 @@ struct flags {
 /* GPUPOOL_MAX_CACHED is --max-cached. */
 static void add_setting(struct flags *flags, const struct setting *setting)
 {
-    struct entry *entry = &flags->entries[flags->count++];
+    struct option_entry *entry = &flags->entries[flags->count++];
     char *name = entry->name;
     for (const char *letter = setting->name + strlen(SETTINGS_PREFIX); *letter; letter++)
         *name++ = (char)(*letter == '_' ? '-' : tolower(*letter));
@@ -44,7 +44,7 @@ static void gather(struct flags *flags, const struct command *command)
     flags->entries[flags->count++].flag = (struct flag){"help", 'h', .help = "print this help"};
 }
 
-static bool is_switch(const struct entry *entry)
+static bool is_switch(const struct option_entry *entry)
 {
     return entry->setting && settings_is_switch(entry->setting);
 }
@@ -53,7 +53,7 @@ static void print_help(const struct command *command, const struct flags *flags)
 {
     printf("Usage: gpupool %s [FLAG...]%s%s\n%s\n\n", command->name, *command->operands ? " " : "",
            command->operands, command->summary);
-    for (const struct entry *entry = flags->entries; entry < flags->entries + flags->count;
+    for (const struct option_entry *entry = flags->entries; entry < flags->entries + flags->count;
          entry++) {
         const struct flag *flag = &entry->flag;
         int width = flag->letter ? printf("  -%c, ", flag->letter) : printf("  ");
@@ -82,7 +82,7 @@ bool options_take_settings(struct settings *settings)
     return settings_take_strictly(settings, environ, message_send);
 }
 
-static bool set_variable(const struct entry *entry, const char *value)
+static bool set_variable(const struct option_entry *entry, const char *value)
 {
     static struct settings trial;
     if (settings_set(&trial, entry->setting, parse_span(value))) {
@@ -107,8 +107,9 @@ static const char *value_of_switch(int argc, char **argv)
     return follows ? argv[optind++] : "on";
 }
 
-static const struct entry *next_entry(const struct command *command, const struct flags *flags,
-                                      int argc, char **argv, int *code)
+static const struct option_entry *next_entry(const struct command *command,
+                                             const struct flags *flags, int argc, char **argv,
+                                             int *code)
 {
     struct option options[MOST_FLAGS + 1] = {0};
     char letters[2 * MOST_OWN_FLAGS + 3];
@@ -143,7 +144,8 @@ int options_run(const struct command *command, int argc, char **argv)
     static struct flags flags;
     int code;
     gather(&flags, command);
-    for (const struct entry *entry; (entry = next_entry(command, &flags, argc, argv, &code));) {
+    for (const struct option_entry *entry;
+         (entry = next_entry(command, &flags, argc, argv, &code));) {
         if (entry->setting) {
             if (!set_variable(entry, is_switch(entry) ? value_of_switch(argc, argv) : optarg))
                 return EXIT_USAGE;

@@ -9,7 +9,7 @@
 /* For memory that has only a handle. Above any real address, and exact as a JavaScript number. */
 #define FIRST_MADE_UP_ADDRESS ((uint64_t)1 << 52)
 
-struct entry {
+struct trace_entry {
     uint64_t t;
     uint64_t address; /* of a failure: the bytes that were free */
     uint64_t size;
@@ -20,9 +20,9 @@ struct entry {
 
 /* The histories stand one after another in the file, so they are kept until the end. */
 static struct snapshot {
-    struct device {
+    struct torch_device {
         uint64_t capacity;
-        struct entry *history;
+        struct trace_entry *history;
         size_t entry_count;
         struct layout at_end;
     } devices[SETTINGS_MAX_DEVICES];
@@ -47,13 +47,13 @@ static uint64_t address_of(const struct event *event, struct pairing *pairing)
 static void take_event(FILE *out, const struct origin *origin, const struct event *event,
                        struct pairing *pairing)
 {
-    struct device *device = &snapshot.devices[event->device];
+    struct torch_device *device = &snapshot.devices[event->device];
     if (event->type == EVENT_DEVICE)
         device->capacity = event->size;
     if ((pairing || event->type == EVENT_OOM) && event->kind != KIND_PINNED)
-        *HOST_APPEND(device->history, device->entry_count) =
-            (struct entry){event->t,    address_of(event, pairing),   event->size, event->stack,
-                           event->type, pairing && pairing->is_pooled};
+        *HOST_APPEND(device->history, device->entry_count) = (struct trace_entry){
+            event->t,    address_of(event, pairing),   event->size, event->stack,
+            event->type, pairing && pairing->is_pooled};
 }
 
 static void take_left_live(const struct event *allocation, struct pairing *pairing)
@@ -117,7 +117,7 @@ static void put_frames(struct pickle *pickle, struct stack stack)
 }
 
 static void append_action(struct pickle *pickle, const struct origin *origin, const char *action,
-                          const struct entry *entry)
+                          const struct trace_entry *entry)
 {
     pickle_open_dict(pickle);
     put_word(pickle, "action", action);
@@ -132,7 +132,7 @@ static void append_action(struct pickle *pickle, const struct origin *origin, co
 
 /* To the viewer, memory that is not pooled is a segment with one block. */
 static void append_entry(struct pickle *pickle, const struct origin *origin,
-                         const struct entry *entry)
+                         const struct trace_entry *entry)
 {
     if (entry->type == EVENT_ALLOC && !entry->is_pooled)
         append_action(pickle, origin, "segment_alloc", entry);
@@ -202,7 +202,7 @@ static void write_snapshot(FILE *out, const struct origin *origin)
     pickle_open_dict(&pickle);
     pickle_word(&pickle, "device_traces");
     pickle_open_list(&pickle);
-    for (const struct device *device = snapshot.devices; device < snapshot.devices + count;
+    for (const struct torch_device *device = snapshot.devices; device < snapshot.devices + count;
          device++) {
         pickle_open_list(&pickle);
         for (size_t i = 0; i < device->entry_count; i++)

@@ -5,7 +5,7 @@ enum {
     MOST_COLUMNS = 64
 };
 
-struct row {
+struct csv_row {
     size_t count;
     struct span cells[MOST_COLUMNS];
     bool quote_is_open;
@@ -20,7 +20,7 @@ static struct span unquote(struct span cell)
 }
 
 /* No cell that we read can hold a quote, so doubled ones are left as they are. */
-static void split(struct row *row, struct span text, char separator)
+static void split(struct csv_row *row, struct span text, char separator)
 {
     const char *start = text.start;
     const char *end = text.start + text.length;
@@ -37,7 +37,7 @@ static void split(struct row *row, struct span text, char separator)
 }
 
 /* False unless just one column has the name. */
-static bool find_column(const struct row *row, const char *name, size_t *column)
+static bool find_column(const struct csv_row *row, const char *name, size_t *column)
 {
     size_t found = 0;
     for (size_t i = 0; i < row->count; i++) {
@@ -49,7 +49,7 @@ static bool find_column(const struct row *row, const char *name, size_t *column)
     return found == 1;
 }
 
-static size_t filled_cells(const struct row *row)
+static size_t filled_cells(const struct csv_row *row)
 {
     size_t count = row->count;
     while (count > 0 && row->cells[count - 1].length == 0)
@@ -60,7 +60,7 @@ static size_t filled_cells(const struct row *row)
 bool format_csv_header(struct csv_format *format, struct line line)
 {
     for (const char *separator = ",;\t|"; *separator; separator++) {
-        struct row row;
+        struct csv_row row;
         split(&row, line.text, *separator);
         *format = (struct csv_format){*separator, .columns = filled_cells(&row)};
         if (find_column(&row, "action", &format->action) &&
@@ -80,7 +80,7 @@ static enum parsed refuse(struct message *problem, const char *column, struct sp
     return PARSED_CORRUPT;
 }
 
-static enum parsed read_row(const struct csv_format *format, const struct row *row,
+static enum parsed read_row(const struct csv_format *format, const struct csv_row *row,
                             struct event *event, struct message *problem)
 {
     struct span action = row->cells[format->action];
@@ -112,7 +112,7 @@ static enum parsed read_row(const struct csv_format *format, const struct row *r
 enum parsed format_csv_parse(const struct csv_format *format, struct line line, struct event *event,
                              struct message *problem)
 {
-    struct row row;
+    struct csv_row row;
     split(&row, line.text, format->separator);
     size_t filled = filled_cells(&row);
     if (filled == 0)

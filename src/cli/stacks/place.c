@@ -46,7 +46,7 @@ static const struct framework *framework_of(const char *path)
     return holds_any(path, ANY_OF("/jax_plugins/", "/jaxlib/")) ? &jax : NULL;
 }
 
-void place_describe_module(struct module *module)
+void place_describe_module(struct module_file *module)
 {
     module->framework = framework_of(module->binary.path);
     module->label =

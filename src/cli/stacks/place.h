@@ -12,7 +12,7 @@ struct framework {
 };
 
 /* A program or a shared library. */
-struct module {
+struct module_file {
     struct binary binary;
     char *label;                       /* "libcublas.so.13", or "PyTorch" */
     const struct framework *framework; /* or NULL */
@@ -22,13 +22,13 @@ struct module {
 
 struct place {
     struct symbol symbol;
-    const struct module *module; /* NULL in Python */
+    const struct module_file *module; /* NULL in Python */
     uint64_t offset;
     char *label; /* "train.py:41 in load_batch" */
 };
 
 /* Labels are safe to print. These fill in what follows from the other members. */
-void place_describe_module(struct module *module);
+void place_describe_module(struct module_file *module);
 void place_describe(struct place *place);
 
 /* How many of some places, innermost first, are those of a runtime that was linked statically. */

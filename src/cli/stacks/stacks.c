@@ -11,13 +11,13 @@ struct record {
 
 struct module_record {
     struct record record;
-    struct module module;
+    struct module_file module;
 };
 
 /* Inlining makes several places of one native frame. */
 struct frame {
     struct record record;
-    struct module *module; /* NULL in Python */
+    struct module_file *module; /* NULL in Python */
     uint64_t offset;
     struct place *places;
     size_t place_count;
@@ -123,7 +123,7 @@ void stacks_define(struct stacks *stacks, const struct event *event)
 
 static void name_frame(struct frame *frame)
 {
-    struct module *module = frame->module;
+    struct module_file *module = frame->module;
     struct symbol found[SYMBOLS_MOST_INLINED + 1] = {0};
     if (!module->was_sought)
         module->symbols = symbols_open(&module->binary);
@@ -159,7 +159,8 @@ struct stack stacks_find(struct stacks *stacks, uint32_t number)
     return record->stack;
 }
 
-const struct module *stacks_next_module(const struct stacks *stacks, const struct module *module)
+const struct module_file *stacks_next_module(const struct stacks *stacks,
+                                             const struct module_file *module)
 {
     const struct record *next = stacks->modules;
     if (module)
@@ -187,7 +188,7 @@ void stacks_free(struct stacks *stacks)
 {
     struct record *record;
     HASH_DRAIN (stacks->modules, record) {
-        struct module *module = &((struct module_record *)record)->module;
+        struct module_file *module = &((struct module_record *)record)->module;
         free(module->binary.path);
         free(module->binary.build_id);
         free(module->label);

@@ -15,7 +15,7 @@ bool stacks_are_whole(const struct stacks *stacks);
 void stacks_define(struct stacks *stacks, const struct event *event);
 
 struct stack {
-    const struct module *caller;       /* the library that called CUDA, or NULL */
+    const struct module_file *caller;  /* the library that called CUDA, or NULL */
     const struct place *blamed;        /* or NULL */
     const struct place *const *places; /* innermost first */
     size_t place_count;
@@ -26,7 +26,8 @@ struct stack {
 struct stack stacks_find(struct stacks *stacks, uint32_t number);
 
 /* Each in turn, from NULL and until NULL. */
-const struct module *stacks_next_module(const struct stacks *stacks, const struct module *module);
+const struct module_file *stacks_next_module(const struct stacks *stacks,
+                                             const struct module_file *module);
 
 /* What a report calls the holder of memory with that stack. Both are safe to print. */
 static inline const char *stack_library(struct stack stack)

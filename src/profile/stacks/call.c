@@ -9,7 +9,7 @@
 
 static atomic_bool naming;
 
-static THREAD_LOCAL struct call {
+static THREAD_LOCAL struct thread_call {
     const char *api;
     uint64_t began;
     bool timed; /* one of its events has the duration */
@@ -25,7 +25,7 @@ void call_name_calls(bool wanted)
 
 void call_begin_afresh(const char *api)
 {
-    current = (struct call){api, .began = clock_now()};
+    current = (struct thread_call){api, .began = clock_now()};
 }
 
 SLOW_PATH bool call_enter_hook(const char *api, bool allocates)
@@ -43,7 +43,7 @@ SLOW_PATH void call_end(void)
 {
     if (current.ticket)
         queue_set_duration(current.ticket, clock_now() - current.began);
-    current = (struct call){0};
+    current = (struct thread_call){0};
 }
 
 void call_note_stack(void)

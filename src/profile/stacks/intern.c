@@ -16,7 +16,7 @@ struct definition {
     _Alignas(uint64_t) char key[];
 };
 
-struct table {
+struct intern_table {
     struct definition *definitions;
     /* Gives the event that defines the key. */
     struct event (*describe)(uint32_t id, const void *key);
@@ -28,7 +28,8 @@ static struct lock lock = LOCK_INITIALIZER(LOCK_INTERN);
 static size_t bytes_kept;
 static uint32_t last_module, last_frame, last_stack;
 
-static struct definition *add(struct table *table, const void *key, size_t length, unsigned hash)
+static struct definition *add(struct intern_table *table, const void *key, size_t length,
+                              unsigned hash)
 {
     size_t size = sizeof(struct definition) + length;
     struct definition *made = bytes_kept + size <= MOST_BYTES ? malloc(size) : NULL;
@@ -48,7 +49,7 @@ static struct definition *add(struct table *table, const void *key, size_t lengt
     return made;
 }
 
-static uint32_t define(struct table *table, const void *key, size_t length)
+static uint32_t define(struct intern_table *table, const void *key, size_t length)
 {
     unsigned hash = hash_bytes(key, length);
     struct definition *found;
@@ -71,7 +72,7 @@ static const char *second_string(const struct text_key *key)
     return strchr(key->strings, '\0') + 1;
 }
 
-static uint32_t define_text(struct table *table, const char *first, const char *second,
+static uint32_t define_text(struct intern_table *table, const char *first, const char *second,
                             const uint64_t numbers[2])
 {
     size_t length = sizeof(struct text_key) + strlen(first) + strlen(second) + 2;
@@ -98,7 +99,7 @@ static struct event describe_module(uint32_t id, const void *data)
 
 uint32_t intern_module(const char *path, const char *build_id, uint64_t size, uint64_t modified)
 {
-    static struct table table = {.describe = describe_module, .last_id = &last_module};
+    static struct intern_table table = {.describe = describe_module, .last_id = &last_module};
     return define_text(&table, path, build_id, (uint64_t[]){size, modified});
 }
 
@@ -111,7 +112,7 @@ static struct event describe_native_frame(uint32_t id, const void *data)
 
 uint32_t intern_native_frame(uint32_t module, uint64_t offset)
 {
-    static struct table table = {.describe = describe_native_frame, .last_id = &last_frame};
+    static struct intern_table table = {.describe = describe_native_frame, .last_id = &last_frame};
     uint64_t key[] = {module, offset};
     return define(&table, key, sizeof key);
 }
@@ -128,7 +129,7 @@ static struct event describe_python_frame(uint32_t id, const void *data)
 
 uint32_t intern_python_frame(const char *file, const char *function, uint32_t line)
 {
-    static struct table table = {.describe = describe_python_frame, .last_id = &last_frame};
+    static struct intern_table table = {.describe = describe_python_frame, .last_id = &last_frame};
     return define_text(&table, file, function, (uint64_t[]){line, 0});
 }
 
@@ -152,6 +153,6 @@ static struct event describe_stack(uint32_t id, const void *data)
 
 uint32_t intern_stack(const uint32_t *key, size_t length)
 {
-    static struct table table = {.describe = describe_stack, .last_id = &last_stack};
+    static struct intern_table table = {.describe = describe_stack, .last_id = &last_stack};
     return define(&table, key, length);
 }

@@ -42,7 +42,7 @@ struct interpreter {
     int (*byte_index_of)(const void *frame); /* from 3.12 */
 };
 
-/* These two call the loader, so hold no lock. An unknown interpreter draws a line. */
+/* These two call the loader, so hold no lock. They warn of an unknown interpreter. */
 void python_runtime_look_in_process(void);
 void python_runtime_look_in(const struct module *module);
 

@@ -67,8 +67,7 @@ const struct unwound *unwind_cache_find(uintptr_t start)
     return unwound;
 }
 
-/* False where an older cached stack has the same steps, or does not agree on where the next one is.
- */
+/* False where an older stack has the same steps, or does not agree on where the next one is. */
 static bool find_free_fork(const struct unwound *unwound, struct fork *fork)
 {
     size_t at = 0;

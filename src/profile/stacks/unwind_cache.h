@@ -24,5 +24,5 @@ struct unwound {
 /* `start` must tell apart the stack pointers at which cached stacks begin. What is found lasts. */
 const struct unwound *unwind_cache_find(uintptr_t start);
 
-/* Copies a cached stack of the present stack, unless there is no room. */
+/* Keeps a copy, unless the cache is full. */
 void unwind_cache_keep(uintptr_t start, const struct unwound *unwound);

@@ -14,7 +14,7 @@ struct index {
     unsigned char form[4];
     int32_t first_rules;
     uint32_t count;
-    struct entry {
+    struct search_entry {
         int32_t function;
         int32_t rules;
     } entries[];
@@ -47,7 +47,7 @@ static const struct index *index_for(uintptr_t address)
     return NULL;
 }
 
-static const struct entry *last_entry_up_to(const struct index *index, intptr_t offset)
+static const struct search_entry *last_entry_up_to(const struct index *index, intptr_t offset)
 {
     size_t low = 0;
     for (size_t high = index->count; low < high;) {
@@ -70,7 +70,7 @@ __attribute__((used)) const void *_Unwind_Find_FDE(const char *address, struct b
     if (!index || memcmp(index->form, usual_form, sizeof usual_form) != 0)
         return NULL;
     const char *origin = (const char *)index;
-    const struct entry *entry = last_entry_up_to(index, address - origin);
+    const struct search_entry *entry = last_entry_up_to(index, address - origin);
     if (!entry)
         return NULL;
     const char *function = origin + entry->function;

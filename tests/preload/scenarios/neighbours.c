@@ -118,6 +118,25 @@ SCENARIO(launches_go_on_beside_an_endless_kernel_after_a_neighbour_has_asked, PO
     partner_finish(server);
 }
 
+/* For drivers before 12.5, where only a wait could tell whether the context is idle. */
+SCENARIO(a_holder_that_cannot_see_its_queue_declines, HELPER)
+{
+    keep_the_cache();
+    struct partner server = partner_start(LIKE_THE_SCENARIO);
+    struct kernels kernels = load_kernels();
+    void *small = allocate(100);
+    size_t most = free_on_card() / 10 * 7;
+    free_block(allocate(most));
+    fill_behind_gate(kernels, new_stream(), NULL, 0);
+    EXPECT(partner_allocate(server, most), cudaErrorMemoryAllocation);
+    fill_after(kernels, new_stream(), NULL, 0, 0);
+    open_gate(kernels);
+    /* A free has waited for all work, so the context is known to be idle. */
+    free_block(small);
+    OK(partner_allocate(server, most));
+    partner_finish(server);
+}
+
 static _Atomic bool asked_enough;
 
 static void keep_the_device_busy(void *unused)

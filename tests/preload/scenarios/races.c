@@ -103,6 +103,22 @@ SCENARIO(a_free_on_one_device_does_not_hold_up_a_capture_on_another, POOLED_ONLY
     OK(end_capture(cudaStreamPerThread));
 }
 
+/* The capture could spread to the free's context, and a wait that came later would break it. */
+SCENARIO(a_capture_gives_a_free_on_another_device_time_to_reach_the_driver, POOLED_ONLY)
+{
+    void *block = allocate(4 * MIB);
+    sim_stall("cuCtxSynchronize", SIM_ON_ENTRY);
+    pthread_t thread = start_thread(free_block, block);
+    sim_await_stall();
+    OK(cudaSetDevice(1));
+    uint64_t began = clock_now();
+    begin_capture();
+    EXPECT(clock_now() - began >= 20 * MILLISECOND, true);
+    sim_resume();
+    OK(pthread_join(thread, NULL));
+    OK(end_capture(cudaStreamPerThread));
+}
+
 static void allocate_most_of_the_limit(void)
 {
     free_block(allocate(70 * MIB));
@@ -139,6 +155,27 @@ SCENARIO(a_dying_contexts_addresses_may_already_be_someone_elses, POOLED_ONLY)
     OK(CU(cuCtxPopCurrent_v2)(&dying));
     race("cuCtxDestroy_v2", SIM_ON_RETURN, destroy_context, dying,
          free_a_foreign_block_at_the_doomed_address);
+}
+
+static void allocate_in_a_dying_context(void *unused)
+{
+    CUdeviceptr block = 1;
+    EXPECT(CU(cuMemAlloc_v2)(&block, 4 * MIB), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    EXPECT(block, 0);
+}
+
+SCENARIO(a_segment_whose_context_dies_on_its_way_never_joins_a_pool, POOLED_ONLY)
+{
+    CUcontext dying = new_context();
+    allocate(100);
+    sim_stall("cuMemAlloc_v2", SIM_ON_RETURN);
+    pthread_t thread = start_thread(allocate_in_a_dying_context, NULL);
+    sim_await_stall();
+    destroy_context(dying);
+    sim_resume();
+    OK(pthread_join(thread, NULL));
+    new_context();
+    OK(cudaMemset(allocate(4 * MIB), 0, 4 * MIB));
 }
 
 static CUcontext hoarder;
@@ -183,8 +220,7 @@ SCENARIO(a_release_or_growth_spares_a_capture_that_began_after_the_call, POOLED_
     OK(end_capture(cudaStreamPerThread));
 }
 
-/* The background thread's turn comes when the test lets go of a kernel that has kept it off until
- * then. */
+/* The background thread's turn comes when the test lets the kernel end. */
 static struct kernels cache_behind_a_kernel(void)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "200ms", 1);
@@ -244,8 +280,7 @@ SCENARIO(memory_on_its_way_back_still_counts_as_free, POOLED_ONLY)
 SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
 {
     keep_the_cache();
-    /* Each miss must give back exactly one, or the background thread could take the rest between
-     * stalls. */
+    /* Each miss gives back exactly one, or the background thread could take the rest. */
     cache_segments(4, 200 * MIB);
     size_t before = free_on_card();
 

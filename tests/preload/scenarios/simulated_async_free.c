@@ -56,6 +56,32 @@ SCENARIO(a_block_counts_as_free_while_another_thread_has_a_stale_answer, POOLED_
     EXPECT(allocate(40 * MIB), block);
 }
 
+/* A miss looks at only eight unfinished frees, so a block behind them would be passed over. */
+SCENARIO(a_stale_answer_does_not_put_a_block_behind_later_ones, POOLED_ONLY)
+{
+    keep_the_cache();
+    struct kernels early = load_kernels();
+    struct kernels late = load_kernels();
+    cudaStream_t streams[] = {new_stream(), new_stream()};
+    void *block = allocate(40 * MIB);
+    void *later[8];
+    for (size_t i = 0; i < 8; i++)
+        later[i] = allocate(100);
+    /* Past the background thread's first round, which would find the block by itself. */
+    clock_sleep(20 * MILLISECOND);
+    fill_behind_gate(early, streams[0], block, 1);
+    fill_behind_gate(late, streams[1], NULL, 0);
+    pthread_t asker = free_and_stop_another_thread(block, streams[0], SIM_ON_RETURN);
+    free_on_card();
+    for (size_t i = 0; i < 8; i++)
+        OK(cudaFreeAsync(later[i], streams[1]));
+    let_go(asker);
+    open_gate(early);
+    OK(cudaStreamSynchronize(streams[0]));
+    EXPECT(allocate(40 * MIB), block);
+    open_gate(late);
+}
+
 static void *wanted;
 
 static void expect_the_wanted_block(void *unused)
