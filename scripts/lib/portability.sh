@@ -2,6 +2,7 @@
 # The kinds of test that take minutes and seldom change, and what each of them guards.
 # The record is committed, because CI has no way to know which commit was tested before.
 
+# shellcheck disable=SC2034  # for scripts/test
 PORTABILITY=(aarch64 install old-glibc pythons)
 record=tests/portability.sums
 

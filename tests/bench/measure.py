@@ -17,7 +17,7 @@ MOST_COLD_REPEATS = 3
 
 def start(entry: Entry) -> Worker:
     stats = {"GPUPOOL_STATS": "on"} if entry.preloaded else {}
-    preload = [LIBRARY] if entry.preloaded else []
+    preload = [entry.library] if entry.preloaded else []
     return Worker(entry.command, environment(preload, False, entry.variables | stats))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.bench.build import WORKER, has_rmm
 from tests.bench.results import Cell
 from tests.lifetimes import TRACES, steps_of_trace
+from tests.support import LIBRARY
 
 BARE, SYNC, DEFERRED = "bare driver", "gpupool", "gpupool, deferred"
 ASYNC, CUB, RMM, OWN = "cudaMallocAsync", "CUB", "RMM", "framework's cache"
@@ -32,6 +33,7 @@ class Entry:
     command: list[str]
     variables: dict[str, str] = field(default_factory=dict)
     preloaded: bool = False
+    library: Path = LIBRARY
 
 
 @dataclass

@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.bench import instructions, reading, report
+from tests.bench import compare, instructions, reading, report
 from tests.bench.build import build_worker, has_rmm
 from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
@@ -38,6 +38,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--save", type=Path, metavar="JSON", help="keep every measurement")
     parser.add_argument("--load", type=Path, metavar="JSON", help="report on a saved run")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="needs matplotlib")
+    parser.add_argument("--against", type=Path, metavar="LIBRARY", help="compare two builds")
     parser.add_argument("--build", action="store_true", help="only build, for another machine")
     parser.add_argument("--reading", action="store_true", help="time gpupool report; needs no GPU")
     parser.add_argument(
@@ -74,6 +75,18 @@ def measure(rows: list[Row], repeats: int, save: Path | None) -> Results:
     return results
 
 
+def measure_against(rows: list[Row], repeats: int, library: Path) -> int:
+    card = Card()
+    failed = False
+    print(*compare.table_head(), sep="\n")
+    for row in compare.paired(rows, library):
+        cells = measure_row(row, repeats, card.free_bytes)
+        print(*compare.table_rows(row.name, cells), sep="\n", flush=True)
+        failed |= any(cell.failure for cell in cells.values())
+    print(f"\nOn {card.name()}.")
+    return int(failed)
+
+
 def conclude(results: Results, chart: Path | None) -> int:
     print("", *report.targets_table(results), "", f"On {results.card}.", sep="\n")
     for row, cells in results.rows.items():
@@ -99,6 +112,10 @@ def main() -> int:
     for path in (options.save, options.chart):
         if path and (path.is_dir() or not path.parent.is_dir()):
             parser.error(f"cannot write to {path}")
+    if options.against and not options.against.is_file():
+        parser.error(f"--against: {options.against} is not a file")
+    if options.against and (options.save or options.load or options.chart):
+        parser.error("--against only prints its table")
     if options.build:
         return 0 if build_worker() else parser.error("--build needs nvcc")
     if options.reading:
@@ -122,6 +139,8 @@ def main() -> int:
         rows = [row for row in available_rows(Path(scratch)) if options.only.search(row.name)]
         if not rows:
             parser.error(f"no row's name matches {options.only.pattern!r}")
+        if options.against:
+            return measure_against(rows, options.repeats, options.against.resolve())
         return conclude(measure(rows, options.repeats, options.save), options.chart)
 
 

@@ -5,7 +5,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from tests.bench import report
+from tests.bench import compare, report
 from tests.bench.measure import measure_row
 from tests.bench.results import Cell, Results
 from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, STAGED, STAGES, SYNC, Entry, Row, peak_live
@@ -35,6 +35,19 @@ class Turns(unittest.TestCase):
         cells = self.measure(cold=False)
         self.assertEqual(cells[BARE], Cell([4, 5, 8], ["2", "3", "4"], held=10))
         self.assertEqual(cells[CUB], Cell([3, 6, 7], ["2", "3", "4"], held=10))
+
+    def test_another_build_meets_each_of_our_contenders_and_no_peer(self):
+        (row,) = compare.paired(
+            [Row("pair", {BARE: Entry([]), SYNC: Entry([], preloaded=True)}), Row("own", {})],
+            Path("old.so"),
+        )
+        libraries = [entry.library.name for entry in row.entries.values()]
+        self.assertEqual(libraries, ["libgpupool.so", "old.so"])
+        cells = dict(zip(row.entries, (Cell([3]), Cell([2])), strict=True))
+        self.assertEqual(
+            list(compare.table_rows("pair", cells)),
+            ["| pair | gpupool | 2 us ±0% | 3 us ±0% | +50.0% |"],
+        )
 
     def test_a_cold_row_has_a_new_process_for_each_turn(self):
         self.assertEqual(self.measure(cold=True)[BARE], Cell([4, 5, 8], ["1"] * 3, held=10))

@@ -165,7 +165,8 @@ static CUresult allocate_on_host(void **address, const struct request *request)
 
 CUresult allocate_pinned(void **address, size_t size, unsigned flags)
 {
-    return allocate_on_host(address, &(struct request){size, .pinned = true, .pinned_flags = flags});
+    return allocate_on_host(address,
+                            &(struct request){size, .pinned = true, .pinned_flags = flags});
 }
 
 CUresult allocate_as(CUdeviceptr *address, const struct request *request)

@@ -19,5 +19,5 @@ struct request {
  * Needs the device's lock, and returns without it. `context_id` is the id that the heap's context
  * had when it was found. `*address` is 0 after a failure.
  */
-CUresult miss_serve_unlock(struct heap *heap, unsigned long long context_id, const struct request *request,
-                           CUdeviceptr *address);
+CUresult miss_serve_unlock(struct heap *heap, unsigned long long context_id,
+                           const struct request *request, CUdeviceptr *address);
