@@ -21,8 +21,9 @@ CONFIGURATIONS = {
 # What the conformance programs printed on a real driver, without gpupool.
 TRANSCRIPTS = ROOT / "tests/preload/conformance/transcripts"
 
-# Every scenario in these has the card to itself: it fills it, or it runs in simulation only.
-WHOLE_CARD_FILES = re.compile(r"(full_card|neighbours|races|simulated.*)\.c")
+# Every scenario in these has the card to itself: it fills it, waits for it all the time, or runs in
+# simulation only.
+WHOLE_CARD_FILES = re.compile(r"(full_card|neighbours|stress|races|simulated.*)\.c")
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,18 @@ class Scenario:
     audience: str
     whole_card: bool
     waiting_frees: bool
+    large_copies: bool
 
-    def labels(self):
+    def labels(self, simulated):
         """The configurations that it applies to."""
         labels = {"pooled": ["pool", "logged"], "helper": []}.get(self.audience, CONFIGURATIONS)
         left_out = {"deferred"} if self.waiting_frees else set()
         if SANITIZER:  # which would see none of gpupool's code
             left_out.add("bare")
+        if SANITIZER and self.large_copies:  # of which it checks every byte
+            left_out |= set(CONFIGURATIONS) - {"pool"}
+        if self.whole_card and not simulated:  # on a GPU these run one at a time
+            left_out |= {"observe", "initial"}
         return [label for label in labels if label not in left_out]
 
 
@@ -49,6 +55,7 @@ def list_scenarios(program, **options):
             audience,
             whole_card="whole_card" in traits or bool(WHOLE_CARD_FILES.fullmatch(file)),
             waiting_frees="waiting_frees" in traits,
+            large_copies=file in ("copies.c", "simulated_staging.c"),
         )
         for name, audience, file, *traits in map(str.split, listing.splitlines())
     ]
@@ -112,6 +119,6 @@ def add_scenario_tests(test_class, program, simulated, only="", **variables):
 
     test_class.maxDiff = None
     for scenario in list_scenarios(program, simulated=simulated, **variables):
-        for label in scenario.labels():
+        for label in scenario.labels(simulated):
             if re.match(only, f"{scenario.name}__{label}"):
                 setattr(test_class, f"test_{scenario.name}__{label}", make_test(scenario, label))

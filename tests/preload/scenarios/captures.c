@@ -157,7 +157,7 @@ static void churn(void *unused)
         free_block(allocate(4 * MIB));
 }
 
-SCENARIO(captures_race_frees, BARE_AND_POOLED)
+SCENARIO(captures_race_frees, BARE_AND_POOLED | WHOLE_CARD)
 {
     struct kernels kernels = load_kernels();
     cudaStream_t stream = new_stream();

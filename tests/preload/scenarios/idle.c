@@ -73,7 +73,7 @@ SCENARIO(a_capture_may_outlast_the_idle_time, BARE_AND_POOLED | WHOLE_CARD)
     }
 }
 
-SCENARIO(idle_release_races_resets_and_dying_contexts, POOLED_ONLY)
+SCENARIO(idle_release_races_resets_and_dying_contexts, POOLED_ONLY | WHOLE_CARD)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "0", 1);
     for (uint64_t round = 0; round < 12; round++) {

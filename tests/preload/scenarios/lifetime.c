@@ -93,10 +93,13 @@ SCENARIO(a_green_contexts_memory_is_the_primarys, BARE_AND_POOLED | WAITING_FREE
 
 #endif
 
-static void churn_for_ever(void *unused)
+static _Atomic bool churn_ends;
+
+static void churn(void *unused)
 {
     void *block;
-    while (cudaMalloc(&block, 4 * MIB) == cudaSuccess && cudaFree(block) == cudaSuccess)
+    while (!churn_ends && cudaMalloc(&block, 4 * MIB) == cudaSuccess &&
+           cudaFree(block) == cudaSuccess)
         continue;
 }
 
@@ -113,8 +116,7 @@ SCENARIO(a_forked_child_gets_errors_and_never_hangs, BARE_AND_POOLED)
     __typeof__(cuMemFree_v2) *driver_free = CU(cuMemFree_v2);
     CUdeviceptr inherited = (CUdeviceptr)allocate(4 * MIB);
     const char *forks = getenv("SCENARIO_FORKS");
-    OK(pthread_detach(start_thread(churn_for_ever, NULL)));
-    OK(pthread_detach(start_thread(churn_for_ever, NULL)));
+    pthread_t threads[] = {start_thread(churn, NULL), start_thread(churn, NULL)};
     for (long i = forks ? strtol(forks, NULL, 10) : 1000; i > 0; i--) {
         pid_t child = fork();
         if (child == 0) {
@@ -125,6 +127,10 @@ SCENARIO(a_forked_child_gets_errors_and_never_hangs, BARE_AND_POOLED)
         }
         expect_clean_exit(child);
     }
+    /* The bare driver can crash in an exit amid their calls. */
+    churn_ends = true;
+    for (size_t i = 0; i < 2; i++)
+        OK(pthread_join(threads[i], NULL));
     free_block((void *)inherited);
 }
 

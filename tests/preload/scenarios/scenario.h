@@ -21,7 +21,7 @@ enum audience {
 
 /* These can be or-ed into the audience. */
 enum {
-    /* It fills the card, runs out of memory or reads the free memory, so on a GPU it runs alone. */
+    /* On a GPU it runs alone: it fills the card, reads its free memory, or waits for it often. */
     WHOLE_CARD = 1 << 4,
     /* It counts on the wait that GPUPOOL_FREE=deferred gives up, so it is not run that way. */
     WAITING_FREES = 1 << 5
