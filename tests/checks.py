@@ -10,11 +10,11 @@ from tests.scenarios import list_scenarios
 from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, run, shares_card
 
 HOOKS = re.findall(
-    r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)\)',
+    r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)[,)]',
     "".join(path.read_text() for path in (ROOT / "src/driver").glob("*.h")),
 )
 HOOKED_PROCEDURES = sorted({procedure for _, procedure, _, _ in HOOKS})
-OTHER_PROCEDURES = ["", "cuDeviceGet", "cuMemsetD8Async", "cuMemAlloc_v2", "cuNoSuchThing"]
+OTHER_PROCEDURES = ["", "cuDeviceGet", "cuMemAdvise", "cuMemAlloc_v2", "cuNoSuchThing"]
 
 
 class ApiChecks:

@@ -10,8 +10,9 @@
 
 /* A thread takes locks in this order, and never two of one rank. docs/design.md has the table. */
 enum lock_rank {
-    /* Only these two may be held across something that can block; see ASSERT_MAY_BLOCK. */
+    /* Only these three may be held across something that can block; see ASSERT_MAY_BLOCK. */
     LOCK_CUPTI,
+    LOCK_STREAM_POOLS,
     LOCK_SYNC_MEMOPS,
 
     LOCK_SHARED_STREAMS,

@@ -113,20 +113,29 @@ bool parse_switch(struct span text, bool *on)
     return false;
 }
 
+/* The nanoseconds in one unit, or zero where the text is not a unit. */
+static uint64_t unit_length(struct span unit)
+{
+    static const struct {
+        const char *name;
+        uint64_t length;
+    } units[] = {{"ms", MILLISECOND}, {"s", SECOND},        {"sec", SECOND},
+                 {"m", 60 * SECOND},  {"min", 60 * SECOND}, {"h", 3600 * SECOND}};
+    for (size_t i = 0; i < sizeof units / sizeof *units; i++)
+        if (parse_is_word(unit, units[i].name))
+            return units[i].length;
+    return 0;
+}
+
 bool parse_time(struct span text, uint64_t *nanoseconds)
 {
     double number;
     if (!take_number(&text, &number))
         return false;
-    if (parse_is_word(text, "ms"))
-        number *= MILLISECOND;
-    else if (parse_is_word(text, "s"))
-        number *= SECOND;
-    else if (text.length > 0 || number != 0)
+    double unit = (double)unit_length(text);
+    if ((unit == 0 && (text.length > 0 || number != 0)) || number * unit > LARGEST_VALUE)
         return false;
-    if (number > LARGEST_VALUE)
-        return false;
-    *nanoseconds = (uint64_t)number;
+    *nanoseconds = (uint64_t)(number * unit);
     return true;
 }
 
@@ -155,7 +164,8 @@ static size_t unit_size(struct span unit)
         return 1;
     const char *prefix = memchr(prefixes, lower_case(unit.start[0]), sizeof prefixes);
     struct span rest = parse_skip(unit, 1);
-    if (!prefix || !(rest.length == 0 || parse_is_word(rest, "b") || parse_is_word(rest, "ib")))
+    if (!prefix || !(rest.length == 0 || parse_is_word(rest, "b") || parse_is_word(rest, "i") ||
+                     parse_is_word(rest, "ib")))
         return 0;
     return KIB << (10 * (prefix - prefixes));
 }

@@ -1,4 +1,5 @@
 #include "base/settings.h"
+#include "base/size.h"
 
 #include <string.h>
 
@@ -9,8 +10,25 @@ enum {
     MOST_COPY_THREADS = 64
 };
 
+static bool is_off(struct span text)
+{
+    bool on = true;
+    return parse_switch(text, &on) && !on;
+}
+
+/* What the setting's own way of saying "unlimited" or "off" is, or else the text as it is. */
+static struct span in_own_words(const struct setting *setting, struct span text)
+{
+    if (setting->unlimited && parse_is_word(text, "unlimited"))
+        return parse_span(setting->unlimited);
+    return setting->off && parse_is_word(text, "off") ? parse_span(setting->off) : text;
+}
+
 static bool read_mode(const struct setting *setting, struct span text, void *field)
 {
+    bool on;
+    if (parse_switch(text, &on))
+        text = parse_span(on ? "pool" : "off");
     static const char *const names[] = {
         [MODE_POOL] = "pool", [MODE_OBSERVE] = "observe", [MODE_OFF] = "off"};
     for (enum settings_mode mode = MODE_POOL; mode <= MODE_OFF; mode++) {
@@ -33,6 +51,7 @@ static bool read_free(const struct setting *setting, struct span text, void *fie
 
 static bool read_amount(const struct setting *setting, struct span text, struct amount *amount)
 {
+    text = in_own_words(setting, text);
     if (!setting->word || !parse_is_word(text, setting->word))
         return parse_amount(text, amount);
     *amount = (struct amount){.form = AMOUNT_WORD};
@@ -79,8 +98,11 @@ static bool read_host_size(const struct setting *setting, struct span text, void
 
 static bool read_rate(const struct setting *setting, struct span text, void *field)
 {
-    double rate;
-    if (!parse_decimal(text, &rate) || rate <= 0 || rate >= 1)
+    double rate = 0;
+    struct amount share;
+    if (!parse_decimal(text, &rate) && parse_amount(text, &share) && share.form == AMOUNT_PERCENT)
+        rate = share.percent / 100;
+    if (rate <= 0 || rate >= 1)
         return false;
     *(double *)field = rate;
     return true;
@@ -98,6 +120,7 @@ static bool read_threads(const struct setting *setting, struct span text, void *
 
 static bool read_time(const struct setting *setting, struct span text, void *field)
 {
+    text = in_own_words(setting, text);
     if (!setting->word || !parse_is_word(text, setting->word))
         return parse_time(text, field);
     *(uint64_t *)field = SETTINGS_NEVER;
@@ -111,52 +134,55 @@ static bool read_switch(const struct setting *setting, struct span text, void *f
 
 static bool read_path(const struct setting *setting, struct span text, void *field)
 {
-    size_t length = parse_is_word(text, setting->word) ? 0 : text.length;
+    size_t length = parse_is_word(text, setting->word) || is_off(text) ? 0 : text.length;
     *(char *)mempcpy(field, text.start, length) = '\0';
     return true;
 }
 
 #define FIELD(name) offsetof(struct settings, name)
-#define A_TIME "a time such as 500ms or 2s"
+#define A_TIME "a time such as 500ms, 2s or 5m"
 #define A_SIZE "a size such as 512M, 1.5G or 50%, or sizes by device such as 0:20G,1:50%"
 #define A_SWITCH "on/off, 1/0, true/false or yes/no"
 
 const struct setting settings_table[] = {
     {PREFIX "MODE", "pool", FIELD(mode), read_mode, "pool, observe or off", NULL,
-     "pool; observe, to count, limit and log only; or off"},
+     .help = "pool; observe, to count, limit and log only; or off"},
     {PREFIX "LIMIT", "none", FIELD(limit), read_device_sizes, A_SIZE, "none",
-     "the most that a process may hold on each device"},
+     .help = "the most that a process may hold on each device", .unlimited = "none", .off = "none"},
     {PREFIX "INITIAL", "0", FIELD(initial), read_device_sizes, A_SIZE, NULL,
-     "a segment to take at first, and to keep"},
+     .help = "a segment to take at first, and to keep"},
     {PREFIX "GROW", "2M", FIELD(grow), read_device_sizes, A_SIZE, NULL,
-     "the smallest segment for requests over 1 MiB"},
+     .help = "the smallest segment for requests over 1 MiB"},
     {PREFIX "MAX_CACHED", "auto", FIELD(max_cached), read_device_sizes, A_SIZE, "auto",
-     "the cap on cached bytes"},
+     .help = "the cap on cached bytes", .unlimited = "100%"},
     {PREFIX "MAX_STRANDED", "1%", FIELD(max_stranded), read_device_sizes, A_SIZE, "unlimited",
-     "the most that splitting may cost, or unlimited"},
+     .help = "the most that splitting may cost, or unlimited"},
+    {PREFIX "HEADROOM", "1G", FIELD(headroom), read_device_sizes, A_SIZE, NULL,
+     .help = "how much of each card to keep free of cache", .off = "0"},
     {PREFIX "IDLE_RELEASE", "1s", FIELD(idle_release), read_time, A_TIME, "never",
-     "how long a segment stays cached, or never"},
-    {PREFIX "RETRY_RATE", "0.99", FIELD(retry_rate), read_rate, "a number above 0 and below 1",
-     NULL, "the share of a refused segment to ask for next"},
+     .help = "how long a segment stays cached, or never", .unlimited = "never", .off = "never"},
+    {PREFIX "RETRY_RATE", "0.99", FIELD(retry_rate), read_rate,
+     "a share above 0 and below 1, such as 0.99 or 99%", NULL,
+     .help = "the share of a refused segment to ask for next"},
     {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_retries, "a whole number from 0 to 1000",
-     NULL, "the most such steps"},
-    {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, NULL,
-     "how long a failing allocation keeps trying"},
+     NULL, .help = "the most such steps"},
+    {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, "unlimited",
+     .help = "how long a failing allocation keeps trying", .off = "0"},
     {PREFIX "FREE", "sync", FIELD(free), read_free, "sync or deferred", NULL,
-     "sync; or deferred, for frees that do not wait"},
+     .help = "sync; or deferred, for frees that do not wait"},
     {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,
      "a size such as 512M or 1.5G, or a share of host memory such as 5%", NULL,
-     "the cap on cached pinned host memory"},
+     .help = "the cap on cached pinned host memory", .unlimited = "100%"},
     {PREFIX "COPY_THREADS", "0", FIELD(copy_threads), read_threads, "a whole number from 0 to 64",
-     NULL, "threads that share each large copy of pageable memory"},
+     NULL, .help = "threads that share each large copy of pageable memory"},
     {PREFIX "STATS", "off", FIELD(stats), read_switch, A_SWITCH, NULL,
-     "print a summary at exit, and explain each failure"},
+     .help = "print a summary at exit, and explain each failure"},
     {PREFIX "LOG", "none", FIELD(log), read_path, "a path of at most 4095 bytes", "none",
-     "where to log; %p is the pid, %h the host, %r the rank"},
+     .help = "where to log; %p is the pid, %h the host, %r the rank"},
     {PREFIX "CUPTI", "on", FIELD(cupti), read_switch, A_SWITCH, NULL,
-     "log API names, durations and copies too"},
+     .help = "log API names, durations and copies too"},
     {PREFIX "STACKS", "off", FIELD(stacks), read_switch, A_SWITCH, NULL,
-     "log the Python lines and native frames that allocate"},
+     .help = "log the Python lines and native frames that allocate"},
     {0},
 };
 
@@ -233,6 +259,27 @@ static void add_bad_value(struct message *problem, const struct setting *setting
     settings_add_expected(problem, setting);
 }
 
+/* A size with no unit is in bytes, and so few were surely meant as MiB or GiB. */
+static void hint_at_unit(const struct setting *setting, struct span rest,
+                         struct complaints complaints)
+{
+    if (setting->parse != read_device_sizes && setting->parse != read_host_size)
+        return;
+    for (bool more = true; more;) {
+        struct span item = rest;
+        unsigned bytes = 0;
+        more = parse_split(&rest, ',', &item);
+        parse_split(&item, ':', &(struct span){0});
+        if (!parse_count(item, MIB - 1, &bytes) || bytes == 0)
+            continue;
+        struct message hint = {0};
+        message_line(&hint, "%s: %u means %u %s; for more, add a unit, as in %uM or %uG",
+                     setting->name, bytes, PLURAL(bytes, "byte", "bytes"), bytes, bytes);
+        complaints.complain(&hint);
+        return;
+    }
+}
+
 static bool take_variable(struct settings *settings, struct span value,
                           struct complaints complaints)
 {
@@ -240,8 +287,12 @@ static bool take_variable(struct settings *settings, struct span value,
     if (!parse_split(&value, '=', &name))
         return true;
     const struct setting *setting = settings_find(name);
-    if (setting && settings_set(settings, setting, value))
+    if (setting && settings_set(settings, setting, value)) {
+        /* The library will give it for a command that only passes the setting on. */
+        if (complaints.goes_on)
+            hint_at_unit(setting, value, complaints);
         return true;
+    }
 
     struct message problem = {0};
     message_line(&problem, "%s", complaints.goes_on ? "ignoring " : "");

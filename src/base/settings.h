@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 17,
+    SETTINGS_COUNT = 18,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -36,6 +36,7 @@ struct settings {
     struct device_amounts grow;
     struct device_amounts max_cached;
     struct device_amounts max_stranded;
+    struct device_amounts headroom;
     uint64_t idle_release; /* or SETTINGS_NEVER */
     double retry_rate;
     unsigned retry_count;
@@ -62,12 +63,14 @@ struct setting {
     const char *accepts;
     const char *word; /* what it takes in place of a size or a time, if anything */
     const char *help;
+    const char *unlimited; /* the values that these two words stand for, if any */
+    const char *off;
 };
 
 /* Ends with a row that has no name. */
 extern const struct setting settings_table[];
 
-/* Fills `settings` from NAME=VALUE strings. A bad one keeps its default and draws one line. */
+/* Fills `settings` from NAME=VALUE strings. A bad one keeps its default and gets one warning. */
 void settings_read(struct settings *settings, char *const *environment,
                    void (*complain)(struct message *line));
 

@@ -1,8 +1,11 @@
 #include "base/thread.h"
 
 #include <signal.h>
+#include <stdlib.h>
+#include <ucontext.h>
 
 #include "base/clock.h"
+#include "base/size.h"
 
 bool thread_start(void *(*run)(void *unused))
 {
@@ -25,4 +28,35 @@ bool thread_lock_within_a_second(struct lock *lock)
         clock_sleep(10 * MICROSECOND);
     }
     return true;
+}
+
+static size_t stack_left(void)
+{
+    pthread_attr_t attributes;
+    void *lowest = NULL;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) != 0)
+        return SIZE_MAX;
+    pthread_attr_getstack(&attributes, &lowest, &size);
+    pthread_attr_destroy(&attributes);
+    return (uintptr_t)__builtin_frame_address(0) - (uintptr_t)lowest;
+}
+
+/* Not another thread: the caller may hold the loader's lock. */
+void thread_call_with_stack(void (*function)(void))
+{
+    struct spare {
+        char stack[MIB];
+        ucontext_t caller;
+        ucontext_t callee;
+    } *volatile spare = stack_left() < 128 * KIB ? malloc(sizeof *spare) : NULL;
+    if (spare && getcontext(&spare->callee) == 0) {
+        spare->callee.uc_stack = (stack_t){.ss_sp = spare->stack, .ss_size = sizeof spare->stack};
+        spare->callee.uc_link = &spare->caller;
+        makecontext(&spare->callee, function, 0);
+        swapcontext(&spare->caller, &spare->callee);
+    } else {
+        function();
+    }
+    free(spare);
 }

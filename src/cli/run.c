@@ -7,6 +7,7 @@
 #include "cli/launch/library.h"
 #include "cli/launch/scratch.h"
 #include "cli/launch/supervise.h"
+#include "profile/log/file.h"
 #include "profile/log/file_list.h"
 
 /* So that every process of the job logs to the user's folder, wherever it has moved. */
@@ -91,6 +92,11 @@ static int run(char **command, size_t count)
         MESSAGE("there will be no log, because the mode is off; observe logs without pooling");
     if (!settings.log[0] || settings.mode == MODE_OFF)
         return supervise_exec(command);
+    int error = log_file_check(settings.log);
+    if (error) {
+        host_complain_of("nothing was run; cannot write the log", settings.log, strerror(error));
+        return EXIT_FAILURE;
+    }
     anchor_log(settings.log);
     return run_logged(command);
 }

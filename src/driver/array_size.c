@@ -2,6 +2,18 @@
 
 #include "base/size.h"
 
+/* By number, since older headers lack most names. Video formats count all their planes. */
+static unsigned bits_per_pixel(unsigned format)
+{
+    /* From UNORM_INT_101010_2 to UINT16_PLANAR_444, and from P010 to YUV444_16bit_SemiPlanar. */
+    static const unsigned char
+        bits[] = {[0x50] = 32, 16, 32, 12,          24,          16,          32, 24, 48, 12, 24,
+                  16,          32, 24, 48,          [0x9f] = 24, [0xa1] = 24, 16, 32, 32, 16, 32,
+                  32,          32, 32, [0xb0] = 12, 64,          24,          48, 24, 48};
+    /* Right for the other compressed formats, and a floor for those to come. */
+    return format < sizeof bits && bits[format] ? bits[format] : 8;
+}
+
 static unsigned bits_per_element(CUarray_format format, unsigned channels)
 {
     switch (format) {
@@ -23,9 +35,17 @@ static unsigned bits_per_element(CUarray_format format, unsigned channels)
     case CU_AD_FORMAT_BC1_UNORM ... CU_AD_FORMAT_BC1_UNORM_SRGB:
     case CU_AD_FORMAT_BC4_UNORM ... CU_AD_FORMAT_BC4_SNORM:
         return 4;
-    default: /* right for the other compressed formats, and a floor for video formats */
-        return 8;
+    default:
+        return bits_per_pixel(format);
     }
+}
+
+size_t array_size_of_element(const CUDA_ARRAY3D_DESCRIPTOR *shape)
+{
+    /* Packed and planar formats are copied in units of their own, of a byte at least. */
+    bool is_plain =
+        shape->Format <= CU_AD_FORMAT_FLOAT || shape->Format >= CU_AD_FORMAT_UNORM_INT8X1;
+    return is_plain ? size_max(bits_per_element(shape->Format, shape->NumChannels) / 8, 1) : 1;
 }
 
 static double extent(size_t at_first_level, unsigned level)

@@ -9,3 +9,6 @@
 /* 0 for a null shape, or one that gets its memory later; SIZE_MAX for an absurd one. */
 size_t array_size(const CUDA_ARRAY3D_DESCRIPTOR *shape, unsigned levels);
 size_t array_size_flat(const CUDA_ARRAY_DESCRIPTOR *shape);
+
+/* In bytes, and never too many. */
+size_t array_size_of_element(const CUDA_ARRAY3D_DESCRIPTOR *shape);

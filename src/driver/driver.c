@@ -27,6 +27,9 @@ const char *driver_procedure_name(enum driver_entry hooked)
 static void *_Atomic library;
 static void *_Atomic own_entries[DRIVER_ENTRY_COUNT];
 static atomic_bool is_behind_us;
+static const char *_Atomic hider;
+static THREAD_LOCAL bool saw_lookup;
+static THREAD_LOCAL bool is_asking_interposers;
 
 static const struct link_map *file_of(void *function)
 {
@@ -45,10 +48,60 @@ static bool was_loaded_before_us(void *function)
     return false;
 }
 
+/* One that hooks dlsym may set itself up only there, and give its hooks out in no other way. */
+static void ask_later_interposer(void *handle)
+{
+    dlsym_function *theirs = libc_dlsym_or_interposer();
+    for (size_t entry = 0; theirs && theirs != libc_dlsym() && entry < DRIVER_ENTRY_COUNT;
+         entry++) {
+        void *given = own_entries[entry] ? theirs(handle, symbols[entry]) : NULL;
+        /* Its own name for its hook can mean ours, which comes first. */
+        if (given && given != own_entries[entry] && file_of(given) != file_of((void *)file_of))
+            atomic_store(&driver_entries[entry], given);
+    }
+}
+
+/* NULL where ours is the first, or glibc's is. */
+static dlsym_function *earlier_dlsym(void)
+{
+    dlsym_function *first = libc_dlsym()(RTLD_DEFAULT, "dlsym");
+    return first != libc_dlsym() && was_loaded_before_us((void *)first) &&
+                   file_of((void *)first) != file_of((void *)file_of)
+               ? first
+               : NULL;
+}
+
+bool driver_may_be_hidden(void)
+{
+    return earlier_dlsym() != NULL;
+}
+
+/* Most go straight to glibc's dlsym, and so past ours. */
+static void ask_earlier_interposer(void *handle)
+{
+    dlsym_function *first = earlier_dlsym();
+    if (!first)
+        return;
+    saw_lookup = false;
+    first(handle, "cuNoSuchFunction");
+    if (!saw_lookup)
+        hider = file_of((void *)first)->l_name;
+}
+
+void driver_note_lookup(void)
+{
+    saw_lookup = true;
+}
+
+const char *driver_hidden_by(void)
+{
+    return hider;
+}
+
 /* Threads that race here store the same values. */
 static bool open_library(int flags)
 {
-    if (atomic_load(&library))
+    if (atomic_load(&library) || is_asking_interposers)
         return true;
     ASSERT_MAY_BLOCK();
     void *handle = dlopen("libcuda.so.1", RTLD_LAZY | flags);
@@ -58,13 +111,17 @@ static bool open_library(int flags)
         atomic_store(&own_entries[entry], own);
         atomic_store(&driver_entries[entry], next ? next : own);
     }
+    if (handle) {
+        is_behind_us = !was_loaded_before_us((void *)libc_dlsym()) &&
+                       !was_loaded_before_us(driver_own_function(ENTRY_cuInit));
+        is_asking_interposers = true;
+        ask_earlier_interposer(handle);
+        ask_later_interposer(handle);
+        is_asking_interposers = false;
+        atomic_store(&library, handle);
+    }
     dlerror(); /* our misses are not the program's */
-    if (!handle)
-        return false;
-    is_behind_us = !was_loaded_before_us((void *)libc_dlsym()) &&
-                   !was_loaded_before_us(driver_own_function(ENTRY_cuInit));
-    atomic_store(&library, handle);
-    return true;
+    return handle != NULL;
 }
 
 bool driver_is_behind_us(void)

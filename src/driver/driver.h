@@ -24,6 +24,13 @@ bool driver_load(void);
 /* Whether the loader looks in gpupool before glibc and the driver, so that the hooks see all. */
 bool driver_is_behind_us(void);
 
+/* Whether another library's dlsym comes before ours. This one needs no driver. */
+bool driver_may_be_hidden(void);
+
+/* Its path, if it keeps look-ups from us; or NULL. Our dlsym notes each one that it does see. */
+const char *driver_hidden_by(void);
+void driver_note_lookup(void);
+
 extern void *_Atomic driver_entries[DRIVER_ENTRY_COUNT];
 
 /* What we call for an entry: a later interposer's function, or else the driver's. May be NULL. */

@@ -1,7 +1,7 @@
 /* The driver's functions that gpupool stands in for, and those that it only calls. */
 #pragma once
 
-#include "driver/forwarded.h"
+#include "driver/ranges.h"
 
 /* The newest CUDA whose headers this table was checked against. */
 #define DRIVER_NEWEST_KNOWN_VERSION 13050
@@ -10,7 +10,8 @@
  * The one table of hooks: X(symbol, name for cuGetProcAddress, first version, default stream).
  * Each row is exported, and given out by dlsym and cuGetProcAddress; see src/preload.
  */
-#define DRIVER_HOOKED(X) DRIVER_SERVED(X) DRIVER_WATCHED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X)
+#define DRIVER_HOOKED(X) \
+    DRIVER_SERVED(X) DRIVER_WATCHED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X) DRIVER_RANGES(X)
 
 /* gpupool must see every call of these, so a variant that it does not know stops pooling. */
 #define DRIVER_SERVED(X)                                                                      \
@@ -37,6 +38,9 @@
     X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", 11020, PER_THREAD)                             \
     X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", 11020, LEGACY)                      \
     X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", 11020, PER_THREAD)             \
+    X(cuMemPoolDestroy, "cuMemPoolDestroy", 11020, LEGACY)                                    \
+    X(cuGraphLaunch, "cuGraphLaunch", 10000, LEGACY)                                          \
+    X(cuGraphLaunch_ptsz, "cuGraphLaunch", 10000, PER_THREAD)                                 \
     X(cuMemCreate, "cuMemCreate", 10020, LEGACY)                                              \
     X(cuMemRelease, "cuMemRelease", 10020, LEGACY)                                            \
     X(cuMemRetainAllocationHandle, "cuMemRetainAllocationHandle", 11000, LEGACY)              \
@@ -56,6 +60,9 @@
     X(cuCtxCreate_v3, "cuCtxCreate", 11040, LEGACY)                                           \
     X(cuCtxCreate_v4, "cuCtxCreate", 12050, LEGACY)                                           \
     X(cuDevicePrimaryCtxRetain, "cuDevicePrimaryCtxRetain", 7000, LEGACY)                     \
+    X(cuCtxSetFlags, "cuCtxSetFlags", 12010, LEGACY)                                          \
+    X(cuDevicePrimaryCtxSetFlags, "cuDevicePrimaryCtxSetFlags", 7000, LEGACY)                 \
+    X(cuDevicePrimaryCtxSetFlags_v2, "cuDevicePrimaryCtxSetFlags", 11000, LEGACY)             \
     X(cuCtxDestroy, "cuCtxDestroy", 2000, LEGACY)                                             \
     X(cuCtxDestroy_v2, "cuCtxDestroy", 4000, LEGACY)                                          \
     X(cuCtxDetach, "cuCtxDetach", 2000, LEGACY)                                               \
@@ -73,6 +80,10 @@
     X(cuStreamBeginCaptureToGraph_ptsz, "cuStreamBeginCaptureToGraph", 12030, PER_THREAD)     \
     X(cuStreamBeginRecaptureToGraph, "cuStreamBeginRecaptureToGraph", 13030, LEGACY)          \
     X(cuStreamBeginRecaptureToGraph_ptsz, "cuStreamBeginRecaptureToGraph", 13030, PER_THREAD) \
+    X(cuStreamBeginCaptureToCig, "cuStreamBeginCaptureToCig", 13010, LEGACY)                  \
+    X(cuStreamBeginCaptureToCig_ptsz, "cuStreamBeginCaptureToCig", 13010, PER_THREAD)         \
+    X(cuStreamEndCaptureToCig, "cuStreamEndCaptureToCig", 13010, LEGACY)                      \
+    X(cuStreamEndCaptureToCig_ptsz, "cuStreamEndCaptureToCig", 13010, PER_THREAD)             \
     X(cuStreamEndCapture, "cuStreamEndCapture", 10000, LEGACY)                                \
     X(cuStreamEndCapture_ptsz, "cuStreamEndCapture", 10000, PER_THREAD)                       \
     X(cuStreamDestroy, "cuStreamDestroy", 2000, LEGACY)                                       \
@@ -81,6 +92,11 @@
 /* A call that went past these could not harm a block. */
 #define DRIVER_WATCHED(X)                                               \
     X(cuInit, "cuInit", 2000, LEGACY)                                   \
+    X(cuMemPoolCreate, "cuMemPoolCreate", 11020, LEGACY)                \
+    X(cuMemGetDefaultMemPool, "cuMemGetDefaultMemPool", 13000, LEGACY)  \
+    X(cuMemGetMemPool, "cuMemGetMemPool", 13000, LEGACY)                \
+    X(cuGraphUpload, "cuGraphUpload", 11010, LEGACY)                    \
+    X(cuGraphUpload_ptsz, "cuGraphUpload", 11010, PER_THREAD)           \
     X(cuMemcpy, "cuMemcpy", 4000, LEGACY)                               \
     X(cuMemcpy_ptds, "cuMemcpy", 7000, PER_THREAD)                      \
     X(cuMemcpyAsync, "cuMemcpyAsync", 4000, LEGACY)                     \
@@ -99,27 +115,34 @@
     X(cuEventRecordWithFlags_ptsz, "cuEventRecordWithFlags", 11010, PER_THREAD)
 
 /* Not hooked. DRIVER() can call these, and every hooked function too. */
-#define DRIVER_CALLED(X)    \
-    X(cuCtxGetCurrent)      \
-    X(cuCtxGetDevice)       \
-    X(cuCtxGetId)           \
-    X(cuCtxPopCurrent_v2)   \
-    X(cuCtxPushCurrent_v2)  \
-    X(cuCtxRecordEvent)     \
-    X(cuCtxSynchronize)     \
-    X(cuDeviceGetAttribute) \
-    X(cuDeviceGetCount)     \
-    X(cuDeviceGetName)      \
-    X(cuDeviceGetUuid_v2)   \
-    X(cuDriverGetVersion)   \
-    X(cuEventDestroy_v2)    \
-    X(cuEventElapsedTime)   \
-    X(cuEventQuery)         \
-    X(cuEventSynchronize)   \
-    X(cuGetErrorString)     \
-    X(cuMemcpyDtoDAsync_v2) \
-    X(cuStreamGetCtx)       \
-    X(cuStreamGetGreenCtx)  \
-    X(cuStreamIsCapturing)  \
-    X(cuStreamSynchronize)  \
+#define DRIVER_CALLED(X)            \
+    X(cuArray3DGetDescriptor_v2)    \
+    X(cuCtxGetCurrent)              \
+    X(cuCtxGetDevice)               \
+    X(cuCtxGetFlags)                \
+    X(cuCtxGetId)                   \
+    X(cuCtxPopCurrent_v2)           \
+    X(cuCtxPushCurrent_v2)          \
+    X(cuCtxRecordEvent)             \
+    X(cuCtxSynchronize)             \
+    X(cuDeviceGetAttribute)         \
+    X(cuDeviceGetCount)             \
+    X(cuDeviceGetGraphMemAttribute) \
+    X(cuDeviceGetMemPool)           \
+    X(cuDeviceGraphMemTrim)         \
+    X(cuDeviceGetName)              \
+    X(cuDeviceGetUuid_v2)           \
+    X(cuDriverGetVersion)           \
+    X(cuEventDestroy_v2)            \
+    X(cuEventElapsedTime)           \
+    X(cuEventQuery)                 \
+    X(cuEventSynchronize)           \
+    X(cuGetErrorString)             \
+    X(cuMemPoolGetAttribute)        \
+    X(cuMemPoolTrimTo)              \
+    X(cuStreamQuery)                \
+    X(cuStreamGetCtx)               \
+    X(cuStreamGetGreenCtx)          \
+    X(cuStreamIsCapturing)          \
+    X(cuStreamSynchronize)          \
     X(cuThreadExchangeStreamCaptureMode)

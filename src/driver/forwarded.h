@@ -20,8 +20,6 @@
     X(cuLaunch, "cuLaunch", 2000, LEGACY)                                                         \
     X(cuLaunchGrid, "cuLaunchGrid", 2000, LEGACY)                                                 \
     X(cuLaunchGridAsync, "cuLaunchGridAsync", 2000, LEGACY)                                       \
-    X(cuGraphLaunch, "cuGraphLaunch", 10000, LEGACY)                                              \
-    X(cuGraphLaunch_ptsz, "cuGraphLaunch", 10000, PER_THREAD)                                     \
     X(cuLaunchHostFunc, "cuLaunchHostFunc", 10000, LEGACY)                                        \
     X(cuLaunchHostFunc_ptsz, "cuLaunchHostFunc", 10000, PER_THREAD)                               \
     X(cuLaunchHostFunc_v2, "cuLaunchHostFunc", 13010, LEGACY)                                     \
@@ -83,9 +81,6 @@
     X(cuOccupancyMaxPotentialClusterSize, "cuOccupancyMaxPotentialClusterSize", 11070, LEGACY)    \
     X(cuGraphAddKernelNode, "cuGraphAddKernelNode", 10000, LEGACY)                                \
     X(cuGraphAddKernelNode_v2, "cuGraphAddKernelNode", 12000, LEGACY)                             \
-    X(cuGraphAddNode, "cuGraphAddNode", 12020, LEGACY)                                            \
-    X(cuGraphAddNode_v2, "cuGraphAddNode", 12030, LEGACY)                                         \
-    X(cuGraphAddNode_v3, "cuGraphAddNode", 13040, LEGACY)                                         \
     X(cuGraphInstantiate, "cuGraphInstantiate", 10000, LEGACY)                                    \
     X(cuGraphInstantiate_v2, "cuGraphInstantiate", 11000, LEGACY)                                 \
     X(cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040, LEGACY)                  \
@@ -93,8 +88,6 @@
     X(cuGraphInstantiateWithParams_ptsz, "cuGraphInstantiateWithParams", 12000, PER_THREAD)       \
     X(cuGraphExecUpdate, "cuGraphExecUpdate", 10020, LEGACY)                                      \
     X(cuGraphExecUpdate_v2, "cuGraphExecUpdate", 12000, LEGACY)                                   \
-    X(cuGraphUpload, "cuGraphUpload", 11010, LEGACY)                                              \
-    X(cuGraphUpload_ptsz, "cuGraphUpload", 11010, PER_THREAD)                                     \
     X(cuCtxSetLimit, "cuCtxSetLimit", 3010, LEGACY)                                               \
     X(cuGreenCtxStreamCreate, "cuGreenCtxStreamCreate", 12050, LEGACY)                            \
     X(cuStreamCreate, "cuStreamCreate", 2000, LEGACY)                                             \
@@ -102,7 +95,6 @@
     X(cuEventCreate, "cuEventCreate", 2000, LEGACY)                                               \
     X(cuTexObjectCreate, "cuTexObjectCreate", 5000, LEGACY)                                       \
     X(cuSurfObjectCreate, "cuSurfObjectCreate", 5000, LEGACY)                                     \
-    X(cuMemPoolCreate, "cuMemPoolCreate", 11020, LEGACY)                                          \
     X(cuMemSetAccess, "cuMemSetAccess", 10020, LEGACY)                                            \
     X(cuMemHostRegister, "cuMemHostRegister", 4000, LEGACY)                                       \
     X(cuMemHostRegister_v2, "cuMemHostRegister", 6050, LEGACY)
@@ -119,7 +111,6 @@
 typedef CUresult forwarded_function(FORWARDED_PARAMETERS);
 
 /* The C name differs from the symbol, for which cuda.h has the true signature. */
-#define DECLARE(symbol, ...) forwarded_function forwarded_##symbol __asm__(#symbol);
-DRIVER_LAUNCHES(DECLARE)
-DRIVER_LOADS(DECLARE)
-#undef DECLARE
+#define FORWARDED_DECLARATION(symbol, ...) forwarded_function forwarded_##symbol __asm__(#symbol);
+DRIVER_LAUNCHES(FORWARDED_DECLARATION)
+DRIVER_LOADS(FORWARDED_DECLARATION)

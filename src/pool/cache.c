@@ -48,13 +48,28 @@ struct segment *cache_surplus(const struct pool *pool)
         oldest = oldest->next;
     if (!oldest || oldest->kind == SEGMENT_DEDICATED || has_expired(usage, oldest))
         return oldest;
+    struct segment *newest = pool->cache->prev;
+    if (UNLIKELY(usage_is_one_off(usage, newest->size, usage->cached)) &&
+        newest->kind == SEGMENT_LARGE)
+        return newest;
     if (!usage_over_cache_cap(usage))
         return NULL;
 
     /* One that is over the cap by itself must not push out all the others first. */
-    struct segment *newest = pool->cache->prev;
     bool oversized = newest->kind != SEGMENT_INITIAL && newest->size > usage->policy.max_cached;
     return oversized ? newest : most_wasteful(pool, oldest);
+}
+
+struct segment *cache_surplus_up_to(const struct pool *pool, size_t most)
+{
+    struct segment *segment = cache_surplus(pool);
+    if (!segment || segment->size <= most)
+        return segment;
+    DL_FOREACH (pool->cache, segment)
+        if (segment->size <= most && segment->kind != SEGMENT_INITIAL &&
+            (segment->kind == SEGMENT_DEDICATED || has_expired(pool->usage, segment)))
+            break;
+    return segment;
 }
 
 struct segment *cache_evict_surplus(struct pool *pool)

@@ -1,4 +1,5 @@
-/* Which cached segments are surplus: dedicated, unused for too long, or over the cap. */
+/* Which cached segments are surplus: dedicated, unused for too long, used only once, or over the
+ * cap. */
 #pragma once
 
 #include "pool/pool.h"
@@ -16,6 +17,9 @@ void cache_age(struct pool *pool, uint64_t now);
 
 /* The next segment that should go back to the driver, or NULL. */
 struct segment *cache_surplus(const struct pool *pool);
+
+/* The same among those of at most that size. */
+struct segment *cache_surplus_up_to(const struct pool *pool, size_t most);
 
 /* Evicts them all, and returns the list. */
 struct segment *cache_evict_surplus(struct pool *pool);

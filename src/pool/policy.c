@@ -9,13 +9,16 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
 {
     size_t wanted = policy_wanted_limit(settings, ordinal, capacity);
     size_t whole = size_min(wanted, capacity);
+    bool has_automatic_cap = settings->max_cached.of[ordinal].form == AMOUNT_WORD;
     return (struct policy){
         .limit = wanted == SIZE_UNLIMITED ? wanted : whole,
         .initial = settings_bytes(settings->initial.of[ordinal], whole, 0),
         .grow = settings_bytes(settings->grow.of[ordinal], whole, 0),
         .max_cached = settings_bytes(settings->max_cached.of[ordinal], whole, POLICY_AUTO_CACHE),
         .max_stranded = settings_bytes(settings->max_stranded.of[ordinal], whole, SIZE_UNLIMITED),
+        .headroom = settings_bytes(settings->headroom.of[ordinal], capacity, 0),
         .idle_release = settings->idle_release,
+        .releases_one_offs = has_automatic_cap && settings->idle_release != SETTINGS_NEVER,
         .retry_rate = settings->retry_rate,
         .retry_count = settings->retry_count,
         .observe = settings->mode == MODE_OBSERVE,
@@ -30,5 +33,6 @@ struct policy policy_for_pinned(const struct settings *settings, size_t host_mem
         .max_cached = settings->mode == MODE_POOL ? cap : 0,
         .max_stranded = cap / 4,
         .idle_release = settings->idle_release,
+        .releases_one_offs = settings->idle_release != SETTINGS_NEVER,
     };
 }

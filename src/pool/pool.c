@@ -241,7 +241,7 @@ struct block *pool_take_anywhere(struct pool *pool, size_t request)
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node && !fit;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         struct segment *segment = (struct segment *)node;
-        if (segment->exported && segment->size >= request) {
+        if (segment->exported && !segment->forked && segment->size >= request) {
             free_retired_blocks(pool, segment);
             fit = best_fit_anywhere(pool, request);
         }
@@ -277,6 +277,8 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
     struct usage *usage = pool->usage;
     usage->held += size;
     usage->peak_held = size_max(usage->peak_held, usage->held);
+    if (kind == SEGMENT_LARGE)
+        usage_note_wanted(usage, size);
     if (kind == SEGMENT_INITIAL)
         usage->initial_segment = segment;
     return segment;
@@ -330,7 +332,7 @@ void pool_finish_free(struct pool *pool, struct block *block)
     remove_occupant(pool, block);
 
     /* Within a shared page the driver itself reuses exported ranges. */
-    if (block->exported && segment->kind != SEGMENT_SMALL)
+    if (block->exported && (segment->kind != SEGMENT_SMALL || segment->forked))
         block->state = BLOCK_RETIRED;
     else
         make_free(pool, block);
@@ -341,6 +343,18 @@ void pool_finish_free(struct pool *pool, struct block *block)
 void pool_mark_exported(struct block *block)
 {
     block->exported = block->segment->exported = true;
+}
+
+void pool_mark_forked(struct pool *pool)
+{
+    for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
+         node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
+        struct segment *segment = (struct segment *)node;
+        segment->forked = segment->occupants > 0;
+        for (struct block *block = segment->lowest; block; block = block->higher)
+            if (block_is_occupant(block))
+                pool_mark_exported(block);
+    }
 }
 
 /* Release. */
@@ -355,6 +369,8 @@ void pool_evict(struct pool *pool, struct segment *segment)
     segment->next = NULL;
     usage->held -= segment->size;
     usage->releasing += segment->size;
+    if (segment->kind == SEGMENT_LARGE)
+        usage_note_given_back(usage, segment->size);
     if (usage->initial_segment == segment)
         usage->initial_segment = NULL;
 }

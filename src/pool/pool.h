@@ -63,6 +63,9 @@ void pool_finish_free(struct pool *pool, struct block *block);
 /* Before another process learns of a block. Its range is then not given out again. */
 void pool_mark_exported(struct block *block);
 
+/* The same for every occupant, and not even the last step before a failure reuses those. */
+void pool_mark_forked(struct pool *pool);
+
 /*
  * Release. An evicted segment has left the pool but counts against the limit until the caller has
  * given it back to the driver and called pool_released. Lists are linked by `next`.

@@ -37,7 +37,7 @@ enum __attribute__((packed)) block_state {
     BLOCK_FREE,
     BLOCK_LIVE,
     BLOCK_PENDING,
-    BLOCK_RETIRED /* freed after an export; an importer may still have its range mapped */
+    BLOCK_RETIRED /* freed after an export or a fork; another process may still have it mapped */
 };
 
 struct block {
@@ -76,6 +76,7 @@ struct segment {
     enum segment_kind kind;
     bool indexed;  /* whether occupants_by_address is kept */
     bool exported; /* it then leaves with its last occupant */
+    bool forked;   /* and then no exported block is ever reused */
     struct block *lowest;
     size_t occupants; /* live and pending blocks */
     /* Large segments need it for their risk. The others start it at the first interior look-up. */

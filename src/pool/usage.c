@@ -8,6 +8,7 @@ void usage_init(struct usage *usage, struct policy policy)
 {
     *usage = (struct usage){
         .policy = policy,
+        .most_held = policy.headroom > 0 ? 0 : SIZE_UNLIMITED,
         .initial_due = policy.initial > 0 && !policy.observe,
     };
 }
@@ -22,9 +23,15 @@ bool usage_may_shrink(const struct usage *usage)
     return usage->cached || usage->pending || usage->releasing || usage->reserved;
 }
 
+size_t usage_retained(const struct usage *usage)
+{
+    return size_left(usage->stream_pools, usage->live_in_stream_pools) + usage->graphs;
+}
+
 size_t usage_charged(const struct usage *usage)
 {
-    return usage->held + usage->reserved + usage->releasing + usage->unpooled;
+    return usage->held + usage->reserved + usage->releasing + usage->unpooled +
+           usage_retained(usage);
 }
 
 bool usage_within_limit(const struct usage *usage, size_t more)
@@ -45,9 +52,31 @@ void usage_remove_unpooled(struct usage *usage, size_t size)
     usage->unpooled -= size;
 }
 
+bool usage_add_stream_ordered(struct usage *usage, size_t size)
+{
+    size_t kept = size_left(usage->stream_pools, usage->live_in_stream_pools);
+    if (!usage_within_limit(usage, size_left(size, kept)))
+        return false;
+    usage->unpooled += size;
+    usage->live_in_stream_pools += size;
+    return true;
+}
+
+void usage_remove_stream_ordered(struct usage *usage, size_t size)
+{
+    usage->unpooled -= size;
+    usage->live_in_stream_pools -= size;
+}
+
 size_t usage_budget_left(const struct usage *usage)
 {
     return size_left(usage->policy.max_stranded, usage->at_risk + usage->reserved_risk);
+}
+
+void usage_end_splitting(struct usage *usage)
+{
+    if (usage->policy.max_stranded != SIZE_UNLIMITED)
+        usage->policy.max_stranded = 0;
 }
 
 /* The initial segment is outside the cap: the user asked for it to be kept. */
@@ -72,6 +101,9 @@ static bool over_automatic_cap(const struct usage *usage, size_t held)
 
 bool usage_over_cache_cap(const struct usage *usage)
 {
+    if (UNLIKELY(usage->held + usage->expected > usage->most_held) &&
+        usage->cached > USAGE_LEAST_CACHE)
+        return true;
     if (usage->policy.max_cached == POLICY_AUTO_CACHE)
         return over_automatic_cap(usage, usage->held);
     const struct segment *initial = usage->initial_segment;
@@ -83,4 +115,35 @@ bool usage_cap_needs_releases_done(const struct usage *usage)
 {
     return usage->policy.max_cached == POLICY_AUTO_CACHE &&
            over_automatic_cap(usage, usage->held + usage->releasing);
+}
+
+void usage_note_free_on_card(struct usage *usage, size_t free_bytes)
+{
+    if (usage->policy.headroom > 0)
+        usage->most_held =
+            size_left(usage->held + usage->releasing + free_bytes, usage->policy.headroom);
+}
+
+static uint64_t bit_of(size_t size)
+{
+    return (uint64_t)1 << (63 - __builtin_clzll(size));
+}
+
+bool usage_is_one_off(const struct usage *usage, size_t segment_size, size_t cached)
+{
+    return cached > USAGE_LEAST_CACHE && usage->policy.releases_one_offs &&
+           !(usage->sizes_wanted_again & bit_of(segment_size));
+}
+
+void usage_note_given_back(struct usage *usage, size_t segment_size)
+{
+    usage->sizes_given_back |= bit_of(segment_size);
+}
+
+void usage_note_wanted(struct usage *usage, size_t segment_size)
+{
+    uint64_t bit = bit_of(segment_size);
+    uint64_t about = bit << 1 | bit | bit >> 1;
+    if (usage->sizes_given_back & about)
+        usage->sizes_wanted_again |= about;
 }

@@ -7,6 +7,9 @@
 
 #define POLICY_AUTO_CACHE SIZE_MAX
 
+/* So much is cached whatever the headroom and the program's past say. */
+#define USAGE_LEAST_CACHE (32 * MIB)
+
 /* Sizes are in bytes. */
 struct policy {
     size_t limit; /* or SIZE_UNLIMITED */
@@ -14,10 +17,12 @@ struct policy {
     size_t grow;
     size_t max_cached;     /* or POLICY_AUTO_CACHE */
     size_t max_stranded;   /* or SIZE_UNLIMITED */
+    size_t headroom;       /* of the card, to be kept free of cache */
     uint64_t idle_release; /* nanoseconds, or UINT64_MAX for never */
     double retry_rate;
     unsigned retry_count;
-    bool observe; /* each block gets a segment of its own, which leaves with it */
+    bool releases_one_offs; /* see usage_is_one_off */
+    bool observe;           /* each block gets a segment of its own, which leaves with it */
 };
 
 struct counters {
@@ -56,6 +61,17 @@ struct usage {
     size_t at_risk;
     size_t reserved_risk;
 
+    /* What the driver's stream-ordered pools and graphs hold, and the part of it in `unpooled`. */
+    size_t stream_pools;
+    size_t live_in_stream_pools;
+    size_t graphs;
+
+    size_t most_held; /* that leaves the headroom free; 0 until the card has been measured */
+
+    /* A bit for each power of two. */
+    uint64_t sizes_given_back;
+    uint64_t sizes_wanted_again;
+
     uint64_t expired_until; /* segments cached up to this time have been idle too long */
     bool lacked_records;    /* the host had no memory for the last new segment's */
     bool initial_due;       /* the initial segment is yet to be asked for */
@@ -76,6 +92,9 @@ static inline bool usage_stranding_explains(size_t request, size_t available, si
 /* Whether anything is cached, or on its way to or from the cache or the driver. */
 bool usage_may_shrink(const struct usage *usage);
 
+/* What stream-ordered pools hold beyond their allocations, and what graphs hold. */
+size_t usage_retained(const struct usage *usage);
+
 /* What counts against the limit. */
 size_t usage_charged(const struct usage *usage);
 bool usage_within_limit(const struct usage *usage, size_t more);
@@ -84,8 +103,27 @@ bool usage_within_limit(const struct usage *usage, size_t more);
 bool usage_add_unpooled(struct usage *usage, size_t size);
 void usage_remove_unpooled(struct usage *usage, size_t size);
 
+/* The same for a block from a stream-ordered pool, which may have the memory already. */
+bool usage_add_stream_ordered(struct usage *usage, size_t size);
+void usage_remove_stream_ordered(struct usage *usage, size_t size);
+
 size_t usage_budget_left(const struct usage *usage);
+
+/* From now on a large block takes a segment of its own size, unless the budget is unlimited. */
+void usage_end_splitting(struct usage *usage);
+
+/* True also where the cache takes from the headroom. */
 bool usage_over_cache_cap(const struct usage *usage);
+void usage_note_free_on_card(struct usage *usage, size_t free_bytes);
+
+/*
+ * Whether a large segment is to leave with its last block, where that makes `cached` bytes of
+ * cache. It does until the program has asked again for about a size that has gone back to the
+ * driver.
+ */
+bool usage_is_one_off(const struct usage *usage, size_t segment_size, size_t cached);
+void usage_note_given_back(struct usage *usage, size_t segment_size);
+void usage_note_wanted(struct usage *usage, size_t segment_size);
 
 /* Whether held would pass the automatic cap if the segments on their way back still counted. */
 bool usage_cap_needs_releases_done(const struct usage *usage);

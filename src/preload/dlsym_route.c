@@ -21,7 +21,8 @@ dlsym_function *dlsym_route(void *handle, const char *name)
 {
     if (handle != RTLD_NEXT && looks_like_driver_symbol(name) && lookup_is_ours(handle, name))
         return lookup_symbol;
-    if (handle != RTLD_NEXT && looks_like_cupti_symbol(name) && lookup_is_cupti_claim(name))
-        return lookup_cupti_claim;
+    if (handle != RTLD_NEXT && looks_like_cupti_symbol(name) &&
+        lookup_is_ours_in_cupti(handle, name))
+        return lookup_in_cupti;
     return libc_dlsym_or_interposer();
 }

@@ -86,6 +86,26 @@ CUresult cuStreamEndCapture_ptsz(CUstream stream, CUgraph *graph)
     END_CAPTURE(per_thread(stream), cuStreamEndCapture_ptsz, stream, graph);
 }
 
+CUresult cuStreamBeginCaptureToCig(CUstream stream, CUstreamCigCaptureParams *parameters)
+{
+    BEGIN_CAPTURE(stream, cuStreamBeginCaptureToCig, stream, parameters);
+}
+
+CUresult cuStreamBeginCaptureToCig_ptsz(CUstream stream, CUstreamCigCaptureParams *parameters)
+{
+    BEGIN_CAPTURE(per_thread(stream), cuStreamBeginCaptureToCig_ptsz, stream, parameters);
+}
+
+CUresult cuStreamEndCaptureToCig(CUstream stream)
+{
+    END_CAPTURE(stream, cuStreamEndCaptureToCig, stream);
+}
+
+CUresult cuStreamEndCaptureToCig_ptsz(CUstream stream)
+{
+    END_CAPTURE(per_thread(stream), cuStreamEndCaptureToCig_ptsz, stream);
+}
+
 CUresult cuStreamDestroy(CUstream stream)
 {
     END_CAPTURE(stream, cuStreamDestroy, stream);

@@ -13,34 +13,34 @@ CUresult cuInit(unsigned flags)
     return result;
 }
 
-#define MAKE_CONTEXT(symbol, context, device, ...)                                             \
+#define MAKE_CONTEXT(symbol, context, device, flags, ...)                                      \
     driver_load();                                                                             \
     CUresult result =                                                                          \
         RETRY_ON_OOM(retry_on_device(device), DRIVER(symbol, context, ##__VA_ARGS__, device)); \
     if (result == CUDA_SUCCESS)                                                                \
         peer_access_note_context(*(context), device);                                          \
-    return result
+    return peer_access_note_flags(flags, result)
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
 {
-    MAKE_CONTEXT(cuCtxCreate_v2, context, device, flags);
+    MAKE_CONTEXT(cuCtxCreate_v2, context, device, flags, flags);
 }
 
 CUresult cuCtxCreate_v3(CUcontext *context, CUexecAffinityParam *affinities, int count,
                         unsigned flags, CUdevice device)
 {
-    MAKE_CONTEXT(cuCtxCreate_v3, context, device, affinities, count, flags);
+    MAKE_CONTEXT(cuCtxCreate_v3, context, device, flags, affinities, count, flags);
 }
 
 CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *parameters, unsigned flags,
                         CUdevice device)
 {
-    MAKE_CONTEXT(cuCtxCreate_v4, context, device, parameters, flags);
+    MAKE_CONTEXT(cuCtxCreate_v4, context, device, flags, parameters, flags);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
-    MAKE_CONTEXT(cuDevicePrimaryCtxRetain, context, device);
+    MAKE_CONTEXT(cuDevicePrimaryCtxRetain, context, device, 0);
 }
 
 CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,
@@ -53,6 +53,22 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
 }
 
 /* Peers. */
+
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    driver_load();
+    return peer_access_note_flags(flags, DRIVER(cuCtxSetFlags, flags));
+}
+
+#define PRIMARY_FLAGS_HOOK(symbol)                                           \
+    CUresult symbol(CUdevice device, unsigned flags)                         \
+    {                                                                        \
+        driver_load();                                                       \
+        return peer_access_note_flags(flags, DRIVER(symbol, device, flags)); \
+    }
+
+PRIMARY_FLAGS_HOOK(cuDevicePrimaryCtxSetFlags)
+PRIMARY_FLAGS_HOOK(cuDevicePrimaryCtxSetFlags_v2)
 
 CUresult cuCtxEnablePeerAccess(CUcontext accessed, unsigned flags)
 {

@@ -1,8 +1,11 @@
 /* The plain copies that can have pageable memory at one end. */
+#include "allocator/calls/bounds.h"
 #include "preload/hooks.h"
 #include "transfer/staging.h"
 
 #define COPY(ways, meant_stream, symbol, ...)                                       \
+    if (!bounds_hold_copy((CUdeviceptr)to, (CUdeviceptr)from, size))                \
+        return CUDA_ERROR_INVALID_VALUE;                                            \
     if (staging_copy(ways, (CUdeviceptr)to, (CUdeviceptr)from, size, meant_stream)) \
         return CUDA_SUCCESS;                                                        \
     return DRIVER(symbol, to, from, size, ##__VA_ARGS__)

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "base/message.h"
 #include "preload/lookup.h"
 #include "profile/cupti/subscriber.h"
 
@@ -19,15 +20,41 @@
 /* As in driver/forwarded.h, one signature passes on the arguments of each. */
 typedef CUptiResult claim_function(FORWARDED_PARAMETERS);
 
-static CUptiResult claim(const char *symbol, const void *caller, FORWARDED_PARAMETERS)
+static CUptiResult call(const char *symbol, const void *caller, FORWARDED_PARAMETERS)
 {
-    subscriber_hand_over();
     void *function = cupti_library_behind(symbol, caller);
     /* After a tail call, the return address is not the caller's. */
     if (!function)
         function = cupti_library_behind(symbol, NULL);
     return function ? ((claim_function *)function)(FORWARDED_ARGUMENTS)
                     : CUPTI_ERROR_NOT_INITIALIZED;
+}
+
+static void warn_of_failure(void)
+{
+    MESSAGE_ONCE("the program's profiler cannot start, because the log has used another copy of "
+                 "CUPTI; set GPUPOOL_CUPTI=off");
+}
+
+static bool is_subscription(const char *symbol)
+{
+    return strncmp(symbol, "cuptiSubscribe", strlen("cuptiSubscribe")) == 0;
+}
+
+static CUptiResult claim(const char *symbol, const void *caller, FORWARDED_PARAMETERS)
+{
+    static atomic_flag program_has_tried = ATOMIC_FLAG_INIT;
+    subscriber_hand_over();
+    bool is_first_after_ours = is_subscription(symbol) && subscriber_has_subscribed() &&
+                               !atomic_flag_test_and_set(&program_has_tried);
+    CUptiResult result = call(symbol, caller, FORWARDED_ARGUMENTS);
+    if (!is_first_after_ours || result != CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+        return result;
+    /* The first subscriber settles whether there may be several, until CUPTI is finalised. */
+    call("cuptiFinalize", NULL, FORWARDED_ARGUMENTS);
+    if ((result = call(symbol, caller, FORWARDED_ARGUMENTS)) != CUPTI_SUCCESS)
+        warn_of_failure();
+    return result;
 }
 
 #define HOOK(symbol)                                                             \
@@ -48,21 +75,26 @@ static void *hook_for(const char *name)
     return NULL;
 }
 
-bool lookup_is_cupti_claim(const char *name)
+bool lookup_is_ours_in_cupti(void *handle, const char *name)
 {
-    return hook_for(name) != NULL;
+    return hook_for(name) || (handle != RTLD_DEFAULT && subscriber_has_subscribed());
 }
 
-/* A program looks these up only to call them, so it gets the slot now, and CUPTI's own function. */
-void *lookup_cupti_claim(void *handle, const char *name)
+/* A program looks a claim up only to call it, so it gets the slot now. */
+void *lookup_in_cupti(void *handle, const char *name)
 {
+    void *hook = hook_for(name);
     void *volatile found = libc_dlsym_or_interposer()(handle, name);
-    bool is_hook = found == hook_for(name);
-    if (is_hook)
-        found = cupti_library_behind(name, __builtin_return_address(0));
-    if (found)
-        subscriber_hand_over();
-    else if (is_hook)
+    if (found && found == hook &&
+        !(found = cupti_library_behind(name, __builtin_return_address(0))))
         found = libc_dlsym()(RTLD_NEXT, name); /* for its dlerror */
-    return found;
+    if (found && hook)
+        subscriber_hand_over();
+    if (!found || !subscriber_has_subscribed())
+        return found;
+    void *ours = cupti_library_prefer_ours(name, found);
+    bool needs_hook = is_subscription(name) && ours == cupti_library_behind(name, NULL);
+    if (is_subscription(name) && !needs_hook)
+        warn_of_failure();
+    return needs_hook ? hook : ours;
 }

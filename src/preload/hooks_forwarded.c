@@ -20,7 +20,7 @@ static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
     return RETRY_ON_OOM(retry_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
 }
 
-static CUresult load(enum driver_entry entry, FORWARDED_PARAMETERS)
+CUresult hooks_forward(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
     driver_load();
     return RETRY_ON_OOM(retry_anywhere(), call(entry, FORWARDED_ARGUMENTS));
@@ -32,10 +32,10 @@ static CUresult load(enum driver_entry entry, FORWARDED_PARAMETERS)
         return launch(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
     }
 
-#define LOAD(symbol, ...)                                 \
-    CUresult forwarded_##symbol(FORWARDED_PARAMETERS)     \
-    {                                                     \
-        return load(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
+#define LOAD(symbol, ...)                                          \
+    CUresult forwarded_##symbol(FORWARDED_PARAMETERS)              \
+    {                                                              \
+        return hooks_forward(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
     }
 
 DRIVER_LAUNCHES(LAUNCH)

@@ -1,5 +1,6 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
 #include "allocator/calls/admit.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "driver/array_size.h"
 #include "preload/hooks.h"
 
@@ -16,10 +17,6 @@
         admit_finish(charge, result, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
     return result
 
-#define ALLOCATE_ON_STREAM(meant_stream, ...)                                              \
-    ALLOCATE(admit_on_stream(&charge, meant_stream, size), retry_for_stream(meant_stream), \
-             address, __VA_ARGS__)
-
 #define ALLOCATE_ARRAY(size, ...) \
     ALLOCATE(admit_in_context(&charge, KIND_ARRAY, size), retry_in_context(), array, __VA_ARGS__)
 
@@ -35,46 +32,13 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
              cuMemAllocManaged, address, size, flags);
 }
 
-CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
-{
-    ALLOCATION_BY("cuMemAllocAsync");
-    ALLOCATE_ON_STREAM(stream, cuMemAllocAsync, address, size, stream);
-}
-
-CUresult cuMemAllocAsync_ptsz(CUdeviceptr *address, size_t size, CUstream stream)
-{
-    ALLOCATION_BY("cuMemAllocAsync");
-    ALLOCATE_ON_STREAM(per_thread(stream), cuMemAllocAsync_ptsz, address, size, stream);
-}
-
-CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool pool,
-                                 CUstream stream)
-{
-    ALLOCATION_BY("cuMemAllocFromPoolAsync");
-    ALLOCATE_ON_STREAM(stream, cuMemAllocFromPoolAsync, address, size, pool, stream);
-}
-
-CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUmemoryPool pool,
-                                      CUstream stream)
-{
-    ALLOCATION_BY("cuMemAllocFromPoolAsync");
-    ALLOCATE_ON_STREAM(per_thread(stream), cuMemAllocFromPoolAsync_ptsz, address, size, pool,
-                       stream);
-}
-
 /* Memory from cuMemCreate lasts until its last handle and its last mapping have gone. */
-
-static CUdevice device_in(const CUmemAllocationProp *properties)
-{
-    bool on_device = properties && properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE;
-    return on_device ? properties->location.id : CU_DEVICE_CPU;
-}
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     ALLOCATION_BY("cuMemCreate");
-    CUdevice device = device_in(properties);
+    CUdevice device = properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID;
     ALLOCATE(admit_on_device(&charge, device, size), retry_on_device(device), handle, cuMemCreate,
              handle, size, properties, flags);
 }

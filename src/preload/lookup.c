@@ -25,11 +25,11 @@ struct hook {
     {#symbol, procedure, (void *)(symbol), __VA_ARGS__, ENTRY_##symbol, true},
 #define LAUNCH(symbol, procedure, ...) \
     {#symbol, procedure, (void *)forwarded_##symbol, __VA_ARGS__, ENTRY_##symbol, false},
-#define LOAD(symbol, procedure, ...) \
-    {#symbol, procedure, (void *)forwarded_##symbol, __VA_ARGS__, ENTRY_##symbol, true},
+#define LOAD(symbol, procedure, version, stream, ...) \
+    {#symbol, procedure, (void *)forwarded_##symbol, version, stream, ENTRY_##symbol, true},
 
-static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_WATCHED(WATCHED)
-                                        DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD)};
+static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_WATCHED(WATCHED) DRIVER_LAUNCHES(
+    LAUNCH) DRIVER_LOADS(LOAD) DRIVER_RANGES(LOAD)};
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 
@@ -63,6 +63,7 @@ static bool may_give(const struct hook *hook, const void *caller)
 bool lookup_is_ours(void *handle, const char *name)
 {
     const struct hook *hook = hook_for_symbol(name);
+    driver_note_lookup();
     return hook && (handle != RTLD_DEFAULT || !driver_exports(hook));
 }
 

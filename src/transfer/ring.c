@@ -5,6 +5,7 @@
 
 #include "allocator/calls/allocate.h"
 #include "allocator/calls/retry.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/scope.h"
@@ -100,7 +101,7 @@ static void mark(struct passage *passage, size_t index)
 static void await(struct passage *passage, size_t index)
 {
     if (passage->result == CUDA_SUCCESS)
-        passage->result = DRIVER(cuEventSynchronize, passage->ring->events[index % SLOTS]);
+        passage->result = WAIT_WITHOUT_TRIMMING(cuEvent, passage->ring->events[index % SLOTS]);
 }
 
 static void give_to_device(struct passage *passage, size_t index)

@@ -5,6 +5,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "transfer/ring.h"
 #include "transfer/workers.h"
@@ -121,7 +122,7 @@ static bool start_workers(void)
 /* The stream's earlier work may write the source, and may last, so it comes before the workers. */
 static bool stage(struct context *context, const struct ring_copy *copy)
 {
-    if (DRIVER(cuStreamSynchronize, copy->stream) != CUDA_SUCCESS ||
+    if (WAIT_WITHOUT_TRIMMING(cuStream, copy->stream) != CUDA_SUCCESS ||
         atomic_flag_test_and_set(&taken))
         return false;
     bool copied = start_workers() && pass_through_ring(context, copy);

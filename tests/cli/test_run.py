@@ -146,6 +146,14 @@ class Run(WithFiles):
         self.assertEqual(lines, ["gpupool: to read the log: gpupool report 'a b-0' 'a b-1'"])
         self.assertEqual(parse((here / "a b-1").read_text())[0]["rank"], 1)
 
+    def test_it_stops_before_the_job_where_the_log_cannot_be_written(self):
+        for log, cause in (("no/log-%r", "No such file"), (".", "Is a dir"), ("/dev/fd/77", "Bad")):
+            done = gpupool_run("--log", self.folder / log, "echo", "ran", status=1)
+            self.assertEqual(done.stdout, "")
+            self.assertRegex(done.stderr, rf"\Agpupool: nothing was run; .*{cause}.*\n\Z")
+        done = gpupool_run("--log", self.folder / "rank-%r/log", "echo", "ran")
+        self.assertEqual(done.stdout, "ran\n")
+
     def test_it_says_why_there_is_no_log(self):
         for arguments, words in (
             (["true"], "no CUDA call was seen"),

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../preload/scenarios/bounds.h"
 #include "../preload/scenarios/scenario.h"
 
 static cudaError_t make_texture(struct cudaResourceDesc resource)
@@ -93,4 +94,9 @@ SCENARIO(traits_that_depend_on_the_card, COMPARED)
     OK(cudaFreeHost(pinned));
     print_traits("freed device", on_device);
     print_traits("freed pinned", pinned);
+}
+
+SCENARIO(the_driver_keeps_every_variants_bounds_in_the_same_way, BARE_AND_POOLED)
+{
+    expect_every_variant_to_keep_its_bounds();
 }

@@ -15,8 +15,14 @@ static int copies_heard;
 #ifdef LINKED
 #define CUPTI(symbol) symbol
 #else
-#define CUPTI(symbol) ((__typeof__(symbol) *)dlsym(dlopen("libcupti.so.13", RTLD_NOW), #symbol))
+#define CUPTI(symbol) ((__typeof__(symbol) *)find(#symbol))
 #endif
+
+static void *find(const char *symbol)
+{
+    const char *own_copy = getenv("PROFILER_CUPTI");
+    return dlsym(dlopen(own_copy ? own_copy : "libcupti.so.13", RTLD_NOW), symbol);
+}
 
 static void hear(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId call, const void *data)
 {
@@ -49,7 +55,9 @@ int profile_halfway(void);
 int profile_from_the_start(void)
 {
     CUpti_SubscriberHandle handle;
-    OK(CUPTI(cuptiSubscribe)(&handle, hear, NULL));
+    __typeof__(cuptiSubscribe) *subscribe =
+        getenv("PROFILER_SHARES") ? find("cuptiSubscribe_v2") : CUPTI(cuptiSubscribe);
+    OK(subscribe(&handle, hear, NULL));
     OK(CUPTI(cuptiEnableCallback)(1, handle, CUPTI_CB_DOMAIN_RUNTIME_API,
                                   CUPTI_RUNTIME_TRACE_CBID_cudaMalloc_v3020));
     OK(CUPTI(cuptiActivityRegisterCallbacks)(give_buffer, read_buffer));

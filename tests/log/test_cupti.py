@@ -4,7 +4,7 @@ import shutil
 import sys
 
 from tests.log.checks import RECORDER, Logging, named
-from tests.support import BUILD, LIBRARY, PROGRAMS, SIM, UNJUDGED, run
+from tests.support import BUILD, LIBRARY, PROGRAMS, SIM, UNJUDGED, run, temporary_folder
 
 STEPS = PROGRAMS / "steps"
 
@@ -89,10 +89,13 @@ class Places(Logging):
 
 
 class OwnProfiler(Logging):
-    def profile(self, plugin, function):
-        command = (PROGRAMS / "run-plugin", BUILD / f"tests/log/lib{plugin}-profiler.so", function)
-        self.assertEqual(run(*command).stdout, "2 calls, 1 copies\n")
-        events = self.logged(*command)
+    def profile(self, plugin, function, name=None, **variables):
+        plugin = BUILD / f"tests/log/lib{plugin}-profiler.so"
+        if name:
+            plugin = shutil.copy(plugin, temporary_folder(self.addCleanup) / name)
+        command = (PROGRAMS / "run-plugin", plugin, function)
+        self.assertEqual(run(*command, **variables).stdout, "2 calls, 1 copies\n")
+        events = self.logged(*command, **variables)
         self.assertEqual(self.done.stdout, "2 calls, 1 copies\n")
         self.assertEqual(len(self.remarks()), 1)
         return events
@@ -105,6 +108,16 @@ class OwnProfiler(Logging):
                 [(e["event"], e["size"], e.get("api")) for e in named(events, "alloc", "copy")],
                 [("alloc", 1, "cudaMalloc"), ("copy", 1, None), ("alloc", 2, None)],
             )
+
+    def test_one_with_its_own_copy_of_cupti_works(self):
+        copy = shutil.copy(SIM / "libcupti.so.13", temporary_folder(self.addCleanup))
+        for name, expected in ((None, ["on", "handed_over"]), ("libproton.so", ["taken"])):
+            events = self.profile("seeking", "profile_halfway", name, PROFILER_CUPTI=copy)
+            self.assertEqual(states(events), expected)
+
+    def test_one_that_asks_for_several_subscribers_works(self):
+        events = self.profile("seeking", "profile_halfway", PROFILER_SHARES=1)
+        self.assertEqual(states(events), ["on", "handed_over"])
 
     def test_one_that_came_first_keeps_it(self):
         for plugin in ("linked", "seeking"):

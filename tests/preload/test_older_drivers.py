@@ -9,6 +9,9 @@ from tests.support import BUILD, MIB, PROGRAMS, older_driver, run, summary_count
 # Scenarios that call what the driver lacks, or expect what docs/limits.md says is then lost.
 NEED_12_5 = [
     "deferred",
+    "a_capture_to_cig",
+    "every_variant_of_copy",
+    "release_spares_a_program_that_is_launching",
     "a_launch_that_is_still_in_the_driver",
     "a_neighbour_that_is_never_idle",
     "a_neighbour_in_an_endless_kernel",

@@ -1,5 +1,4 @@
-/* The allocators that gpupool does not pool. Here they only take room, and a handle is an address.
- */
+/* The allocators that gpupool does not pool. They only take memory, and a handle is an address. */
 #include "state.h"
 
 static CUresult allocate(void *handle, size_t size, enum memory_kind kind)
@@ -19,24 +18,11 @@ static CUresult release(CUdeviceptr address)
 /* For one layer of float4. */
 static CUresult allocate_array(void *array, size_t width, size_t height)
 {
-    return allocate(array, width * height * 4 * sizeof(float), MEMORY_DEVICE);
+    return allocate(array, width * size_max(height, 1) * 4 * sizeof(float), MEMORY_DEVICE);
 }
-
-CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice device)
-{
-    *pool = NULL;
-    return CUDA_SUCCESS;
-}
-
-#define ASYNC (CUdeviceptr * address, size_t size, CUstream stream)
-#define FROM_POOL (CUdeviceptr * address, size_t size, CUmemoryPool pool, CUstream stream)
 
 VARIANT(cuMemAllocManaged, (CUdeviceptr * address, size_t size, unsigned flags),
         flags ? allocate(address, size, MEMORY_MANAGED) : CUDA_ERROR_INVALID_VALUE)
-VARIANT(cuMemAllocAsync, ASYNC, allocate(address, size, MEMORY_LASTING))
-VARIANT(cuMemAllocAsync_ptsz, ASYNC, allocate(address, size, MEMORY_LASTING))
-VARIANT(cuMemAllocFromPoolAsync, FROM_POOL, allocate(address, size, MEMORY_LASTING))
-VARIANT(cuMemAllocFromPoolAsync_ptsz, FROM_POOL, allocate(address, size, MEMORY_LASTING))
 VARIANT(cuArrayCreate_v2, (CUarray * array, const CUDA_ARRAY_DESCRIPTOR *shape),
         allocate_array((void *)array, shape->Width, shape->Height))
 VARIANT(cuArray3DCreate_v2, (CUarray * array, const CUDA_ARRAY3D_DESCRIPTOR *shape),
@@ -46,6 +32,12 @@ VARIANT(cuMipmappedArrayCreate,
         allocate_array((void *)array, shape->Width, shape->Height))
 VARIANT(cuArrayDestroy, (CUarray array), release((CUdeviceptr)array))
 VARIANT(cuMipmappedArrayDestroy, (CUmipmappedArray array), release((CUdeviceptr)array))
+
+CUresult cuArray3DGetDescriptor_v2(CUDA_ARRAY3D_DESCRIPTOR *shape, CUarray array)
+{
+    *shape = (CUDA_ARRAY3D_DESCRIPTOR){.Format = CU_AD_FORMAT_FLOAT, .NumChannels = 4};
+    return CUDA_SUCCESS;
+}
 
 /* Memory from cuMemCreate. A mapping only keeps it alive; it cannot be read or written there. */
 
@@ -75,7 +67,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     ENTER();
-    TRY(memory_take(&sim.devices[properties->location.id].primary, handle, size, MEMORY_LASTING));
+    TRY(memory_take(&sim.devices[properties->location.id & 0xff].primary, handle, size,
+                    MEMORY_LASTING));
     return add_references(*handle, 1);
 }
 

@@ -280,3 +280,15 @@ CUresult cuGreenCtxDestroy(CUgreenCtx green)
     destroy(context);
     return release_primary(context->device);
 }
+
+/* Flags change nothing here. */
+
+CUresult cuCtxGetFlags(unsigned *flags)
+{
+    *flags = 0;
+    return CUDA_SUCCESS;
+}
+
+VARIANT(cuCtxSetFlags, (unsigned flags), CUDA_SUCCESS)
+VARIANT(cuDevicePrimaryCtxSetFlags, (CUdevice device, unsigned flags), CUDA_SUCCESS)
+VARIANT(cuDevicePrimaryCtxSetFlags_v2, (CUdevice device, unsigned flags), CUDA_SUCCESS)

@@ -70,6 +70,8 @@ static void trace_copy(size_t size, bool to_device, bool pinned)
     pthread_mutex_unlock(&lock);
 }
 
+static bool is_for_one_subscriber;
+
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data)
 {
     static const struct tracer tracer = {trace_call, trace_copy};
@@ -77,10 +79,31 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc ca
     CUpti_CallbackFunc none = NULL;
     if (error)
         return (CUptiResult)strtol(error, NULL, 10);
-    if (!atomic_compare_exchange_strong(&subscriber, &none, callback))
+    __typeof__(sim_tracer) *drivers = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "sim_tracer");
+    /* The driver stays with the first copy that it has served. */
+    if ((*drivers && *drivers != &tracer) ||
+        !atomic_compare_exchange_strong(&subscriber, &none, callback))
         return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
-    *(__typeof__(sim_tracer) *)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "sim_tracer") = &tracer;
+    *drivers = &tracer;
+    is_for_one_subscriber = true;
     *handle = (CUpti_SubscriberHandle)&tracer;
+    return CUPTI_SUCCESS;
+}
+
+/* As CUPTI 13.5 does when it is asked for several subscribers. Older headers lack its arguments. */
+CUptiResult subscribe_shared(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                             void *data) __asm__("cuptiSubscribe_v2");
+
+CUptiResult subscribe_shared(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
+                             void *data)
+{
+    return is_for_one_subscriber ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
+                                 : cuptiSubscribe(handle, callback, data);
+}
+
+CUptiResult cuptiFinalize(void)
+{
+    is_for_one_subscriber = false;
     return CUPTI_SUCCESS;
 }
 

@@ -59,6 +59,16 @@ static bool take_pages(const struct range *run)
     return true;
 }
 
+/* Pinned pages are new each time, and a forked child keeps those that it shares. */
+static void map_pages(const struct range *run, bool of_the_file)
+{
+    int flags = MAP_SHARED | MAP_FIXED | MAP_NORESERVE | (of_the_file ? 0 : MAP_ANONYMOUS);
+    if (mmap((void *)run->start, run->size, PROT_READ | PROT_WRITE, flags,
+             of_the_file ? memory_file : -1,
+             of_the_file ? (off_t)(run->start - arena.start) : 0) == MAP_FAILED)
+        sim_abort("cannot map pinned memory", run->start);
+}
+
 static struct range *allocate(CUcontext context, size_t size, enum memory_kind kind)
 {
     struct range *run;
@@ -75,6 +85,8 @@ static struct range *allocate(CUcontext context, size_t size, enum memory_kind k
         sim_abort("out of addresses", size);
     run->context = context;
     run->kind = kind;
+    if (memory_is_pinned(run))
+        map_pages(run, false);
     return first_fit(&run->allocations, run, size);
 }
 
@@ -109,15 +121,18 @@ void memory_release(CUdeviceptr address)
     struct range *allocation = allocation_at(address);
     if (!allocation)
         return;
+    stream_pools_note_free(allocation);
     LL_DELETE(run->allocations, allocation);
     free(allocation);
     if (run->allocations)
         return;
-    if (memory_is_pinned(run))
+    if (memory_is_pinned(run)) {
         pinnable += run->size;
-    else
+        map_pages(run, true);
+    } else {
         card_give_back(run->context->device, run->size);
-    madvise((void *)run->start, run->size, MADV_REMOVE);
+        madvise((void *)run->start, run->size, MADV_REMOVE);
+    }
     LL_DELETE(runs, run);
     free(run);
 }
@@ -239,12 +254,15 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream)
     REQUIRE(stream->capture != CU_STREAM_CAPTURE_STATUS_INVALIDATED,
             CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     if (stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE)
-        return address ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
+        return address && !stream_pools_is_graphs(address) ? CUDA_ERROR_INVALID_VALUE
+                                                           : CUDA_SUCCESS;
     TRY(capture_check_legacy_use(stream));
     TRY(capture_check_unsafe_call());
-    const struct range *allocation = allocation_at(address);
-    REQUIRE(!address || (allocation && !memory_is_pinned(allocation)), CUDA_ERROR_INVALID_VALUE);
+    struct range *allocation = allocation_at(address);
+    REQUIRE(!address || (allocation && (allocation->pool || !memory_is_pinned(allocation))),
+            CUDA_ERROR_INVALID_VALUE);
     REQUIRE(!address || allocation->kind != MEMORY_MANAGED, CUDA_ERROR_NOT_SUPPORTED);
+    stream_pools_note_free(allocation);
     work_queue_free(stream, address);
     return CUDA_SUCCESS;
 }

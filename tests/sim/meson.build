@@ -15,6 +15,7 @@ sim_objects = static_library(
   'pointers.c',
   'resolver.c',
   'stand_ins.c',
+  'stream_pools.c',
   'streams.c',
   'work.c',
   '../../src/base/clock.c',

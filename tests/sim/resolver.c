@@ -17,8 +17,7 @@ static const struct variant {
         PER_THREAD
     } default_stream;
 } variants[] = {{"cuMemFree_v3", "cuMemFree", 99000, LEGACY},
-                {"cuMemsetD8_v2", "cuMemsetD8", 3020, LEGACY},
-#define VARIANT_ROW(symbol, ...) {#symbol, __VA_ARGS__},
+#define VARIANT_ROW(symbol, name, since, stream, ...) {#symbol, name, since, stream},
                 DRIVER_HOOKED(VARIANT_ROW)};
 
 /* A free from a CUDA that gpupool has never heard of. */

@@ -1,5 +1,5 @@
 /* The forwarded functions that the simulation has no use for. They are only counted, or failed. */
-#include "driver/forwarded.h"
+#include "driver/ranges.h"
 #include "state.h"
 
 static CUresult stand_in(const char *symbol)
@@ -16,3 +16,4 @@ static CUresult stand_in(const char *symbol)
 
 DRIVER_LAUNCHES(STAND_IN)
 DRIVER_LOADS(STAND_IN)
+DRIVER_RANGES(STAND_IN)

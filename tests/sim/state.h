@@ -20,6 +20,7 @@ struct CUstream_st {
     pthread_t thread; /* whose own stream it is, or who began its capture */
     CUstreamCaptureStatus capture;
     CUstreamCaptureMode capture_mode;
+    size_t graph_bytes; /* that its capture allocates */
     CUstream next;
 };
 
@@ -163,6 +164,7 @@ struct range {
     bool sync_memops;
     unsigned pinned_flags;
     int references; /* to memory from cuMemCreate */
+    CUmemoryPool pool;
     struct range *run;
     struct range *allocations;
     struct range *next;
@@ -186,6 +188,12 @@ struct range *memory_allocation_around(CUdeviceptr address);
 bool memory_is_allocated(CUdeviceptr address, size_t size);
 void memory_release(CUdeviceptr address);
 void memory_drop_all(CUcontext context);
+
+/* stream_pools.c */
+
+void stream_pools_synchronized(void);
+void stream_pools_note_free(struct range *allocation);
+bool stream_pools_is_graphs(CUdeviceptr address);
 
 /* ipc.c */
 

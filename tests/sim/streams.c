@@ -160,7 +160,8 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     REQUIRE(status != CU_STREAM_CAPTURE_STATUS_NONE, CUDA_ERROR_ILLEGAL_STATE);
     stream->capture = CU_STREAM_CAPTURE_STATUS_NONE;
     if (graph)
-        *graph = NULL;
+        *graph = (CUgraph)stream->graph_bytes;
+    stream->graph_bytes = 0;
     REQUIRE(is_this_threads(stream) || stream->capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED,
             CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
     REQUIRE(status == CU_STREAM_CAPTURE_STATUS_ACTIVE, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
@@ -211,3 +212,12 @@ VARIANT(cuStreamBeginRecaptureToGraph, RECAPTURE, cuStreamBeginCapture_v2(stream
 VARIANT(cuStreamBeginRecaptureToGraph_ptsz, RECAPTURE, cuStreamBeginCapture_v2_ptsz(stream, mode))
 VARIANT(cuStreamEndCapture_ptsz, (CUstream stream, CUgraph *graph),
         cuStreamEndCapture(stream_per_thread(stream), graph))
+
+#define TO_CIG (CUstream stream, CUstreamCigCaptureParams * parameters)
+
+VARIANT(cuStreamBeginCaptureToCig, TO_CIG,
+        cuStreamBeginCapture_v2(stream, CU_STREAM_CAPTURE_MODE_RELAXED))
+VARIANT(cuStreamBeginCaptureToCig_ptsz, TO_CIG,
+        cuStreamBeginCaptureToCig(stream_per_thread(stream), parameters))
+VARIANT(cuStreamEndCaptureToCig, (CUstream stream), cuStreamEndCapture(stream, NULL))
+VARIANT(cuStreamEndCaptureToCig_ptsz, (CUstream stream), cuStreamEndCapture_ptsz(stream, NULL))

@@ -252,6 +252,7 @@ CUresult cuCtxSynchronize(void)
     TRY(context_get(&context));
     TRY(capture_check_context(context));
     work_wait_for_context(context);
+    stream_pools_synchronized();
     return context_owner(context)->fault;
 }
 
@@ -276,6 +277,7 @@ CUresult cuStreamSynchronize(CUstream stream)
 {
     ENTER();
     TRY(stream_get(&stream));
+    stream_pools_synchronized();
     return query_or_wait(is_of_stream, stream, stream->context, true);
 }
 

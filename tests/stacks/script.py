@@ -178,4 +178,12 @@ def a_daemon_after_the_last_call():
     ask()
 
 
+def a_daemon_after_a_subinterpreter():
+    """For CPython's own private module, which has had two names."""
+    name = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    interpreters = __import__(name)
+    interpreters.destroy(interpreters.create())
+    a_daemon_after_the_last_call()
+
+
 globals()[sys.argv[2]]()

@@ -73,10 +73,10 @@ class ThisPython(WithStacks):
         self.assertRegex(files[-1], "^_ctypes|^libffi")
 
     def test_a_daemon_threads_frames_are_left_alone_once_they_may_be_freed(self):
-        case = "a_daemon_after_the_last_call"
-        events = self.logged(self.python, SCRIPT, EXTENSION, case, **UNJUDGED)
-        before, after = logged_frames(events, "python").values()
-        self.assertEqual((before[0]["function"], after), ("leaf", []))
+        for case in ("a_daemon_after_the_last_call", "a_daemon_after_a_subinterpreter"):
+            events = self.logged(self.python, SCRIPT, EXTENSION, case, **UNJUDGED)
+            before, after = logged_frames(events, "python").values()
+            self.assertEqual((before[0]["function"], after), ("leaf", []), case)
 
     @not_applicable(SANITIZER, "a sanitizer's own exit races with threads that run on")
     def test_daemon_threads_may_allocate_while_the_interpreter_ends(self):

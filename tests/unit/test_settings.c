@@ -49,8 +49,8 @@ Test(settings, defaults)
 
 Test(settings, a_size_in_every_spelling)
 {
-    EACH (text, "1610612736", "1610612736B", "1572864k", "1536M", "1536mb", "1536 MiB", "1.5G",
-          " 1.5 gib\r\n", "1.875%", "1.875 %", "0:1.5G", ".00146484375T") {
+    EACH (text, "1610612736", "1610612736B", "1572864k", "1536M", "1536mb", "1536 MiB", "1536Mi",
+          "1.5G", " 1.5 gib\r\n", "1.875%", "1.875 %", "0:1.5G", ".00146484375T") {
         read_one("LIMIT", *text);
         cr_expect(complaints == 0 && limit_of(0) == 1536 * MIB, "%s", *text);
     }
@@ -68,7 +68,7 @@ Test(settings, sizes_by_device)
 
 Test(settings, a_bad_size_keeps_the_whole_default)
 {
-    EACH (text, "G", "-1G", "+1G", "1,5G", "1.2.3G", "1e9", "0x10", "1GG", "1Gi", "0.5", "101%",
+    EACH (text, "G", "-1G", "+1G", "1,5G", "1.2.3G", "1e9", "0x10", "1GG", "1i", "0.5", "101%",
           "nan", "inf", "auto", "99999999999T", "99999999999999999999999", "0:1G,", "0:1G,0:2G",
           "0:1G,1:x", "64:1G", "-1:1G", "0.5:1G", "0:", ":1G", "1G,1:2G", "1 2G") {
         read_one("LIMIT", *text);
@@ -110,19 +110,60 @@ Test(settings, switches_modes_times_and_numbers)
     cr_expect_eq(settings.retry_count, 0);
 }
 
+Test(settings, as_people_type_them)
+{
+    static const char *const same[][3] = {
+        {"LOG", "off", "none"},
+        {"LOG", "0", "none"},
+        {"LOG", "False", "none"},
+        {"LIMIT", "20Gi", "20G"},
+        {"LIMIT", "unlimited", "none"},
+        {"LIMIT", "0:off,1:1G", "1:1G"},
+        {"RETRY_RATE", "75%", "0.75"},
+        {"OOM_WAIT", "5m", "300s"},
+        {"OOM_WAIT", "1.5 h", "90min"},
+        {"MODE", "0", "off"},
+        {"MODE", "on", "pool"},
+        {"MAX_CACHED", "unlimited", "100%"},
+        {"IDLE_RELEASE", "unlimited", "never"},
+        {"HEADROOM", "off", "0"},
+    };
+    static struct settings typed;
+    for (size_t i = 0; i < sizeof same / sizeof *same; i++) {
+        read_one(same[i][0], same[i][1]);
+        cr_expect_eq(complaints, 0, "%s", complaint);
+        typed = settings;
+        read_one(same[i][0], same[i][2]);
+        cr_expect_arr_eq(&typed, &settings, offsetof(struct settings, texts), "%s", same[i][1]);
+    }
+}
+
+Test(settings, a_tiny_size_with_no_unit_is_taken_with_a_hint)
+{
+    EACH (text, "20", "1:1G, 0:20") {
+        read_one("LIMIT", *text);
+        cr_expect_eq(limit_of(0), 20);
+        cr_expect_str_eq(
+            complaint,
+            "gpupool: GPUPOOL_LIMIT: 20 means 20 bytes; for more, add a unit, as in 20M or 20G");
+    }
+    read_one("LIMIT", "20B");
+    cr_expect_eq(complaints, 0);
+}
+
 Test(settings, other_bad_values)
 {
     static const char *const bad[][2] = {
         {"MODE", "pooled"},
         {"STATS", "2"},
         {"OOM_WAIT", "5"},
-        {"OOM_WAIT", "1min"},
+        {"OOM_WAIT", "1mins"},
         {"OOM_WAIT", "never"},
         {"IDLE_RELEASE", "1"},
         {"PINNED_MAX_CACHED", "0:1G"},
         {"RETRY_RATE", "1"},
         {"RETRY_RATE", "0"},
-        {"RETRY_RATE", "99%"},
+        {"RETRY_RATE", "100%"},
         {"RETRY_COUNT", "1001"},
         {"RETRY_COUNT", "1.5"},
         {"INITIAL", "none"},

@@ -1,23 +1,51 @@
 #include "allocator/calls/admit.h"
 
 #include "allocator/calls/oom_report.h"
-#include "allocator/device/capture.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
 #include "allocator/reclaim/release.h"
+#include "allocator/reclaim/retained.h"
 
-static bool reserve(struct device *device, size_t size, struct attempt *attempt)
+static bool count(struct usage *usage, enum event_kind kind, size_t size)
+{
+    return kind == KIND_ASYNC ? usage_add_stream_ordered(usage, size)
+                              : usage_add_unpooled(usage, size);
+}
+
+static bool reserve(struct device *device, enum event_kind kind, size_t size,
+                    struct attempt *attempt)
 {
     struct usage *usage = &device->usage;
     device_lock(device);
-    if (!usage_within_limit(usage, size) && size <= usage->policy.limit) {
+    bool fits = count(usage, kind, size);
+    if (!fits && size <= usage->policy.limit) {
         release_finish_frees_relock(device);
         attempt->released = release_cache_relock(device, usage);
         attempt->reclaimed = true;
+        if (!(fits = count(usage, kind, size)))
+            retained_release_relock(device, size);
+        fits = fits || count(usage, kind, size);
     }
-    bool fits = usage_add_unpooled(usage, size);
     device_unlock(device);
     return fits;
+}
+
+static struct attempt refusal_of(size_t size)
+{
+    return (struct attempt){.growth = growth_exact(size), .limit_refused = true};
+}
+
+static CUresult refuse(struct device *device, enum event_kind kind, const struct attempt *attempt)
+{
+    oom_report_log(device, kind, attempt->growth.request, CAUSE_LIMIT);
+    oom_report_print(device, attempt);
+    return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult admit_refuse(struct device *device, enum event_kind kind, size_t size)
+{
+    struct attempt attempt = refusal_of(size);
+    return refuse(device, kind, &attempt);
 }
 
 static CUresult admit(struct charge **charge, struct device *device, const struct context *context,
@@ -25,12 +53,9 @@ static CUresult admit(struct charge **charge, struct device *device, const struc
 {
     if (!device || size == 0)
         return CUDA_SUCCESS;
-    struct attempt attempt = {.growth = growth_exact(size), .limit_refused = true};
-    if (!reserve(device, size, &attempt)) {
-        oom_report_log(device, kind, size, CAUSE_LIMIT);
-        oom_report_print(device, &attempt);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    struct attempt attempt = refusal_of(size);
+    if (!reserve(device, kind, size, &attempt))
+        return refuse(device, kind, &attempt);
     *charge = charges_create(device, context, kind, size);
     return CUDA_SUCCESS;
 }
@@ -41,12 +66,9 @@ CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t s
     return admit(charge, context ? context->device : NULL, context, kind, size);
 }
 
-CUresult admit_on_stream(struct charge **charge, CUstream stream, size_t size)
+CUresult admit_stream_ordered(struct charge **charge, struct device *device, size_t size)
 {
-    /* A captured allocation is the graph's, which takes and frees it out of our sight. */
-    bool is_captured = capture_status(stream) != CU_STREAM_CAPTURE_STATUS_NONE;
-    struct context *context = is_captured ? NULL : context_of_stream(stream);
-    return admit(charge, context ? context->device : NULL, NULL, KIND_ASYNC, size);
+    return admit(charge, device, NULL, KIND_ASYNC, size);
 }
 
 CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size)

@@ -8,8 +8,11 @@
  * there is nothing to count. Memory admitted in a context ends with it.
  */
 CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t size);
-CUresult admit_on_stream(struct charge **charge, CUstream stream, size_t size);
+CUresult admit_stream_ordered(struct charge **charge, struct device *device, size_t size);
 CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size);
 
 /* After the driver's call. The key is 0 where that failed. */
 void admit_finish(struct charge *charge, CUresult result, uint64_t key);
+
+/* Reports a refusal by the limit, and gives its error. */
+CUresult admit_refuse(struct device *device, enum event_kind kind, size_t size);

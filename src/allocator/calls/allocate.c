@@ -7,6 +7,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/reuse/deferred.h"
+#include "allocator/reuse/forks.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 
@@ -133,6 +134,8 @@ static struct heap *pinned_heap(struct context *context, size_t size, unsigned f
         return NULL;
     device_lock(context->device);
     struct heap *heap = context_heap(context, &backing_pinned, flags);
+    if (heap)
+        forks_retire_live_blocks(heap);
     device_unlock(context->device);
     return heap;
 }

@@ -9,6 +9,7 @@
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/reclaim/release.h"
+#include "allocator/reuse/forks.h"
 #include "allocator/reuse/wait.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
@@ -141,6 +142,8 @@ static CUresult free_block_relock(struct heap *heap, struct block *block, struct
 {
     if (UNLIKELY(block->kind == SEGMENT_DEDICATED))
         return free_with_segment_relock(heap, block, call);
+    if (call.backing->is_shared_by_fork)
+        forks_retire_live_blocks(heap);
     if (call.on_stream)
         return free_on_stream_relock(heap, block, call.stream);
     bool may_defer = process_settings()->free == FREE_DEFERRED && heap_is_on_card(heap);

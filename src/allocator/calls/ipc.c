@@ -156,6 +156,9 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
                                   .offset = block_offset(block),
                                   .size = block_requested(block)};
     pool_mark_exported(block);
+    /* An importer that leaves a block open keeps all of its segment, where no budget sees it. */
+    if (segment->kind == SEGMENT_LARGE)
+        usage_end_splitting(owner.heap->pool.usage);
     deferred_await_reuse_relock(owner.heap->context);
     owner_unlock(&owner);
 

@@ -5,6 +5,7 @@
 #include "allocator/reclaim/idle.h"
 #include "allocator/reuse/async_free.h"
 #include "allocator/reuse/deferred.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
 #include "driver/driver.h"
 #include "pool/policy.h"
@@ -54,6 +55,7 @@ CUresult mem_info_get(size_t *free_bytes, size_t *total)
     if (!context)
         return DRIVER(cuMemGetInfo_v2, free_bytes, total);
     struct device *device = context->device;
+    stream_pools_measure(device, false);
     device_lock(device);
     settle_freed_blocks(device);
     CUresult result = ask_between_releases(device, free_bytes, total);

@@ -4,8 +4,10 @@
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/reclaim/background.h"
+#include "allocator/reclaim/headroom.h"
 #include "allocator/reclaim/idle.h"
 #include "allocator/reclaim/release.h"
+#include "allocator/reclaim/retained.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 
@@ -93,7 +95,11 @@ static void finish_frees(struct ladder *ladder)
 
 static size_t release_own_cache(struct ladder *ladder)
 {
-    return release_cache_relock(MISS_OF(ladder)->device, ladder->pool->usage);
+    struct device *device = MISS_OF(ladder)->device;
+    size_t bytes = release_cache_relock(device, ladder->pool->usage);
+    if (ladder->attempt.limit_refused)
+        retained_release_relock(device, ladder->attempt.growth.size);
+    return bytes;
 }
 
 static bool ask_neighbours(struct ladder *ladder)
@@ -187,6 +193,8 @@ static SLOW_PATH CUresult grow_unlock(struct heap *heap, unsigned long long cont
                         .wait_until = request->wait_until};
     CUresult result = run_ladder(&miss);
     heap_counters(heap)->failures += result != CUDA_SUCCESS && !request->dispensable;
+    if (heap->pool.usage->held > heap->pool.usage->most_held)
+        headroom_measure_relock(heap->context);
     events_sample_card_relock(heap->context);
     device_unlock(device);
 

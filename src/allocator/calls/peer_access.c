@@ -62,3 +62,16 @@ CUresult peer_access_note_change(CUcontext accessed, bool enabled, CUresult resu
     device_unlock(owner->device);
     return result;
 }
+
+/* The flag announces that another device, such as a network card, may reach any block. */
+CUresult peer_access_note_flags(unsigned flags, CUresult result)
+{
+    if (result != CUDA_SUCCESS || !(flags & ABI_CTX_SYNC_MEMOPS) || !process_active())
+        return result;
+    deferred_end();
+    peers_all(NULL, PEERS_ON_ANY_DEVICE, await_reuse);
+    if (process_settings()->free == FREE_DEFERRED)
+        MESSAGE_ONCE("frees wait from now on, despite GPUPOOL_FREE=deferred: the program has set "
+                     "CU_CTX_SYNC_MEMOPS, as UCX does for a network card");
+    return result;
+}

@@ -13,3 +13,6 @@ CUresult peer_access_note_green_context(bool made, CUresult result);
 
 /* After the current context has tried to gain or drop access to another's memory. */
 CUresult peer_access_note_change(CUcontext accessed, bool enabled, CUresult result);
+
+/* After a call that gives a context these flags. Passes the result through. */
+CUresult peer_access_note_flags(unsigned flags, CUresult result);

@@ -52,7 +52,7 @@ static void add_summary(struct message *message, const struct device *device)
 /* Nothing is freed at exit: other threads and later destructors may still be using the pools. */
 __attribute__((destructor)) static void report_summary(void)
 {
-    if (!process_was_active() || !process_settings()->stats)
+    if (!process_exits_active() || !process_settings()->stats)
         return;
     bool any = false;
     FOR_EACH_DEVICE (device) {

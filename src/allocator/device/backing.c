@@ -1,5 +1,6 @@
 #include "allocator/device/backing.h"
 
+#include "base/size.h"
 #include "driver/driver.h"
 
 static CUresult allocate_on_device(CUdeviceptr *segment, size_t size, unsigned flags)
@@ -15,6 +16,7 @@ static CUresult free_on_device(CUdeviceptr segment)
 const struct backing backing_device = {.kind = KIND_DEVICE,
                                        .is_on_card = true,
                                        .can_be_exported = true,
+                                       .quick_free = GIB,
                                        .allocate = allocate_on_device,
                                        .free = free_on_device};
 
@@ -31,5 +33,8 @@ static CUresult free_on_host(CUdeviceptr segment)
     return DRIVER(cuMemFreeHost, (void *)segment);
 }
 
-const struct backing backing_pinned = {
-    .kind = KIND_PINNED, .allocate = allocate_on_host, .free = free_on_host};
+const struct backing backing_pinned = {.kind = KIND_PINNED,
+                                       .is_shared_by_fork = true,
+                                       .quick_free = 4 * MIB,
+                                       .allocate = allocate_on_host,
+                                       .free = free_on_host};

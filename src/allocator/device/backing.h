@@ -9,6 +9,8 @@ struct backing {
     /* If so it counts against the limit. If not it is the host's, which every context reaches. */
     bool is_on_card;
     bool can_be_exported; /* by cuIpcGetMemHandle */
+    bool is_shared_by_fork;
+    size_t quick_free; /* the largest segment that the driver frees within about a millisecond */
 
     /* The driver's calls, in the heap's context and with no lock held. */
     CUresult (*allocate)(CUdeviceptr *segment, size_t size, unsigned flags);

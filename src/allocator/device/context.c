@@ -1,4 +1,5 @@
 #include "allocator/device/context.h"
+#include "driver/driver.h"
 
 #include <stdlib.h>
 #include <utlist.h>
@@ -121,4 +122,19 @@ void context_drop(struct context *context)
 {
     ASSERT_LOCKED(&context->device->lock);
     context->holders--;
+}
+
+size_t context_used_on_card_relock(struct context *context)
+{
+    size_t used = 0;
+    bool pushed;
+    if (context_is_closing(context) || !context_hold_relock(context))
+        return 0;
+    device_unlock(context->device);
+    if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
+        used = driver_used_on_card();
+    driver_leave_context(pushed);
+    device_lock(context->device);
+    context_drop(context);
+    return used;
 }

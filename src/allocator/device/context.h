@@ -77,3 +77,6 @@ bool context_is_closing(const struct context *context);
  */
 bool context_hold_relock(struct context *context);
 void context_drop(struct context *context);
+
+/* Bytes in use on its card, by all processes. 0 where the driver cannot be asked. */
+size_t context_used_on_card_relock(struct context *context);

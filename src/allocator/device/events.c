@@ -1,7 +1,6 @@
 #include "allocator/device/events.h"
 
 #include "base/clock.h"
-#include "driver/driver.h"
 
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
 
@@ -139,17 +138,10 @@ static bool sample_is_due(const struct device *device)
 void events_sample_card_relock(struct context *context)
 {
     struct device *device = context->device;
-    if (!sample_is_due(device) || context_is_closing(context) || !context_hold_relock(context))
+    if (!sample_is_due(device) || context->id == 0 || context_is_closing(context))
         return;
     size_t seen = usage_charged(&device->usage);
-    size_t used = 0;
-    bool pushed;
-    device_unlock(device);
-    if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
-        used = driver_used_on_card();
-    driver_leave_context(pushed);
-    device_lock(device);
-    context_drop(context);
+    size_t used = context_used_on_card_relock(context);
 
     /* A sample that was overtaken does not use up the turn. */
     if (!sample_is_due(device) || seen != usage_charged(&device->usage))

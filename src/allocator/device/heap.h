@@ -8,9 +8,10 @@
 struct heap {
     struct context *context;
     const struct backing *backing;
-    unsigned flags;    /* for the backing's allocations */
-    struct heap *next; /* of the same context; the list only grows */
-    struct pool pool;  /* its `usage` is the device's for this kind of memory */
+    unsigned flags;      /* for the backing's allocations */
+    unsigned forks_seen; /* see forks.h */
+    struct heap *next;   /* of the same context; the list only grows */
+    struct pool pool;    /* its `usage` is the device's for this kind of memory */
 };
 
 static inline bool heap_is_on_card(const struct heap *heap)

@@ -78,10 +78,10 @@ static int open_private_folder(const char *path)
     return -1;
 }
 
-static struct shared_file *map(int file)
+static struct shared_file *map(int file, struct shared_file *place)
 {
-    void *pages =
-        mmap(NULL, sizeof(struct shared_file), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    void *pages = mmap(place, sizeof *place, PROT_READ | PROT_WRITE,
+                       MAP_SHARED | (place ? MAP_FIXED : 0), file, 0);
     return pages == MAP_FAILED ? NULL : pages;
 }
 
@@ -101,7 +101,7 @@ static struct shared_file *map_others(int folder, const char *name)
     if (flock(file, LOCK_SH | LOCK_NB) == 0)
         unlinkat(folder, name, 0);
     else if (fstat(file, &status) == 0 && status.st_size == sizeof *mapped)
-        mapped = map(file);
+        mapped = map(file, NULL);
     close(file);
     return mapped;
 }
@@ -193,7 +193,10 @@ static int lock_and_map(int file)
         return EAGAIN;
     /* Real pages now, or a full file system would raise SIGBUS later. */
     int error = posix_fallocate(file, 0, sizeof(struct shared_file));
-    struct shared_file *mapped = error ? NULL : map(file);
+    /* A second file takes the place and contents of the first, so that pointers stay good. */
+    if (!error && own_file && pwrite(file, own_file, sizeof *own_file, 0) < 0)
+        return errno;
+    struct shared_file *mapped = error ? NULL : map(file, own_file);
     if (!mapped)
         return error ? error : errno;
     /* The mapping keeps the lock: there is no descriptor to close, and a child gets neither. */
@@ -202,12 +205,18 @@ static int lock_and_map(int file)
     return 0;
 }
 
-static int create_file(const char *path, int folder)
+/* A pid alone can repeat between containers that share the folder. */
+static void choose_name(const char *path)
 {
-    /* A pid alone can repeat between containers that share the folder. */
     snprintf(own_path, sizeof own_path, "%s/" FILE_PREFIX "%d-%llx", path, getpid(),
              (unsigned long long)clock_now());
     own_name = strrchr(own_path, '/') + 1;
+}
+
+static int create_file(const char *path, int folder)
+{
+    if (!own_file)
+        choose_name(path);
     int file = openat(folder, own_name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (file < 0)
         return errno;
@@ -244,6 +253,12 @@ int neighbours_join(const char *folder)
     return error;
 }
 
+void neighbours_rejoin_if_removed(const char *folder)
+{
+    if (own_file && access(own_path, F_OK) != 0)
+        neighbours_join(folder);
+}
+
 void neighbours_leave(void)
 {
     KEEP_CALLER_STATE();
@@ -256,7 +271,8 @@ struct shared_cache *neighbours_publish(int ordinal, struct gpu_id card)
     struct shared_file *mapped = own_file;
     if (!mapped)
         return NULL;
-    mapped->caches[ordinal].card = card;
+    if (!mapped->caches[ordinal].published)
+        mapped->caches[ordinal].card = card;
     mapped->caches[ordinal].published = true;
     return &mapped->caches[ordinal];
 }

@@ -40,6 +40,9 @@ struct neighbours_folder neighbours_folder(void);
 int neighbours_join(const char *folder);
 void neighbours_leave(void);
 
+/* Logging out can empty /dev/shm. Publish again afterwards. */
+void neighbours_rejoin_if_removed(const char *folder);
+
 /* NULL unless the process has joined. */
 struct shared_cache *neighbours_publish(int ordinal, struct gpu_id card);
 

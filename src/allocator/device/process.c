@@ -21,6 +21,8 @@ static atomic_bool driver_in_use;
 static atomic_bool pooling_stopped;
 static struct settings settings;
 static bool has_limit;
+static atomic_uint fork_count;
+static pid_t own_pid;
 
 /*
  * CUDA does not survive a fork: the driver fails every call in the child, and that is the answer
@@ -30,6 +32,13 @@ static void in_forked_child(void)
 {
     if (driver_in_use)
         state = ASIDE;
+    own_pid = getpid();
+}
+
+/* Before and after, since other threads go on allocating and freeing meanwhile. */
+static void count_fork(void)
+{
+    fork_count++;
 }
 
 static bool can_take_part(void)
@@ -46,7 +55,16 @@ static bool can_take_part(void)
                 "preload it, or link it into the program ahead of -lcuda");
         return false;
     }
-    if (pthread_atfork(NULL, NULL, in_forked_child) != 0) {
+    if (driver_hidden_by()) {
+        struct message message = {0};
+        message_line(&message, "pooling, the limit and the log are off: ");
+        message_add_path(&message, driver_hidden_by());
+        message_add(&message, " hides CUDA calls from gpupool; put libgpupool.so ahead of it in "
+                              "LD_PRELOAD, or use gpupool run");
+        message_send(&message);
+        return false;
+    }
+    if (pthread_atfork(count_fork, count_fork, in_forked_child) != 0) {
         MESSAGE("pooling is off: out of host memory");
         return false;
     }
@@ -82,6 +100,7 @@ static void check_deferred_free(void)
 
 static void start(void)
 {
+    own_pid = getpid();
     settings_read(&settings, environ, message_send);
     step_aside_for_compute_sanitizer();
     for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
@@ -108,9 +127,34 @@ bool process_active(void)
     return LIKELY(state == ACTIVE) || start_once();
 }
 
+/* Only where that would matter, since every process that preloads us comes through here. */
+__attribute__((destructor)) static void warn_if_cuda_went_unseen(void)
+{
+    int devices = 0;
+    if (state != UNSTARTED || !(getenv("GPUPOOL_LIMIT") || driver_may_be_hidden()) ||
+        !driver_attach())
+        return;
+    CUresult result = DRIVER(cuDeviceGetCount, &devices);
+    bool was_used = result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED;
+    if (was_used && process_has_limit())
+        MESSAGE("GPUPOOL_LIMIT had no effect: pid %d used CUDA, but none of its calls came through "
+                "gpupool, as happens to code loaded with RTLD_DEEPBIND",
+                getpid());
+}
+
 bool process_was_active(void)
 {
     return state == ACTIVE;
+}
+
+bool process_exits_active(void)
+{
+    return state == ACTIVE && getpid() == own_pid;
+}
+
+unsigned process_fork_count(void)
+{
+    return fork_count;
 }
 
 const struct settings *process_settings(void)

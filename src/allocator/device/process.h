@@ -13,6 +13,12 @@ bool process_active(void);
 /* As process_active, but never starts anything. */
 bool process_was_active(void);
 
+/* For exit handlers. False in the child of a raw clone too, which no fork handler tells. */
+bool process_exits_active(void);
+
+/* Changes with each fork. */
+unsigned process_fork_count(void);
+
 /* Valid once the process has been active. */
 const struct settings *process_settings(void);
 

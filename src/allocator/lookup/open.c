@@ -6,21 +6,26 @@
 #include "allocator/device/process.h"
 #include "allocator/reclaim/background.h"
 #include "allocator/unpooled/cupti_listener.h"
+#include "base/thread.h"
 #include "driver/driver.h"
 #include "pool/policy.h"
 #include "profile/log/file_list.h"
 #include "profile/stacks/stack.h"
 
-void open_profiling(void)
+static void start_profiling(void)
 {
-    static atomic_flag prepared = ATOMIC_FLAG_INIT;
     int version = 0;
-    if (!process_logs() || atomic_flag_test_and_set(&prepared))
-        return;
     process_note_driver_in_use();
     file_list_note_cuda();
     if (process_settings()->cupti && DRIVER(cuDriverGetVersion, &version) == CUDA_SUCCESS)
         subscriber_start(version, cupti_listener);
+}
+
+void open_profiling(void)
+{
+    static atomic_flag prepared = ATOMIC_FLAG_INIT;
+    if (process_logs() && !atomic_flag_test_and_set(&prepared))
+        thread_call_with_stack(start_profiling);
 }
 
 /* Not before the first device: a process that only counts them, as launchers do, gets no file. */
@@ -34,9 +39,6 @@ static void start_log(void)
         subscriber_announce();
     else if (!atomic_flag_test_and_set(&started))
         queue_add(&(struct event){.type = EVENT_CUPTI, .state = STATE_OFF}, 0);
-    /* The call under way may be an allocation: cuMemCreate needs no context. */
-    if (queue_is_open())
-        call_note_stack();
 }
 
 static void warn_of_limit_above_card(const struct device *device)
@@ -69,7 +71,10 @@ struct device *open_device(CUdevice ordinal)
     if (!(device = device_create(ordinal)))
         return NULL;
     if (process_logs())
-        start_log();
+        thread_call_with_stack(start_log);
+    /* The call under way may be an allocation: cuMemCreate needs no context. */
+    if (queue_is_open())
+        call_note_stack();
     if (!publish(device)) {
         free(device);
         return device_at(ordinal);

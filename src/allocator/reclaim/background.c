@@ -25,8 +25,7 @@ static bool keeps_a_cache(void)
 
 static void publish_cache(struct device *device)
 {
-    if (!device->shared)
-        device->shared = neighbours_publish(device->ordinal, device->card);
+    device->shared = neighbours_publish(device->ordinal, device->card);
 }
 
 static void tend_cache(struct device *device)
@@ -57,6 +56,7 @@ static void *run(void *unused)
     pause = size_min(size_max(pause, SHORTEST_PAUSE), longest);
     pthread_setname_np(pthread_self(), "gpupool");
     for (at_work = true; !dismissed; at_work = true) {
+        neighbours_rejoin_if_removed(neighbours_folder().path);
         uint32_t wakeups = neighbours_wakeups();
         FOR_EACH_DEVICE (device)
             tend(device);
@@ -71,13 +71,13 @@ static void *run(void *unused)
 /* Registered after CUDA has started, so it runs before CUDA's own exit handlers. */
 static void dismiss(void)
 {
-    if (!process_was_active())
+    if (!process_exits_active())
         return;
     dismissed = true;
-    neighbours_leave();
     uint64_t deadline = clock_now() + NEIGHBOURS_LONGEST_WAIT;
     while (at_work && clock_now() < deadline)
         clock_sleep(100 * MICROSECOND);
+    neighbours_leave();
 }
 
 void background_start(void)
@@ -102,6 +102,7 @@ void background_watch(struct device *device)
         return;
     background_start();
     device_lock(device);
-    publish_cache(device);
+    if (!device->shared)
+        publish_cache(device);
     device_unlock(device);
 }

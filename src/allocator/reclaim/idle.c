@@ -4,6 +4,7 @@
 
 #include "allocator/device/capture.h"
 #include "allocator/device/launch_gate.h"
+#include "allocator/reclaim/headroom.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reuse/peers.h"
 #include "base/clock.h"
@@ -70,35 +71,27 @@ static bool free_would_not_wait(const struct heap *heap)
     return idle;
 }
 
-static size_t release_counted(struct heap *heap, struct segment *(*evict)(struct pool *pool))
+static size_t release_counted(struct heap *heap, struct release_choice choice)
 {
     struct context *context = heap->context;
     if (context_is_closing(context))
         return 0;
     context->device->idle_releases_begun++;
-    size_t bytes = release_chosen_relock(heap, evict);
+    size_t bytes = release_chosen_relock(heap, choice);
     context->device->idle_releases_ended++;
     return bytes;
 }
 
-static struct segment *evict_one_surplus(struct pool *pool)
-{
-    struct segment *segment = cache_surplus(pool);
-    if (segment)
-        pool_evict(pool, segment);
-    return segment;
-}
-
-static size_t release_surplus_of(struct heap *heap)
+static size_t release_surplus_of(struct heap *heap, size_t largest)
 {
     size_t total = 0;
     /* First with the gate open, so that a busy program never meets it. */
-    if (!cache_surplus(&heap->pool) || !free_would_not_wait(heap))
+    if (!cache_surplus_up_to(&heap->pool, largest) || !free_would_not_wait(heap))
         return 0;
     launch_gate_shut();
     /* One segment at a time, so that a program which wakes up waits for no more than that. */
     for (bool go_on = free_would_not_wait(heap); go_on;) {
-        size_t bytes = release_counted(heap, evict_one_surplus);
+        size_t bytes = release_counted(heap, (struct release_choice){RELEASE_ONE_SURPLUS, largest});
         total += bytes;
         go_on = bytes > 0 && !launch_gate_has_queue();
     }
@@ -119,19 +112,35 @@ void idle_release_before_growth_relock(struct heap *heap)
 {
     ASSERT_LOCKED(&heap->context->device->lock);
     if (usage_over_cache_cap(heap->pool.usage))
-        release_surplus_of(heap);
+        release_surplus_of(heap, SIZE_MAX);
     await_releases_for_cap(heap->context->device);
+}
+
+/* For the background thread alone. */
+static bool program_is_launching(uint64_t idle_time)
+{
+    static uint64_t launches;
+    static uint64_t last_seen;
+    uint64_t passed = launch_gate_passed();
+    if (passed != launches)
+        last_seen = clock_now();
+    launches = passed;
+    return launches > 0 && clock_now() - last_seen < size_min(idle_time, SECOND);
 }
 
 void idle_release_surplus_relock(struct device *device)
 {
     struct context *context;
+    bool is_launching = program_is_launching(device->usage.policy.idle_release);
     ASSERT_LOCKED(&device->lock);
     LL_FOREACH (device->contexts, context) {
         release_collect_frees_relock(context);
+        if (device->usage.cached > USAGE_LEAST_CACHE && device->usage.policy.headroom > 0)
+            headroom_measure_relock(context);
         FOR_EACH_HEAP (heap, context) {
             cache_age(&heap->pool, clock_now());
-            size_t bytes = release_surplus_of(heap);
+            size_t bytes =
+                release_surplus_of(heap, is_launching ? heap->backing->quick_free : SIZE_MAX);
             device->released_idle += heap_is_on_card(heap) ? bytes : 0;
         }
     }
@@ -148,7 +157,8 @@ static bool release_from_drained_contexts(struct device *device)
         if (!heap->pool.cache)
             continue;
         if (free_would_not_wait(heap))
-            device->released_to_neighbours += release_counted(heap, pool_evict_all);
+            device->released_to_neighbours +=
+                release_counted(heap, (struct release_choice){.which = RELEASE_ALL});
         else
             all_drained = false;
     }

@@ -10,7 +10,10 @@
 /* How long another thread waits for such a release, which takes milliseconds unless stuck. */
 #define IDLE_RELEASE_TIMEOUT SECOND
 
-/* These two leave a busy context alone. The second keeps an expected segment within the cap. */
+/*
+ * These two leave a busy context alone. The first also leaves segments that are slow to free while
+ * the program is launching. The second keeps an expected segment within the cap.
+ */
 void idle_release_surplus_relock(struct device *device);
 void idle_release_before_growth_relock(struct heap *heap);
 

@@ -45,12 +45,22 @@ static size_t give_back(const struct heap *heap, const struct segment *segments,
     return bytes;
 }
 
-size_t release_chosen_relock(struct heap *heap, struct segment *(*evict)(struct pool *pool))
+static struct segment *evict(struct pool *pool, struct release_choice choice)
+{
+    if (choice.which != RELEASE_ONE_SURPLUS)
+        return choice.which == RELEASE_ALL ? pool_evict_all(pool) : cache_evict_surplus(pool);
+    struct segment *segment = cache_surplus_up_to(pool, choice.largest);
+    if (segment)
+        pool_evict(pool, segment);
+    return segment;
+}
+
+size_t release_chosen_relock(struct heap *heap, struct release_choice choice)
 {
     if (!context_hold_relock(heap->context))
         return 0;
     size_t bytes = 0;
-    struct segment *segments = evict(&heap->pool);
+    struct segment *segments = evict(&heap->pool, choice);
     if (segments) {
         bytes = give_back(heap, segments, free_and_log);
         pool_released(heap->pool.usage, segments);
@@ -67,7 +77,7 @@ void release_unrecorded_relock(const struct heap *heap, CUdeviceptr address)
 static void release_surplus(struct heap *heap)
 {
     if (cache_surplus(&heap->pool))
-        release_chosen_relock(heap, cache_evict_surplus);
+        release_chosen_relock(heap, (struct release_choice){.which = RELEASE_SURPLUS});
 }
 
 SLOW_PATH void release_after_free_relock(struct heap *heap)
@@ -106,7 +116,7 @@ size_t release_cache_relock(struct device *device, const struct usage *usage)
     LL_FOREACH (device->contexts, context)
         FOR_EACH_HEAP (heap, context)
             if (heap->pool.usage == usage)
-                bytes += release_chosen_relock(heap, pool_evict_all);
+                bytes += release_chosen_relock(heap, (struct release_choice){.which = RELEASE_ALL});
     device_await_inflight_relock(device);
     return bytes;
 }

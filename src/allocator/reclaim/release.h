@@ -9,8 +9,17 @@
 #include "allocator/reuse/deferred.h"
 #include "pool/cache.h"
 
-/* Returns the bytes of the segments that `evict` chose. */
-size_t release_chosen_relock(struct heap *heap, struct segment *(*evict)(struct pool *pool));
+struct release_choice {
+    enum {
+        RELEASE_ALL,
+        RELEASE_SURPLUS,
+        RELEASE_ONE_SURPLUS
+    } which;
+    size_t largest; /* for that one */
+};
+
+/* Returns the bytes released. */
+size_t release_chosen_relock(struct heap *heap, struct release_choice choice);
 
 /* A segment that never reached the pool. */
 void release_unrecorded_relock(const struct heap *heap, CUdeviceptr address);

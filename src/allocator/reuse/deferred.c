@@ -11,6 +11,12 @@ enum {
 };
 
 static atomic_bool ever_ordered;
+static atomic_bool has_ended;
+
+void deferred_end(void)
+{
+    has_ended = true;
+}
 
 CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result)
 {
@@ -43,13 +49,16 @@ static bool ordering_is_enough(void)
 
 static bool others_may_use(const struct context *context, const struct block *block)
 {
-    return block->exported || block->sync_memops || context->peer_devices;
+    return has_ended || block->exported || block->sync_memops || context->peer_devices;
 }
 
 /* Memory can go back from a busy context only inside a free that waits. */
-static bool holds_too_much(const struct context *context)
+static bool holds_too_much(const struct context *context, const struct block *block)
 {
     const struct usage *usage = context->heap.pool.usage;
+    if (block->kind == SEGMENT_LARGE &&
+        usage_is_one_off(usage, block->segment->size, usage->cached + usage->pending + block->size))
+        return true;
     if (!ordering_is_enough() && any_deferred(context))
         return usage_over_cache_cap(usage) || usage->pending > usage->policy.max_cached;
     return usage_over_cache_cap(usage) && cache_surplus(&context->heap.pool);
@@ -110,7 +119,7 @@ static void finish_up_to(struct context *context, uint64_t added)
 SLOW_PATH bool deferred_free_relock(struct context *context, struct block *block)
 {
     if (context->fault != CUDA_SUCCESS || context->closing || others_may_use(context, block) ||
-        holds_too_much(context) || !capture_forbid(context))
+        holds_too_much(context, block) || !capture_forbid(context))
         return false;
     struct inflight inflight;
     context_hold_relock(context);
@@ -142,7 +151,7 @@ static bool event_has_passed(struct context *context, bool wait)
 
 static bool order_later_work(struct context *context)
 {
-    if (!ordering_is_enough() || !capture_forbid(context))
+    if (has_ended || !ordering_is_enough() || !capture_forbid(context))
         return false;
     context->deferrals.orderings++;
     if (!ever_ordered)

@@ -16,6 +16,9 @@ CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result);
 /* Both together, for our own events. */
 CUresult deferred_record_event(CUevent event, CUstream stream);
 
+/* From now on every free waits, and no block is reused by ordering. */
+void deferred_end(void);
+
 /* The rest need the device's lock. */
 
 static inline uint64_t deferred_count(const struct context *context)

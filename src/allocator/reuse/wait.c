@@ -3,6 +3,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/launch_gate.h"
 #include "allocator/reuse/peers.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 
 /*
@@ -19,6 +20,31 @@ static SLOW_PATH CUresult wait_by_freeing_a_byte(void)
         result = backing->allocate(&byte, 1, 0);
     }
     return result == CUDA_SUCCESS ? backing->free(byte) : result;
+}
+
+static CUresult wait_for_new_event(CUcontext handle)
+{
+    unsigned flags = 0;
+    CUevent event = NULL;
+    DRIVER(cuCtxGetFlags, &flags);
+    bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
+    CUresult result = DRIVER(cuEventCreate, &event,
+                             CU_EVENT_DISABLE_TIMING | (sleeps ? CU_EVENT_BLOCKING_SYNC : 0));
+    if (result != CUDA_SUCCESS)
+        return result;
+    if ((result = DRIVER(cuCtxRecordEvent, handle, event)) == CUDA_SUCCESS)
+        result = DRIVER(cuEventSynchronize, event);
+    DRIVER(cuEventDestroy_v2, event);
+    return result;
+}
+
+/* cuCtxSynchronize has the stream-ordered pools give up what they keep, and a real free does not.
+ */
+static SLOW_PATH CUresult wait_without_trimming(CUcontext handle)
+{
+    if (!DRIVER_HAS(cuCtxRecordEvent))
+        return wait_by_freeing_a_byte();
+    return wait_for_new_event(handle) == CUDA_SUCCESS ? CUDA_SUCCESS : DRIVER(cuCtxSynchronize);
 }
 
 struct wait wait_begin(struct context *owner)
@@ -40,7 +66,12 @@ static CUresult wait_for_context(const struct wait *wait)
     if (result != CUDA_SUCCESS)
         return result;
     uint64_t launches = launch_gate_passed();
-    result = LIKELY(wait->captures_forbidden) ? DRIVER(cuCtxSynchronize) : wait_by_freeing_a_byte();
+    if (UNLIKELY(!wait->captures_forbidden))
+        result = wait_by_freeing_a_byte();
+    else if (UNLIKELY(stream_pools_are_used()))
+        result = wait_without_trimming(wait->context->handle);
+    else
+        result = DRIVER(cuCtxSynchronize);
     if (result == CUDA_SUCCESS)
         atomic_store_explicit(&wait->context->drained_at, launches, memory_order_release);
     driver_leave_context(pushed);

@@ -56,10 +56,11 @@ static void log_event(const struct charge *charge, enum event_type type)
         call_log(event_of(charge, type));
 }
 
-static void uncount(struct device *device, size_t size)
+static void uncount(struct device *device, enum event_kind kind, size_t size)
 {
     device_lock(device);
-    usage_remove_unpooled(&device->usage, size);
+    (kind == KIND_ASYNC ? usage_remove_stream_ordered : usage_remove_unpooled)(&device->usage,
+                                                                               size);
     device_unlock(device);
 }
 
@@ -68,7 +69,7 @@ struct charge *charges_create(struct device *device, const struct context *conte
 {
     struct charge *charge = malloc(sizeof *charge);
     if (!charge) {
-        uncount(device, size);
+        uncount(device, kind, size);
         note_lost_count();
         return NULL;
     }
@@ -85,7 +86,7 @@ struct charge *charges_create(struct device *device, const struct context *conte
 void charges_discard(struct charge *charge)
 {
     if (charge->device)
-        uncount(charge->device, charge->size);
+        uncount(charge->device, charge->kind, charge->size);
     free(charge);
 }
 

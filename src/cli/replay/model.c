@@ -28,8 +28,7 @@ static size_t release_cache(struct model *model)
     return cached;
 }
 
-/* As the background thread would have done since the last call. Times start at 1, as 0 means
- * undated. */
+/* The background thread's rounds since the last call. Times start at 1, as 0 means undated. */
 static void pass_time(struct model *model, uint64_t t)
 {
     uint64_t idle_time = model->usage.policy.idle_release;
@@ -41,10 +40,15 @@ static void pass_time(struct model *model, uint64_t t)
     model->next_round = t + idle_time / CACHE_ROUNDS_PER_IDLE_TIME;
 }
 
-static bool card_has(const struct model *model, size_t size)
+static size_t free_on_card(const struct model *model)
 {
     const struct usage *usage = &model->usage;
-    return size <= size_left(model->capacity, usage->held + usage->unpooled - model->paged);
+    return size_left(model->capacity, usage->held + usage->unpooled - model->paged);
+}
+
+static bool card_has(const struct model *model, size_t size)
+{
+    return size <= free_on_card(model);
 }
 
 /* The ladder's steps. */
@@ -141,6 +145,7 @@ struct outcome model_replay(struct recording *recording, const struct settings *
     host_require(pool_init(&model->pool, &model->usage));
     for (size_t i = 0; i < recording->count; i++) {
         struct call *call = &recording->calls[i];
+        usage_note_free_on_card(&model->usage, free_on_card(model));
         pass_time(model, call->t);
         if (call->size > 0)
             take(model, call);

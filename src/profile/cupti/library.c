@@ -11,10 +11,11 @@
 
 enum {
     OLDEST_MAJOR = 12,
-    MAJORS_AHEAD = 4 /* of the driver, among which a copy that is too new is recognised */
+    NEWEST_MAJOR = 18 /* up to which a copy that is too new is recognised */
 };
 
 struct cupti_library cupti;
+static void *our_copy;
 
 /* A look through the files that the process has loaded, for one whose path holds a text. */
 struct search {
@@ -138,23 +139,23 @@ static void *open_at(enum place place, int major)
 }
 
 /* By its soname. CUPTI 13.2 overflows the stack where it cannot start, even in cuptiGetVersion. */
-static bool is_newer_than(int driver_major, const void *handle)
+static int major_of(const void *handle)
 {
-    bool newer = false;
-    for (int major = driver_major + 1; !newer && major <= driver_major + MAJORS_AHEAD; major++) {
+    for (int major = OLDEST_MAJOR; major <= NEWEST_MAJOR; major++) {
         void *named = dlopen(soname_of(major).text, RTLD_LAZY | RTLD_NOLOAD);
-        newer = named == handle;
         if (named)
             dlclose(named);
+        if (named == handle)
+            return major;
     }
-    return newer;
+    return 0;
 }
 
 /* Never a second copy beside the program's own. */
 static void *open_for(int driver_major)
 {
     void *handle = already_loaded();
-    if (handle && is_newer_than(driver_major, handle)) {
+    if (handle && major_of(handle) > driver_major) {
         dlclose(handle);
         return NULL;
     }
@@ -167,6 +168,7 @@ static void *open_for(int driver_major)
 bool cupti_library_load(int driver_version)
 {
     void *handle = open_for(driver_version / 1000);
+    our_copy = handle;
     bool whole = handle;
 #define FIND(symbol) \
     whole = whole && (cupti.symbol = (__typeof__(symbol) *)libc_dlsym()(handle, #symbol));
@@ -174,6 +176,24 @@ bool cupti_library_load(int driver_version)
 #undef FIND
     dlerror(); /* our misses are not the program's */
     return whole;
+}
+
+bool cupti_library_is_spoken_for(void)
+{
+    return dl_iterate_phdr(note_if_wanted, &(struct search){.text = "/libproton.so"});
+}
+
+/* Records only ever grow at their ends, so a newer copy can serve an older one's client. */
+void *cupti_library_prefer_ours(const char *symbol, void *found)
+{
+    Dl_info theirs;
+    void *copy = dladdr(found, &theirs) ? dlopen(theirs.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    bool can_serve = copy && copy != our_copy && major_of(copy) <= major_of(our_copy);
+    void *ours = can_serve ? libc_dlsym()(our_copy, symbol) : NULL;
+    if (copy)
+        dlclose(copy);
+    dlerror();
+    return ours ? ours : found;
 }
 
 /* Closes the handle. Through the program's own, the look-up would find our stand-in. */

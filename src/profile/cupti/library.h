@@ -28,5 +28,11 @@ extern struct cupti_library {
 /* Fills `cupti`, from a copy that is no newer than the driver. False where there is none. */
 bool cupti_library_load(int driver_version);
 
+/* Whether the program has loaded a profiler that brings its own copy, as Triton's Proton does. */
+bool cupti_library_is_spoken_for(void);
+
+/* A second copy cannot start after ours has. Gives our copy's function in its place, if it can. */
+void *cupti_library_prefer_ours(const char *symbol, void *found);
+
 /* What code at `caller` would bind to without us, or NULL. With no caller, any loaded copy's. */
 void *cupti_library_behind(const char *symbol, const void *caller);

@@ -45,6 +45,7 @@ static struct driver_listener listener;
 
 static _Atomic enum event_state state; /* none before the start */
 static _Atomic pid_t subscriber_pid;
+static atomic_bool has_subscribed;
 
 static void hear(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId call,
                  const void *details)
@@ -84,6 +85,7 @@ static enum event_state subscribe(void)
         return STATE_FAILED;
     }
     call_name_calls(true);
+    has_subscribed = true;
     return STATE_ON;
 }
 
@@ -125,10 +127,13 @@ void subscriber_start(int driver_version, struct driver_listener given)
     pid_t none = 0;
     if (!atomic_compare_exchange_strong(&subscriber_pid, &none, getpid()))
         return;
-    bool loaded = !state && cupti_library_load(driver_version);
+    bool is_spoken_for = cupti_library_is_spoken_for();
+    bool loaded = !state && !is_spoken_for && cupti_library_load(driver_version);
     if (!enter())
         return;
     listener = given;
+    if (!state && is_spoken_for)
+        state = STATE_TAKEN;
     if (!state)
         state = loaded ? subscribe() : STATE_ABSENT;
     leave();
@@ -166,6 +171,11 @@ void subscriber_collect(void)
     else if (state == STATE_ON)
         copies_collect();
     leave();
+}
+
+bool subscriber_has_subscribed(void)
+{
+    return has_subscribed && !inside_cupti;
 }
 
 /* The states after STATE_ON are all final. */

@@ -18,5 +18,8 @@ void subscriber_announce(void);
 /* To be called several times a second. */
 void subscriber_collect(void);
 
+/* Whether we ever did. False in our own calls to CUPTI. */
+bool subscriber_has_subscribed(void);
+
 /* Call before the program's own first use of CUPTI. We never take the slot again. */
 void subscriber_hand_over(void);

@@ -104,13 +104,38 @@ int log_file_open(struct log_file *file, const char *pattern)
 
     /* Opened anew, a redirected one would have its own offset, and overwrite the program's text. */
     if (parse_descriptor_path(wanted) >= 0)
-        /* Opened anew, a redirected one would have its own offset, and overwrite the program's
-         * text. */
         return adopt(file, parse_descriptor_path(wanted));
     if (stat(wanted, &status) != 0 || S_ISREG(status.st_mode))
         return create(file, wanted);
     int error = open_path(file, O_NONBLOCK);
     return error == ENXIO && S_ISFIFO(status.st_mode) ? 0 : error;
+}
+
+int log_file_check(const char *pattern)
+{
+    char path[2 * PATH_MAX];
+    struct text expanded = TEXT_IN(path);
+    struct stat status;
+    expand(&expanded, pattern);
+    text_end(&expanded);
+    if (parse_descriptor_path(path) >= 0)
+        return fcntl(parse_descriptor_path(path), F_GETFD) < 0 ? errno : 0;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        if (S_ISDIR(status.st_mode))
+            return EISDIR;
+        return access(path, W_OK) == 0 ? 0 : errno;
+    }
+    /* A folder that is named for each process is the job's to make. */
+    const char *name = basename(pattern);
+    const char *placeholder = strchr(pattern, '%');
+    while (placeholder && placeholder[1] == '%')
+        placeholder = strchr(placeholder + 2, '%');
+    if (placeholder && placeholder < name)
+        return 0;
+    expanded.length = (size_t)(basename(path) - path);
+    text_add(&expanded, ".");
+    text_end(&expanded);
+    return access(path, W_OK | X_OK) == 0 ? 0 : errno;
 }
 
 /* A program that closes every descriptor may since have opened a file of its own as ours. */

@@ -17,6 +17,9 @@ struct log_file {
 /* Expands %p, %h and %r. Never overwrites, and never waits. */
 int log_file_open(struct log_file *file, const char *pattern);
 
+/* What opening it would most likely meet, without making anything. */
+int log_file_check(const char *pattern);
+
 /* Takes whole lines. It can wait for ever, so only the writer's thread calls it. */
 int log_file_write(struct log_file *file, const char *lines, size_t length);
 

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
@@ -25,6 +26,7 @@ static char buffer[EVENT_LONGEST_LINE];
 static struct text lines;
 static struct batch batch;
 
+static pid_t writer_pid; /* the child of a raw clone or a vfork has our memory, and no writer */
 static atomic_bool writer_runs;
 static _Atomic queue_ticket written;
 static _Atomic uint64_t writing_since; /* 0 between writes */
@@ -88,7 +90,7 @@ static void *write_log(void *unused)
 static bool writer_advances(uint64_t timeout)
 {
     uint64_t since = writing_since;
-    return writer_runs && (since == 0 || clock_now() - since < timeout);
+    return writer_runs && getpid() == writer_pid && (since == 0 || clock_now() - since < timeout);
 }
 
 void writer_flush(void)
@@ -131,6 +133,8 @@ static void open_log(void)
         file_list_note_log(file.path);
     lines = TEXT_IN(buffer);
     json_line_add_start(&lines, settings);
+    writer_pid = getpid();
+    at_quick_exit(writer_flush);
     writer_runs = true;
     queue_open();
 }
@@ -152,8 +156,10 @@ void writer_start(const struct settings *given)
     pthread_setcancelstate(cancel_state, NULL);
 }
 
-static void end_log(int status, void *unused)
+void writer_end(int status)
 {
+    if (!writer_runs || getpid() != writer_pid)
+        return;
     if (!queue_close_with(&(struct event){.type = EVENT_END, .status = (uint32_t)status & 0xff}) &&
         queue_is_open())
         return;
@@ -163,6 +169,11 @@ static void end_log(int status, void *unused)
         complain("the log ends early", "nothing reads or stores what is written");
     else
         file_list_print_hint();
+}
+
+static void end_log(int status, void *unused)
+{
+    writer_end(status);
 }
 
 /* A handler registered now runs after every destructor, and so after their frees. */

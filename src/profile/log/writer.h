@@ -13,3 +13,6 @@ void writer_flush(void);
 
 /* Until the queue is short again. */
 void writer_keep_up(void);
+
+/* Until the log has its end. For a process that is exiting, even from a signal's handler. */
+void writer_end(int status);

@@ -33,10 +33,9 @@ struct method {
     const char *doc;
 };
 
-/* X(result, name, parameters). The first three need no GIL, and the rest are called with it. */
+/* X(result, name, parameters). The first two need no GIL, and the rest are called with it. */
 #define CALLED(X)                                                             \
     X(void *, PyGILState_GetThisThreadState, (void))                          \
-    X(int, PyGILState_Check, (void))                                          \
     X(int, Py_AddPendingCall, (int (*)(void *), void *))                      \
     X(void *, PyImport_ImportModule, (const char *))                          \
     X(void *, PyCFunction_NewEx, (const struct method *, void *, void *))     \
@@ -204,10 +203,11 @@ static bool is_main_thread(void)
     return role == MAIN;
 }
 
+/* With the GIL too: once a subinterpreter has existed, Python says that every thread has it. */
 static void guard_exit(void)
 {
     static atomic_bool guarded;
-    if (!guarded && !api->PyGILState_Check() && !atomic_exchange(&guarded, true))
+    if (!guarded && !atomic_exchange(&guarded, true))
         guarded = api->Py_AddPendingCall(register_at_exit, NULL) == 0;
 }
 

@@ -38,3 +38,16 @@ under_test += shared_module(
   c_args: '-fno-sanitize=all',
   dependencies: sim_headers,
 )
+under_test += shared_module(
+  'lazy',
+  'lazy_interposer.c',
+  '../../../src/driver/libc_dlsym.c',
+  c_args: '-fno-sanitize=all',
+  dependencies: sim_headers,
+)
+under_test += executable(
+  'seeker',
+  'seeker.c',
+  '../../../src/driver/libc_dlsym.c',
+  dependencies: sim_headers,
+)

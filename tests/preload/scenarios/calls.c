@@ -60,6 +60,7 @@ size_t free_on_card(void)
 void keep_the_cache(void)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "never", 1);
+    setenv("GPUPOOL_HEADROOM", "0", 1);
 }
 
 void defer_frees(void)

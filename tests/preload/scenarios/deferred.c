@@ -246,3 +246,20 @@ SCENARIO(deferred_blocks_go_with_their_context, POOLED_ONLY)
     start_deferring();
     reuse_under_a_slow_write();
 }
+
+SCENARIO(deferred_frees_wait_once_the_context_has_sync_memops, BARE_AND_POOLED)
+{
+    defer_frees();
+    kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    for (int round = 0; round < 2; round++) {
+        void *block = allocate(4 * MIB);
+        fill_slowly(kernels, stream, block, 1);
+        free_block(block);
+        allocate(4 * MIB);
+        /* Which itself waits for the earlier occupants of reused blocks. */
+        if (round == 0)
+            OK(CU(cuCtxSetFlags)(ABI_CTX_SYNC_MEMOPS));
+        OK(cudaStreamQuery(stream));
+    }
+}

@@ -24,6 +24,7 @@ SCENARIO(the_limit_counts_each_allocator_and_not_the_cache, POOLED_ONLY)
         for (enum allocator other = 0; other < ALLOCATORS; other++)
             EXPECT(take(other, &refused), CUDA_ERROR_OUT_OF_MEMORY);
         OK(give_back(holder, held));
+        OK(cudaDeviceSynchronize());
         EXPECT(free_on_card(), LIMIT);
         free_block(allocate(LIMIT));
     }

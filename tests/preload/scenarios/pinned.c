@@ -1,6 +1,8 @@
 /* Pinned host memory is reused only when the device has done with it. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "scenario.h"
 
@@ -67,4 +69,39 @@ SCENARIO(a_reset_takes_pinned_blocks_with_it, BARE_AND_POOLED)
         OK(cudaDeviceReset());
         EXPECT(cudaFreeHost(stale), cudaErrorInvalidValue);
     }
+}
+
+/* As when a forked writer saves one checkpoint while its parent stages the next. */
+static void expect_child_to_keep_its_bytes(size_t size)
+{
+    int go[2];
+    int status = -1;
+    char *snapshot = memset(allocate_pinned(size, 0), 'A', size);
+    OK(pipe(go));
+    if (fork() == 0)
+        _exit(read(go[0], &(char){0}, 1) != 1 || memchr(snapshot, 'B', size) || snapshot[0] != 'A');
+    OK(cudaFreeHost(snapshot));
+    char *next = memset(allocate_pinned(size, 0), 'B', size);
+    EXPECT(write(go[1], "", 1), 1);
+    wait(&status);
+    OK(status);
+    OK(cudaFreeHost(next));
+}
+
+SCENARIO(a_forked_child_never_sees_its_parents_later_pinned_data, BARE_AND_POOLED)
+{
+    allocate(100);
+    for (size_t size = 64 * KIB; size <= 16 * MIB; size *= 16)
+        expect_child_to_keep_its_bytes(size);
+}
+
+SCENARIO(not_even_beside_a_block_that_lives_on, POOLED_ONLY)
+{
+    keep_the_cache();
+    allocate_pinned(100, 0);
+    expect_child_to_keep_its_bytes(64 * KIB);
+    /* A block that no child has seen is reused as ever. */
+    void *block = allocate_pinned(64 * KIB, 0);
+    OK(cudaFreeHost(block));
+    EXPECT(allocate_pinned(64 * KIB, 0), block);
 }

@@ -61,6 +61,8 @@ static void free_reuse_and_export_again(size_t least, unsigned bits, enum stale_
         ROUNDS = 120,
         SLOTS = 6
     };
+    /* Or no block would share a segment after the first export. */
+    setenv("GPUPOOL_MAX_STRANDED", "unlimited", 1);
     struct partner importer = partner_start(WITHOUT_GPUPOOL);
     struct marked slots[SLOTS] = {0};
     uint64_t state = 1;

@@ -110,6 +110,47 @@ SCENARIO(a_recapture_is_seen, BARE_AND_POOLED)
     OK(end_capture(cudaStreamPerThread));
 }
 
+SCENARIO(a_capture_to_cig_is_seen, BARE_AND_POOLED)
+{
+    cudaStream_t stream = new_stream();
+    OK(CU(cuStreamBeginCaptureToCig)(stream, NULL));
+    free_block(allocate(4 * MIB));
+    OK(CU(cuStreamEndCaptureToCig)(stream));
+    OK(CU(cuStreamBeginCaptureToCig_ptsz)(NULL, NULL));
+    free_block(allocate(4 * MIB));
+    OK(CU(cuStreamEndCaptureToCig_ptsz)(NULL));
+}
+
+SCENARIO(each_permanent_error_fails_later_allocations, POOLED_ONLY | WAITING_FREES)
+{
+    const int errors[] = {226, 700, 721, 810, 911};
+    for (size_t i = 0; i < sizeof errors / sizeof *errors; i++) {
+        void *block = allocate(100);
+        sim_fail("cuCtxSynchronize", 0, 1, errors[i]);
+        EXPECT(CU(cuMemFree_v2)((CUdeviceptr)block), errors[i]);
+        EXPECT(CU(cuMemAlloc_v2)(&(CUdeviceptr){0}, 100), errors[i]);
+        OK(cudaDeviceReset());
+    }
+}
+
+SCENARIO(locality_domains_and_packed_arrays_count_against_the_limit, POOLED_ONLY)
+{
+    const int second_domain_of_device_0 = 1 << 8;
+    CUmemAllocationProp properties = {.location = {(CUmemLocationType)ABI_LOCATION_LOCALITY_DOMAIN,
+                                                   .id = second_domain_of_device_0}};
+    CUmemGenericAllocationHandle handle;
+    CUarray array;
+    setenv("GPUPOOL_LIMIT", "100M", 1);
+    allocate(10 * MIB);
+    OK(CU(cuMemCreate)(&handle, 20 * MIB, &properties, 0));
+    EXPECT(free_on_card(), 70 * MIB);
+    /* UNORM_INT_101010_2, and then NV12. */
+    OK(CU(cuArrayCreate_v2)(&array, &(CUDA_ARRAY_DESCRIPTOR){2048, 2048, (CUarray_format)0x50, 4}));
+    EXPECT(free_on_card(), 54 * MIB);
+    OK(CU(cuArrayCreate_v2)(&array, &(CUDA_ARRAY_DESCRIPTOR){2048, 2048, CU_AD_FORMAT_NV12, 3}));
+    EXPECT(free_on_card(), 48 * MIB);
+}
+
 SCENARIO(free_during_a_capture_waits_even_on_a_full_card, BARE_AND_POOLED)
 {
     struct kernels kernels = load_kernels();

@@ -191,3 +191,32 @@ SCENARIO(devices_are_numbered_as_each_process_sees_them, POOLED_ONLY)
     allocate(most);
     partner_finish(on_first_card);
 }
+
+SCENARIO(a_large_pinned_buffer_that_is_used_once_leaves_with_its_free, BARE_AND_POOLED)
+{
+    allocate(100);
+    OK(cudaFreeHost(allocate_pinned(900 * MIB, 0)));
+    EXPECT(sim_pinned_bytes(), 0);
+}
+
+SCENARIO(idle_release_spares_a_program_that_is_launching_the_slow_frees, POOLED_ONLY)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "300ms", 1);
+    setenv("GPUPOOL_MAX_CACHED", "unlimited", 1);
+    struct kernels kernels = load_kernels();
+    size_t at_first = sim_free_bytes(0);
+    void *blocks[] = {allocate(2 * GIB), allocate(100 * MIB)};
+    free_block(blocks[0]);
+    free_block(blocks[1]);
+    EVENTUALLY((fill_after(kernels, NULL, NULL, 0, 0), sim_free_bytes(0) > at_first - 2148 * MIB));
+    EXPECT(at_first - sim_free_bytes(0), 2 * GIB);
+    EVENTUALLY(sim_free_bytes(0) == at_first);
+}
+
+SCENARIO(a_graph_that_runs_out_gets_the_cache_and_another_try, POOLED_ONLY)
+{
+    keep_the_cache();
+    expect_another_try("cuGraphLaunch");
+    expect_another_try("cuGraphUpload_ptsz");
+    expect_another_try("cuGraphAddMemAllocNode");
+}

@@ -3,10 +3,11 @@ releases = [
   ['12.4', [
     'cuCtxCreate_v4', 'cuCtxRecordEvent', 'cuCtxWaitEvent', 'cuGraphAddNode_v3',
     'cuGreenCtxStreamCreate', 'cuLaunchHostFunc_v2', 'cuLaunchHostFunc_v2_ptsz', 'cuMemFree_v3',
-    'cuStreamBeginRecaptureToGraph', 'cuStreamBeginRecaptureToGraph_ptsz',
+    'cuStreamBeginRecaptureToGraph', 'cuStreamBeginRecaptureToGraph_ptsz', 'cuMemGetMemPool',
+    'cuMemGetDefaultMemPool', 'cuGraphNodeSetParams_v2',
   ]],
   ['12.0', [
-    'cuCtxFromGreenCtx', 'cuDevResourceGenerateDesc', 'cuDevSmResourceSplitByCount',
+    'cuCtxFromGreenCtx', 'cuCtxSetFlags', 'cuDevResourceGenerateDesc', 'cuDevSmResourceSplitByCount',
     'cuDeviceGetDevResource', 'cuFuncLoad', 'cuGraphAddNode', 'cuGraphAddNode_v2',
     'cuGreenCtxCreate', 'cuGreenCtxDestroy', 'cuGreenCtxWaitEvent', 'cuStreamBeginCaptureToGraph',
     'cuStreamBeginCaptureToGraph_ptsz', 'cuStreamGetGreenCtx',

@@ -1,0 +1,118 @@
+#include "allocator/unpooled/stream_pools.h"
+
+#include <stdlib.h>
+#include <utlist.h>
+
+struct stream_pool {
+    CUmemoryPool handle;
+    CUdevice ordinal;
+    struct stream_pool *next;
+};
+
+static struct lock lock = LOCK_INITIALIZER(LOCK_STREAM_POOLS);
+static struct stream_pool *pools;
+static atomic_bool are_used;
+static atomic_bool serve_graphs;
+
+bool stream_pools_are_used(void)
+{
+    return atomic_load_explicit(&are_used, memory_order_relaxed);
+}
+
+void stream_pools_note_use(void)
+{
+    if (!are_used)
+        are_used = true;
+}
+
+bool stream_pools_serve_graphs(void)
+{
+    return serve_graphs;
+}
+
+void stream_pools_note_graph_use(void)
+{
+    serve_graphs = true;
+}
+
+CUdevice stream_pools_device_at(CUmemLocation location)
+{
+    switch ((int)location.type) {
+    case CU_MEM_LOCATION_TYPE_DEVICE:
+        return location.id;
+    case ABI_LOCATION_LOCALITY_DOMAIN:
+        return location.id & 0xff;
+    case ABI_LOCATION_HOST ... ABI_LOCATION_HOST_NUMA_CURRENT:
+        return CU_DEVICE_CPU;
+    default:
+        return CU_DEVICE_INVALID;
+    }
+}
+
+CUdevice stream_pools_place(CUmemoryPool pool, CUdevice ordinal)
+{
+    struct stream_pool *known;
+    lock_take(&lock);
+    LL_SEARCH_SCALAR(pools, known, handle, pool);
+    if (known) {
+        ordinal = known->ordinal;
+    } else if (pool && ordinal != CU_DEVICE_INVALID && (known = malloc(sizeof *known))) {
+        *known = (struct stream_pool){pool, ordinal, pools};
+        pools = known;
+    }
+    lock_release(&lock);
+    return ordinal;
+}
+
+CUresult stream_pools_destroy(CUmemoryPool pool)
+{
+    struct stream_pool *known;
+    lock_take(&lock);
+    CUresult result = DRIVER(cuMemPoolDestroy, pool);
+    LL_SEARCH_SCALAR(pools, known, handle, pool);
+    if (known && result == CUDA_SUCCESS) {
+        LL_DELETE(pools, known);
+        free(known);
+    }
+    lock_release(&lock);
+    return result;
+}
+
+static size_t held_by_pools(CUdevice ordinal, bool trim)
+{
+    size_t total = 0;
+    const struct stream_pool *pool;
+    LL_FOREACH (pools, pool) {
+        cuuint64_t held = 0;
+        if (pool->ordinal != ordinal)
+            continue;
+        if (trim)
+            DRIVER(cuMemPoolTrimTo, pool->handle, 0);
+        DRIVER(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &held);
+        total += held;
+    }
+    return total;
+}
+
+static size_t held_by_graphs(CUdevice ordinal, bool trim)
+{
+    cuuint64_t held = 0;
+    if (trim)
+        DRIVER(cuDeviceGraphMemTrim, ordinal);
+    DRIVER(cuDeviceGetGraphMemAttribute, ordinal, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &held);
+    return held;
+}
+
+void stream_pools_measure(struct device *device, bool trim)
+{
+    if (device->usage.policy.limit == SIZE_UNLIMITED || !(are_used || serve_graphs))
+        return;
+    lock_take(&lock);
+    size_t in_pools = IN_RELAXED_MODE(held_by_pools(device->ordinal, trim));
+    size_t in_graphs = serve_graphs ? IN_RELAXED_MODE(held_by_graphs(device->ordinal, trim)) : 0;
+    device_lock(device);
+    device->usage.stream_pools = in_pools;
+    device->usage.graphs = in_graphs;
+    device_unlock(device);
+    lock_release(&lock);
+}
