@@ -76,6 +76,23 @@ class Logs(Reading):
         self.assertEqual(self.result(text)["allocations"], 1500)
         self.assert_same(text, any_text_can_be(text))
 
+    def test_names_keep_their_bytes_whichever_json_c_reads_them(self):
+        for written, read in (
+            ("é日本😀".encode(), "é日本😀"),
+            (b'\\"\xc3\xa9\\\\', '"é\\'),
+            (b"Latin-1 \xe9", "Latin-1 \ufffd"),
+            (b"a\tb\x01", "a\tb\x01"),
+            (b"it's " + b"9" * 30, "it's " + "9" * 30),
+        ):
+            with self.subTest(read):
+                log = sample_log().encode().replace(b"node", written)
+                self.assertEqual(self.result(log)["processes"][0]["host"], read)
+
+    def test_numbers_are_read_up_to_64_bits(self):
+        log = Log().oom(2**64 - 1, novel=[-(2**63), 1e300])
+        text = str(log).replace("1e+300", "0." + "3" * 30)
+        self.assertEqual(self.result(text)["first_failure"]["size"], 2**64 - 1)
+
     def test_what_other_tools_write_back(self):
         events = [json.loads(line) for line in sample_log().splitlines()]
         columns = dict.fromkeys(name for event in events for name in event)
@@ -137,6 +154,12 @@ class Logs(Reading):
             (good.replace("1000,", "-1,"), '"size" is not a whole number'),
             (good.replace("1000,", "1.5,"), '"size" is not a whole number'),
             (good.replace("1000,", '"1000",'), '"size" is not a whole number'),
+            (good.replace("1000,", f"{2**64},"), "does not fit in 64 bits"),
+            (good.replace("1000,", f"{-(2**63) - 1},"), "does not fit in 64 bits"),
+            (good.replace('"size"', "'size'"), "not JSON"),
+            (good.replace("1000,", "1000é,"), "not JSON"),
+            (good.replace("}", ', "é": "é",}'), "not JSON"),
+            (good.replace("}", ', "a": "\\é"}'), "not JSON"),
             (good.replace('"size"', '"bytes"'), 'has no "size"'),
             (good.replace("0x", "0xg"), '"ptr" is not'),
             (good.replace("0x", "0x12345678"), '"ptr" is not'),

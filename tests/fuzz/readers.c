@@ -4,6 +4,7 @@
 
 #include "cli/common/host.h"
 #include "cli/export/exporters.h"
+#include "cli/input/json_text.h"
 #include "cli/replay/replay.h"
 #include "cli/report/report.h"
 
@@ -60,8 +61,7 @@ static void expect_printable(struct span rest)
 static void expect_json(struct span text)
 {
     json_tokener *tokener = json_tokener_new();
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
-    json_object *value = json_tokener_parse_ex(tokener, text.start, (int)text.length);
+    json_object *value = json_text_parse(tokener, text).value;
     if (!value)
         abort();
     json_object_put(value);

@@ -3,6 +3,7 @@
 #include "cli/common/host.h"
 #include "cli/input/formats.h"
 #include "cli/input/json_in.h"
+#include "cli/input/json_text.h"
 
 enum {
     MOST_NESTING = 32
@@ -27,22 +28,21 @@ static bool may_be_cut(struct line line, enum json_tokener_error error)
 static enum parsed parse_object(struct log_format *format, struct line line,
                                 struct message *problem)
 {
-    if (!format->tokener) {
+    if (!format->tokener)
         format->tokener = host_must(json_tokener_new_ex(MOST_NESTING));
-        json_tokener_set_flags(format->tokener, JSON_TOKENER_STRICT);
-    }
     json_object_put(format->line);
-    json_tokener_reset(format->tokener);
-    format->line = json_tokener_parse_ex(format->tokener, line.text.start, (int)line.text.length);
-    enum json_tokener_error error = json_tokener_get_error(format->tokener);
-    if (json_object_is_type(format->line, json_type_object) &&
-        json_tokener_get_parse_end(format->tokener) == line.text.length)
+    struct json_text parsed = json_text_parse(format->tokener, line.text);
+    enum json_tokener_error error = parsed.error;
+    format->line = parsed.value;
+    if (json_object_is_type(format->line, json_type_object))
         return PARSED_EVENT;
 
     if (error == json_tokener_error_depth)
         message_add(problem, "nested more than %d deep, the most that is read", MOST_NESTING);
     else if (error == json_tokener_success || parse_trim(line.text).start[0] != '{')
         message_add(problem, "not one JSON object");
+    else if (parsed.has_huge_number)
+        message_add(problem, "a whole number does not fit in 64 bits");
     else if (error == json_tokener_continue)
         message_add(problem, "the line ends inside its JSON object");
     else
