@@ -22,6 +22,7 @@ command_sources = page_sources + files(
   'input/spreadsheet.c',
 
   # Names for a log's frames, and which of them to blame.
+  'stacks/debug_info.c',
   'stacks/place.c',
   'stacks/stacks.c',
   'stacks/symbols.c',
@@ -49,10 +50,11 @@ command_sources = page_sources + files(
   'report/text_holders.c',
 
   # Other tools' formats.
-  'export/csv.c',
   'export/exporters.c',
+  'export/mxnet.c',
   'export/perfetto.c',
   'export/pickle.c',
+  'export/rmm.c',
   'export/torch.c',
 
   # A run's calls, made again on the real pool.
@@ -66,6 +68,7 @@ command_sources = page_sources + files(
   'launch/supervise.c',
 
   # What any of the others may use.
+  'common/draft.c',
   'common/host.c',
   'common/json_out.c',
   'common/options.c',

@@ -1,9 +1,13 @@
 """Other tools' formats."""
 
+import contextlib
 import csv
 import json
+import os
 import shlex
-from itertools import pairwise
+import signal
+import subprocess
+from itertools import pairwise, product
 
 from tests.cli.logs import FORMAT_1, GIB, MS, Log, WithFiles, gpupool
 from tests.support import COMMAND, run
@@ -57,6 +61,23 @@ class Export(WithFiles):
             ],
         )
 
+    def test_mxnet_can_list_only_what_was_live(self):
+        log = Log()
+        log.free(log.alloc(1))
+        kept, early = log.alloc(20), log.alloc(300)
+        log.alloc(7, device=1)
+        log.alloc(GIB, kind="pinned")
+        log.free(early).oom(GIB).alloc(40)
+        log.oom(GIB).free(kept).alloc(5)
+        log.oom(GIB, kind="pinned")
+        for when, sizes in (("peak", [20, 300, 7]), ("failure", [20, 40]), ("exit", [40, 5, 7])):
+            with self.subTest(when):
+                table = gpupool("export", "-fmxnet", "--live", when, "-", stdin=str(log) * 2).stdout
+                rows = csv.DictReader(table.splitlines())
+                self.assertEqual([int(row["Requested Size"]) for row in rows], sizes * 2)
+        done = gpupool("export", "-fmxnet", "--live=failure", self.save(Log()), status=1)
+        self.assertIn("has no failure", done.stderr)
+
     def test_perfetto(self):
         events = json.loads(self.export("perfetto"))["traceEvents"]
         self.assertEqual(events[0]["args"]["name"], "rank 2: $'\"\\x1b'")
@@ -97,6 +118,24 @@ class Export(WithFiles):
             sorted(path.name for path in self.folder.iterdir()), ["bad", "log", "output"]
         )
         self.assertEqual(output.read_text(), self.export("rmm"))
+
+    def test_an_interruption_leaves_nothing_behind(self):
+        output = self.save("precious", "output")
+        signals = [signal.SIGTERM, signal.SIGALRM]
+        with contextlib.suppress(OSError):
+            os.close(os.open(self.folder, os.O_TMPFILE | os.O_WRONLY))
+            signals.append(signal.SIGKILL)
+        for words, number in product((("export", "-frmm", "-o"), ("report", "--html")), signals):
+            command = [COMMAND, *words, output, "-"]
+            with self.subTest(words[0], signal=number):
+                with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+                    # More than a pipe holds, so it has begun to read when this returns.
+                    process.stdin.write(str(sample_log()).encode() + b"\n" * 300_000)
+                    process.stdin.flush()
+                    process.send_signal(number)
+                    self.assertEqual(process.wait(), -number)
+                self.assertEqual(list(self.folder.iterdir()), [output])
+                self.assertEqual(output.read_text(), "precious")
 
     def test_a_file_that_the_shell_opened_is_added_to(self):
         log = self.save(sample_log())

@@ -57,6 +57,8 @@ class Usage(unittest.TestCase):
             ("export --format svg log", "--format must be"),
             ("export --format rmm a b", "name one log"),
             ("export --format rmm --device 64 log", "--device must be"),
+            ("export --format rmm --live peak log", "only for --format mxnet"),
+            ("export --format mxnet --live now log", "--live must be"),
             ("replay", "name one log"),
             ("replay --free deferred log", "cannot understand"),
             ("replay --card-size 50% log", "--card-size must be"),

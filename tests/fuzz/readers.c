@@ -12,6 +12,7 @@ enum use {
     REPORT,
     RMM,
     MXNET,
+    MXNET_LIVE,
     REPLAY,
     PAGE,
     TORCH,
@@ -42,6 +43,8 @@ static bool run(enum use use, FILE *out, const char *path)
                                                            [MXNET] = &exporter_mxnet,
                                                            [TORCH] = &exporter_torch,
                                                            [PERFETTO] = &exporter_perfetto};
+    if (use == MXNET_LIVE)
+        return export_log(out, path, exporter_mxnet_live_at(AT_PEAK), EXPORT_ALL_DEVICES);
     if (exporters[use])
         return export_log(out, path, exporters[use], EXPORT_ALL_DEVICES);
     if (use == REPLAY || use == REPLAY_AS_JSON)

@@ -4,6 +4,8 @@
 #include "base/size.h"
 #include "cli/common/host.h"
 
+const char *const holders_moment_words[] = {"peak", "failure", "exit"};
+
 /* A new peak touches no site. Each notes what it had then when it next changes. */
 struct site {
     uint64_t stack;

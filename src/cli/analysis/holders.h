@@ -27,6 +27,8 @@ enum moment_kind {
     MOMENT_KINDS
 };
 
+extern const char *const holders_moment_words[MOMENT_KINDS];
+
 struct moment {
     enum moment_kind kind;
     uint64_t t;

@@ -68,6 +68,22 @@ static void note_missing_files(struct notes *notes, const struct job *job)
                            path, has_others ? " and elsewhere" : ""));
 }
 
+static void note_missing_lines(struct notes *notes, const struct account *account)
+{
+    const struct holdings *allocated = &account->holders.allocated;
+    for (size_t i = 0; i < allocated->count; i++) {
+        const struct place *blamed =
+            stacks_find(account->process->origin->stacks, allocated->of[i].stack).blamed;
+        if (!blamed || !place_lacks_line(blamed))
+            continue;
+        OWNED char *path = host_printable(blamed->module->binary.path);
+        add(notes, host_format("Functions in %s have no lines: no debugging information was found "
+                               "for them. If the code is yours, build it with -g and run again.",
+                               path));
+        return;
+    }
+}
+
 struct notes notes_for(const struct job *job)
 {
     struct notes notes = {0};
@@ -79,6 +95,8 @@ struct notes notes_for(const struct job *job)
     if (on_caches)
         add(&notes, on_caches);
     note_missing_files(&notes, job);
+    if (lead)
+        note_missing_lines(&notes, lead);
     return notes;
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "cli/common/draft.h"
 #include "cli/common/host.h"
 
 static bool is_same_file(const struct stat *a, const struct stat *b)
@@ -23,29 +24,26 @@ static bool is_standard_output(const char *path)
             is_same_file(&named, &standard));
 }
 
-/* A copy keeps the shell's choice between replacing the file and adding to it. */
+/* Takes the descriptor, which may be -1. */
 static FILE *open_descriptor(int descriptor)
 {
-    int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
-    FILE *file = copy < 0 ? NULL : fdopen(copy, "w");
-    if (copy >= 0 && !file)
-        close(copy);
+    FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "w");
+    if (descriptor >= 0 && !file)
+        close(descriptor);
     return file;
 }
 
-/* A regular file is written beside its place, and then moved there. */
 static FILE *open_file(struct output *output, const char *path)
 {
     struct stat status;
     bool exists = stat(path, &status) == 0;
     if (exists && !S_ISREG(status.st_mode))
         return fopen(path, "we");
-    if (exists && (access(path, W_OK) != 0 || !(output->place = realpath(path, NULL))))
+    OWNED char *place = exists ? realpath(path, NULL) : host_copy(path);
+    if (!place || (exists && access(path, W_OK) != 0))
         return NULL;
-    if (!exists)
-        output->place = host_copy(path);
-    output->draft = host_format("%s.%d.part", output->place, getpid());
-    FILE *file = fopen(output->draft, "wxe");
+    output->is_draft = true;
+    FILE *file = open_descriptor(draft_begin(place));
     if (file && exists)
         fchmod(fileno(file), status.st_mode & ACCESSPERMS);
     return file;
@@ -57,15 +55,14 @@ bool output_open(struct output *output, const char *path)
     *output = (struct output){.path = path};
     if (is_standard_output(path))
         output->file = stdout;
-    else if (descriptor >= 0)
-        output->file = open_descriptor(descriptor);
+    else if (descriptor >= 0) /* a copy keeps the shell's choice between replacing and adding */
+        output->file = open_descriptor(fcntl(descriptor, F_DUPFD_CLOEXEC, 0));
     else
         output->file = open_file(output, path);
     if (output->file)
         return true;
     host_complain_of_file(path);
-    free(output->place);
-    free(output->draft);
+    draft_end();
     return false;
 }
 
@@ -75,14 +72,11 @@ bool output_close(struct output *output, bool is_whole)
         return is_whole;
     bool written = !ferror(output->file);
     written = fclose(output->file) == 0 && written;
-    if (is_whole && written && output->draft)
-        written = rename(output->draft, output->place) == 0;
+    if (is_whole && written && output->is_draft)
+        written = draft_publish();
     if (!written)
         host_complain_of_file(output->path);
-    if (output->draft)
-        unlink(output->draft);
-    free(output->place);
-    free(output->draft);
+    draft_end();
     return is_whole && written;
 }
 

@@ -7,8 +7,7 @@
 struct output {
     FILE *file;
     const char *path;
-    char *place;
-    char *draft; /* NULL for a pipe, a device or a descriptor */
+    bool is_draft; /* not for a pipe, a device or a descriptor */
 };
 
 /* "-" is standard output. False, with a line and nothing to close, where it cannot be written. */

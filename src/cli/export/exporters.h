@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "cli/analysis/holders.h"
 #include "cli/input/reader.h"
 
 struct exporter {
@@ -20,6 +21,9 @@ struct exporter {
 };
 
 extern const struct exporter exporter_rmm, exporter_mxnet, exporter_perfetto, exporter_torch;
+
+/* For one export, of the blocks that were live at each device's peak, last failure or exit. */
+const struct exporter *exporter_mxnet_live_at(enum moment_kind wanted);
 
 enum {
     EXPORT_ALL_DEVICES = SETTINGS_MAX_DEVICES

@@ -48,14 +48,13 @@ static void put_request(json_object *object, const struct moment *moment, struct
 
 void report_json_holders(json_object *object, const struct account *account)
 {
-    static const char *const kinds[] = {"peak", "failure", "exit"};
     const struct holders *holders = &account->holders;
     struct stacks *stacks = account->process->origin->stacks;
     json_object *list = json_out_put_array(object, "holders");
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];
         json_object *row = json_out_append_object(list);
-        json_out_put_text(row, "at", kinds[moment->kind]);
+        json_out_put_text(row, "at", holders_moment_words[moment->kind]);
         json_out_put_count(row, "t", moment->t);
         json_out_put_tally(row, moment->holdings.all);
         if (moment->kind == AT_FAILURE)

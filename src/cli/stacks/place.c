@@ -185,6 +185,12 @@ static enum interest interest_of(const struct place *place)
     return place->module ? interest_of_native(place) : interest_of_python(place->symbol.file);
 }
 
+bool place_lacks_line(const struct place *place)
+{
+    return place->module && place->module->symbols && !place->module->framework &&
+           !place->symbol.file && interest_of(place) == NATIVE_CALLER;
+}
+
 bool place_is_telling(const struct place *place, const struct place *blamed)
 {
     enum interest interest = interest_of(place);

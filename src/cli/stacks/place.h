@@ -34,6 +34,9 @@ void place_describe(struct place *place);
 /* How many of some places, innermost first, are those of a runtime that was linked statically. */
 size_t place_count_in_runtime(const struct place *const *places, size_t count);
 
+/* Whether it is a native caller, outside the frameworks, with a name but no line. */
+bool place_lacks_line(const struct place *place);
+
 /* Whether a brief account of a stack should have it, besides the place that is blamed. */
 bool place_is_telling(const struct place *place, const struct place *blamed);
 

@@ -1,6 +1,5 @@
 #include "cli/stacks/symbols.h"
 
-#include <dwarf.h>
 #include <elfutils/libdwfl.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -15,10 +14,11 @@
 
 #include "base/size.h"
 #include "cli/common/host.h"
+#include "cli/stacks/debug_info.h"
+#include "cli/stacks/extents.h"
 
 struct function {
-    uint64_t start;
-    uint64_t size;
+    struct extent extent;
     const char *name;
 };
 
@@ -29,6 +29,7 @@ struct symbols {
     bool is_indexed;
     struct function *functions; /* by address */
     size_t function_count;
+    struct debug_info debug_info;
     struct symbols *next;
 };
 
@@ -90,20 +91,6 @@ struct symbols *symbols_open(const struct binary *binary)
 
 /* The symbol table. elfutils would search all of it for each address, and PyTorch's is huge. */
 
-static int by_start(const void *first, const void *second)
-{
-    const struct function *a = first;
-    const struct function *b = second;
-    return size_compare(a->start, b->start);
-}
-
-static int against_function(const void *key, const void *item)
-{
-    uint64_t address = *(const uint64_t *)key;
-    const struct function *function = item;
-    return address - function->start < function->size ? 0 : size_compare(address, function->start);
-}
-
 static void index_functions(struct symbols *symbols)
 {
     int count = dwfl_module_getsymtab(symbols->module);
@@ -115,10 +102,9 @@ static void index_functions(struct symbols *symbols)
         if (name && GELF_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_size > 0 &&
             symbol.st_shndx != SHN_UNDEF)
             *HOST_APPEND(symbols->functions, symbols->function_count) =
-                (struct function){start, symbol.st_size, name};
+                (struct function){{start, symbol.st_size}, name};
     }
-    if (symbols->functions)
-        qsort(symbols->functions, symbols->function_count, sizeof(struct function), by_start);
+    extents_sort(symbols->functions, symbols->function_count, sizeof(struct function));
     symbols->is_indexed = true;
 }
 
@@ -127,9 +113,7 @@ static const char *name_at(struct symbols *symbols, uint64_t address)
     if (!symbols->is_indexed)
         index_functions(symbols);
     const struct function *function =
-        symbols->functions ? bsearch(&address, symbols->functions, symbols->function_count,
-                                     sizeof *function, against_function)
-                           : NULL;
+        extents_find(symbols->functions, symbols->function_count, sizeof *function, address);
     return function ? function->name : NULL;
 }
 
@@ -146,72 +130,19 @@ static char *readable(const char *name)
     return demangled;
 }
 
-/* Debugging information, where there is any. */
-
-static struct symbol line_at(Dwfl_Module *module, uint64_t address)
-{
-    int line = 0;
-    Dwfl_Line *entry = dwfl_module_getsrc(module, address);
-    const char *file = entry ? dwfl_lineinfo(entry, NULL, &line, NULL, NULL, NULL) : NULL;
-    return (struct symbol){.file = host_copy(file), .line = (uint32_t)line};
-}
-
-static Dwarf_Word number_in(Dwarf_Die *entry, unsigned name)
-{
-    Dwarf_Attribute attribute;
-    Dwarf_Word number = 0;
-    dwarf_formudata(dwarf_attr(entry, name, &attribute), &number);
-    return number;
-}
-
-static struct symbol line_that_calls(Dwarf_Die *unit, Dwarf_Die *inlined)
-{
-    Dwarf_Files *files;
-    const char *file = dwarf_getsrcfiles(unit, &files, NULL) == 0
-                           ? dwarf_filesrc(files, number_in(inlined, DW_AT_call_file), NULL, NULL)
-                           : NULL;
-    return (struct symbol){.file = host_copy(file),
-                           .line = (uint32_t)number_in(inlined, DW_AT_call_line)};
-}
-
-static char *name_of(Dwarf_Die *inlined)
-{
-    Dwarf_Attribute attribute;
-    const char *linked =
-        dwarf_formstring(dwarf_attr_integrate(inlined, DW_AT_linkage_name, &attribute));
-    return linked ? readable(linked) : host_copy(dwarf_diename(inlined));
-}
-
-/* dwarf_getscopes leaves an inlined function for its definition, so it gives only the start. */
-static int scopes_at(Dwarf_Die *unit, Dwarf_Addr address, Dwarf_Die **scopes)
-{
-    Dwarf_Die *lexical = NULL;
-    int count = unit && dwarf_getscopes(unit, address, &lexical) > 0
-                    ? dwarf_getscopes_die(lexical, scopes)
-                    : 0;
-    free(lexical);
-    return count;
-}
-
 size_t symbols_at(struct symbols *symbols, uint64_t address,
                   struct symbol found[SYMBOLS_MOST_INLINED + 1])
 {
-    Dwarf_Addr bias = 0;
-    Dwarf_Die *scopes = NULL;
-    Dwarf_Die *unit = dwfl_module_addrdie(symbols->module, address, &bias);
-    int scope_count = scopes_at(unit, address - bias, &scopes);
-    struct symbol *last = found;
-    *last = line_at(symbols->module, address);
-    for (int i = 0; i < scope_count; i++) {
-        if (dwarf_tag(&scopes[i]) != DW_TAG_inlined_subroutine)
-            continue;
-        if (last < found + SYMBOLS_MOST_INLINED)
-            last++->function = name_of(&scopes[i]);
-        else
-            free(last->file);
-        *last = line_that_calls(unit, &scopes[i]);
+    struct source_line lines[DEBUG_INFO_DEEPEST + 1];
+    size_t count = debug_info_lines_at(&symbols->debug_info, symbols->module, address, lines);
+    size_t inlined = size_min(count - 1, SYMBOLS_MOST_INLINED);
+    for (size_t i = 0; i < inlined; i++) {
+        const char *name = lines[i].inlined;
+        found[i] = (struct symbol){lines[i].is_mangled ? readable(name) : host_copy(name),
+                                   host_copy(lines[i].file), lines[i].line};
     }
-    free(scopes);
-    last->function = readable(name_at(symbols, address));
-    return (size_t)(last - found) + 1;
+    const struct source_line *outermost = &lines[count - 1];
+    found[inlined] = (struct symbol){readable(name_at(symbols, address)),
+                                     host_copy(outermost->file), outermost->line};
+    return inlined + 1;
 }
