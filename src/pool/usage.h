@@ -67,10 +67,13 @@ void usage_init(struct usage *usage, struct policy policy);
 /* Free bytes that cannot go back to the driver, because their segment is in use. */
 size_t usage_stranded(const struct usage *usage);
 
-/* Whether a refused request would have fitted, had the stranded bytes been available too. */
+/*
+ * Whether a refused request, in whole pages, needed the stranded bytes and would have fitted with
+ * them. Count only those that the bare driver would not have lost too.
+ */
 static inline bool usage_stranding_explains(size_t request, size_t available, size_t stranded)
 {
-    return stranded > 0 && request <= available + stranded;
+    return request > available && request - available <= stranded;
 }
 
 /* Whether anything is cached, or on its way to or from the cache or the driver. */

@@ -1,7 +1,7 @@
 """Which setting a report says to change."""
 
 from tests.cli.logs import GIB, MS, SECOND, Log, WithFiles
-from tests.support import MIB
+from tests.support import MIB, PROGRAMS, run
 
 
 def churn(log, kind="device", segments=True, hits=False, **free_fields):
@@ -40,10 +40,47 @@ class Advice(WithFiles):
             (GIB, full | {"live": GIB, "held": GIB}, "15 GiB of the card went to other"),
             (GIB, full, "no setting will help"),
             (17 * GIB, {}, "larger than the card"),
+            (17 * GIB, {"cause": "limit"}, "larger than the card"),
+            (2 * GIB, full | {"cause": "limit"}, "no setting will help"),
+            (GIB, {}, "does not say what else was on the card"),
             (GIB, {"kind": "pinned", "cause": "host"}, "could not pin 1 GiB"),
         ):
             with self.subTest(words):
                 self.assert_advises(Log().oom(size, **fields), "failure", words)
+
+    def failing(self, sizes, **settings):
+        """The library's own log, on a card of 1000 MiB."""
+        path = self.folder / f"{len(list(self.folder.iterdir()))}.jsonl"
+        words = [size if isinstance(size, str) else f"+{size * MIB}" for size in sizes]
+        variables = {f"GPUPOOL_{name}": value for name, value in settings.items()}
+        run(PROGRAMS / "steps", *words, SIM_CAPACITY_MIB=1000, GPUPOOL_LOG=path, **variables)
+        return self.report(path)["advice"][0]["text"]
+
+    def test_the_drivers_rounding_is_blamed_on_neither_the_pool_nor_other_processes(self):
+        for settings in ({}, {"MAX_STRANDED": 0}, {"MODE": "observe"}):
+            with self.subTest(settings):
+                self.assertRegex(
+                    self.failing([3] * 251, **settings),
+                    "no setting will help.* 250 MiB was lost in the driver's 2 MiB pages",
+                )
+
+    def test_stranding_is_blamed_on_a_setting_that_is_in_force(self):
+        self.assertRegex(
+            self.failing([600, "-0", 3, 700], MAX_STRANDED="unlimited"),
+            "596 MiB was stranded by the pool.* Try GPUPOOL_MAX_STRANDED=0.$",
+        )
+        self.assertRegex(
+            self.failing([3, 700], INITIAL="600M", MAX_STRANDED=0),
+            "Try a smaller GPUPOOL_INITIAL.$",
+        )
+
+    def test_an_older_log_blames_stranding_only_beyond_a_page_for_each_block(self):
+        for stranded, words in ((10, "too old to tell"), (30, "at least 10 MiB was stranded")):
+            log = Log()
+            for _ in range(10):
+                log.alloc(3 * MIB)
+            log.oom(3 * MIB, stranded=stranded * MIB, used=16 * GIB)
+            self.assert_advises(log, "failure", words)
 
     def test_a_leak_under_a_saw_tooth(self):
         for leak, topic, words in (
@@ -87,3 +124,13 @@ class Advice(WithFiles):
         log.segment(8 * GIB)
         log.alloc(GIB)
         self.assert_advises(log, "holds_much", "8 GiB was held, for 1 GiB live")
+
+    def test_no_setting_is_to_be_lowered_from_0(self):
+        for settings, words in (
+            ({}, "lower GPUPOOL_MAX_CACHED or GPUPOOL_MAX_STRANDED."),
+            ({"INITIAL": "8G"}, "lower GPUPOOL_INITIAL, GPUPOOL_MAX_CACHED or GPUPOOL_MAX_"),
+            ({"MAX_STRANDED": "0:0"}, "lower GPUPOOL_MAX_CACHED."),
+        ):
+            log = Log(settings=settings)
+            log.segment(8 * GIB)
+            self.assert_advises(log, "holds_much", words)

@@ -167,6 +167,23 @@ class Reports(unittest.TestCase):
         self.assertIn("gpupool:   live 4 MiB, cached 0 B, stranded 596 MiB", lines)
         self.assertIn("GPUPOOL_MAX_STRANDED", lines[-1])
 
+    def test_the_drivers_own_rounding_is_not_blamed_on_stranding(self):
+        card = {"SIM_CAPACITY_MIB": 100}
+        for script in ("+3 " * 26, "+1.25 " * 51, "+3 " * 24 + "+5"):
+            outcome = steps(script, card)
+            self.assertEqual((outcome.results[-1], outcome.lines), (2, []))
+            self.assertEqual(steps(script, card, MODE="off").results, outcome.results)
+        self.assertIn("raise GPUPOOL_LIMIT", steps("+3 " * 26, LIMIT="100M").lines[-1])
+
+    def test_only_the_setting_that_stranded_the_bytes_is_named(self):
+        initial = steps("+4 +700", INITIAL="600M").lines[-1]
+        self.assertRegex(initial, "try a smaller GPUPOOL_INITIAL$")
+        split = steps("+4 +600 -1 +4 +700", INITIAL="4M", MAX_STRANDED="unlimited").lines[-1]
+        self.assertIn("try GPUPOOL_MAX_STRANDED=0", split)
+
+    def test_a_higher_limit_is_not_advised_where_the_card_is_too_small(self):
+        self.assertIn("the card is too small", steps("+90 +950", LIMIT="100M").lines[-1])
+
 
 class RefusedExports(unittest.TestCase):
     """Each says why, and names a setting that then lets the export through."""

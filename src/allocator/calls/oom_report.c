@@ -35,20 +35,68 @@ void oom_report_add_ladder(struct message *message, const struct attempt *attemp
         message_add(message, ", and kept on for %" PRIu64 " ms", attempt->waited / MILLISECOND);
 }
 
+/* What a segment costs beyond the whole pages that the bare driver would spend on its blocks. */
+static size_t cost_beyond_driver(const struct segment *segment)
+{
+    size_t bare = 0;
+    for (const struct block *block = segment->lowest; block; block = block->higher)
+        if (block_is_occupant(block))
+            bare += size_round_up(block->size, block->size > SMALL_REQUEST_MAX ? DRIVER_PAGE : 1);
+    return size_left(size_round_down(segment->size, DRIVER_PAGE), size_round_up(bare, DRIVER_PAGE));
+}
+
+/* The stranded bytes that are the pool's doing. The driver packs small blocks as the pool does. */
+struct avoidable {
+    size_t by_splitting;
+    size_t in_initial;
+};
+
+static struct avoidable avoidable_in(const struct usage *usage)
+{
+    struct avoidable avoidable = {0};
+    for (const struct pool *pool = usage->pools; pool; pool = pool->next) {
+        for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
+             node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
+            const struct segment *segment = (const struct segment *)node;
+            if (segment->occupants > 0 && segment->kind == SEGMENT_LARGE)
+                avoidable.by_splitting += cost_beyond_driver(segment);
+            else if (segment->occupants > 0 && segment->kind == SEGMENT_INITIAL)
+                avoidable.in_initial += cost_beyond_driver(segment);
+        }
+    }
+    return avoidable;
+}
+
+static const char *advice_on_stranding(const struct usage *usage, size_t request, size_t available)
+{
+#define COULD_EXPLAIN "stranded bytes could explain this: try "
+    struct avoidable lost = avoidable_in(usage);
+    size_t pages = size_round_up(request, DRIVER_PAGE);
+    if (!usage_stranding_explains(pages, available, lost.by_splitting + lost.in_initial))
+        return NULL;
+    if (usage_stranding_explains(pages, available, lost.in_initial))
+        return COULD_EXPLAIN "a smaller GPUPOOL_INITIAL";
+    if (usage->policy.max_stranded > 0 &&
+        usage_stranding_explains(pages, available, lost.by_splitting))
+        return COULD_EXPLAIN "GPUPOOL_MAX_STRANDED=0 or GPUPOOL_MODE=observe";
+    return COULD_EXPLAIN "GPUPOOL_MODE=observe";
+#undef COULD_EXPLAIN
+}
+
 /* The words for whatever setting could have let the request through, or NULL. */
-static const char *advice(const struct usage *usage, const struct attempt *attempt,
+static const char *advice(const struct device *device, const struct attempt *attempt,
                           size_t free_on_card)
 {
+    const struct usage *usage = &device->usage;
+    size_t request = attempt->growth.request;
     size_t available = attempt->limit_refused ? size_left(usage->policy.limit, usage_charged(usage))
                                               : free_on_card;
-    bool stranding_explains =
-        usage_stranding_explains(attempt->growth.request, available, usage_stranded(usage));
-    if (stranding_explains && usage->initial_segment)
-        return "stranded bytes could explain this: try a smaller GPUPOOL_INITIAL";
-    if (stranding_explains)
-        return "stranded bytes could explain this: try GPUPOOL_MAX_STRANDED=0 or "
-               "GPUPOOL_MODE=observe";
-    return attempt->limit_refused ? "raise GPUPOOL_LIMIT to let the process hold more" : NULL;
+    const char *on_stranding = advice_on_stranding(usage, request, available);
+    if (on_stranding || !attempt->limit_refused)
+        return on_stranding;
+    return request <= size_left(device->capacity, usage->live + usage->unpooled)
+               ? "raise GPUPOOL_LIMIT to let the process hold more"
+               : "no limit would let it through: the card is too small for it";
 }
 
 void oom_report_print(struct device *device, const struct attempt *attempt)
@@ -59,8 +107,9 @@ void oom_report_print(struct device *device, const struct attempt *attempt)
 
     device_lock(device);
     struct usage usage = device->usage;
-    const char *hint = advice(&usage, attempt, free_on_card);
-    bool wanted = process_settings()->stats || (hint && !device->failure_reported);
+    bool may_print = process_settings()->stats || !device->failure_reported;
+    const char *hint = may_print ? advice(device, attempt, free_on_card) : NULL;
+    bool wanted = process_settings()->stats || hint;
     device->failure_reported |= wanted;
     device_unlock(device);
     if (!wanted)
@@ -96,6 +145,7 @@ void oom_report_log(struct device *device, enum event_kind kind, size_t size,
     size_t used = current && current->device == device ? driver_used_on_card() : 0;
     const struct usage *usage = kind == KIND_PINNED ? &device->pinned : &device->usage;
     device_lock(device);
+    struct avoidable avoidable = avoidable_in(usage);
     call_log((struct event){.type = EVENT_OOM,
                             .device = (uint32_t)device->ordinal,
                             .size = size,
@@ -104,6 +154,7 @@ void oom_report_log(struct device *device, enum event_kind kind, size_t size,
                             .live = usage->live + usage->unpooled,
                             .held = usage->held + usage->unpooled,
                             .stranded = usage_stranded(usage),
+                            .avoidable = avoidable.by_splitting + avoidable.in_initial,
                             .used = used});
     device_unlock(device);
     writer_flush();

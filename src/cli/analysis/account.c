@@ -36,6 +36,7 @@ static void add_alloc(struct account *account, const struct event *event, bool p
     bin->pooled += pooled;
     bin->hits += hit;
     account->live += event->size;
+    account->live_blocks += pooled;
     account->held += pooled ? 0 : event->size;
     account->unpooled_time += pooled ? 0 : event->duration;
     failures_note_progress(&account->failures, event->t, event->size);
@@ -45,14 +46,23 @@ static void add_free(struct account *account, const struct event *event, bool po
 {
     account->frees += event->source != SOURCE_TEARDOWN;
     account->live -= event->size;
+    account->live_blocks -= pooled;
     account->held -= pooled ? 0 : event->size;
     *(pooled ? &account->free_time : &account->unpooled_time) += event->duration;
+}
+
+/* Small segments share their pages. */
+static uint64_t page_tail(const struct event *segment)
+{
+    uint64_t size = segment->size;
+    return size > SMALL_REQUEST_MAX ? size_round_up(size, DRIVER_PAGE) - size : 0;
 }
 
 static void add_segment(struct account *account, const struct event *event)
 {
     tally_count(&account->segments, event->size);
     account->held += event->size;
+    account->page_tails += page_tail(event);
     account->driver_time += event->duration;
     if (event->duration &&
         (!account->cheapest_segment || event->duration < account->cheapest_segment))
@@ -97,7 +107,8 @@ static void note_levels(struct account *account, const struct event *event, stru
 
 static void add_failure(struct account *account, const struct event *oom)
 {
-    failures_note(&account->failures, oom);
+    failures_note(&account->failures, oom,
+                  (struct paging){account->live_blocks * DRIVER_PAGE, account->page_tails});
     holders_note_failure(&account->holders, oom, &account->failures);
     if (!account->detail)
         return;
@@ -124,6 +135,7 @@ void account_add(struct account *account, const struct event *event, struct pair
         break;
     case EVENT_SEGMENT_FREE:
         account->held -= event->size;
+        account->page_tails -= page_tail(event);
         account->driver_time += event->duration;
         break;
     case EVENT_RETRY:

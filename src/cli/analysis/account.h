@@ -46,6 +46,8 @@ struct account {
     /* Memory that is not pooled counts in both. */
     uint64_t live;
     uint64_t held;
+    uint64_t live_blocks; /* in segments */
+    uint64_t page_tails;  /* what the driver adds to the segments held */
     struct peak peak_live;
     struct peak peak_held;
     struct timeline timeline;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
+#include "pool/segment.h"
 #include "pool/usage.h"
 
 /* Each gives its text, or NULL where the account does not call for it. */
@@ -16,43 +17,108 @@ static bool takes_percent(const struct account *account, uint64_t time, unsigned
     return time >= LEAST_TIME_WORTH_SAVING && time >= account->process->duration / 100 * percent;
 }
 
-static char *after_card_refused(const struct account *account, const struct event *oom)
+/* Whether each is above 0 for the account's device, so that there is sense in lowering it. */
+struct lowerable {
+    bool initial;
+    bool max_cached;
+    bool max_stranded;
+};
+
+static bool is_above_0(const struct device_amounts *amounts, const struct account *account)
 {
-    uint64_t unseen = size_left(oom->used, oom->held);
-    if (account->capacity && oom->size > account->capacity)
-        return host_format("the request of %s is larger than the card. Check how its size was "
-                           "worked out.",
-                           SIZE_TEXT(oom->size));
-    if (unseen >= account->capacity / 10 && unseen > 0 &&
-        oom->size <= size_left(account->capacity, oom->held))
+    return settings_bytes(amounts->of[account->device], GIB, SIZE_UNLIMITED) > 0;
+}
+
+static struct lowerable lowerable_for(const struct account *account)
+{
+    static struct settings settings;
+    origin_settings(account->process->origin, &settings);
+    if (settings.mode != MODE_POOL)
+        return (struct lowerable){0};
+    return (struct lowerable){is_above_0(&settings.initial, account),
+                              is_above_0(&settings.max_cached, account),
+                              is_above_0(&settings.max_stranded, account)};
+}
+
+static const char *remedy_for_stranding(const struct account *account)
+{
+    struct lowerable can = lowerable_for(account);
+    if (can.initial)
+        return can.max_stranded ? "GPUPOOL_MAX_STRANDED=0, and no GPUPOOL_INITIAL"
+                                : "a smaller GPUPOOL_INITIAL";
+    return can.max_stranded ? "GPUPOOL_MAX_STRANDED=0" : "GPUPOOL_MODE=observe";
+}
+
+/* An older log does not tell the pool's stranding from the driver's rounding, but has bounds. */
+static char *on_stranding(const struct account *account, const struct failure *failure)
+{
+    const struct event *oom = &failure->oom;
+    bool is_known = oom->avoidable != EVENT_NOT_KNOWN;
+    uint64_t least =
+        is_known ? oom->avoidable : size_left(oom->stranded, failure->paging.most_stranded);
+    uint64_t pages = size_round_up(oom->size, DRIVER_PAGE);
+    uint64_t available = oom->used ? size_left(account->capacity, oom->used) : 0;
+    if (usage_stranding_explains(pages, available, least))
+        return host_format(
+            "%s%s was stranded by the pool, which could explain the failure. Try %s.",
+            is_known || least == oom->stranded ? "" : "at least ", SIZE_TEXT(least),
+            remedy_for_stranding(account));
+    if (is_known || !usage_stranding_explains(pages, available, oom->stranded))
+        return NULL;
+    return host_format("the program had %s live and asked for %s more. This log is too old to tell "
+                       "whether the %s stranded was more than the driver's own rounding.",
+                       SIZE_TEXT(oom->live), SIZE_TEXT(oom->size), SIZE_TEXT(oom->stranded));
+}
+
+static char *on_full_card(const struct account *account, const struct failure *failure)
+{
+    const struct event *oom = &failure->oom;
+    uint64_t ours = oom->held + failure->paging.beyond_held;
+    uint64_t unseen = size_left(oom->used, ours);
+    bool fits_alone = size_round_up(oom->size, DRIVER_PAGE) <= size_left(account->capacity, ours);
+    if (fits_alone && unseen > 0 && unseen >= account->capacity / 10)
         return host_format("%s of the card went to other processes, contexts or modules, and "
                            "without that the request would have fitted. Look in nvidia-smi; "
                            "GPUPOOL_LIMIT shares a card out.",
                            SIZE_TEXT(unseen));
+    if (fits_alone && !oom->used)
+        return host_format("the program had %s live and asked for %s more. The log does not say "
+                           "what else was on the card.",
+                           SIZE_TEXT(oom->live), SIZE_TEXT(oom->size));
+    uint64_t rounding = failure->paging.beyond_held + size_left(oom->stranded, oom->avoidable);
+    OWNED char *aside =
+        rounding < oom->size || rounding < oom->live / 100
+            ? host_copy("")
+            : host_format(
+                  " Another %s was lost in the driver's 2 MiB pages, as it would be without "
+                  "gpupool; fewer and larger allocations lose less.",
+                  SIZE_TEXT(rounding));
     return host_format("the program had %s live and asked for %s more, so no setting will help. It "
-                       "needs smaller batches, or to free earlier.",
-                       SIZE_TEXT(oom->live), SIZE_TEXT(oom->size));
+                       "needs smaller batches, or to free earlier.%s",
+                       SIZE_TEXT(oom->live), SIZE_TEXT(oom->size), aside);
 }
 
 static char *failure(const struct account *account)
 {
-    const struct event *oom = failures_last_open(&account->failures);
-    if (!oom)
+    if (account->failures.open_count == 0)
         return NULL;
+    const struct failure *last = &account->failures.open[account->failures.open_count - 1];
+    const struct event *oom = &last->oom;
     if (account->is_pinned)
         return host_format("the host could not pin %s more. Pin less at once, or leave the host "
                            "more memory.",
                            SIZE_TEXT(oom->size));
-    if (oom->cause == CAUSE_LIMIT)
+    if (account->capacity && oom->size > account->capacity)
+        return host_format("the request of %s is larger than the card. Check how its size was "
+                           "worked out.",
+                           SIZE_TEXT(oom->size));
+    if (oom->cause == CAUSE_LIMIT &&
+        (!account->capacity || oom->size <= size_left(account->capacity, oom->held)))
         return host_format(
             "the limit refused, not the card. This request needed GPUPOOL_LIMIT=%zuM.",
             size_round_up(oom->held + oom->size, MIB) / MIB);
-    uint64_t available = oom->used ? size_left(account->capacity, oom->used) : 0;
-    if (usage_stranding_explains(oom->size, available, oom->stranded))
-        return host_format("%s was stranded, which could explain the failure. Try "
-                           "GPUPOOL_MAX_STRANDED=0, and no GPUPOOL_INITIAL.",
-                           SIZE_TEXT(oom->stranded));
-    return after_card_refused(account, oom);
+    char *text = on_stranding(account, last);
+    return text ? text : on_full_card(account, last);
 }
 
 static char *growth(const struct account *account)
@@ -142,9 +208,21 @@ static char *holds_much(const struct account *account)
     uint64_t live = account->peak_live.bytes;
     if (account->is_pinned || account->peak_held.bytes / 2 <= live + 256 * MIB)
         return NULL;
-    return host_format("up to %s was held, for %s live. If others need the card, lower "
-                       "GPUPOOL_INITIAL, GPUPOOL_MAX_CACHED or GPUPOOL_MAX_STRANDED.",
-                       SIZE_TEXT(account->peak_held.bytes), SIZE_TEXT(live));
+    struct lowerable can = lowerable_for(account);
+    const char *names[3];
+    size_t count = 0;
+    if (can.initial)
+        names[count++] = "GPUPOOL_INITIAL";
+    if (can.max_cached)
+        names[count++] = "GPUPOOL_MAX_CACHED";
+    if (can.max_stranded)
+        names[count++] = "GPUPOOL_MAX_STRANDED";
+    if (count == 0)
+        return NULL;
+    return host_format("up to %s was held, for %s live. If others need the card, lower %s%s%s%s%s.",
+                       SIZE_TEXT(account->peak_held.bytes), SIZE_TEXT(live), names[0],
+                       count == 3 ? ", " : "", count == 3 ? names[1] : "", count > 1 ? " or " : "",
+                       count > 1 ? names[count - 1] : "");
 }
 
 static const struct {

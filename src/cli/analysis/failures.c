@@ -6,7 +6,7 @@ enum {
     CALLS_THAT_SHOW_RECOVERY = 100
 };
 
-void failures_note(struct failures *failures, const struct event *oom)
+void failures_note(struct failures *failures, const struct event *oom, struct paging paging)
 {
     if (failures->open_count == FAILURES_KEPT) {
         memmove(failures->open, failures->open + 1,
@@ -14,7 +14,7 @@ void failures_note(struct failures *failures, const struct event *oom)
         failures->forgotten++;
     }
     struct failure *failure = &failures->open[failures->open_count++];
-    *failure = (struct failure){.oom = *oom};
+    *failure = (struct failure){*oom, .paging = paging};
     failure->oom.api = NULL;
     failures->count++;
 }

@@ -7,6 +7,12 @@ enum {
     FAILURES_KEPT = 16
 };
 
+/* What the driver's whole pages cost at a failure. */
+struct paging {
+    uint64_t most_stranded; /* of the stranded bytes, at most this many */
+    uint64_t beyond_held;   /* after segments that are not of whole pages */
+};
+
 /*
  * Starts as all zero. Frameworks fail, flush their caches and ask again, or settle for less; so a
  * failure is recovered once as many bytes have been allocated since, or much work done.
@@ -18,12 +24,13 @@ struct failures {
     size_t open_count;
     struct failure {
         struct event oom; /* without its strings */
+        struct paging paging;
         uint64_t bytes_since;
         uint64_t calls_since;
     } open[FAILURES_KEPT]; /* the newest that are not recovered, oldest first */
 };
 
-void failures_note(struct failures *failures, const struct event *oom);
+void failures_note(struct failures *failures, const struct event *oom, struct paging paging);
 
 /* An allocation of some bytes, or a copy to the device, which has none. */
 void failures_note_progress(struct failures *failures, uint64_t t, uint64_t bytes);

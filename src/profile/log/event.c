@@ -51,7 +51,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
                            WORD(step), VALUE(thread, ALWAYS)),
     [EVENT_OOM] = LAYOUT("oom", DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause),
                          VALUE(live, ALWAYS), VALUE(held, ALWAYS), VALUE(stranded, ALWAYS),
-                         VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)),
+                         VALUE(avoidable, ALWAYS), VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)),
     [EVENT_COPY] = LAYOUT("copy", VALUE(device, ALWAYS), VALUE(size, REQUIRED), WORD(direction),
                           WORD(host_memory), VALUE(stream, ALWAYS), VALUE(duration, IF_SET)),
     [EVENT_CARD] = LAYOUT("card", DEVICE, VALUE(used, REQUIRED), VALUE(seen, REQUIRED)),

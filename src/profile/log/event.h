@@ -93,6 +93,9 @@ enum __attribute__((packed)) event_state {
     STATE_HANDED_OVER
 };
 
+/* What a reader gives for `avoidable` in a log from before that field. */
+#define EVENT_NOT_KNOWN UINT64_MAX
+
 /* docs/log.md says what each means. The `start` line has more, which line.c writes. */
 struct event {
     uint64_t t;
@@ -119,7 +122,10 @@ struct event {
             uint64_t held;
             uint64_t stranded;
             uint64_t used;
-            uint64_t seen;
+            union {
+                uint64_t seen;
+                uint64_t avoidable;
+            };
             const char *name;
             const char *uuid;
         };
