@@ -30,13 +30,16 @@ command_sources = page_sources + files(
   # What the events add up to: accounts, holders and advice.
   'analysis/account.c',
   'analysis/advice.c',
+  'analysis/cards.c',
   'analysis/detail.c',
   'analysis/failures.c',
   'analysis/holders.c',
   'analysis/job.c',
   'analysis/layout.c',
   'analysis/notes.c',
+  'analysis/process.c',
   'analysis/ranking.c',
+  'analysis/runs.c',
   'analysis/series.c',
   'analysis/timeline.c',
 
@@ -48,6 +51,7 @@ command_sources = page_sources + files(
   'report/text.c',
   'report/text_account.c',
   'report/text_holders.c',
+  'report/text_runs.c',
 
   # Other tools' formats.
   'export/exporters.c',
@@ -71,6 +75,7 @@ command_sources = page_sources + files(
   'common/draft.c',
   'common/host.c',
   'common/json_out.c',
+  'common/json_stream.c',
   'common/options.c',
   'common/output.c',
   'common/words.c',

@@ -16,6 +16,15 @@ static bool would_cost_a_log(char **paths, size_t count)
     return output_is_a_log(page_path);
 }
 
+/* Copies are found by their contents, but a pipe cannot be read twice. */
+static bool is_repeat(char **paths, size_t which)
+{
+    for (size_t i = 0; i < which; i++)
+        if (strcmp(paths[i], paths[which]) == 0)
+            return true;
+    return false;
+}
+
 static void print(const struct job *job)
 {
     if (as_json)
@@ -39,7 +48,7 @@ static int report(char **paths, size_t count)
     if (page_path && !output_open(&page, page_path))
         return EXIT_FAILURE;
     for (size_t i = 0; i < count; i++)
-        whole &= job_read(&job, paths[i]);
+        whole &= is_repeat(paths, i) || job_read(&job, paths[i]);
     job_finish(&job);
     if (job.process_count > 0 && page_path)
         report_html(page.file, &job);
@@ -55,7 +64,7 @@ static int report(char **paths, size_t count)
 static const struct flag flags[] = {
     {"json", .help = "print JSON, for programs", .value = &as_json},
     {"html", 0, "FILE", "also write a page with charts, for a browser", &page_path},
-    {"all", .help = "cut no table short, and leave out no process", .value = &all},
+    {"all", .help = "cut no table short, and leave out no process or run", .value = &all},
     {0}};
 
 const struct command command_report = {"report", "LOG...",

@@ -60,6 +60,23 @@ class Holders(WithFiles):
             self.assertEqual(dict(busiest), counts)
             self.assertEqual([count for _, count in busiest], sorted(counts.values(), reverse=True))
 
+    def test_the_kept_failures_are_right_after_many_more(self):
+        draw, log = random.Random(1), with_stacks()
+        stacks = [log.stack(("a.py", line, "f")) for line in range(4)]
+        live, at_failure = [], {}
+        for _ in range(1500):
+            if live and draw.random() < 0.45:
+                log.free(live.pop(draw.randrange(len(live)))[1])
+            line = draw.choices(range(4), (200, 100, 5, 1))[0]
+            live.append((line, log.alloc(2, stack=stacks[line])))
+            log.oom(1)
+            at_failure[log.t] = Counter(f"a.py:{line} in f" for line, _ in live)
+        moments = self.account(log)["holders"][1:-1]
+        self.assertEqual(
+            {m["t"]: {row["name"]: row["count"] for row in m["lines"]} for m in moments},
+            dict(list(at_failure.items())[-100:]),
+        )
+
     def test_the_users_own_line_is_blamed_before_a_packages_or_a_frameworks(self):
         framework = (f"{SITE}/torch/nn/linear.py", 1, "forward")
         package = (f"{SITE}/vllm/model.py", 2, "load")

@@ -136,7 +136,8 @@ class Logs(Reading):
         self.assertEqual(self.result(data[:-3])["allocations"], 1500)
 
     def test_standard_input_with_several_logs(self):
-        done = gpupool("report", "--json", "-", stdin=(sample_log() + "\ufeff") * 2)
+        first, second = sample_log(), sample_log().replace('"rank": 3', '"rank": 4')
+        done = gpupool("report", "--json", "-", stdin=f"{first}\ufeff{second}\ufeff")
         self.assertEqual(
             [p["devices"][0]["allocations"] for p in json.loads(done.stdout)["processes"]], [3, 3]
         )

@@ -118,6 +118,19 @@ class File(WithPages):
         self.assertEqual(levels[::8], sorted(levels[::8]))
         self.assertEqual(sum(account["copied"][1::4]), 900)
 
+    def test_of_many_ranks_each_has_less_and_the_one_that_failed_has_most(self):
+        logs = [with_stacks(rank=rank) for rank in range(400)]
+        for log in logs:
+            stacks = [log.stack(("a.py", line, "f")) for line in range(12)]
+            for stack in stacks:
+                log.oom(1).alloc(MIB, stack=stack)
+        logs[7].oom(GIB)
+        data = self.data_of("".join(map(str, logs)))
+        self.assertEqual(len(data["stacks"]), 12)
+        for rank, moments, rows in ((6, 6, 8), (7, 15, 12)):
+            holders = data["processes"][rank]["devices"][0]["holders"]
+            self.assertEqual((len(holders), len(holders[0]["lines"])), (moments, rows))
+
     def test_each_map_has_what_was_there_at_its_moment(self):
         for seed in range(10):
             draw, log = random.Random(seed), Log()
@@ -209,6 +222,15 @@ class InBrowser(WithPages):
         page.wait_for_selector("#time svg")
         self.assertEqual(page.locator("#time .failure").count(), 0)
 
+    def test_it_is_of_the_newest_run_and_names_the_others(self):
+        rerun = [Log(second=30, rank=0, local_rank=local) for local in (0, 1)]
+        rerun[1].oom(GIB)
+        page = self.open(self.save(leaking(1), "<old>"), self.save(leaking(0)), *rerun)
+        self.assertRegex(page.inner_text("header"), "newest of 2 runs.* 03:04:30 UTC")
+        self.assertRegex(page.inner_text("#runs li"), "out of memory in rank 1: .*<old>")
+        self.assertEqual(page.inner_text("#figures h2"), "rank 0 (local 1), device 0")
+        self.assertEqual(page.locator("#ranks > button").count(), 2)
+
     def test_the_failure_is_marked_and_zoom_moves_it(self):
         page = self.open(leaking())
         self.assertAlmostEqual(self.share(page, "#time .failure", ".glass", "x"), 0.6, delta=0.01)
@@ -252,7 +274,7 @@ class InBrowser(WithPages):
             stack = log.stack((f"<{name}", 1, name), library=name.replace("/", ""), scope=name)
             log.alloc(1, stack=stack)
             file_name = name.replace("/", "")
-            page = self.open(self.save(log.oom(2, stack=stack), file_name), log)
+            page = self.open(self.save(log.oom(2, stack=stack), file_name), Log(pid=8))
             self.assertIn(file_name[-9:], page.text_content("h1"))
             page.check("text=every frame")
             page.locator(".flame .blamed").hover()

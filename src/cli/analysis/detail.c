@@ -1,6 +1,12 @@
 #include "cli/analysis/detail.h"
 
-#include <stdlib.h>
+#include "base/size.h"
+#include "cli/common/host.h"
+
+enum {
+    ACCOUNTS_IN_FULL = 4,
+    MOST_THINNING = 16
+};
 
 static void end_range(struct detail *detail, const struct event *event,
                       const struct pairing *pairing)
@@ -29,6 +35,25 @@ void detail_mark(struct detail *detail, enum moment_kind kind)
 {
     detail->begun_before[kind] = detail->ranges_begun;
     detail->layouts[kind].range_count = 0;
+}
+
+size_t detail_thinning(size_t accounts)
+{
+    return size_min(1 + accounts / (ACCOUNTS_IN_FULL + 1), MOST_THINNING);
+}
+
+static void thin(struct series *series, size_t thinning)
+{
+    series_shrink(series, SERIES_MOST_POINTS / thinning);
+    if (series->points)
+        series->points =
+            host_must(reallocarray(series->points, series->count, sizeof(struct point)));
+}
+
+void detail_thin(struct detail *detail, size_t thinning)
+{
+    thin(&detail->levels, thinning);
+    thin(&detail->copies, thinning);
 }
 
 void detail_finish(struct detail *detail)

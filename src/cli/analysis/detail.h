@@ -26,5 +26,11 @@ void detail_add_left_live(struct detail *detail, const struct event *allocation,
 /* The peak, or the last failure, is now. */
 void detail_mark(struct detail *detail, enum moment_kind kind);
 
+/* By how much the page divides what it shows of each of so many accounts. */
+size_t detail_thinning(size_t accounts);
+
+/* After the last event. */
+void detail_thin(struct detail *detail, size_t thinning);
+
 void detail_finish(struct detail *detail);
 void detail_free(struct detail *detail);

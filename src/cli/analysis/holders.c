@@ -6,29 +6,44 @@
 
 const char *const holders_moment_words[] = {"peak", "failure", "exit"};
 
-/* A new peak touches no site. Each notes what it had then when it next changes. */
+enum {
+    MOST_VERSIONS = 2 * HOLDERS_MOST_FAILURES
+};
+
+/* A peak or a failure touches no site. Each notes what it had then when it next changes. */
 struct site {
     uint64_t stack;
     struct tally live;
     struct tally allocated;
     struct tally at_peak;
     uint64_t last_change;
+    struct version {
+        uint64_t since;
+        struct tally live;
+    } *versions; /* those that a failure saw, oldest first */
+    size_t version_count;
     UT_hash_handle hh;
 };
 
-typedef struct tally measure(const struct holders *holders, const struct site *site);
+/* What a site had after so many changes. */
+typedef struct tally measure(const struct site *site, uint64_t changes);
 
-static struct tally now(const struct holders *holders, const struct site *site)
+static struct tally at_failure_or_exit(const struct site *site, uint64_t changes)
 {
-    return site->live;
+    if (site->last_change <= changes)
+        return site->live;
+    for (size_t i = site->version_count; i-- > 0;)
+        if (site->versions[i].since <= changes)
+            return site->versions[i].live;
+    return (struct tally){0};
 }
 
-static struct tally at_peak(const struct holders *holders, const struct site *site)
+static struct tally at_peak(const struct site *site, uint64_t changes)
 {
-    return site->last_change <= holders->changes_at_peak ? site->live : site->at_peak;
+    return site->last_change <= changes ? site->live : site->at_peak;
 }
 
-static struct tally ever(const struct holders *holders, const struct site *site)
+static struct tally ever(const struct site *site, uint64_t changes)
 {
     return site->allocated;
 }
@@ -45,10 +60,39 @@ static struct site *site_for(struct holders *holders, uint64_t stack)
     return site;
 }
 
+/* Leaves those that a kept failure saw, which are half of MOST_VERSIONS at most. */
+static void drop_unseen_versions(const struct holders *holders, struct site *site)
+{
+    size_t kept = 0;
+    size_t moment = 0;
+    for (size_t i = 0; i < site->version_count; i++) {
+        uint64_t until =
+            i + 1 < site->version_count ? site->versions[i + 1].since : site->last_change;
+        while (moment < holders->moment_count &&
+               holders->moments[moment].changes < site->versions[i].since)
+            moment++;
+        if (moment < holders->moment_count && holders->moments[moment].changes < until)
+            site->versions[kept++] = site->versions[i];
+    }
+    site->version_count = kept;
+}
+
+static void keep_version_if_seen(const struct holders *holders, struct site *site)
+{
+    if (site->last_change == 0 || holders->moment_count == 0 ||
+        holders->moments[holders->moment_count - 1].changes < site->last_change)
+        return;
+    if (site->version_count == MOST_VERSIONS)
+        drop_unseen_versions(holders, site);
+    *HOST_APPEND(site->versions, site->version_count) =
+        (struct version){site->last_change, site->live};
+}
+
 void holders_add(struct holders *holders, const struct event *event)
 {
     struct site *site = site_for(holders, event->stack);
-    site->at_peak = at_peak(holders, site);
+    site->at_peak = at_peak(site, holders->changes_at_peak);
+    keep_version_if_seen(holders, site);
     site->last_change = ++holders->changes;
     if (event->type == EVENT_ALLOC) {
         tally_count(&site->live, event->size);
@@ -72,11 +116,11 @@ static int most_bytes_first(const void *first, const void *second)
     return order ? order : size_compare(a->stack, b->stack);
 }
 
-static struct holdings gather(const struct holders *holders, measure *blocks_of)
+static struct holdings gather(const struct holders *holders, measure *blocks_of, uint64_t changes)
 {
     struct holdings holdings = {0};
     for (const struct site *site = holders->sites; site; site = site->hh.next) {
-        struct tally blocks = blocks_of(holders, site);
+        struct tally blocks = blocks_of(site, changes);
         if (blocks.count > 0)
             *HOST_APPEND(holdings.of, holdings.count) =
                 (struct holding){(uint32_t)site->stack, blocks};
@@ -95,7 +139,6 @@ static void leave_out_oldest(struct holders *holders, const struct failures *fai
         oldest++;
     struct moment *moment = &holders->moments[oldest];
     holders->failures_left_out += moment->tries;
-    free(moment->holdings.of);
     memmove(moment, moment + 1, (--holders->moment_count - oldest) * sizeof *moment);
 }
 
@@ -107,8 +150,7 @@ void holders_note_failure(struct holders *holders, const struct event *oom,
         if (last && holders->moment_count == HOLDERS_MOST_FAILURES)
             leave_out_oldest(holders, failures);
         last = HOST_APPEND(holders->moments, holders->moment_count);
-        *last = (struct moment){AT_FAILURE, .changes = holders->changes,
-                                .holdings = gather(holders, now)};
+        *last = (struct moment){AT_FAILURE, .changes = holders->changes};
     }
     last->t = oom->t;
     last->oom = *oom;
@@ -121,20 +163,22 @@ void holders_finish(struct holders *holders, uint64_t peak_t, uint64_t end_t)
     struct moment *last = HOST_APPEND(holders->moments, holders->moment_count);
     memmove(holders->moments + 1, holders->moments,
             (size_t)(last - holders->moments) * sizeof *last);
-    holders->moments[0] = (struct moment){AT_PEAK, peak_t, holders->changes_at_peak,
-                                          .holdings = gather(holders, at_peak)};
+    holders->moments[0] = (struct moment){AT_PEAK, peak_t, .changes = holders->changes_at_peak};
     *HOST_APPEND(holders->moments, holders->moment_count) =
-        (struct moment){AT_EXIT, end_t, holders->changes, .holdings = gather(holders, now)};
-    holders->allocated = gather(holders, ever);
+        (struct moment){AT_EXIT, end_t, .changes = holders->changes};
+    holders->allocated = gather(holders, ever, holders->changes);
+}
+
+struct holdings holders_at(const struct holders *holders, const struct moment *moment)
+{
+    return gather(holders, moment->kind == AT_PEAK ? at_peak : at_failure_or_exit, moment->changes);
 }
 
 void holders_clear(struct holders *holders)
 {
     struct site *site;
     HASH_DRAIN (holders->sites, site)
-        continue;
-    for (size_t i = 0; i < holders->moment_count; i++)
-        free(holders->moments[i].holdings.of);
+        free(site->versions);
     free(holders->moments);
     free(holders->allocated.of);
 }

@@ -33,7 +33,6 @@ struct moment {
     enum moment_kind kind;
     uint64_t t;
     uint64_t changes; /* moments that agree on this have the same holdings */
-    struct holdings holdings;
     struct event oom; /* without its strings */
     uint64_t tries;   /* for that size, with nothing in between */
 };
@@ -61,6 +60,9 @@ void holders_note_failure(struct holders *holders, const struct event *oom,
 
 void holders_finish(struct holders *holders, uint64_t peak_t, uint64_t end_t);
 void holders_clear(struct holders *holders);
+
+/* For one of its moments, once finished. Their list is the caller's to free. */
+struct holdings holders_at(const struct holders *holders, const struct moment *moment);
 
 /* The moment of the last failure that was never recovered, or NULL. */
 const struct moment *holders_at_last_open(const struct holders *holders,

@@ -1,6 +1,7 @@
 #include "cli/analysis/job.h"
 
 #include "base/size.h"
+#include "cli/analysis/runs.h"
 #include "cli/common/host.h"
 #include "cli/input/reader.h"
 
@@ -9,13 +10,34 @@ static struct process *newest(struct job *job)
     return &job->processes[job->process_count - 1];
 }
 
+/*
+ * A process in the newest run has at least those that began after it for company, and the page has
+ * less of each the more they are. So its curves need not wait for the last log to be thinned.
+ */
+static void thin(struct process *process)
+{
+    size_t thinning = detail_thinning(process->newer);
+    if (thinning == process->thinning)
+        return;
+    process->thinning = thinning;
+    for (size_t i = 0; i < PROCESS_MOST_ACCOUNTS; i++)
+        if (process->accounts[i])
+            detail_thin(process->accounts[i]->detail, thinning);
+}
+
 static void begin(void *data, struct origin *origin)
 {
     static struct settings settings;
     struct job *job = data;
     origin_settings(origin, &settings);
+    size_t number = job->process_count;
     *HOST_APPEND(job->processes, job->process_count) =
-        (struct process){origin, settings.mode, .free = settings.free};
+        (struct process){origin, settings.mode, settings.free, .number = number};
+    for (size_t i = 0; job->wants_detail && i + 1 < job->process_count; i++) {
+        struct process *other = &job->processes[i];
+        (other->origin->wall_time <= origin->wall_time ? other : newest(job))->newer++;
+        thin(other);
+    }
 }
 
 static struct account *account_for(struct job *job, const struct event *event)
@@ -34,6 +56,7 @@ static struct account *account_for(struct job *job, const struct event *event)
 static void visit(void *data, const struct event *event, struct pairing *pairing)
 {
     struct process *process = newest(data);
+    process->events++;
     process->duration = size_max(process->duration, event->t);
     if (event->type == EVENT_END) {
         process->ended = true;
@@ -54,11 +77,8 @@ static void left_live(void *data, const struct event *allocation, struct pairing
 
 static void keep_only(struct job *job, size_t count)
 {
-    for (; job->process_count > count; job->process_count--) {
-        origin_free(newest(job)->origin);
-        for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++)
-            account_free(newest(job)->accounts[i]);
-    }
+    for (; job->process_count > count; job->process_count--)
+        process_clear(newest(job));
 }
 
 bool job_read(struct job *job, const char *path)
@@ -70,12 +90,50 @@ bool job_read(struct job *job, const char *path)
     return whole;
 }
 
+static void clear_run(struct job *run)
+{
+    keep_only(run, 0);
+    free(run->processes);
+    free((void *)run->accounts);
+    cards_free(run->cards, run->card_count);
+}
+
 void job_clear(struct job *job)
 {
-    keep_only(job, 0);
-    free(job->processes);
-    free((void *)job->accounts);
-    free(job->cards);
+    clear_run(job);
+    for (size_t i = 0; i < job->earlier_count; i++)
+        clear_run(&job->earlier[i]);
+    free(job->earlier);
+}
+
+/* Of the copies of one log, the fullest comes first. */
+static int by_start(const void *first, const void *second)
+{
+    const struct process *a = first;
+    const struct process *b = second;
+    int order = size_compare(a->origin->wall_time, b->origin->wall_time);
+    if (order == 0)
+        order = size_compare(b->events, a->events);
+    return order ? order : size_compare(a->number, b->number);
+}
+
+static void drop_copies(struct job *job)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < job->process_count; i++) {
+        struct process *process = &job->processes[i];
+        struct process *original = NULL;
+        for (size_t j = kept; !original && j-- > 0 &&
+                              job->processes[j].origin->wall_time == process->origin->wall_time;)
+            original = process_is_same(&job->processes[j], process) ? &job->processes[j] : NULL;
+        if (original) {
+            original->has_partial_copy |= process->events != original->events;
+            process_clear(process);
+        } else {
+            job->processes[kept++] = *process;
+        }
+    }
+    job->process_count = kept;
 }
 
 static int by_rank(const void *first, const void *second)
@@ -85,36 +143,15 @@ static int by_rank(const void *first, const void *second)
     int order =
         size_compare(a->has_rank ? a->rank : UINT64_MAX, b->has_rank ? b->rank : UINT64_MAX);
     if (order == 0)
+        order = size_compare(a->local_rank, b->local_rank);
+    if (order == 0)
         order = size_compare(a->wall_time, b->wall_time);
     return order ? order : size_compare(a->pid, b->pid);
 }
 
-static bool is_on(const struct card *card, const struct account *account)
-{
-    const struct account *known = card->first;
-    if (known->uuid && account->uuid)
-        return strcmp(known->uuid, account->uuid) == 0;
-    return known->device == account->device &&
-           strcmp(known->process->origin->host, account->process->origin->host) == 0;
-}
-
-static void add_to_card(struct job *job, const struct account *account)
-{
-    size_t found = 0;
-    while (found < job->card_count && !is_on(&job->cards[found], account))
-        found++;
-    if (found == job->card_count)
-        *HOST_APPEND(job->cards, job->card_count) = (struct card){.first = account};
-    struct card *card = &job->cards[found];
-    card->processes++;
-    card->allocations += account->allocations;
-    card->sum_of_peaks_live += account->peak_live.bytes;
-    card->sum_of_peaks_held += account->peak_held.bytes;
-}
-
 static void finish_process(struct job *job, const struct process *process)
 {
-    for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++) {
+    for (size_t i = 0; i < PROCESS_MOST_ACCOUNTS; i++) {
         struct account *account = process->accounts[i];
         if (!account)
             continue;
@@ -122,16 +159,43 @@ static void finish_process(struct job *job, const struct process *process)
         account_finish(account, process->duration);
         *HOST_APPEND(job->accounts, job->account_count) = account;
         if (!account->is_pinned)
-            add_to_card(job, account);
+            cards_add(&job->cards, &job->card_count, account);
     }
+}
+
+/* From processes that are in order of their starts. */
+static struct job run_of(const struct process *processes, size_t count)
+{
+    struct job run = {.processes = host_must(calloc(count, sizeof *processes)),
+                      .process_count = count,
+                      .began = processes->origin->wall_time};
+    memcpy(run.processes, processes, count * sizeof *processes);
+    qsort(run.processes, count, sizeof *processes, by_rank);
+    process_label_apart(run.processes, count);
+    for (size_t i = 0; i < count; i++)
+        finish_process(&run, &run.processes[i]);
+    cards_finish(run.cards, run.card_count);
+    return run;
 }
 
 void job_finish(struct job *job)
 {
-    if (job->process_count > 0)
-        qsort(job->processes, job->process_count, sizeof *job->processes, by_rank);
-    for (size_t i = 0; i < job->process_count; i++)
-        finish_process(job, &job->processes[i]);
+    if (job->process_count == 0)
+        return;
+    qsort(job->processes, job->process_count, sizeof *job->processes, by_start);
+    drop_copies(job);
+    struct process *all = job->processes;
+    size_t count = job->process_count;
+    bool *starts = runs_find_starts(all, count);
+    for (size_t end = count, first = count; first-- > 0;) {
+        if (!starts[first])
+            continue;
+        struct job run = run_of(all + first, end - first);
+        *(end == count ? job : HOST_APPEND(job->earlier, job->earlier_count)) = run;
+        end = first;
+    }
+    free(starts);
+    free(all);
 }
 
 static uint64_t wall_time_of_failure(const struct account *account)

@@ -1,36 +1,10 @@
-/* The accounts of all the processes in some logs. */
+/* The accounts of all the processes in some logs, by run. */
 #pragma once
 
-#include "cli/analysis/account.h"
-#include "cli/input/origin.h"
+#include "cli/analysis/cards.h"
+#include "cli/analysis/process.h"
 
-enum {
-    JOB_MOST_ACCOUNTS = 2 * SETTINGS_MAX_DEVICES
-};
-
-struct process {
-    struct origin *origin;
-    enum settings_mode mode;
-    enum settings_free free;
-    uint64_t duration;
-    bool ended;
-    uint32_t status;
-    enum event_state cupti; /* the last that it was in */
-    uint64_t cupti_since;
-    uint64_t dropped_copies;
-    struct account *accounts[JOB_MOST_ACCOUNTS]; /* each device's, then its pinned one; or NULL */
-};
-
-/* A GPU, which its processes may know by different ordinals. */
-struct card {
-    const struct account *first;
-    size_t processes;
-    uint64_t allocations;
-    uint64_t sum_of_peaks_live;
-    uint64_t sum_of_peaks_held;
-};
-
-/* Starts as all zero, but for the first. */
+/* Starts as all zero, but for the first. Once finished, it is the newest run. */
 struct job {
     bool wants_detail;         /* for the page */
     struct process *processes; /* by rank, once finished */
@@ -39,6 +13,9 @@ struct job {
     size_t account_count;
     struct card *cards;
     size_t card_count;
+    uint64_t began;      /* the wall time, or 0 */
+    struct job *earlier; /* the other runs, newest first; they have none of their own */
+    size_t earlier_count;
 };
 
 /* False, with a line and with the job as it was, unless the whole log can be read. */

@@ -84,6 +84,18 @@ static void note_missing_lines(struct notes *notes, const struct account *accoun
     }
 }
 
+static void note_partial_copies(struct notes *notes, const struct job *job)
+{
+    for (size_t i = 0; i < job->process_count; i++) {
+        const struct origin *origin = job->processes[i].origin;
+        if (!job->processes[i].has_partial_copy)
+            continue;
+        add(notes, host_format("Several logs are of %s. Only the fullest counts, which is %s.",
+                               origin->label, origin->file_name));
+        return;
+    }
+}
+
 struct notes notes_for(const struct job *job)
 {
     struct notes notes = {0};
@@ -97,6 +109,7 @@ struct notes notes_for(const struct job *job)
     note_missing_files(&notes, job);
     if (lead)
         note_missing_lines(&notes, lead);
+    note_partial_copies(&notes, job);
     return notes;
 }
 

@@ -60,13 +60,20 @@ struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks
     if (holdings->count == 0 || (order == SCOPES_BY_BYTES && !any_has_scope(holdings, stacks)))
         return (struct ranking){0};
     struct holder *rows = host_must(calloc(holdings->count, sizeof *rows));
-    for (size_t i = 0; i < holdings->count; i++)
-        rows[i] =
+    size_t found = 0;
+    for (size_t i = 0; i < holdings->count; i++) {
+        struct holder row =
             holder_of(stacks_find(stacks, holdings->of[i].stack), holdings->of[i].blocks, order);
-    qsort(rows, holdings->count, sizeof *rows, by_identity);
+        /* Many stacks share a line or a library, and then need no sorting. */
+        if (found > 0 && by_identity(&rows[found - 1], &row) == 0)
+            tally_add(&rows[found - 1].blocks, row.blocks);
+        else
+            rows[found++] = row;
+    }
+    qsort(rows, found, sizeof *rows, by_identity);
 
     size_t count = 1;
-    for (size_t i = 1; i < holdings->count; i++) {
+    for (size_t i = 1; i < found; i++) {
         if (by_identity(&rows[count - 1], &rows[i]) == 0)
             tally_add(&rows[count - 1].blocks, rows[i].blocks);
         else

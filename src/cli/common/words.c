@@ -2,6 +2,9 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <time.h>
+
+#include "base/clock.h"
 
 struct size_text words_time(double nanoseconds)
 {
@@ -16,6 +19,16 @@ struct size_text words_time(double nanoseconds)
     int decimals = unit == 0 ? 0 : (scaled < 9.995) + (scaled < 99.95);
     struct size_text out;
     snprintf(out.text, sizeof out.text, "%.*f %s", decimals, scaled, units[unit].name);
+    return out;
+}
+
+struct size_text words_date(uint64_t wall_time)
+{
+    struct size_text out = {"an unknown time"};
+    time_t seconds = (time_t)(wall_time / SECOND);
+    struct tm utc;
+    if (wall_time > 0)
+        strftime(out.text, sizeof out.text, "%F %T UTC", gmtime_r(&seconds, &utc));
     return out;
 }
 

@@ -49,6 +49,8 @@ struct origin *origin_new(json_object *start, const char *path)
     origin->path = host_copy(path);
     origin->file_name = host_escaped(text_add_shell_word, parse_span(path));
     origin->has_rank = json_in_number(member(origin, "rank"), UINT32_MAX, &origin->rank);
+    origin->has_local_rank =
+        json_in_number(member(origin, "local_rank"), UINT32_MAX, &origin->local_rank);
     json_in_number(member(origin, "pid"), UINT32_MAX, &origin->pid);
     origin->wall_time = read_wall_time(member(origin, "time"));
     origin->label = origin->has_rank ? host_format("rank %" PRIu64, origin->rank)

@@ -11,13 +11,15 @@ struct origin {
     char *path;
     bool has_rank;
     uint64_t rank;
+    bool has_local_rank;
+    uint64_t local_rank;
     uint64_t pid;
     uint64_t wall_time; /* nanoseconds since 1970, or 0 */
     struct stacks *stacks;
 
     /* Safe to print. */
     char *file_name;
-    char *label; /* "rank 3", or else "pid 412" */
+    char *label; /* "rank 3", or else "pid 412"; a job adds to those that are alike */
     char *host;
     char *command;
 };

@@ -10,14 +10,15 @@ export function records(list, ...members) {
 }
 
 function accountOf(process, account, isPinned) {
-  const { levels, copied, process_name: name, device } = account;
+  const { levels, copied, device } = account;
   const first = report.first_failure;
   return {
     ...account,
     process,
     isPinned,
-    title: `${name}, ${isPinned ? "pinned memory for device" : "device"} ${device}`,
-    failedFirst: first?.pid === process.pid && account.unrecovered.some(({ t }) => t === first.t),
+    title: `${process.label}, ${isPinned ? "pinned memory for device" : "device"} ${device}`,
+    failedFirst:
+      first?.label === process.label && account.unrecovered.some(({ t }) => t === first.t),
     levels: records(
       levels,
       "from",

@@ -9,6 +9,8 @@ import { busiestPanel, copiesPanel, holdersTables } from "./tables.js";
 import { countText, shareText, sizeText, timeText } from "./words.js";
 
 const MOST_MOMENT_BUTTONS = 6;
+const THINNED =
+  "With this many devices the page keeps fewer points, rows and failures of each. For all of them, report on one log alone.";
 
 function showVerdict() {
   const verdict = document.getElementById("verdict");
@@ -23,6 +25,17 @@ function showVerdict() {
       rest.length > 0 && html("p", {}, rest.join(" ")),
     ),
   );
+}
+
+// Where the logs have several: the date of this one above the verdict, and the others in a panel.
+function runsPanel() {
+  const runs = document.getElementById("runs");
+  const [newest, heading, ...earlier] = runs.textContent.trim().split(/\n\s*/);
+  runs.remove();
+  if (!heading) return [];
+  document.querySelector("h1").before(remark(newest));
+  const items = earlier.map((run) => html("li", {}, run));
+  return [panel("runs", heading, html("ul", {}, items))];
 }
 
 function press(buttons, chosen) {
@@ -146,6 +159,7 @@ function showAccount(account) {
   const tables = html("div", { class: "pair" }, busiestPanel(account), copiesPanel(account));
   details.replaceChildren(
     figuresOf(account),
+    ...(account.thinning > 1 ? [remark(THINNED)] : []),
     chartPanel(account),
     ...momentPanels(account),
     tables,
@@ -153,7 +167,9 @@ function showAccount(account) {
 }
 
 showVerdict();
-document.querySelector("main").append(advicePanel(), html("nav", { id: "ranks" }, cards), details);
+document
+  .querySelector("main")
+  .append(advicePanel(), ...runsPanel(), html("nav", { id: "ranks" }, cards), details);
 const fullest = accounts.find((account) => account.peak_live_bytes === report.peak_live_bytes);
 if (accounts.length > 0)
   showAccount(accounts.find((account) => account.failedFirst) ?? fullest ?? accounts[0]);

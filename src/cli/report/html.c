@@ -14,8 +14,7 @@ static const unsigned char script[] = {
 #include "cli/page/script.inc"
 };
 
-/* In JSON, markup's characters can stand only in strings. */
-static void print_escaped(FILE *out, const char *text, bool is_json)
+static void print_escaped(FILE *out, const char *text)
 {
     static const char *const entities[UCHAR_MAX + 1] = {
         ['<'] = "&lt;", ['>'] = "&gt;", ['&'] = "&amp;"};
@@ -23,8 +22,6 @@ static void print_escaped(FILE *out, const char *text, bool is_json)
         const char *entity = entities[(unsigned char)*text];
         if (!entity)
             putc_unlocked(*text, out);
-        else if (is_json)
-            fprintf(out, "\\u%04x", *text);
         else
             fputs(entity, out);
     }
@@ -43,15 +40,13 @@ static void print_as_text(FILE *out, void (*print)(FILE *out, const struct job *
     FILE *memory = host_must(open_memstream(&text, &length));
     print(memory, job);
     host_require(fclose(memory) == 0);
-    print_escaped(out, text, false);
+    print_escaped(out, text);
 }
 
-static void print_data(FILE *out, const struct job *job)
+static void print_runs(FILE *out, const struct job *job)
 {
-    json_object *data = page_data(job);
-    print_escaped(
-        out, host_must((void *)json_object_to_json_string_ext(data, JSON_C_TO_STRING_PLAIN)), true);
-    json_object_put(data);
+    report_newest_run(out, job);
+    report_earlier_runs(out, job, false);
 }
 
 void report_html(FILE *out, const struct job *job)
@@ -61,16 +56,18 @@ void report_html(FILE *out, const struct job *job)
           "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
           "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n<title>gpupool: ",
           out);
-    print_escaped(out, job->processes[0].origin->command, false);
+    print_escaped(out, job->processes[0].origin->command);
     fputs("</title>\n<style>\n", out);
     fwrite(style, 1, sizeof style, out);
-    fputs("</style>\n<pre id=\"verdict\">", out);
+    fputs("</style>\n<pre id=\"runs\">", out);
+    print_as_text(out, print_runs, job);
+    fputs("</pre>\n<pre id=\"verdict\">", out);
     print_as_text(out, report_verdict, job);
     fputs("</pre>\n<main></main>\n<details id=\"text\"><summary>The report as text</summary><pre>",
           out);
     print_as_text(out, print_whole_report, job);
     fputs("</pre></details>\n<script id=\"data\" type=\"application/json\">", out);
-    print_data(out, job);
+    page_data_print(out, job);
     fputs("</script>\n<script type=\"module\">\n", out);
     fwrite(script, 1, sizeof script, out);
     fputs("</script>\n</html>\n", out);

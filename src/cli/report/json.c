@@ -7,6 +7,11 @@
 #include "cli/input/json_in.h"
 #include "cli/report/report.h"
 
+static json_object *time_of(const struct origin *origin)
+{
+    return json_out_text(json_in_string(json_object_object_get(origin->start, "time")).start);
+}
+
 static void put_identity(json_object *object, const struct origin *origin)
 {
     json_out_put_text(object, "log", origin->path);
@@ -14,6 +19,9 @@ static void put_identity(json_object *object, const struct origin *origin)
     json_out_put_count(object, "pid", origin->pid);
     json_out_put(object, "host",
                  json_out_span(json_in_string(json_object_object_get(origin->start, "host"))));
+    json_out_put(object, "local_rank",
+                 origin->has_local_rank ? json_out_count(origin->local_rank) : NULL);
+    json_out_put_text(object, "label", origin->label);
 }
 
 static void put_failure(json_object *object, const struct event *oom)
@@ -142,6 +150,7 @@ static void put_process(json_object *object, const struct process *process,
     for (size_t i = 0; i < count; i++)
         json_out_append(command,
                         json_out_span(json_in_string(json_object_array_get_idx(words, i))));
+    json_out_put(object, "time", time_of(process->origin));
     json_out_put_count(object, "duration_ns", process->duration);
     json_out_put(object, "status", process->ended ? json_out_count(process->status) : NULL);
     json_out_put_text(object, "cupti", event_state_words[process->cupti]);
@@ -149,15 +158,16 @@ static void put_process(json_object *object, const struct process *process,
 
     json_object *devices = json_out_put_array(object, "devices");
     json_object *pinned = json_out_put_array(object, "pinned");
-    for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++) {
+    for (size_t i = 0; i < PROCESS_MOST_ACCOUNTS; i++) {
         const struct account *account = process->accounts[i];
         if (!account)
             continue;
         json_object *row = json_out_append_object(account->is_pinned ? pinned : devices);
         put_account(row, account);
-        report_json_holders(row, account);
         if (extension.add)
             extension.add(row, account, extension.data);
+        else
+            report_json_holders(row, account);
     }
 }
 
@@ -196,15 +206,20 @@ static void put_cards(json_object *report, const struct job *job)
         json_out_put_text(row, "uuid", card->first->uuid);
         json_out_put_count(row, "size", card->first->capacity);
         json_out_put_count(row, "processes", card->processes);
+        json_out_put_count(row, "most_at_once", card->most_at_once);
         json_out_put_count(row, "allocations", card->allocations);
         json_out_put_count(row, "sum_of_peaks_live_bytes", card->sum_of_peaks_live);
         json_out_put_count(row, "sum_of_peaks_held_bytes", card->sum_of_peaks_held);
     }
 }
 
-json_object *report_json_value(const struct job *job, struct extension extension)
+void report_json_run(struct json_stream *stream, const struct job *job, struct extension extension)
 {
     json_object *report = json_out_object();
+    const struct process *first = job->processes;
+    while (first->origin->wall_time != job->began)
+        first++;
+    json_out_put(report, "time", time_of(first->origin));
     put_totals(report, job);
     const struct account *failed = job_first_failure(job);
     json_object *failure = json_out_put(report, "first_failure", failed ? json_out_object() : NULL);
@@ -213,28 +228,46 @@ json_object *report_json_value(const struct job *job, struct extension extension
         put_failure(failure, failures_last_open(&failed->failures));
     }
     put_cards(report, job);
-    json_object *processes = json_out_put_array(report, "processes");
-    for (size_t i = 0; i < job->process_count; i++)
-        put_process(json_out_append_object(processes), &job->processes[i], extension);
+    json_stream_add_members(stream, report);
+
+    json_stream_open(stream, "processes", '[');
+    for (size_t i = 0; i < job->process_count; i++) {
+        json_object *process = json_out_object();
+        put_process(process, &job->processes[i], extension);
+        json_stream_add(stream, NULL, process);
+    }
+    json_stream_close(stream, ']');
 
     struct advice advice = advice_for(job);
-    json_object *pieces = json_out_put_array(report, "advice");
+    json_object *pieces = json_out_array();
     for (size_t i = 0; i < advice.count; i++) {
         json_object *piece = json_out_append_object(pieces);
         json_out_put_text(piece, "topic", advice.pieces[i].topic);
         json_out_put_text(piece, "text", advice.pieces[i].text);
     }
     advice_clear(&advice);
+    json_stream_add(stream, "advice", pieces);
 
     struct notes notes = notes_for(job);
-    json_object *texts = json_out_put_array(report, "notes");
+    json_object *texts = json_out_array();
     for (size_t i = 0; i < notes.count; i++)
         json_out_append(texts, json_out_text(notes.texts[i]));
     notes_clear(&notes);
-    return report;
+    json_stream_add(stream, "notes", texts);
 }
 
 void report_json(FILE *out, const struct job *job)
 {
-    json_out_print(out, report_json_value(job, (struct extension){0}));
+    struct json_stream stream = {.out = out};
+    json_stream_open(&stream, NULL, '{');
+    report_json_run(&stream, job, (struct extension){0});
+    json_stream_open(&stream, "earlier_runs", '[');
+    for (size_t i = 0; i < job->earlier_count; i++) {
+        json_stream_open(&stream, NULL, '{');
+        report_json_run(&stream, &job->earlier[i], (struct extension){0});
+        json_stream_close(&stream, '}');
+    }
+    json_stream_close(&stream, ']');
+    json_stream_close(&stream, '}');
+    fputc('\n', out);
 }

@@ -4,10 +4,6 @@
 #include "cli/common/json_out.h"
 #include "cli/report/json.h"
 
-enum {
-    MOST_ROWS = 100
-};
-
 static void put_place(json_object *object, const struct place *place)
 {
     json_out_put_text(object, "file", place ? place->symbol.file : NULL);
@@ -17,11 +13,11 @@ static void put_place(json_object *object, const struct place *place)
 }
 
 static json_object *ranking_as_json(const struct holdings *holdings, struct stacks *stacks,
-                                    enum ranking_order order)
+                                    enum ranking_order order, size_t most_rows)
 {
     json_object *list = json_out_array();
     struct ranking ranking = ranking_of(holdings, stacks, order);
-    for (size_t i = 0; i < ranking.count && i < MOST_ROWS; i++) {
+    for (size_t i = 0; i < ranking.count && i < most_rows; i++) {
         const struct holder *holder = &ranking.rows[i];
         json_object *row = json_out_append_object(list);
         json_out_put_text(row, "name", holder->name);
@@ -46,26 +42,41 @@ static void put_request(json_object *object, const struct moment *moment, struct
     json_out_put_text(object, "scope", stack.scope);
 }
 
+json_object *report_json_moment(const struct moment *moment, const struct holdings *holdings,
+                                struct stacks *stacks, size_t most_rows)
+{
+    json_object *row = json_out_object();
+    json_out_put_text(row, "at", holders_moment_words[moment->kind]);
+    json_out_put_count(row, "t", moment->t);
+    json_out_put_tally(row, holdings->all);
+    if (moment->kind == AT_FAILURE)
+        put_request(json_out_put_object(row, "request"), moment, stacks);
+    json_out_put(row, "lines",
+                 stacks_are_whole(stacks)
+                     ? ranking_as_json(holdings, stacks, LINES_BY_BYTES, most_rows)
+                     : NULL);
+    json_out_put(row, "libraries",
+                 ranking_as_json(holdings, stacks, LIBRARIES_BY_BYTES, most_rows));
+    json_out_put(row, "scopes", ranking_as_json(holdings, stacks, SCOPES_BY_BYTES, most_rows));
+    return row;
+}
+
+json_object *report_json_busiest(const struct account *account, size_t most_rows)
+{
+    return ranking_as_json(&account->holders.allocated, account->process->origin->stacks,
+                           LINES_BY_COUNT, most_rows);
+}
+
 void report_json_holders(json_object *object, const struct account *account)
 {
     const struct holders *holders = &account->holders;
-    struct stacks *stacks = account->process->origin->stacks;
     json_object *list = json_out_put_array(object, "holders");
     for (size_t i = 0; i < holders->moment_count; i++) {
-        const struct moment *moment = &holders->moments[i];
-        json_object *row = json_out_append_object(list);
-        json_out_put_text(row, "at", holders_moment_words[moment->kind]);
-        json_out_put_count(row, "t", moment->t);
-        json_out_put_tally(row, moment->holdings.all);
-        if (moment->kind == AT_FAILURE)
-            put_request(json_out_put_object(row, "request"), moment, stacks);
-        json_out_put(row, "lines",
-                     stacks_are_whole(stacks)
-                         ? ranking_as_json(&moment->holdings, stacks, LINES_BY_BYTES)
-                         : NULL);
-        json_out_put(row, "libraries",
-                     ranking_as_json(&moment->holdings, stacks, LIBRARIES_BY_BYTES));
-        json_out_put(row, "scopes", ranking_as_json(&moment->holdings, stacks, SCOPES_BY_BYTES));
+        struct holdings holdings = holders_at(holders, &holders->moments[i]);
+        json_out_append(list,
+                        report_json_moment(&holders->moments[i], &holdings,
+                                           account->process->origin->stacks, REPORT_JSON_ROWS));
+        free(holdings.of);
     }
-    json_out_put(object, "busiest", ranking_as_json(&holders->allocated, stacks, LINES_BY_COUNT));
+    json_out_put(object, "busiest", report_json_busiest(account, REPORT_JSON_ROWS));
 }

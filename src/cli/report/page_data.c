@@ -11,37 +11,36 @@ enum {
     MOST_STACKS = 2048, /* at a moment */
     MOST_SEGMENTS = 2048,
     MOST_PIECES = 8192, /* of a map; neighbouring blocks that are smaller are joined */
-    ACCOUNTS_IN_FULL = 4,
-    MOST_THINNING = 16
+    LEAST_ROWS = 8,
+    /* Beyond detail_thinning, for all but the account that the page opens at. */
+    ACCOUNTS_FOR_EACH_THINNING = 16,
+    MOST_THINNING = 256
 };
 
-/* Each is written once, and referred to by its index in the list. */
-struct table {
-    json_object *list;
-    json_object *indexes;
-};
-
+/* Names and stacks are written once, and referred to by index. json-c keeps keys in their order. */
 struct page {
+    const struct job *job;
+    const struct account *lead;
+    json_object *names;
+    json_object *stacks; /* by their JSON, since ranks mostly have the same */
+
+    /* For the account at hand. */
     size_t thinning;
-    struct table names;
-    struct table stacks;
+    json_object *stacks_by_number;
 };
 
-static bool find(const struct table *table, const char *key, size_t *index)
+static size_t index_in(json_object *table, const char *key)
 {
-    json_object *known = json_object_object_get(table->indexes, key);
-    *index = known ? json_object_get_uint64(known) : json_object_array_length(table->list);
+    json_object *known = json_object_object_get(table, key);
     if (!known)
-        json_out_put_count(table->indexes, key, *index);
-    return known;
+        known =
+            json_out_put(table, key, json_out_count((uint64_t)json_object_object_length(table)));
+    return json_object_get_uint64(known);
 }
 
 static json_object *name(struct page *page, const char *text)
 {
-    size_t index;
-    if (!find(&page->names, text, &index))
-        json_out_append(page->names.list, json_out_span(parse_span(text)));
-    return json_out_count(index);
+    return json_out_count(index_in(page->names, text));
 }
 
 static void append_numbers(json_object *list, const uint64_t *numbers, size_t count)
@@ -71,11 +70,17 @@ static void describe_stack(struct page *page, json_object *object, struct stack 
 
 static size_t stack_index(struct page *page, struct stacks *stacks, uint32_t number)
 {
-    OWNED char *key = host_format("%p %u", (void *)stacks, number);
-    size_t index;
-    if (!find(&page->stacks, key, &index))
-        describe_stack(page, json_out_append_object(page->stacks.list),
-                       stacks_find(stacks, number));
+    OWNED char *key = host_format("%u", number);
+    json_object *known = json_object_object_get(page->stacks_by_number, key);
+    if (known)
+        return json_object_get_uint64(known);
+    json_object *stack = json_out_object();
+    describe_stack(page, stack, stacks_find(stacks, number));
+    size_t index =
+        index_in(page->stacks,
+                 host_must((void *)json_object_to_json_string_ext(stack, JSON_C_TO_STRING_PLAIN)));
+    json_object_put(stack);
+    json_out_put_count(page->stacks_by_number, key, index);
     return index;
 }
 
@@ -140,26 +145,36 @@ static json_object *map_of(struct page *page, const struct layout *layout, struc
     return map;
 }
 
-static void extend_moments(struct page *page, json_object *list, const struct account *account)
+static void put_holders(struct page *page, json_object *object, const struct account *account)
 {
     const struct holders *holders = &account->holders;
+    const struct moment *fatal = holders_at_last_open(holders, &account->failures);
     struct stacks *stacks = account->process->origin->stacks;
+    size_t thinning = account == page->lead ? 1 : page->thinning;
+    size_t most_rows = size_max(REPORT_JSON_ROWS / thinning, LEAST_ROWS);
+    size_t most_failures = size_max(HOLDERS_MOST_FAILURES / thinning, 1);
+    json_object *list = json_out_put_array(object, "holders");
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];
-        json_object *object = json_object_array_get_idx(list, i);
-        json_out_put(object, "stacks", holdings_of(page, &moment->holdings, stacks));
-        if (moment->kind != AT_FAILURE || i + 2 == holders->moment_count)
-            json_out_put(object, "map",
-                         map_of(page, &account->detail->layouts[moment->kind], stacks));
+        bool is_failure = moment->kind == AT_FAILURE;
+        if (is_failure && moment != fatal && i + most_failures + 1 < holders->moment_count)
+            continue;
+        struct holdings holdings = holders_at(holders, moment);
+        json_object *row =
+            json_out_append(list, report_json_moment(moment, &holdings, stacks, most_rows));
+        json_out_put(row, "stacks", holdings_of(page, &holdings, stacks));
+        if (!is_failure || i + 2 == holders->moment_count)
+            json_out_put(row, "map", map_of(page, &account->detail->layouts[moment->kind], stacks));
+        free(holdings.of);
     }
+    json_out_put(object, "busiest", report_json_busiest(account, most_rows));
 }
 
 static void put_curves(struct page *page, json_object *object, struct detail *detail)
 {
     json_object *levels = json_out_put_array(object, "levels");
     json_object *copies = json_out_put_array(object, "copied");
-    series_shrink(&detail->levels, SERIES_MOST_POINTS / page->thinning);
-    series_shrink(&detail->copies, SERIES_MOST_POINTS / page->thinning);
+    detail_thin(detail, page->thinning);
     for (size_t i = 0; i < detail->levels.count; i++) {
         const struct point *p = &detail->levels.points[i];
         APPEND_NUMBERS(levels, p->from, p->until - p->from, p->least_live, p->most_live,
@@ -173,22 +188,42 @@ static void put_curves(struct page *page, json_object *object, struct detail *de
 
 static void extend_account(json_object *object, const struct account *account, void *data)
 {
-    const struct origin *origin = account->process->origin;
-    json_out_put_text(object, "process_name", origin->label);
-    json_out_put_text(object, "command_line", origin->command);
-    put_curves(data, object, account->detail);
-    extend_moments(data, json_object_object_get(object, "holders"), account);
+    struct page *page = data;
+    size_t accounts = page->job->account_count;
+    size_t further = account == page->lead ? 0 : accounts / ACCOUNTS_FOR_EACH_THINNING;
+    page->thinning = size_max(detail_thinning(accounts), size_min(further, MOST_THINNING));
+    page->stacks_by_number = json_out_object();
+    json_out_put_text(object, "command_line", account->process->origin->command);
+    json_out_put_count(object, "thinning", page->thinning);
+    put_curves(page, object, account->detail);
+    put_holders(page, object, account);
+    json_object_put(page->stacks_by_number);
 }
 
-json_object *page_data(const struct job *job)
+/* Frees it too. */
+static void print_keys(struct json_stream *stream, const char *title, json_object *table,
+                       bool are_json)
 {
-    struct page page = {size_min(1 + job->account_count / (ACCOUNTS_IN_FULL + 1), MOST_THINNING),
-                        {json_out_array(), json_out_object()},
-                        {json_out_array(), json_out_object()}};
-    json_object *data = report_json_value(job, (struct extension){extend_account, &page});
-    json_out_put(data, "names", page.names.list);
-    json_out_put(data, "stacks", page.stacks.list);
-    json_object_put(page.names.indexes);
-    json_object_put(page.stacks.indexes);
-    return data;
+    json_object_iter member;
+    json_stream_open(stream, title, '[');
+    json_object_object_foreachC(table, member)
+    {
+        if (are_json)
+            json_stream_add_text(stream, NULL, member.key);
+        else
+            json_stream_add(stream, NULL, json_out_span(parse_span(member.key)));
+    }
+    json_stream_close(stream, ']');
+    json_object_put(table);
+}
+
+void page_data_print(FILE *out, const struct job *job)
+{
+    struct page page = {job, job_lead(job), json_out_object(), .stacks = json_out_object()};
+    struct json_stream stream = {out, .is_in_page = true};
+    json_stream_open(&stream, NULL, '{');
+    report_json_run(&stream, job, (struct extension){extend_account, &page});
+    print_keys(&stream, "names", page.names, false);
+    print_keys(&stream, "stacks", page.stacks, true);
+    json_stream_close(&stream, '}');
 }

@@ -11,6 +11,7 @@
 
 enum {
     MOST_PROCESSES_IN_DETAIL = 8,
+    NARROWEST_LABEL = 12,
     WIDTH = 100
 };
 
@@ -57,20 +58,27 @@ void report_verdict(FILE *out, const struct job *job)
 static void print_holders_at_failure(FILE *out, const struct account *account)
 {
     const struct moment *moment = holders_at_last_open(&account->holders, &account->failures);
-    if (!moment || !report_knows_holders(&moment->holdings))
+    if (!moment)
         return;
-    fputs("\n  The memory was then held by:\n", out);
-    report_holdings(out, &moment->holdings, account->process->origin->stacks, false);
+    struct holdings holdings = holders_at(&account->holders, moment);
+    if (report_knows_holders(&holdings)) {
+        fputs("\n  The memory was then held by:\n", out);
+        report_holdings(out, &holdings, account->process->origin->stacks, false);
+    }
+    free(holdings.of);
 }
 
 static void print_processes(FILE *out, const struct job *job)
 {
-    fprintf(out, "\n%-12s %6s %12s %7s %11s %11s %10s %9s\n", "process", "device", "allocations",
-            "hits", "peak live", "peak held", "in driver", "failures");
+    size_t width = NARROWEST_LABEL;
+    for (size_t i = 0; i < job->process_count; i++)
+        width = size_max(width, size_min(strlen(job->processes[i].origin->label), WIDTH / 2));
+    fprintf(out, "\n%-*s %6s %12s %7s %11s %11s %10s %9s\n", (int)width, "process", "device",
+            "allocations", "hits", "peak live", "peak held", "in driver", "failures");
     for (size_t i = 0; i < job->account_count; i++) {
         const struct account *account = job->accounts[i];
         if (!account->is_pinned)
-            fprintf(out, "%-12s %6u %12s %7s %11s %11s %10s %9s%s\n",
+            fprintf(out, "%-*s %6u %12s %7s %11s %11s %10s %9s%s\n", (int)width,
                     account->process->origin->label, account->device,
                     COUNT_TEXT(account->allocations), SHARE_TEXT(account->hits, account->pooled),
                     SIZE_TEXT(account->peak_live.bytes), SIZE_TEXT(account->peak_held.bytes),
@@ -79,19 +87,23 @@ static void print_processes(FILE *out, const struct job *job)
     }
 }
 
-static void print_shared_cards(FILE *out, const struct job *job)
+static void print_shared_card(FILE *out, const struct card *card)
 {
-    for (size_t i = 0; i < job->card_count; i++) {
-        const struct card *card = &job->cards[i];
-        const struct origin *origin = card->first->process->origin;
-        if (card->processes > 1)
-            fprintf(out,
-                    "%zu processes used device %u of %s on %s. Their peaks add up to %s live and "
-                    "%s held, of %s.\n",
-                    card->processes, card->first->device, origin->label, origin->host,
-                    SIZE_TEXT(card->sum_of_peaks_live), SIZE_TEXT(card->sum_of_peaks_held),
-                    SIZE_TEXT(card->first->capacity));
+    const struct account *first = card->first;
+    const struct origin *origin = first->process->origin;
+    fprintf(out, "%zu processes used device %u of %s on %s", card->processes, first->device,
+            origin->label, origin->host);
+    if (card->most_at_once == 1) {
+        fputs(", one at a time.\n", out);
+        return;
     }
+    if (card->most_at_once < card->processes)
+        fprintf(out, ", at most %zu at a time. The peaks of those that ran together",
+                card->most_at_once);
+    else
+        fputs(". Their peaks", out);
+    fprintf(out, " add up to %s live and %s held, of %s.\n", SIZE_TEXT(card->sum_of_peaks_live),
+            SIZE_TEXT(card->sum_of_peaks_held), SIZE_TEXT(first->capacity));
 }
 
 static void print_cupti_gap(FILE *out, const struct process *process)
@@ -115,7 +127,7 @@ static void print_process(FILE *out, const struct process *process, bool all)
 {
     const struct origin *origin = process->origin;
     fprintf(out, "\n%s", origin->label);
-    if (origin->has_rank)
+    if (!process->label_has_pid)
         fprintf(out, ", pid %" PRIu64, origin->pid);
     fprintf(out, " on %s: %s\n", origin->host, origin->command);
     if (process->ended)
@@ -125,7 +137,7 @@ static void print_process(FILE *out, const struct process *process, bool all)
                 TIME_TEXT(process->duration));
     fputs(process->mode == MODE_OBSERVE ? "; observed, not pooled\n" : "\n", out);
     print_cupti_gap(out, process);
-    for (size_t i = 0; i < JOB_MOST_ACCOUNTS; i++)
+    for (size_t i = 0; i < PROCESS_MOST_ACCOUNTS; i++)
         if (process->accounts[i])
             report_account(out, process->accounts[i], all);
 }
@@ -170,19 +182,32 @@ static void print_notes(FILE *out, const struct job *job)
     notes_clear(&notes);
 }
 
-void report_text(FILE *out, const struct job *job, bool all)
+static void print_run(FILE *out, const struct job *job, bool all)
 {
     struct advice advice = advice_for(job);
     report_verdict(out, job);
     if (job_first_failure(job))
         print_holders_at_failure(out, job_first_failure(job));
+    report_earlier_runs(out, job, all);
     print_notes(out, job);
     if (job->process_count > 1 || job->card_count > 1)
         print_processes(out, job);
-    print_shared_cards(out, job);
+    for (size_t i = 0; i < job->card_count; i++)
+        if (job->cards[i].processes > 1)
+            print_shared_card(out, &job->cards[i]);
     print_details(out, job, all);
     fputs("\nAdvice\n", out);
     for (size_t i = 0; i < advice.count; i++)
         print_wrapped(out, advice.pieces[i].text);
     advice_clear(&advice);
+}
+
+void report_text(FILE *out, const struct job *job, bool all)
+{
+    report_newest_run(out, job);
+    print_run(out, job, all);
+    for (size_t i = 0; all && i < job->earlier_count; i++) {
+        fprintf(out, "\nAn earlier run began at %s.\n\n", DATE_TEXT(job->earlier[i].began));
+        print_run(out, &job->earlier[i], all);
+    }
 }

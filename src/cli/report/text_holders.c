@@ -87,14 +87,16 @@ static void print_moments(FILE *out, const struct holders *holders, struct stack
             continue;
         }
         print_title(out, moment, stacks);
-        if (moment->holdings.count == 0) {
+        struct holdings holdings = holders_at(holders, moment);
+        if (holdings.count == 0) {
             fputs(": none\n", out);
         } else if (shown && shown->changes == moment->changes) {
             fputs(": the same\n", out);
         } else {
             fputc('\n', out);
-            report_holdings(out, &moment->holdings, stacks, all);
+            report_holdings(out, &holdings, stacks, all);
         }
+        free(holdings.of);
         shown = moment;
     }
     if (left_out > 0)

@@ -12,15 +12,24 @@ struct host identity_host(void)
     return host;
 }
 
+static bool read_rank(const char *variable, unsigned *rank)
+{
+    const char *value = getenv(variable);
+    return value && parse_count(parse_span(value), INT_MAX, rank);
+}
+
 /* Innermost launcher first: torchrun runs under mpirun, and both under Slurm. */
 bool identity_rank(unsigned *rank)
 {
     static const char *const variables[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
                                             "SLURM_PROCID"};
-    for (size_t i = 0; i < sizeof variables / sizeof *variables; i++) {
-        const char *value = getenv(variables[i]);
-        if (value && parse_count(parse_span(value), INT_MAX, rank))
+    for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
+        if (read_rank(variables[i], rank))
             return true;
-    }
     return false;
+}
+
+bool identity_local_rank(unsigned *rank)
+{
+    return read_rank("LOCAL_RANK", rank);
 }

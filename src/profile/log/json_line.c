@@ -155,6 +155,10 @@ void json_line_add_start(struct text *text, const struct settings *settings)
         text_add_decimal(text, rank);
     else
         text_add(text, "null");
+    if (identity_local_rank(&rank)) {
+        text_add(text, ",\"local_rank\":");
+        text_add_decimal(text, rank);
+    }
     text_add(text, ",\"settings\":");
     add_settings(text, settings);
     text_add(text, "}\n");
