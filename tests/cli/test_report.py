@@ -106,6 +106,17 @@ class Figures(WithFiles):
         self.assertEqual(gpupool("report", *paths).stdout.count("on node: train"), 1)
         self.assertEqual(gpupool("report", "--all", *paths).stdout.count("on node: train"), 9)
 
+    def test_a_batch_counts_for_each_of_its_copies(self):
+        copy = {"size": MIB, "direction": "host_to_device", "host_memory": "pinned"}
+        log = Log().oom(GIB).add("copy", **copy).add("copy", count=99, **copy)
+        report = self.report(log)
+        self.assert_has(device_in(report)["copies"][0], count=100, bytes=2 * MIB)
+        self.assertIsNone(report["first_failure"])
+        self.assertRegex(self.text(log), r"to device +pinned +100 +2 MiB")
+        trace = json.loads(gpupool("export", "-fperfetto", self.save(log)).stdout)["traceEvents"]
+        counts = [e["args"].get("count") for e in trace if e["name"] == "host_to_device"]
+        self.assertEqual(counts, [None, 99])
+
     def test_a_gap_in_cupti_is_told(self):
         log = Log().add("cupti", state="on").add("cupti", state="handed_over", t=2 * SECOND)
         text = self.text(log.add("cupti", dropped=4))

@@ -39,7 +39,7 @@ static void add_alloc(struct account *account, const struct event *event, bool p
     account->live_blocks += pooled;
     account->held += pooled ? 0 : event->size;
     account->unpooled_time += pooled ? 0 : event->duration;
-    failures_note_progress(&account->failures, event->t, event->size);
+    failures_note_progress(&account->failures, event->t, (struct tally){1, event->size});
 }
 
 static void add_free(struct account *account, const struct event *event, bool pooled)
@@ -72,11 +72,12 @@ static void add_segment(struct account *account, const struct event *event)
 static void add_copy(struct account *account, const struct event *event)
 {
     struct copies *copies = &account->copies[event->direction][event->host_memory];
-    tally_count(&copies->all, event->size);
+    tally_add(&copies->all, (struct tally){event_copies(event), event->size});
     copies->timed_bytes += event->duration ? event->size : 0;
     copies->time += event->duration;
     if (event->direction == DIRECTION_TO_DEVICE)
-        failures_note_progress(&account->failures, event->t, 0);
+        failures_note_progress(&account->failures, event->t,
+                               (struct tally){event_copies(event), 0});
     if (account->detail)
         series_note_copy(&account->detail->copies, event);
 }

@@ -19,15 +19,15 @@ void failures_note(struct failures *failures, const struct event *oom, struct pa
     failures->count++;
 }
 
-void failures_note_progress(struct failures *failures, uint64_t t, uint64_t bytes)
+void failures_note_progress(struct failures *failures, uint64_t t, struct tally work)
 {
     size_t kept = 0;
     bool oldest_recovered = false;
     for (size_t i = 0; i < failures->open_count; i++) {
         struct failure *failure = &failures->open[i];
         if (t >= failure->oom.t) {
-            failure->bytes_since += bytes;
-            failure->calls_since++;
+            failure->bytes_since += work.bytes;
+            failure->calls_since += work.count;
         }
         bool recovered = failure->bytes_since >= failure->oom.size ||
                          failure->calls_since >= CALLS_THAT_SHOW_RECOVERY;

@@ -1,6 +1,7 @@
 /* Which failures a program got over. */
 #pragma once
 
+#include "cli/common/tally.h"
 #include "profile/log/event.h"
 
 enum {
@@ -32,8 +33,8 @@ struct failures {
 
 void failures_note(struct failures *failures, const struct event *oom, struct paging paging);
 
-/* An allocation of some bytes, or a copy to the device, which has none. */
-void failures_note_progress(struct failures *failures, uint64_t t, uint64_t bytes);
+/* An allocation of some bytes, or copies to the device, which have none. */
+void failures_note_progress(struct failures *failures, uint64_t t, struct tally work);
 
 bool failures_is_open(const struct failures *failures, const struct event *oom);
 

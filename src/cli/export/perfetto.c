@@ -97,6 +97,8 @@ static void write_slice(FILE *out, enum lane lane, const char *title, const stru
                 event_kind_words[event->kind]);
     if (event->type == EVENT_ALLOC)
         fprintf(out, ",\"reused\":%s", event->reused ? "true" : "false");
+    if (event->type == EVENT_COPY && event_copies(event) > 1)
+        fprintf(out, ",\"count\":%" PRIu64, event_copies(event));
     if (event->host_memory)
         fprintf(out, ",\"host_memory\":\"%s\"", event_host_memory_words[event->host_memory]);
     fputs("}}", out);

@@ -129,6 +129,7 @@ struct event {
             const char *name;
             const char *uuid;
         };
+        uint64_t count; /* of the copies in a batch; 0 for one */
         struct {
             const char *path;
             const char *build_id;
@@ -192,6 +193,12 @@ extern const char *const event_cause_words[];
 extern const char *const event_direction_words[];
 extern const char *const event_host_memory_words[];
 extern const char *const event_state_words[];
+
+/* How many copies a `copy` event stands for. */
+static inline uint64_t event_copies(const struct event *copy)
+{
+    return copy->count ? copy->count : 1;
+}
 
 /* Arrays and cuMemCreate memory have a handle in `ptr`. */
 static inline bool event_has_address(const struct event *event)
