@@ -1,6 +1,7 @@
 #include "profile/cupti/copies.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "profile/log/queue.h"
@@ -8,18 +9,33 @@
 
 enum {
     /* CUPTI holds a buffer back while any copy in it is unfinished, so they are small. */
-    BUFFER_SIZE = 32 << 10
+    BUFFER_SIZE = 32 << 10,
+    /* CUPTI 12.8 put a batch's count at the end of the record. Our headers may be older. */
+    FIRST_VERSION_WITH_COUNT = 26,
+    COUNT_OFFSET = 88
 };
 
-/* Only the fields up to the stream are read, which have kept their places in every version. */
+/* The fields up to the stream have kept their places in every version. */
 #if CUPTI_API_VERSION >= 26
 typedef CUpti_ActivityMemcpy6 copy_record;
+_Static_assert(offsetof(copy_record, copyCount) == COUNT_OFFSET, "the count is where it is read");
 #else
 typedef CUpti_ActivityMemcpy5 copy_record;
 #endif
 
 _Static_assert(offsetof(copy_record, streamId) == offsetof(CUpti_ActivityMemcpyPtoP4, streamId),
                "a peer copy starts as any other does");
+
+static atomic_bool records_have_count;
+
+/* 0 for a single copy. A peer copy's record has other fields there. */
+static uint64_t batch_count_of(const copy_record *record)
+{
+    uint64_t count = 0;
+    if (records_have_count && record->kind == CUPTI_ACTIVITY_KIND_MEMCPY)
+        memcpy(&count, (const char *)record + COUNT_OFFSET, sizeof count);
+    return count > 1 ? count : 0;
+}
 
 static enum event_direction direction_of(const copy_record *record)
 {
@@ -64,6 +80,7 @@ static void log_copy(const copy_record *record, uint64_t cuptis_lead)
                               .size = record->bytes,
                               .direction = direction_of(record),
                               .host_memory = host_memory_of(record),
+                              .count = batch_count_of(record),
                               .stream = record->streamId,
                               .duration = timed ? record->end - record->start : 0},
               0);
@@ -99,6 +116,9 @@ static void read_buffer(CUcontext context, uint32_t stream, uint8_t *buffer, siz
 
 CUptiResult copies_start(void)
 {
+    uint32_t version = 0;
+    records_have_count =
+        cupti.cuptiGetVersion(&version) == CUPTI_SUCCESS && version >= FIRST_VERSION_WITH_COUNT;
     CUptiResult result = cupti.cuptiActivityRegisterCallbacks(give_buffer, read_buffer);
     return result == CUPTI_SUCCESS ? cupti.cuptiActivityEnable(CUPTI_ACTIVITY_KIND_MEMCPY) : result;
 }

@@ -15,6 +15,7 @@
     X(cuptiEnableCallback)               \
     X(cuptiGetDeviceId)                  \
     X(cuptiGetTimestamp)                 \
+    X(cuptiGetVersion)                   \
     X(cuptiSubscribe)                    \
     X(cuptiUnsubscribe)
 
