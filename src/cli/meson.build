@@ -14,6 +14,7 @@ command_sources = page_sources + files(
   'input/format_csv.c',
   'input/format_log.c',
   'input/json_in.c',
+  'input/json_text.c',
   'input/lines.c',
   'input/origin.c',
   'input/progress.c',
@@ -21,6 +22,7 @@ command_sources = page_sources + files(
   'input/spreadsheet.c',
 
   # Names for a log's frames, and which of them to blame.
+  'stacks/debug_info.c',
   'stacks/place.c',
   'stacks/stacks.c',
   'stacks/symbols.c',
@@ -28,13 +30,16 @@ command_sources = page_sources + files(
   # What the events add up to: accounts, holders and advice.
   'analysis/account.c',
   'analysis/advice.c',
+  'analysis/cards.c',
   'analysis/detail.c',
   'analysis/failures.c',
   'analysis/holders.c',
   'analysis/job.c',
   'analysis/layout.c',
   'analysis/notes.c',
+  'analysis/process.c',
   'analysis/ranking.c',
+  'analysis/runs.c',
   'analysis/series.c',
   'analysis/timeline.c',
 
@@ -46,12 +51,14 @@ command_sources = page_sources + files(
   'report/text.c',
   'report/text_account.c',
   'report/text_holders.c',
+  'report/text_runs.c',
 
   # Other tools' formats.
-  'export/csv.c',
   'export/exporters.c',
+  'export/mxnet.c',
   'export/perfetto.c',
   'export/pickle.c',
+  'export/rmm.c',
   'export/torch.c',
 
   # A run's calls, made again on the real pool.
@@ -65,8 +72,10 @@ command_sources = page_sources + files(
   'launch/supervise.c',
 
   # What any of the others may use.
+  'common/draft.c',
   'common/host.c',
   'common/json_out.c',
+  'common/json_stream.c',
   'common/options.c',
   'common/output.c',
   'common/words.c',

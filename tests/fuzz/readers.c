@@ -4,6 +4,7 @@
 
 #include "cli/common/host.h"
 #include "cli/export/exporters.h"
+#include "cli/input/json_text.h"
 #include "cli/replay/replay.h"
 #include "cli/report/report.h"
 
@@ -11,6 +12,7 @@ enum use {
     REPORT,
     RMM,
     MXNET,
+    MXNET_LIVE,
     REPLAY,
     PAGE,
     TORCH,
@@ -41,6 +43,8 @@ static bool run(enum use use, FILE *out, const char *path)
                                                            [MXNET] = &exporter_mxnet,
                                                            [TORCH] = &exporter_torch,
                                                            [PERFETTO] = &exporter_perfetto};
+    if (use == MXNET_LIVE)
+        return export_log(out, path, exporter_mxnet_live_at(AT_PEAK), EXPORT_ALL_DEVICES);
     if (exporters[use])
         return export_log(out, path, exporters[use], EXPORT_ALL_DEVICES);
     if (use == REPLAY || use == REPLAY_AS_JSON)
@@ -60,8 +64,7 @@ static void expect_printable(struct span rest)
 static void expect_json(struct span text)
 {
     json_tokener *tokener = json_tokener_new();
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT | JSON_TOKENER_VALIDATE_UTF8);
-    json_object *value = json_tokener_parse_ex(tokener, text.start, (int)text.length);
+    json_object *value = json_text_parse(tokener, text).value;
     if (!value)
         abort();
     json_object_put(value);

@@ -36,23 +36,33 @@ static void add_alloc(struct account *account, const struct event *event, bool p
     bin->pooled += pooled;
     bin->hits += hit;
     account->live += event->size;
+    account->live_blocks += pooled;
     account->held += pooled ? 0 : event->size;
     account->unpooled_time += pooled ? 0 : event->duration;
-    failures_note_progress(&account->failures, event->t, event->size);
+    failures_note_progress(&account->failures, event->t, (struct tally){1, event->size});
 }
 
 static void add_free(struct account *account, const struct event *event, bool pooled)
 {
     account->frees += event->source != SOURCE_TEARDOWN;
     account->live -= event->size;
+    account->live_blocks -= pooled;
     account->held -= pooled ? 0 : event->size;
     *(pooled ? &account->free_time : &account->unpooled_time) += event->duration;
+}
+
+/* Small segments share their pages. */
+static uint64_t page_tail(const struct event *segment)
+{
+    uint64_t size = segment->size;
+    return size > SMALL_REQUEST_MAX ? size_round_up(size, DRIVER_PAGE) - size : 0;
 }
 
 static void add_segment(struct account *account, const struct event *event)
 {
     tally_count(&account->segments, event->size);
     account->held += event->size;
+    account->page_tails += page_tail(event);
     account->driver_time += event->duration;
     if (event->duration &&
         (!account->cheapest_segment || event->duration < account->cheapest_segment))
@@ -62,11 +72,12 @@ static void add_segment(struct account *account, const struct event *event)
 static void add_copy(struct account *account, const struct event *event)
 {
     struct copies *copies = &account->copies[event->direction][event->host_memory];
-    tally_count(&copies->all, event->size);
+    tally_add(&copies->all, (struct tally){event_copies(event), event->size});
     copies->timed_bytes += event->duration ? event->size : 0;
     copies->time += event->duration;
     if (event->direction == DIRECTION_TO_DEVICE)
-        failures_note_progress(&account->failures, event->t, 0);
+        failures_note_progress(&account->failures, event->t,
+                               (struct tally){event_copies(event), 0});
     if (account->detail)
         series_note_copy(&account->detail->copies, event);
 }
@@ -97,7 +108,8 @@ static void note_levels(struct account *account, const struct event *event, stru
 
 static void add_failure(struct account *account, const struct event *oom)
 {
-    failures_note(&account->failures, oom);
+    failures_note(&account->failures, oom,
+                  (struct paging){account->live_blocks * DRIVER_PAGE, account->page_tails});
     holders_note_failure(&account->holders, oom, &account->failures);
     if (!account->detail)
         return;
@@ -124,6 +136,7 @@ void account_add(struct account *account, const struct event *event, struct pair
         break;
     case EVENT_SEGMENT_FREE:
         account->held -= event->size;
+        account->page_tails -= page_tail(event);
         account->driver_time += event->duration;
         break;
     case EVENT_RETRY:

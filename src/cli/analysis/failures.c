@@ -6,7 +6,7 @@ enum {
     CALLS_THAT_SHOW_RECOVERY = 100
 };
 
-void failures_note(struct failures *failures, const struct event *oom)
+void failures_note(struct failures *failures, const struct event *oom, struct paging paging)
 {
     if (failures->open_count == FAILURES_KEPT) {
         memmove(failures->open, failures->open + 1,
@@ -14,20 +14,20 @@ void failures_note(struct failures *failures, const struct event *oom)
         failures->forgotten++;
     }
     struct failure *failure = &failures->open[failures->open_count++];
-    *failure = (struct failure){.oom = *oom};
+    *failure = (struct failure){*oom, .paging = paging};
     failure->oom.api = NULL;
     failures->count++;
 }
 
-void failures_note_progress(struct failures *failures, uint64_t t, uint64_t bytes)
+void failures_note_progress(struct failures *failures, uint64_t t, struct tally work)
 {
     size_t kept = 0;
     bool oldest_recovered = false;
     for (size_t i = 0; i < failures->open_count; i++) {
         struct failure *failure = &failures->open[i];
         if (t >= failure->oom.t) {
-            failure->bytes_since += bytes;
-            failure->calls_since++;
+            failure->bytes_since += work.bytes;
+            failure->calls_since += work.count;
         }
         bool recovered = failure->bytes_since >= failure->oom.size ||
                          failure->calls_since >= CALLS_THAT_SHOW_RECOVERY;

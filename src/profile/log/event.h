@@ -93,6 +93,9 @@ enum __attribute__((packed)) event_state {
     STATE_HANDED_OVER
 };
 
+/* What a reader gives for `avoidable` in a log from before that field. */
+#define EVENT_NOT_KNOWN UINT64_MAX
+
 /* docs/log.md says what each means. The `start` line has more, which line.c writes. */
 struct event {
     uint64_t t;
@@ -119,10 +122,14 @@ struct event {
             uint64_t held;
             uint64_t stranded;
             uint64_t used;
-            uint64_t seen;
+            union {
+                uint64_t seen;
+                uint64_t avoidable;
+            };
             const char *name;
             const char *uuid;
         };
+        uint64_t count; /* of the copies in a batch; 0 for one */
         struct {
             const char *path;
             const char *build_id;
@@ -186,6 +193,12 @@ extern const char *const event_cause_words[];
 extern const char *const event_direction_words[];
 extern const char *const event_host_memory_words[];
 extern const char *const event_state_words[];
+
+/* How many copies a `copy` event stands for. */
+static inline uint64_t event_copies(const struct event *copy)
+{
+    return copy->count ? copy->count : 1;
+}
 
 /* Arrays and cuMemCreate memory have a handle in `ptr`. */
 static inline bool event_has_address(const struct event *event)
