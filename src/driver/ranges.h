@@ -1,6 +1,6 @@
 /*
  * Forwarded functions that name ranges of memory, in the columns of entry_points.h. The fifth says
- * which arguments those are; see src/preload/hooks_ranges.c.
+ * which arguments those are; see src/preload/hooks/ranges.c.
  */
 #pragma once
 

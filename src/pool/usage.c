@@ -99,10 +99,14 @@ static bool over_automatic_cap(const struct usage *usage, size_t held)
     return held - kept_bytes(usage) > peak + peak / 2 + slack;
 }
 
+bool usage_takes_headroom(const struct usage *usage, size_t cached)
+{
+    return UNLIKELY(usage->held + usage->expected > usage->most_held) && cached > USAGE_LEAST_CACHE;
+}
+
 bool usage_over_cache_cap(const struct usage *usage)
 {
-    if (UNLIKELY(usage->held + usage->expected > usage->most_held) &&
-        usage->cached > USAGE_LEAST_CACHE)
+    if (usage_takes_headroom(usage, usage->cached))
         return true;
     if (usage->policy.max_cached == POLICY_AUTO_CACHE)
         return over_automatic_cap(usage, usage->held);

@@ -115,6 +115,9 @@ size_t usage_budget_left(const struct usage *usage);
 /* From now on a large block takes a segment of its own size, unless the budget is unlimited. */
 void usage_end_splitting(struct usage *usage);
 
+/* Whether `cached` bytes of cache would leave less of the card free than the headroom. */
+bool usage_takes_headroom(const struct usage *usage, size_t cached);
+
 /* True also where the cache takes from the headroom. */
 bool usage_over_cache_cap(const struct usage *usage);
 void usage_note_free_on_card(struct usage *usage, size_t free_bytes);

@@ -11,6 +11,6 @@ dlsym_function *dlsym_route(void *handle, const char *name);
 bool lookup_is_ours(void *handle, const char *name);
 void *lookup_symbol(void *handle, const char *name);
 
-/* The same for CUPTI's functions; see hooks_cupti.c. */
+/* The same for CUPTI's functions; see cupti_stand_ins.c. */
 bool lookup_is_ours_in_cupti(void *handle, const char *name);
 void *lookup_in_cupti(void *handle, const char *name);

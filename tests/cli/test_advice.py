@@ -66,7 +66,9 @@ class Advice(WithFiles):
 
     def test_stranding_is_blamed_on_a_setting_that_is_in_force(self):
         self.assertRegex(
-            self.failing([600, "-0", 3, 700], MAX_STRANDED="unlimited"),
+            self.failing(
+                [600, "-0", 3, 700], MAX_STRANDED="unlimited", MAX_CACHED="100%", HEADROOM=0
+            ),
             "596 MiB was stranded by the pool.* Try GPUPOOL_MAX_STRANDED=0.$",
         )
         self.assertRegex(

@@ -55,7 +55,8 @@ class Sweeps(unittest.TestCase):
     def test_the_driver_fails_once_and_the_call_is_rescued(self):
         for target in ("cuMemAlloc_v2", "cuMemHostAlloc", "cuEventCreate"):
             with self.subTest(target):
-                self.assertEqual(set(self.sweep(target, 1)), {0})
+                # Under a tight limit, the failure could meet the ladder's last try.
+                self.assertEqual(set(self.sweep(target, 1, GPUPOOL_LIMIT="1G")), {0})
 
     def test_the_driver_fails_for_good(self):
         for target in ("cuMemAlloc_v2", "cuMemHostAlloc"):

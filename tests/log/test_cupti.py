@@ -44,6 +44,12 @@ class WithoutCupti(Logging):
         preload = (LIBRARY, shutil.copy(SIM / "libcupti.so.13", self.folder / "libcupti-1a2b.so"))
         self.assert_goes_on("absent", ".*no CUPTI was .*", preload=preload, SIM_VERSION=12050)
 
+    def test_a_batch_has_its_count_where_cupti_gives_one(self):
+        for version, batch, count in ((26, 3, 3), (26, 1, None), (25, 3, None)):
+            variables = {"SIM_CUPTI_VERSION": version, "SIM_CUPTI_BATCH": batch}
+            copies = named(self.logged(RECORDER, "copies", **variables), "copy")
+            self.assertEqual({copy.get("count") for copy in copies}, {count})
+
     def test_dropped_records_are_counted(self):
         events = self.logged(RECORDER, "many_copies")
         dropped = sum(event.get("dropped", 0) for event in named(events, "cupti"))

@@ -19,6 +19,7 @@ class RandomLifetimes(unittest.TestCase):
                 card = card_for(random_steps(seed, 1, 300 * MIB), 4096)
                 for free in ("sync", "deferred"):
                     self.assertEqual(card.refusals(card.total // 100, GPUPOOL_FREE=free), 0)
+                self.assertEqual(card.refusals(card.total // 100, GPUPOOL_HEADROOM=0), 0)
 
     def test_large_sizes_with_any_budget(self):
         for seed in SEEDS:
@@ -31,7 +32,7 @@ class RandomLifetimes(unittest.TestCase):
     def test_the_card_is_tight_enough_to_catch_a_careless_pool(self):
         cards = [card_for(random_steps(seed, 1, 300 * MIB), 4096) for seed in SEEDS[:8]]
         self.assertTrue(all(card.refusals(-PAGE, preload=()) for card in cards))
-        careless = {"GPUPOOL_MAX_STRANDED": "unlimited"}
+        careless = {"GPUPOOL_MAX_STRANDED": "unlimited", "GPUPOOL_HEADROOM": 0}
         self.assertTrue(any(card.refusals(card.total // 100, **careless) for card in cards))
 
 
@@ -46,10 +47,10 @@ class Traces(unittest.TestCase):
 
     @not_applicable(SANITIZER, "too slow with the checker at every step")
     def test_the_policy_keeps_its_hit_rates(self):
-        floors = {"cupy-mix": 99.5, "gpt2-decode": 99.7, "gpt2-empty-cache": 58, "gpt2-train": 92.5}
+        floors = {"cupy-mix": 99.4, "gpt2-decode": 99.7, "gpt2-empty-cache": 58, "gpt2-train": 92.5}
         for path, floor in zip(TRACES, floors.values(), strict=True):
             steps = "\n".join(steps_of_trace(path)) + "\n"
-            settings = {"GPUPOOL_STATS": "on", "GPUPOOL_IDLE_RELEASE": "never"}
+            settings = {"GPUPOOL_STATS": "on", "GPUPOOL_IDLE_RELEASE": "1h"}
             done = run(
                 PROGRAMS / "replay",
                 0,

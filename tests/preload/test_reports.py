@@ -30,6 +30,10 @@ def steps(script, driver=None, **settings):
     )
 
 
+# A large segment is cached from its first free, on a card that is smaller than the headroom.
+CACHING = {"MAX_CACHED": "100%", "HEADROOM": 0}
+
+
 class Ladder(unittest.TestCase):
     def test_steps_down_until_the_card_gives(self):
         outcome = steps("+4 +900", INITIAL="1030M", STATS="on")
@@ -47,7 +51,7 @@ class Ladder(unittest.TestCase):
         self.assertEqual(outcome.driver_asks, [4000, 3200, 2560, 5])
 
     def test_releases_the_cache_and_asks_again(self):
-        outcome = steps("+600 -0 +701", MAX_CACHED="100%")
+        outcome = steps("+600 -0 +701", **CACHING)
         self.assertEqual((outcome.results, outcome.lines), ([0, 0, 0], []))
         self.assertEqual(outcome.driver_asks, [600, 702, 701, 701])
 
@@ -69,7 +73,7 @@ class Ladder(unittest.TestCase):
 
 class Settings(unittest.TestCase):
     def test_the_cache_is_released_before_the_limit_refuses(self):
-        outcome = steps("+60 -0 +100 +2", LIMIT="100M")
+        outcome = steps("+60 -0 +100 +2", LIMIT="100M", **CACHING)
         self.assertEqual((outcome.results, outcome.driver_asks), ([0, 0, 0, 2], [60, 100]))
 
     def test_limits_by_device(self):
@@ -95,8 +99,8 @@ class Settings(unittest.TestCase):
         self.assertEqual(steps("+4 +4 -0 -1", MAX_CACHED="0").driver_frees, 2)
 
     def test_the_stranding_budget(self):
-        self.assertEqual(steps("+100 -0 +4").driver_asks, [100, 4])
-        self.assertEqual(steps("+100 -0 +4", MAX_STRANDED="96M").driver_asks, [100])
+        self.assertEqual(steps("+100 -0 +4", **CACHING).driver_asks, [100, 4])
+        self.assertEqual(steps("+100 -0 +4", MAX_STRANDED="96M", **CACHING).driver_asks, [100])
 
     def test_observe_counts_and_limits_but_does_not_pool(self):
         outcome = steps("+0.25 +0.25 x1 -0 +3 +98", MODE="observe", LIMIT="100M", STATS="on")
@@ -163,7 +167,7 @@ class Reports(unittest.TestCase):
         )
 
     def test_stranding_that_explains_a_failure_is_reported_without_stats(self):
-        lines = steps("+600 -0 +4 +700", MAX_STRANDED="unlimited").lines
+        lines = steps("+600 -0 +4 +700", MAX_STRANDED="unlimited", **CACHING).lines
         self.assertIn("gpupool:   live 4 MiB, cached 0 B, stranded 596 MiB", lines)
         self.assertIn("GPUPOOL_MAX_STRANDED", lines[-1])
 
@@ -178,7 +182,9 @@ class Reports(unittest.TestCase):
     def test_only_the_setting_that_stranded_the_bytes_is_named(self):
         initial = steps("+4 +700", INITIAL="600M").lines[-1]
         self.assertRegex(initial, "try a smaller GPUPOOL_INITIAL$")
-        split = steps("+4 +600 -1 +4 +700", INITIAL="4M", MAX_STRANDED="unlimited").lines[-1]
+        split = steps(
+            "+4 +600 -1 +4 +700", INITIAL="4M", MAX_STRANDED="unlimited", **CACHING
+        ).lines[-1]
         self.assertIn("try GPUPOOL_MAX_STRANDED=0", split)
 
     def test_a_higher_limit_is_not_advised_where_the_card_is_too_small(self):

@@ -1,6 +1,7 @@
 /*
  * A thin CUPTI: one subscriber, callbacks for what tracing.h reports, and records of copies, which
- * it gives out only in a flush. SIM_CUPTI_ERROR is what cuptiSubscribe returns (0).
+ * it gives out only in a flush. SIM_CUPTI_ERROR is what cuptiSubscribe returns (0),
+ * SIM_CUPTI_VERSION its version (26), and SIM_CUPTI_BATCH how many copies a record stands for (1).
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -25,9 +26,24 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static CUpti_BuffersCallbackRequestFunc request_buffer;
 static CUpti_BuffersCallbackCompleteFunc complete_buffer;
 static _Atomic bool recording;
-static CUpti_ActivityMemcpy5 records[MOST_RECORDS];
+static struct {
+    CUpti_ActivityMemcpy5 copy;
+    uint64_t count; /* from version 26 */
+} records[MOST_RECORDS];
 static size_t record_count;
 static _Atomic size_t dropped;
+
+static uint32_t setting(const char *name, uint32_t otherwise)
+{
+    const char *text = getenv(name);
+    return text ? (uint32_t)strtoul(text, NULL, 10) : otherwise;
+}
+
+CUptiResult cuptiGetVersion(uint32_t *version)
+{
+    *version = setting("SIM_CUPTI_VERSION", 26);
+    return CUPTI_SUCCESS;
+}
 
 CUptiResult cuptiGetTimestamp(uint64_t *timestamp)
 {
@@ -56,8 +72,9 @@ static void trace_copy(size_t size, bool to_device, bool pinned)
     pthread_mutex_lock(&lock);
     if (recording && record_count == MOST_RECORDS)
         dropped++;
-    else if (recording)
-        records[record_count++] =
+    else if (recording) {
+        records[record_count].count = setting("SIM_CUPTI_BATCH", 1);
+        records[record_count++].copy =
             (CUpti_ActivityMemcpy5){.kind = CUPTI_ACTIVITY_KIND_MEMCPY,
                                     .copyKind = to_device ? CUPTI_ACTIVITY_MEMCPY_KIND_HTOD
                                                           : CUPTI_ACTIVITY_MEMCPY_KIND_DTOH,
@@ -67,6 +84,7 @@ static void trace_copy(size_t size, bool to_device, bool pinned)
                                     .start = now - 100,
                                     .end = now,
                                     .streamId = LEGACY_STREAM_ID};
+    }
     pthread_mutex_unlock(&lock);
 }
 
@@ -75,10 +93,10 @@ static bool is_for_one_subscriber;
 CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data)
 {
     static const struct tracer tracer = {trace_call, trace_copy};
-    const char *error = getenv("SIM_CUPTI_ERROR");
+    CUptiResult error = setting("SIM_CUPTI_ERROR", CUPTI_SUCCESS);
     CUpti_CallbackFunc none = NULL;
     if (error)
-        return (CUptiResult)strtol(error, NULL, 10);
+        return error;
     __typeof__(sim_tracer) *drivers = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "sim_tracer");
     /* The driver stays with the first copy that it has served. */
     if ((*drivers && *drivers != &tracer) ||

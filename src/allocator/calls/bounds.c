@@ -32,7 +32,7 @@ static size_t scale_and_add(size_t a, size_t b, size_t c)
     return overflows ? SIZE_MAX : result;
 }
 
-struct extent {
+struct copy_extent {
     size_t width; /* in bytes */
     size_t height;
     size_t depth;
@@ -43,10 +43,10 @@ struct copy_end {
     CUdeviceptr base;
     size_t pitch;
     size_t height;
-    struct extent offset;
+    struct copy_extent offset;
 };
 
-static bool hold_end(struct copy_end end, struct extent extent)
+static bool hold_end(struct copy_end end, struct copy_extent extent)
 {
     if (!extent.width || !extent.height || !extent.depth)
         return true;
@@ -60,7 +60,7 @@ static bool hold_end(struct copy_end end, struct extent extent)
 bool bounds_hold_rows(CUdeviceptr address, size_t element, size_t width, size_t pitch, size_t rows)
 {
     return hold_end((struct copy_end){address, .pitch = pitch},
-                    (struct extent){scale_and_add(width, element, 0), rows, 1});
+                    (struct copy_extent){scale_and_add(width, element, 0), rows, 1});
 }
 
 bool bounds_hold_memset(const CUDA_MEMSET_NODE_PARAMS *memset)
@@ -87,7 +87,7 @@ bool bounds_hold_2d(const CUDA_MEMCPY2D *copy)
 {
     if (!copy)
         return true;
-    struct extent extent = {copy->WidthInBytes, copy->Height, 1};
+    struct copy_extent extent = {copy->WidthInBytes, copy->Height, 1};
     return hold_end(END_OF(copy, dst, 0, 0), extent) && hold_end(END_OF(copy, src, 0, 0), extent);
 }
 
@@ -95,7 +95,7 @@ bool bounds_hold_3d(const CUDA_MEMCPY3D *copy)
 {
     if (!copy)
         return true;
-    struct extent extent = {copy->WidthInBytes, copy->Height, copy->Depth};
+    struct copy_extent extent = {copy->WidthInBytes, copy->Height, copy->Depth};
     return hold_end(END_OF(copy, dst, copy->dstHeight, copy->dstZ), extent) &&
            hold_end(END_OF(copy, src, copy->srcHeight, copy->srcZ), extent);
 }
@@ -119,7 +119,8 @@ static size_t element_of(const struct abi_batch_end *end)
     return array_size_of_element(&shape);
 }
 
-static bool hold_batch_end(const struct abi_batch_end *end, size_t element, struct extent extent)
+static bool hold_batch_end(const struct abi_batch_end *end, size_t element,
+                           struct copy_extent extent)
 {
     struct copy_end linear = {end->pointer, scale_and_add(end->row_length, element, 0),
                               .height = end->layer_height};
@@ -131,7 +132,8 @@ bool bounds_hold_3d_batch(const struct abi_batch_copy *copies, size_t count)
     for (size_t i = 0; copies && i < count; i++) {
         const struct abi_batch_copy *copy = &copies[i];
         size_t element = size_max(element_of(&copy->from), element_of(&copy->to));
-        struct extent extent = {scale_and_add(copy->width, element, 0), copy->height, copy->depth};
+        struct copy_extent extent = {scale_and_add(copy->width, element, 0), copy->height,
+                                     copy->depth};
         if (!hold_batch_end(&copy->to, element, extent) ||
             !hold_batch_end(&copy->from, element, extent))
             return false;

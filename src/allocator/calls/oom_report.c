@@ -127,6 +127,9 @@ void oom_report_print(struct device *device, const struct attempt *attempt)
     if (attempt->limit_refused && usage.unpooled > 0)
         message_add(&message, ", beside %s from allocators that are not pooled",
                     SIZE_TEXT(usage.unpooled));
+    if (attempt->limit_refused && usage_retained(&usage) > 0)
+        message_add(&message, "; graphs and cudaMallocAsync's pools keep another %s",
+                    SIZE_TEXT(usage_retained(&usage)));
     message_line(&message, "  tried ");
     oom_report_add_ladder(&message, attempt);
     message_line(&message, "  live %s, cached %s, stranded %s", SIZE_TEXT(usage.live),

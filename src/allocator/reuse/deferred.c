@@ -56,8 +56,9 @@ static bool others_may_use(const struct context *context, const struct block *bl
 static bool holds_too_much(const struct context *context, const struct block *block)
 {
     const struct usage *usage = context->heap.pool.usage;
-    if (block->kind == SEGMENT_LARGE &&
-        usage_is_one_off(usage, block->segment->size, usage->cached + usage->pending + block->size))
+    size_t cached = usage->cached + usage->pending + block->size;
+    if (block->kind == SEGMENT_LARGE && (usage_is_one_off(usage, block->segment->size, cached) ||
+                                         usage_takes_headroom(usage, cached)))
         return true;
     if (!ordering_is_enough() && any_deferred(context))
         return usage_over_cache_cap(usage) || usage->pending > usage->policy.max_cached;

@@ -63,6 +63,12 @@ void keep_the_cache(void)
     setenv("GPUPOOL_HEADROOM", "0", 1);
 }
 
+void cache_one_offs(void)
+{
+    setenv("GPUPOOL_MAX_CACHED", "unlimited", 1);
+    setenv("GPUPOOL_HEADROOM", "0", 1);
+}
+
 void defer_frees(void)
 {
     setenv("GPUPOOL_FREE", "deferred", 1);

@@ -249,6 +249,7 @@ SCENARIO(deferred_blocks_go_with_their_context, POOLED_ONLY)
 
 SCENARIO(deferred_frees_wait_once_the_context_has_sync_memops, BARE_AND_POOLED)
 {
+    unsetenv("GPUPOOL_INITIAL"); /* so that the second block is the first again */
     defer_frees();
     kernels = load_kernels();
     cudaStream_t stream = new_stream();

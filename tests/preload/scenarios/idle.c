@@ -18,6 +18,7 @@ static size_t free_before;
 static void *start_watching(const char *idle_time)
 {
     setenv("GPUPOOL_IDLE_RELEASE", idle_time, 1);
+    cache_one_offs();
     watcher = partner_start(WITHOUT_GPUPOOL);
     load_kernels();
     free_before = partner_free_on_card(watcher);

@@ -53,6 +53,7 @@ SCENARIO(a_new_process_can_start_on_a_card_full_of_cache, BARE_AND_POOLED)
 
 SCENARIO(a_plain_neighbour_gets_freed_memory_after_the_idle_time, BARE_AND_POOLED)
 {
+    cache_one_offs();
     struct partner server = partner_start(WITHOUT_GPUPOOL);
     size_t most = free_on_card() / 10 * 7;
     free_block(allocate(most));

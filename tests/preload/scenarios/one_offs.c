@@ -21,6 +21,7 @@ static size_t taken(void)
 
 SCENARIO(a_large_buffer_that_is_used_once_leaves_with_its_free, BARE_AND_POOLED | WHOLE_CARD)
 {
+    unsetenv("GPUPOOL_INITIAL");
     start_watching();
     free_block(allocate(700 * MIB));
     EXPECT(taken(), 0);

@@ -98,6 +98,7 @@ SCENARIO(a_forked_child_never_sees_its_parents_later_pinned_data, BARE_AND_POOLE
 SCENARIO(not_even_beside_a_block_that_lives_on, POOLED_ONLY)
 {
     keep_the_cache();
+    allocate(100);
     allocate_pinned(100, 0);
     expect_child_to_keep_its_bytes(64 * KIB);
     /* A block that no child has seen is reused as ever. */

@@ -195,6 +195,7 @@ static void destroy_hoarder_and_take_its_address(void)
 
 SCENARIO(a_context_is_not_destroyed_under_the_release_of_its_cache, POOLED_ONLY)
 {
+    keep_the_cache();
     OK(cudaFree(NULL));
     hoarder = new_context();
     free_block(allocate(3 * GIB));
@@ -224,6 +225,7 @@ SCENARIO(a_release_or_growth_spares_a_capture_that_began_after_the_call, POOLED_
 static struct kernels cache_behind_a_kernel(void)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "200ms", 1);
+    cache_one_offs();
     struct kernels kernels = load_kernels();
     cudaStream_t stream = new_stream();
     free_block(allocate(64 * MIB));
@@ -302,6 +304,7 @@ SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
 SCENARIO(a_miss_overtakes_an_idle_release_only_within_the_cap, POOLED_ONLY)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "20ms", 1);
+    free_block(allocate(400 * MIB)); /* so that the second is cached */
     void *block = allocate(400 * MIB);
     size_t before = sim_free_bytes(0);
     sim_stall("cuMemFree_v2", SIM_ON_ENTRY);
@@ -341,6 +344,7 @@ static void launch_endless_kernel(void *kernels)
 SCENARIO(a_launch_that_is_still_in_the_driver_keeps_the_context_busy, POOLED_ONLY)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "0", 1);
+    cache_one_offs();
     struct kernels kernels = load_kernels();
     void *block = allocate(64 * MIB);
     sim_stall("cuLaunchKernel", SIM_ON_ENTRY);

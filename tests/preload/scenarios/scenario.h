@@ -61,6 +61,9 @@ void expect_filled(const void *block, unsigned word);
 /* Before the first CUDA call: only a demand can then release the cache, and not time. */
 void keep_the_cache(void);
 
+/* Before the first CUDA call: a large segment is cached from its first free, until it is idle. */
+void cache_one_offs(void);
+
 /* Before the first CUDA call. */
 void defer_frees(void);
 

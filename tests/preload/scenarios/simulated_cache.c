@@ -98,7 +98,7 @@ SCENARIO(the_pinned_cache_goes_back_when_idle, BARE_AND_POOLED)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "20ms", 1);
     allocate(100);
-    cache_pinned(60 * MIB, 0);
+    cache_pinned(20 * MIB, 0);
     EVENTUALLY(sim_pinned_bytes() == 0);
 }
 
@@ -202,7 +202,7 @@ SCENARIO(a_large_pinned_buffer_that_is_used_once_leaves_with_its_free, BARE_AND_
 SCENARIO(idle_release_spares_a_program_that_is_launching_the_slow_frees, POOLED_ONLY)
 {
     setenv("GPUPOOL_IDLE_RELEASE", "300ms", 1);
-    setenv("GPUPOOL_MAX_CACHED", "unlimited", 1);
+    cache_one_offs();
     struct kernels kernels = load_kernels();
     size_t at_first = sim_free_bytes(0);
     void *blocks[] = {allocate(2 * GIB), allocate(100 * MIB)};

@@ -1,6 +1,6 @@
 /* The plain copies that can have pageable memory at one end. */
 #include "allocator/calls/bounds.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 #include "transfer/staging.h"
 
 #define COPY(ways, meant_stream, symbol, ...)                                       \

@@ -1,7 +1,7 @@
 /* The hooks of driver/ranges.h. Each macro picks the ranges out of one shape of arguments. */
 #include "allocator/calls/bounds.h"
 #include "allocator/unpooled/stream_pools.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 _Static_assert(sizeof(CUDA_MEMCPY3D_PEER) == sizeof(CUDA_MEMCPY3D) &&
                    offsetof(CUDA_MEMCPY3D_PEER, dstPitch) == offsetof(CUDA_MEMCPY3D, dstPitch),

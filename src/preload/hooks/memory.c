@@ -4,7 +4,7 @@
 #include "allocator/calls/ipc.h"
 #include "allocator/calls/mem_info.h"
 #include "allocator/calls/pointer.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 FAST_PATH CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t size)
 {

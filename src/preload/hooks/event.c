@@ -1,6 +1,6 @@
 /* The calls that record an event on a stream. */
 #include "allocator/reuse/deferred.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 #define RECORD(meant_stream, ...) \
     driver_load();                \

@@ -1,6 +1,6 @@
 /* The hooks of driver/forwarded.h. */
 #include "allocator/device/launch_gate.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 static CUresult call(enum driver_entry entry, FORWARDED_PARAMETERS)
 {

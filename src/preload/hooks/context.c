@@ -2,7 +2,7 @@
 #include "allocator/calls/peer_access.h"
 #include "allocator/calls/teardown.h"
 #include "allocator/lookup/open.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 CUresult cuInit(unsigned flags)
 {

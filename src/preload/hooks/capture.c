@@ -1,7 +1,7 @@
 /* The calls that begin and end stream captures. */
 #include "allocator/device/capture.h"
 #include "allocator/lookup/current.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 static struct capture *beginning(CUstream stream)
 {

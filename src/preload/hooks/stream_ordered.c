@@ -3,7 +3,7 @@
 #include "allocator/device/launch_gate.h"
 #include "allocator/unpooled/charges.h"
 #include "allocator/unpooled/stream_pools.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 CUresult cuMemAllocAsync(CUdeviceptr *address, size_t size, CUstream stream)
 {

@@ -2,7 +2,7 @@
 #include "allocator/calls/admit.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/array_size.h"
-#include "preload/hooks.h"
+#include "preload/hooks/hook.h"
 
 /* `output` is where the driver puts the address or handle by which the memory is later freed. */
 #define ALLOCATE(admit, scope, output, ...)                                             \
