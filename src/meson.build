@@ -82,6 +82,7 @@ library_sources = files(
   'allocator/lookup/current.c',
   'allocator/lookup/open.c',
   'allocator/lookup/owner.c',
+  'allocator/lookup/range_cache.c',
   'allocator/reclaim/background.c',
   'allocator/reclaim/headroom.c',
   'allocator/reclaim/idle.c',

@@ -62,6 +62,7 @@ struct block {
     /* What the driver keeps for an allocation. The pool only clears them for each new occupant. */
     bool exported;
     bool sync_memops;
+    uint8_t in_range_cache;
     union {
         uint64_t buffer_id;
         struct block *next_pending; /* for the caller, once a free can no longer fail */

@@ -141,7 +141,7 @@ static bool stage_if_suited(struct context *context, struct ring_copy copy)
 bool staging_copy(enum staging_ways ways, CUdeviceptr to, CUdeviceptr from, size_t size,
                   CUstream stream)
 {
-    if (!process_active() || size < STAGING_LEAST_SIZE || !threads_would_pay(size) ||
+    if (size < STAGING_LEAST_SIZE || !process_active() || !threads_would_pay(size) ||
         capture_any_open())
         return false;
     struct context *context = context_current();

@@ -4,13 +4,15 @@ if cc.has_function('mallinfo2')
 endif
 executable('pairs', 'pairs.c', dependencies: sim_headers, link_with: sim_runtime.get_shared_lib())
 if cudart.found()
-  executable(
-    'copies',
-    'copies.c',
-    '../../src/base/clock.c',
-    '../../src/driver/libc_dlsym.c',
-    '../preload/scenarios/calls.c',
-    '../preload/scenarios/staging.c',
-    dependencies: cudart,
-  )
+  foreach name : ['copies', 'queued']
+    executable(
+      name,
+      name + '.c',
+      '../../src/base/clock.c',
+      '../../src/driver/libc_dlsym.c',
+      '../preload/scenarios/calls.c',
+      '../preload/scenarios/staging.c',
+      dependencies: cudart,
+    )
+  endforeach
 endif

@@ -79,13 +79,14 @@ def cost_of_a_stack(results: Results) -> float:
     return tensor[STACKS].median - tensor[LOGGED].median
 
 
-def worst_copy(results: Results) -> float:
-    rows = [
-        results.finished(row) for row in results.rows if row.startswith(("copy to", "copy from"))
-    ]
-    if not rows:
-        raise KeyError("no copy")
-    return max(100 * (row[STAGED].median / row[BARE].median - 1) for row in rows)
+def worst_slowdown(contender: str, *prefixes: str) -> Figure:
+    def figure(results: Results) -> float:
+        rows = [results.finished(row) for row in results.rows if row.startswith(prefixes)]
+        if not rows:
+            raise KeyError(prefixes)
+        return max(100 * (row[contender].median / row[BARE].median - 1) for row in rows)
+
+    return figure
 
 
 def hidden_by_prefetching(results: Results) -> float:
@@ -120,7 +121,14 @@ TARGETS = [
     Target("log: a stack of 50 Python frames", cost_of_a_stack, 10, " us", True),
     speed("copy to device, 256 MiB", STAGED, BARE, 2),
     speed("copy from device, 256 MiB", STAGED, BARE, 1.5),
-    Target("copy: the worst size, slower by", worst_copy, 3, "%", True),
+    Target(
+        "copy: the worst size, slower by",
+        worst_slowdown(STAGED, "copy to", "copy from"),
+        3,
+        "%",
+        True,
+    ),
+    Target("copy: queued, slower by", worst_slowdown(SYNC, "copy, queued"), 2, "%", True),
     Target("copy: time hidden by the prefetch example", hidden_by_prefetching, 90, "%"),
     speed("copy to device, 256 MiB", STAGED, BARE, 3, is_goal=True),
     speed("pair, 4 MiB", DEFERRED, ASYNC, 2, is_goal=True),

@@ -12,6 +12,13 @@ from tests.bench.rows import BARE, STAGED, STAGES, SYNC, Entry, Row, program
 from tests.support import BUILD, LIBRARY, MIB, environment
 
 COPIES = BUILD / "tests/bench/copies"
+QUEUED = BUILD / "tests/bench/queued"
+QUEUED_CALLS = {
+    "to the device": "cuMemcpyHtoDAsync_v2",
+    "to the host": "cuMemcpyDtoHAsync_v2",
+    "on the device": "cuMemcpyDtoDAsync_v2",
+    "as a memset": "cuMemsetD8Async",
+}
 SIZES = {"256 B": 256, "64 KiB": 1 << 16} | {f"{n} MiB": n * MIB for n in (1, 4, 8, 16, 64, 256)}
 EIGHT_THREADS = {"GPUPOOL_COPY_THREADS": "8"}
 PREFETCH_RUNS = 3
@@ -42,6 +49,15 @@ def copy_times(size: int, way: str) -> list[list[float]]:
     return [[float(time) for time in times] for times in zip(*turns, strict=True)]
 
 
+@functools.cache
+def queued_turns() -> list[list[str]]:
+    return [line.split() for line in output_of([str(QUEUED)], {}).splitlines()]
+
+
+def queued_times(symbol: str) -> list[list[float]]:
+    return [[float(turn[who]) for turn in queued_turns() if turn[0] == symbol] for who in (1, 2)]
+
+
 def prefetch_times() -> list[list[float]]:
     printed = "".join(output_of([str(PREFETCH)], {}) for _ in range(PREFETCH_RUNS))
     return [[1000 * float(ms) for ms in re.findall(f"{name}: (.*) ms", printed)] for name in STAGES]
@@ -67,6 +83,11 @@ def transfer_rows() -> list[Row]:
         for way in ("to", "from")
         for name, size in SIZES.items()
         if COPIES.exists()
+    ]
+    rows += [
+        self_timed(f"copy, queued {name}", [BARE, SYNC], functools.partial(queued_times, symbol))
+        for name, symbol in QUEUED_CALLS.items()
+        if QUEUED.exists()
     ]
     if importlib.util.find_spec("torchvision"):
         rows.append(Row("copy, ResNet-18 batches", with_and_without(program("resnet", "pageable"))))

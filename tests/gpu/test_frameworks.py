@@ -3,6 +3,7 @@
 import re
 import sys
 import unittest
+from ctypes.util import find_library
 from pathlib import Path
 
 from tests.scenarios import CONFIGURATIONS
@@ -66,3 +67,9 @@ class Frameworks(unittest.TestCase):
         output = self.assert_same_results("numba_suite.py", only="outcome |finished")
         self.assertRegex(output, r"outcome passed .*test_ipc")
         self.assertNotIn("_FailedTest", output, "a module of tests could not be imported")
+
+    @unittest.skipUnless(find_library("nvcuvid"), "needs the driver's video library")
+    def test_a_video_decoder_finds_the_headroom_free(self):
+        command = (sys.executable, WORKLOADS / "decoder.py")
+        for settings, result in (({}, "0\n"), ({"GPUPOOL_HEADROOM": 0}, "2\n")):
+            self.assertEqual(run(*command, simulated=False, **settings).stdout, result)

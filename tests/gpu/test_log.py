@@ -81,6 +81,20 @@ class Frameworks(OnGpu):
         events = self.run_workload("killed.py", status=-signal.SIGKILL)
         self.assertGreaterEqual(len(named(events, "copy")), int(self.done.stdout))
 
+    @needs("torch", "triton")
+    def test_proton_sees_kernels_while_we_log(self):
+        for moment, states in (("early", ["taken"]), ("late", ["on", "handed_over"])):
+            with self.subTest(moment):
+                events = self.run_workload("proton.py", moment)
+                self.assertIn("kernels: 7", self.done.stdout)
+                self.assertEqual(self.states(events), states)
+
+    def test_each_copy_of_a_batch_is_counted(self):
+        copies = named(self.run_workload("batch.py"), "copy")
+        self.assertEqual(self.done.stdout, "0 0\n")
+        self.assertEqual(sum(copy.get("count", 1) for copy in copies), 8, copies)
+        self.assertEqual(sum(copy["size"] for copy in copies), 8 * 4096, copies)
+
     @needs("jax")
     def test_jax_profiler_sees_kernels_while_we_log(self):
         events = self.run_workload("profiled.py", "jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")

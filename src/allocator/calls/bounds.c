@@ -2,20 +2,43 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
+#include "allocator/lookup/range_cache.h"
 #include "driver/array_size.h"
 #include "driver/driver.h"
 
-bool bounds_hold(CUdeviceptr address, size_t size)
+static bool is_ours(CUdeviceptr address)
 {
     struct owner owner;
-    if (size == 0 || !process_active() || !owner_lock(address, &owner))
+    bool found = owner_lock(address, &owner);
+    if (found)
+        owner_unlock(&owner);
+    return found;
+}
+
+static SLOW_PATH bool look_up(CUdeviceptr address, size_t size)
+{
+    struct owner owner;
+    if (!process_active() || size == 0)
         return true;
-    const struct block *block =
-        owner.block ? owner.block : pool_block_around(owner.segment, address);
+    if (!owner_lock(address, &owner)) {
+        /* A segment that blocks share is too large to lie between the ends of a page. */
+        CUdeviceptr page = size_round_down(address, DRIVER_PAGE);
+        if (!is_ours(page) && !is_ours(page + DRIVER_PAGE - 1))
+            range_cache_add_page(page);
+        return true;
+    }
+    struct block *block = owner.block ? owner.block : pool_block_around(owner.segment, address);
     bool holds = block && block->state == BLOCK_LIVE &&
                  size <= block->address + block_requested(block) - address;
+    if (holds)
+        range_cache_add_block(block, address);
     owner_unlock(&owner);
     return holds;
+}
+
+bool bounds_hold(CUdeviceptr address, size_t size)
+{
+    return range_cache_holds(address, size) || look_up(address, size);
 }
 
 bool bounds_hold_copy(CUdeviceptr to, CUdeviceptr from, size_t size)

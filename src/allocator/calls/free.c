@@ -8,6 +8,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
+#include "allocator/lookup/range_cache.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reuse/forks.h"
 #include "allocator/reuse/wait.h"
@@ -140,6 +141,8 @@ static SLOW_PATH CUresult free_with_segment_relock(struct heap *heap, struct blo
 
 static CUresult free_block_relock(struct heap *heap, struct block *block, struct free_call call)
 {
+    if (UNLIKELY(block->in_range_cache))
+        range_cache_forget_block(block);
     if (UNLIKELY(block->kind == SEGMENT_DEDICATED))
         return free_with_segment_relock(heap, block, call);
     if (call.backing->is_shared_by_fork)

@@ -3,6 +3,7 @@
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/lookup/range_cache.h"
 #include "allocator/reclaim/background.h"
 #include "allocator/reclaim/headroom.h"
 #include "allocator/reclaim/idle.h"
@@ -66,6 +67,7 @@ static enum ladder_outcome ask_driver(struct ladder *ladder)
         return miss->error == CUDA_ERROR_OUT_OF_MEMORY ? LADDER_OUT_OF_MEMORY : LADDER_ERROR;
     }
 
+    range_cache_clear();
     enum growth_outcome outcome = growth_commit(growth, ladder->pool, segment);
     miss->unpooled = outcome == GROWTH_NO_HOST_MEMORY;
     if (!miss->unpooled)

@@ -22,7 +22,8 @@ static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
 
 CUresult hooks_forward(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
-    driver_load();
+    if (UNLIKELY(!driver_function(entry)))
+        driver_load();
     return RETRY_ON_OOM(retry_anywhere(), call(entry, FORWARDED_ARGUMENTS));
 }
 

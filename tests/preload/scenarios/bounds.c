@@ -32,6 +32,31 @@ SCENARIO(a_copy_or_memset_past_its_block_is_refused_and_writes_nothing, BARE_AND
     }
 }
 
+static void expect_fills(char *block, size_t size, cudaError_t result)
+{
+    for (size_t offset = 0; offset < size; offset += size / 4)
+        EXPECT(cudaMemset(block + offset, 0, 16), result);
+}
+
+SCENARIO(an_earlier_copy_to_an_address_vouches_for_no_later_one, BARE_AND_POOLED)
+{
+    keep_the_cache();
+    OK(cudaFree(NULL));
+    for (size_t size = 4 * KIB; size <= 16 * MIB; size *= 64) {
+        /* The segment may come to lie where this has been. */
+        CUdeviceptr managed;
+        OK(CU(cuMemAllocManaged)(&managed, size_max(size, 2 * MIB), CU_MEM_ATTACH_GLOBAL));
+        expect_fills((char *)managed, size, cudaSuccess);
+        free_block((void *)managed);
+
+        char *block = allocate(size);
+        expect_fills(block, size, cudaSuccess);
+        EXPECT(cudaMemset(block + size - 16, 0, 17), cudaErrorInvalidValue);
+        free_block(block);
+        expect_fills(block, size, cudaErrorInvalidValue);
+    }
+}
+
 enum {
     ROW = 512,
     SIZE = 4 * ROW + 16
