@@ -195,6 +195,18 @@ CUresult driver_check_event(CUevent event, bool wait)
     return IN_RELAXED_MODE(wait ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event));
 }
 
+CUresult driver_check_all_work(CUcontext current, unsigned event_flags, bool wait)
+{
+    CUevent event = NULL;
+    CUresult result = DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING | event_flags);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if ((result = DRIVER(cuCtxRecordEvent, current, event)) == CUDA_SUCCESS)
+        result = wait ? DRIVER(cuEventSynchronize, event) : DRIVER(cuEventQuery, event);
+    DRIVER(cuEventDestroy_v2, event);
+    return result;
+}
+
 size_t driver_used_on_card(void)
 {
     size_t free_bytes = 0;

@@ -104,5 +104,8 @@ void driver_restore_capture_mode(CUstreamCaptureMode mode);
 /* Queries an event, or waits for it, in relaxed mode. */
 CUresult driver_check_event(CUevent event, bool wait);
 
+/* The same, in the caller's mode, for a new event behind all of the current context's work. */
+CUresult driver_check_all_work(CUcontext current, unsigned event_flags, bool wait);
+
 /* By all processes, on the current context's card. Zero where the driver does not say. */
 size_t driver_used_on_card(void);

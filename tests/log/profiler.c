@@ -56,7 +56,7 @@ int profile_from_the_start(void)
 {
     CUpti_SubscriberHandle handle;
     __typeof__(cuptiSubscribe) *subscribe =
-        getenv("PROFILER_SHARES") ? find("cuptiSubscribe_v2") : CUPTI(cuptiSubscribe);
+        getenv("PROFILER_SHARES") ? find("cuptiSubscribe_v2") : (void *)CUPTI(cuptiSubscribe);
     OK(subscribe(&handle, hear, NULL));
     OK(CUPTI(cuptiEnableCallback)(1, handle, CUPTI_CB_DOMAIN_RUNTIME_API,
                                   CUPTI_RUNTIME_TRACE_CBID_cudaMalloc_v3020));

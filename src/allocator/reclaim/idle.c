@@ -13,25 +13,13 @@
 
 static atomic_bool lacks_context_events;
 
-static CUresult record_and_query(CUcontext handle)
-{
-    CUevent event = NULL;
-    CUresult result = DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-    if (result != CUDA_SUCCESS)
-        return result;
-    if ((result = DRIVER(cuCtxRecordEvent, handle, event)) == CUDA_SUCCESS)
-        result = DRIVER(cuEventQuery, event);
-    DRIVER(cuEventDestroy_v2, event);
-    return result;
-}
-
 /* By an event behind all the context's work. Unlike a synchronise, it never blocks. */
 static CUresult query_all_work(CUcontext handle)
 {
     bool pushed;
     CUresult result = driver_enter_context(handle, &pushed);
     if (result == CUDA_SUCCESS)
-        result = IN_RELAXED_MODE(record_and_query(handle));
+        result = IN_RELAXED_MODE(driver_check_all_work(handle, 0, false));
     driver_leave_context(pushed);
     return result;
 }

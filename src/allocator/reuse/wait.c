@@ -22,29 +22,16 @@ static SLOW_PATH CUresult wait_by_freeing_a_byte(void)
     return result == CUDA_SUCCESS ? backing->free(byte) : result;
 }
 
-static CUresult wait_for_new_event(CUcontext handle)
-{
-    unsigned flags = 0;
-    CUevent event = NULL;
-    DRIVER(cuCtxGetFlags, &flags);
-    bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
-    CUresult result = DRIVER(cuEventCreate, &event,
-                             CU_EVENT_DISABLE_TIMING | (sleeps ? CU_EVENT_BLOCKING_SYNC : 0));
-    if (result != CUDA_SUCCESS)
-        return result;
-    if ((result = DRIVER(cuCtxRecordEvent, handle, event)) == CUDA_SUCCESS)
-        result = DRIVER(cuEventSynchronize, event);
-    DRIVER(cuEventDestroy_v2, event);
-    return result;
-}
-
-/* cuCtxSynchronize has the stream-ordered pools give up what they keep, and a real free does not.
- */
+/* cuCtxSynchronize trims the stream-ordered pools, and a real free does not. */
 static SLOW_PATH CUresult wait_without_trimming(CUcontext handle)
 {
     if (!DRIVER_HAS(cuCtxRecordEvent))
         return wait_by_freeing_a_byte();
-    return wait_for_new_event(handle) == CUDA_SUCCESS ? CUDA_SUCCESS : DRIVER(cuCtxSynchronize);
+    unsigned flags = 0;
+    DRIVER(cuCtxGetFlags, &flags);
+    bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
+    CUresult result = driver_check_all_work(handle, sleeps ? CU_EVENT_BLOCKING_SYNC : 0, true);
+    return result == CUDA_SUCCESS ? result : DRIVER(cuCtxSynchronize);
 }
 
 struct wait wait_begin(struct context *owner)

@@ -123,9 +123,12 @@ static void drop_copies(struct job *job)
     for (size_t i = 0; i < job->process_count; i++) {
         struct process *process = &job->processes[i];
         struct process *original = NULL;
-        for (size_t j = kept; !original && j-- > 0 &&
-                              job->processes[j].origin->wall_time == process->origin->wall_time;)
-            original = process_is_same(&job->processes[j], process) ? &job->processes[j] : NULL;
+        for (size_t j = kept; j > 0 && !original; j--) {
+            struct process *earlier = &job->processes[j - 1];
+            if (earlier->origin->wall_time != process->origin->wall_time)
+                break;
+            original = process_is_same(earlier, process) ? earlier : NULL;
+        }
         if (original) {
             original->has_partial_copy |= process->events != original->events;
             process_clear(process);

@@ -46,7 +46,7 @@ static void watch_for_the_end(void)
 /* It can be given a name only through /proc. */
 static int open_nameless(void)
 {
-    OWNED char *copy = host_copy(place);
+    OWNED char *copy = host_format("%s", place);
     return access("/proc/self/fd", X_OK) == 0
                ? open(dirname(copy), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666)
                : -1;

@@ -39,7 +39,7 @@ static FILE *open_file(struct output *output, const char *path)
     bool exists = stat(path, &status) == 0;
     if (exists && !S_ISREG(status.st_mode))
         return fopen(path, "we");
-    OWNED char *place = exists ? realpath(path, NULL) : host_copy(path);
+    OWNED char *place = exists ? realpath(path, NULL) : host_format("%s", path);
     if (!place || (exists && access(path, W_OK) != 0))
         return NULL;
     output->is_draft = true;

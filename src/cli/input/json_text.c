@@ -87,12 +87,13 @@ static struct json_text parse(json_tokener *tokener, const char *start, size_t l
 struct json_text json_text_parse(json_tokener *tokener, struct span text)
 {
     struct survey survey = survey_of(text);
-    OWNED char *plain = survey.plain;
-    if (survey.has_huge_number)
-        return (struct json_text){NULL, json_tokener_error_parse_number, true};
-    struct json_text judged =
-        parse(tokener, plain ? plain : text.start, text.length, JSON_TOKENER_STRICT);
-    if (!plain || !judged.value)
+    bool is_masked = survey.plain;
+    struct json_text judged = {NULL, json_tokener_error_parse_number, true};
+    if (!survey.has_huge_number)
+        judged =
+            parse(tokener, is_masked ? survey.plain : text.start, text.length, JSON_TOKENER_STRICT);
+    free(survey.plain);
+    if (!is_masked || !judged.value)
         return judged;
     json_object_put(judged.value);
     return parse(tokener, text.start, text.length, 0);

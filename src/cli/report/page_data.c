@@ -89,7 +89,7 @@ static json_object *holdings_of(struct page *page, const struct holdings *holdin
                                 struct stacks *stacks)
 {
     json_object *list = json_out_array();
-    for (size_t i = 0; i < size_min(holdings->count, MOST_STACKS / page->thinning); i++) {
+    for (size_t i = 0; i < holdings->count && i * page->thinning < MOST_STACKS; i++) {
         const struct holding *holding = &holdings->of[i];
         uint64_t index = stack_index(page, stacks, holding->stack);
         APPEND_NUMBERS(list, index, holding->blocks.bytes, holding->blocks.count);

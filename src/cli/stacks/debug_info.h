@@ -14,8 +14,8 @@ struct debug_info {
 /* Its strings belong to the module, and may be NULL. */
 struct source_line {
     const char *file;
-    uint32_t line;
     const char *inlined; /* the function that the line is in, unless that is the outermost */
+    uint32_t line;
     bool is_mangled;
 };
 

@@ -33,5 +33,5 @@ void *dlsym(void *handle, const char *name)
     }
     if (strcmp(name, "cuInit") == 0)
         return cuInit;
-    return strcmp(name, "cuMemAlloc_v2") == 0 ? allocate : libc_dlsym()(handle, name);
+    return strcmp(name, "cuMemAlloc_v2") == 0 ? (void *)allocate : libc_dlsym()(handle, name);
 }

@@ -136,6 +136,7 @@ SCENARIO(each_permanent_error_fails_later_allocations, POOLED_ONLY | WAITING_FRE
 SCENARIO(locality_domains_and_packed_arrays_count_against_the_limit, POOLED_ONLY)
 {
     const int second_domain_of_device_0 = 1 << 8;
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the headers may be older
     CUmemAllocationProp properties = {.location = {(CUmemLocationType)ABI_LOCATION_LOCALITY_DOMAIN,
                                                    .id = second_domain_of_device_0}};
     CUmemGenericAllocationHandle handle;

@@ -55,8 +55,9 @@ SCENARIO(a_staged_copy_leaves_the_stream_ordered_pool_its_memory, BARE_AND_POOLE
 static CUmemoryPool new_pool(int location)
 {
     CUmemoryPool pool;
-    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                 .location.type = location};
+    CUmemPoolProps properties = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED};
+    // NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): the headers may be older
+    properties.location.type = location;
     OK(CU(cuMemPoolCreate)(&pool, &properties));
     return pool;
 }
