@@ -25,7 +25,7 @@ guarded() {
         git grep -lzE '__(aarch64|x86_64)__' -- src | xargs -0 sha256sum
         ;;
     install)
-        contents pyproject.toml 'src/*meson.build' include src/python src/cli/launch tests/install \
+        contents pyproject.toml 'src/*meson.build' include src/python src/cli/launch src/cli/input/json_text.c tests/install \
             scripts/wheel scripts/lib/find-cuda scripts/lib/embed
         ;;
     old-glibc)

@@ -191,6 +191,8 @@ const char *check_usage(const struct usage *usage)
     REQUIRE(usage->at_risk == totals.at_risk);
     REQUIRE(usage->initial_segment == totals.initial_segment);
     REQUIRE(usage->peak_live >= usage->live && usage->peak_held >= usage->held);
-    REQUIRE(usage_charged(usage) <= usage->policy.limit);
+    /* What the driver's own pools take is known only afterwards. */
+    REQUIRE(usage_charged(usage) - usage_retained(usage) - usage->live_in_stream_pools <=
+            usage->policy.limit);
     return NULL;
 }

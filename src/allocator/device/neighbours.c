@@ -193,9 +193,7 @@ static int lock_and_map(int file)
         return EAGAIN;
     /* Real pages now, or a full file system would raise SIGBUS later. */
     int error = posix_fallocate(file, 0, sizeof(struct shared_file));
-    /* A second file takes the place and contents of the first, so that pointers stay good. */
-    if (!error && own_file && pwrite(file, own_file, sizeof *own_file, 0) < 0)
-        return errno;
+    /* A second file takes the first one's address, so that pointers stay good. */
     struct shared_file *mapped = error ? NULL : map(file, own_file);
     if (!mapped)
         return error ? error : errno;
