@@ -30,6 +30,9 @@ static CUptiResult call(const char *symbol, const void *caller, FORWARDED_PARAME
                     : CUPTI_ERROR_NOT_INITIALIZED;
 }
 
+/* The program has asked a copy of its own for a function, and been given ours. */
+static atomic_bool has_substituted;
+
 static void warn_of_failure(void)
 {
     MESSAGE_ONCE("the program's profiler cannot start, because the log has used another copy of "
@@ -48,11 +51,15 @@ static CUptiResult claim(const char *symbol, const void *caller, FORWARDED_PARAM
     bool is_first_after_ours = is_subscription(symbol) && subscriber_has_subscribed() &&
                                !atomic_flag_test_and_set(&program_has_tried);
     CUptiResult result = call(symbol, caller, FORWARDED_ARGUMENTS);
-    if (!is_first_after_ours || result != CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED)
+    if (!is_first_after_ours)
         return result;
+    bool was_taken = result == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
     /* The first subscriber settles whether there may be several, until CUPTI is finalised. */
-    call("cuptiFinalize", NULL, FORWARDED_ARGUMENTS);
-    if ((result = call(symbol, caller, FORWARDED_ARGUMENTS)) != CUPTI_SUCCESS)
+    if (was_taken) {
+        call("cuptiFinalize", NULL, FORWARDED_ARGUMENTS);
+        result = call(symbol, caller, FORWARDED_ARGUMENTS);
+    }
+    if (result != CUPTI_SUCCESS && (was_taken || has_substituted))
         warn_of_failure();
     return result;
 }
@@ -93,6 +100,8 @@ void *lookup_in_cupti(void *handle, const char *name)
     if (!found || !subscriber_has_subscribed())
         return found;
     void *ours = cupti_library_prefer_ours(name, found);
+    if (ours != found)
+        has_substituted = true;
     bool needs_hook = is_subscription(name) && ours == cupti_library_behind(name, NULL);
     if (is_subscription(name) && !needs_hook)
         warn_of_failure();

@@ -125,6 +125,13 @@ class OwnProfiler(Logging):
         events = self.profile("seeking", "profile_halfway", PROFILER_SHARES=1)
         self.assertEqual(states(events), ["on", "handed_over"])
 
+    def test_one_that_needs_more_than_our_copy_has_is_told_the_way_out(self):
+        copy = shutil.copy(SIM / "libcupti.so.13", temporary_folder(self.addCleanup))
+        newer = {"PROFILER_CUPTI": copy, "PROFILER_SHARES": 1, "SIM_CUPTI_CANNOT_SHARE": 1}
+        plugin = BUILD / "tests/log/libseeking-profiler.so"
+        self.logged(PROGRAMS / "run-plugin", plugin, "profile_halfway", status=1, **newer)
+        self.assertRegex(self.done.stderr, "profiler cannot start.*GPUPOOL_CUPTI=off")
+
     def test_one_that_came_first_keeps_it(self):
         for plugin in ("linked", "seeking"):
             self.assertEqual(states(self.profile(plugin, "profile_from_the_start")), ["taken"])

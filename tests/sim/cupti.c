@@ -115,6 +115,8 @@ CUptiResult subscribe_shared(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc 
 CUptiResult subscribe_shared(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback,
                              void *data)
 {
+    if (getenv("SIM_CUPTI_CANNOT_SHARE")) /* as 13.0 answers the arguments of 13.5 */
+        return CUPTI_ERROR_INVALID_PARAMETER;
     return is_for_one_subscriber ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
                                  : cuptiSubscribe(handle, callback, data);
 }
