@@ -9,7 +9,10 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
 {
     size_t wanted = policy_wanted_limit(settings, ordinal, capacity);
     size_t whole = size_min(wanted, capacity);
-    bool has_automatic_cap = settings->max_cached.of[ordinal].form == AMOUNT_WORD;
+    /* Each of these, once changed, asks for hits rather than for free memory. */
+    bool is_sparing = settings->max_cached.of[ordinal].form == AMOUNT_WORD &&
+                      settings->max_stranded.of[ordinal].form != AMOUNT_WORD &&
+                      settings->idle_release != SETTINGS_NEVER;
     return (struct policy){
         .limit = wanted == SIZE_UNLIMITED ? wanted : whole,
         .initial = settings_bytes(settings->initial.of[ordinal], whole, 0),
@@ -18,7 +21,7 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
         .max_stranded = settings_bytes(settings->max_stranded.of[ordinal], whole, SIZE_UNLIMITED),
         .headroom = settings_bytes(settings->headroom.of[ordinal], capacity, 0),
         .idle_release = settings->idle_release,
-        .releases_one_offs = has_automatic_cap && settings->idle_release != SETTINGS_NEVER,
+        .releases_one_offs = is_sparing,
         .retry_rate = settings->retry_rate,
         .retry_count = settings->retry_count,
         .observe = settings->mode == MODE_OBSERVE,

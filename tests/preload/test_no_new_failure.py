@@ -47,16 +47,18 @@ class Traces(unittest.TestCase):
 
     @not_applicable(SANITIZER, "too slow with the checker at every step")
     def test_the_policy_keeps_its_hit_rates(self):
-        floors = {"cupy-mix": 99.4, "gpt2-decode": 99.7, "gpt2-empty-cache": 58, "gpt2-train": 92.5}
-        for path, floor in zip(TRACES, floors.values(), strict=True):
+        floors = {
+            "cupy-mix": {"1%": 99.4},
+            "gpt2-decode": {"1%": 99.7},
+            "gpt2-empty-cache": {"1%": 58, "unlimited": 87.9},
+            "gpt2-train": {"1%": 92.5, "unlimited": 99.4},
+        }
+        card = {"SIM_DEVICES": 1, "SIM_CAPACITY_MIB": 81000}
+        for path, by_budget in zip(TRACES, floors.values(), strict=True):
             steps = "\n".join(steps_of_trace(path)) + "\n"
-            settings = {"GPUPOOL_STATS": "on", "GPUPOOL_IDLE_RELEASE": "1h"}
-            done = run(
-                PROGRAMS / "replay",
-                0,
-                stdin=steps,
-                SIM_DEVICES=1,
-                SIM_CAPACITY_MIB=81000,
-                **settings,
-            )
-            self.assertGreaterEqual(summary_counts(done.stderr)[0][1], floor, path.name)
+            for budget, floor in by_budget.items():
+                settings = {"GPUPOOL_IDLE_RELEASE": "1h", "GPUPOOL_MAX_STRANDED": budget}
+                done = run(
+                    PROGRAMS / "replay", 0, stdin=steps, GPUPOOL_STATS="on", **card, **settings
+                )
+                self.assertGreaterEqual(summary_counts(done.stderr)[0][1], floor, path.name)
