@@ -30,6 +30,7 @@ command_sources = page_sources + files(
   # What the events add up to: accounts, holders and advice.
   'analysis/account.c',
   'analysis/advice.c',
+  'analysis/caching.c',
   'analysis/cards.c',
   'analysis/detail.c',
   'analysis/failures.c',

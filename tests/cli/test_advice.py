@@ -1,7 +1,12 @@
 """Which setting a report says to change."""
 
-from tests.cli.logs import GIB, MS, SECOND, Log, WithFiles
+import re
+
+from tests.cli.logs import GIB, MS, SECOND, Log, WithFiles, device_in, gpupool
 from tests.support import MIB, PROGRAMS, run
+
+PYTORCH = "/site-packages/torch/lib/libc10_cuda.so"
+FULL = {"live": 15 * GIB, "held": 15 * GIB, "used": 16 * GIB}
 
 
 def churn(log, kind="device", segments=True, hits=False, **free_fields):
@@ -15,7 +20,7 @@ def churn(log, kind="device", segments=True, hits=False, **free_fields):
 
 class Advice(WithFiles):
     def assert_advises(self, log, topic, words):
-        (piece,) = self.report(log)["advice"]
+        (piece,) = self.report(log if topic == "cut_log" else log.end(t=log.t))["advice"]
         self.assertEqual(piece["topic"], topic)
         self.assertIn(words, piece["text"])
         self.assertIn(words, " ".join(self.text(log).partition("\nAdvice\n")[2].split()))
@@ -25,36 +30,97 @@ class Advice(WithFiles):
         for _ in range(50):
             log.segment(20 * MIB, duration=MS)
             log.alloc(20 * MIB)
-        self.assert_advises(log.end(t=SECOND), "nothing_to_gain", "nothing to gain here")
+        self.assert_advises(
+            log.add("retry", t=SECOND, device=0), "nothing_to_gain", "nothing to gain here"
+        )
 
     def test_a_pool_that_works(self):
         log = Log()
         log.segment(4 * MIB, duration=MS)
-        self.assert_advises(churn(log, segments=False, hits=True), "nothing_to_gain", "is saving")
+        self.assert_advises(churn(log, segments=False, hits=True), "nothing_to_gain", "may be sav")
+        log = Log()
+        log.segment(4 * MIB, duration=MS)
+        for _ in range(300):
+            log.free(log.alloc(4 * MIB, reused=True))
+        self.assert_advises(log, "nothing_to_gain", "is saving")
+
+    def test_small_blocks_that_are_never_freed_save_no_time(self):
+        log = Log()
+        log.segment(2 * MIB, duration=MS)
+        for _ in range(100):
+            log.alloc(1024, reused=True)
+        self.assert_advises(log, "nothing_to_gain", "nothing to gain here")
+        self.assertEqual(device_in(self.report(log))["most_saved_ns"], 0)
+
+    def test_a_cut_log_does_not_show_that_there_is_nothing_to_gain(self):
+        log = Log()
+        log.alloc(MIB, t=2 * SECOND)
+        self.assert_advises(log, "cut_log", "stops after 2.00 s with no exit")
+
+    def test_a_cache_that_grows_is_not_called_a_leak(self):
+        def growing(library):
+            log = Log()
+            stack = log.stack(library=library)
+            for second in range(80):
+                log.alloc(20 * MIB, t=second * SECOND, stack=stack)
+            return log
+
+        self.assert_advises(growing("/lib/libown.so"), "growth", "Look for a leak")
+        self.assert_advises(growing(PYTORCH), "nothing_to_gain", "")
+        failure, growth = self.report(growing(PYTORCH).oom(15 * GIB, **FULL))["advice"]
+        self.assertIn("cannot tell real need from fragmentation", failure["text"])
+        self.assertRegex(growth["text"], "PyTorch's cache kept growing.*but so do sizes that vary")
+
+    def test_the_note_on_a_cache_is_left_out_where_the_calls_show_that_it_was_off(self):
+        for size, freed, has_note in (
+            (4 * MIB, True, True),
+            (512, False, True),
+            (512, True, False),
+        ):
+            log = Log()
+            stack = log.stack(library=PYTORCH)
+            for _ in range(10):
+                block = log.alloc(size, stack=stack)
+                if freed:
+                    log.free(block)
+            notes = " ".join(self.report(log)["notes"])
+            self.assertEqual("Under PyTorch's own cache" in notes, has_note, (size, freed))
 
     def test_each_cause_of_a_failure(self):
-        full = {"live": 15 * GIB, "held": 15 * GIB, "used": 16 * GIB}
         for size, fields, words in (
-            (GIB, {"cause": "limit", "held": 2 * GIB}, "GPUPOOL_LIMIT=3072M"),
-            (GIB, full | {"live": 14 * GIB, "stranded": GIB}, "GPUPOOL_MAX_STRANDED=0"),
-            (GIB, full | {"live": GIB, "held": GIB}, "15 GiB of the card went to other"),
-            (GIB, full, "no setting will help"),
+            (GIB, {"cause": "limit", "held": 2 * GIB}, "cannot show what limit"),
+            (GIB, FULL | {"live": 14 * GIB, "stranded": GIB}, "GPUPOOL_MAX_STRANDED=0"),
+            (GIB, FULL | {"live": GIB, "held": GIB}, "15 GiB of the card went to other"),
+            (GIB, FULL, "no setting will help"),
             (17 * GIB, {}, "larger than the card"),
             (17 * GIB, {"cause": "limit"}, "larger than the card"),
-            (2 * GIB, full | {"cause": "limit"}, "no setting will help"),
+            (2 * GIB, FULL | {"cause": "limit"}, "no setting will help"),
             (GIB, {}, "does not say what else was on the card"),
             (GIB, {"kind": "pinned", "cause": "host"}, "could not pin 1 GiB"),
         ):
             with self.subTest(words):
                 self.assert_advises(Log().oom(size, **fields), "failure", words)
 
-    def failing(self, sizes, **settings):
-        """The library's own log, on a card of 1000 MiB."""
+    def job(self, sizes, **settings):
+        """On a card of 1000 MiB. Gives the library's own log, and whether all calls succeeded."""
         path = self.folder / f"{len(list(self.folder.iterdir()))}.jsonl"
         words = [size if isinstance(size, str) else f"+{size * MIB}" for size in sizes]
         variables = {f"GPUPOOL_{name}": value for name, value in settings.items()}
-        run(PROGRAMS / "steps", *words, SIM_CAPACITY_MIB=1000, GPUPOOL_LOG=path, **variables)
+        done = run(PROGRAMS / "steps", *words, SIM_CAPACITY_MIB=1000, GPUPOOL_LOG=path, **variables)
+        return path, set(re.findall(r"result (\d+)", done.stdout)) == {"0"}
+
+    def failing(self, sizes, **settings):
+        path, succeeded = self.job(sizes, **settings)
+        self.assertFalse(succeeded)
         return self.report(path)["advice"][0]["text"]
+
+    def test_the_way_to_a_limit_leads_to_one_that_is_enough(self):
+        sizes = [60, 50, "-0", 200]
+        advice = self.failing(sizes, LIMIT="100M")
+        self.assertRegex(advice, "no limit, and give that log to gpupool replay")
+        self.assertNotIn("GPUPOOL_LIMIT=", advice)
+        (limit,) = re.findall(r"GPUPOOL_LIMIT=(\w+)", gpupool("replay", self.job(sizes)[0]).stdout)
+        self.assertTrue(self.job(sizes, LIMIT=limit)[1])
 
     def test_the_drivers_rounding_is_blamed_on_neither_the_pool_nor_other_processes(self):
         for settings in ({}, {"MAX_STRANDED": 0}, {"MODE": "observe"}):
@@ -64,17 +130,18 @@ class Advice(WithFiles):
                     "no setting will help.* 250 MiB was lost in the driver's 2 MiB pages",
                 )
 
-    def test_stranding_is_blamed_on_a_setting_that_is_in_force(self):
+    def test_stranding_is_blamed_on_a_setting_that_is_in_force_and_that_then_helps(self):
+        sizes, caching = [600, "-0", 3, 700], {"MAX_CACHED": "100%", "HEADROOM": 0}
         self.assertRegex(
-            self.failing(
-                [600, "-0", 3, 700], MAX_STRANDED="unlimited", MAX_CACHED="100%", HEADROOM=0
-            ),
+            self.failing(sizes, MAX_STRANDED="unlimited", **caching),
             "596 MiB was stranded by the pool.* Try GPUPOOL_MAX_STRANDED=0.$",
         )
+        self.assertTrue(self.job(sizes, MAX_STRANDED=0, **caching)[1])
         self.assertRegex(
             self.failing([3, 700], INITIAL="600M", MAX_STRANDED=0),
             "Try a smaller GPUPOOL_INITIAL.$",
         )
+        self.assertTrue(self.job([3, 700], INITIAL="200M", MAX_STRANDED=0)[1])
 
     def test_an_older_log_blames_stranding_only_beyond_a_page_for_each_block(self):
         for stranded, words in ((10, "too old to tell"), (30, "at least 10 MiB was stranded")):

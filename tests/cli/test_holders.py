@@ -122,7 +122,7 @@ class Holders(WithFiles):
         self.assertRegex(verdict, r"75.0%  PyTorch\n.*25.0%  CuPy\n")
         self.assertRegex(
             " ".join(verdict.split()),
-            "sees its segments.*FREE=deferred.*CACHING=1 for PyTorch, .* for CuPy",
+            "own cache gpupool sees the cache's segments, not the tensors",
         )
 
     def test_what_has_not_changed_is_not_listed_again(self):

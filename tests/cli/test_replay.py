@@ -91,6 +91,23 @@ class Settings(WithFiles):
         self.assert_has(replay(path, "--card-size=4M"), refused=2, smallest_limit_bytes=None)
         self.assertIn("the card is too small", gpupool("replay", "--card-size=4M", path).stdout)
 
+    def test_a_limit_is_named_only_for_a_whole_run_and_has_a_margin(self):
+        def limits(finish, library="/lib/libown.so"):
+            log = Log()
+            log.alloc(1000 * MIB, stack=log.stack(library=library))
+            path = self.save(finish(log))
+            text = gpupool("replay", path).stdout.partition("smallest limit")[2]
+            return " ".join(text.split()), replay(path)["safe_limit_bytes"]
+
+        safe = "safe limit GPUPOOL_LIMIT=1052M"
+        self.assertEqual(limits(Log.end), (f"1000 MiB {safe}", 1052 * MIB))
+        self.assertRegex(limits(Log.end, "/libc10_cuda.so")[0], f"^unknown: .*PyTorch's.*{safe}$")
+        self.assertIsNone(limits(Log.end, "/jax_plugins/plugin.so")[1])
+        for finish in (str, lambda log: log.end(1), lambda log: log.oom(GIB).end()):
+            text, limit = limits(finish)
+            self.assertRegex(text, "^unknown: the log is not of a whole run")
+            self.assertEqual(("GPUPOOL_LIMIT" in text, limit), (False, None))
+
     def test_a_recorded_program(self):
         (trace,) = (path for path in TRACES if "gpt2-train" in path.name)
         row = replay(trace)

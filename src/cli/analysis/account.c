@@ -203,6 +203,7 @@ void account_free(struct account *account)
 struct saving account_saving(const struct account *account)
 {
     uint64_t pair = 2 * account->cheapest_segment;
-    return (struct saving){size_min(pair, FASTEST_BARE_PAIR) * account->large_hits,
-                           pair * account->hits};
+    /* A small block that takes no freed one's place is packed by the driver just as cheaply. */
+    uint64_t hits = size_min(account->hits, account->large_hits + account->frees);
+    return (struct saving){size_min(pair, FASTEST_BARE_PAIR) * account->large_hits, pair * hits};
 }

@@ -1,6 +1,7 @@
 #include "cli/analysis/advice.h"
 
 #include "base/clock.h"
+#include "cli/analysis/caching.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
 #include "pool/segment.h"
@@ -15,6 +16,11 @@ typedef char *rule(const struct account *account);
 static bool takes_percent(const struct account *account, uint64_t time, unsigned percent)
 {
     return time >= LEAST_TIME_WORTH_SAVING && time >= account->process->duration / 100 * percent;
+}
+
+static const char *cache_in(const struct account *account)
+{
+    return caching_framework(account, account->process->origin->stacks);
 }
 
 /* Whether each is above 0 for the account's device, so that there is sense in lowering it. */
@@ -85,6 +91,11 @@ static char *on_full_card(const struct account *account, const struct failure *f
         return host_format("the program had %s live and asked for %s more. The log does not say "
                            "what else was on the card.",
                            SIZE_TEXT(oom->live), SIZE_TEXT(oom->size));
+    if (cache_in(account))
+        return host_format("the program had taken %s and asked for %s more. gpupool cannot see "
+                           "how much of that lay unused in %s's cache, so it cannot tell real "
+                           "need from fragmentation there.",
+                           SIZE_TEXT(oom->live), SIZE_TEXT(oom->size), cache_in(account));
     uint64_t rounding = failure->paging.beyond_held + size_left(oom->stranded, oom->avoidable);
     OWNED char *aside =
         rounding < oom->size || rounding < oom->live / 100
@@ -114,9 +125,9 @@ static char *failure(const struct account *account)
                            SIZE_TEXT(oom->size));
     if (oom->cause == CAUSE_LIMIT &&
         (!account->capacity || oom->size <= size_left(account->capacity, oom->held)))
-        return host_format(
-            "the limit refused, not the card. This request needed GPUPOOL_LIMIT=%zuM.",
-            size_round_up(oom->held + oom->size, MIB) / MIB);
+        return host_copy("the limit refused, not the card. This log cannot show what limit would "
+                         "be enough. To find one, log a whole run with no limit, and give that "
+                         "log to gpupool replay.");
     char *text = on_stranding(account, last);
     return text ? text : on_full_card(account, last);
 }
@@ -124,11 +135,19 @@ static char *failure(const struct account *account)
 static char *growth(const struct account *account)
 {
     double rate = timeline_steady_growth(&account->timeline);
+    size_t bytes = rate < 0x1p63 ? (size_t)rate : SIZE_MAX;
     if (rate == 0)
         return NULL;
-    return host_format("live memory kept growing, by about %s a second. Look for a leak, or a list "
-                       "that keeps results.",
-                       SIZE_TEXT(rate < 0x1p63 ? (size_t)rate : SIZE_MAX));
+    if (!cache_in(account))
+        return host_format("live memory kept growing, by about %s a second. Look for a leak, or a "
+                           "list that keeps results.",
+                           SIZE_TEXT(bytes));
+    /* A cache grows whenever sizes vary, which matters only where the memory ran out. */
+    if (account->failures.open_count == 0)
+        return NULL;
+    return host_format("%s's cache kept growing, by about %s a second. A leak does that, but so "
+                       "do sizes that vary; the framework's own count of its tensors tells which.",
+                       cache_in(account), SIZE_TEXT(bytes));
 }
 
 /* Any program must get its peak from the driver once; only what it gets again can be saved. */
@@ -249,14 +268,28 @@ static char *apply(rule *rule_to_apply, const struct account *account)
                        text);
 }
 
-static char *nothing_to_gain(const struct job *job)
+static struct piece nothing_stands_out(const struct job *job)
 {
+    const char *text = "There is nothing to gain here: the program seldom asks the driver again "
+                       "for memory that it has freed.";
+    bool is_sure = false;
     for (size_t i = 0; i < job->account_count; i++) {
-        if (takes_percent(job->accounts[i], account_saving(job->accounts[i]).most, 1))
-            return host_copy("The pool is saving time, and no setting stands out to change.");
+        const struct account *account = job->accounts[i];
+        const struct process *process = account->process;
+        struct saving saving = account_saving(account);
+        if (!process->ended)
+            return (struct piece){
+                "cut_log",
+                host_format("No setting stands out to change so far. But the log of %s stops after "
+                            "%s with no exit, so it may not show all that the program does.",
+                            process->origin->label, TIME_TEXT(process->duration))};
+        if (is_sure || account->frees == 0 || !takes_percent(account, saving.most, 1))
+            continue;
+        is_sure = takes_percent(account, saving.least, 1);
+        text = is_sure ? "The pool is saving time, and no setting stands out to change."
+                       : "The pool may be saving time, and no setting stands out to change.";
     }
-    return host_copy("There is nothing to gain here: the program seldom asks the driver again "
-                     "for memory that it has freed.");
+    return (struct piece){"nothing_to_gain", host_copy(text)};
 }
 
 struct advice advice_for(const struct job *job)
@@ -270,7 +303,7 @@ struct advice advice_for(const struct job *job)
             advice.pieces[advice.count++] = (struct piece){rules[i].topic, text};
     }
     if (advice.count == 0)
-        advice.pieces[advice.count++] = (struct piece){"nothing_to_gain", nothing_to_gain(job)};
+        advice.pieces[advice.count++] = nothing_stands_out(job);
     return advice;
 }
 

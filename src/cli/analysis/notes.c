@@ -1,49 +1,25 @@
 #include "cli/analysis/notes.h"
 
+#include "cli/analysis/caching.h"
 #include "cli/common/host.h"
-
-enum {
-    MOST_FRAMEWORKS = 8
-};
 
 static void add(struct notes *notes, char *text)
 {
     *HOST_APPEND(notes->texts, notes->count) = text;
 }
 
-/* Adds those that the list lacks. It ends with NULL. */
-static void list_frameworks(const struct framework **list, const struct account *account)
+static void note_cache(struct notes *notes, const struct job *job)
 {
-    const struct holdings *allocated = &account->holders.allocated;
-    for (size_t i = 0; i < allocated->count; i++) {
-        const struct module_file *caller =
-            stacks_find(account->process->origin->stacks, allocated->of[i].stack).caller;
-        size_t slot = 0;
-        while (caller && list[slot] && list[slot] != caller->framework)
-            slot++;
-        if (caller && slot < MOST_FRAMEWORKS)
-            list[slot] = caller->framework;
-    }
-}
-
-static char *on_caches_of(const struct job *job)
-{
-    const struct framework *frameworks[MOST_FRAMEWORKS + 1] = {0};
-    for (size_t i = 0; i < job->account_count; i++)
-        list_frameworks(frameworks, job->accounts[i]);
-    if (!frameworks[0])
-        return NULL;
-    char *text =
-        host_copy("Under a framework's own cache gpupool sees its segments, not its "
-                  "tensors, and each counts for the line that first needed it. Turning the "
-                  "cache off shows each tensor, and with GPUPOOL_FREE=deferred costs little");
-    for (size_t i = 0; frameworks[i]; i++) {
-        OWNED char *before = text;
-        text = host_format("%s%s %s for %s%s", before, i == 0 ? ":" : ",",
-                           frameworks[i]->without_cache, frameworks[i]->name,
-                           frameworks[i + 1] ? "" : ".");
-    }
-    return text;
+    const char *framework = NULL;
+    for (size_t i = 0; !framework && i < job->account_count; i++)
+        if (!job->accounts[i]->is_pinned)
+            framework =
+                caching_framework(job->accounts[i], job->accounts[i]->process->origin->stacks);
+    if (framework)
+        add(notes, host_format("Under %s's own cache gpupool sees the cache's segments, not the "
+                               "tensors in them. Each counts as live, for the line that first "
+                               "needed it, so a leak can show at the wrong line.",
+                               framework));
 }
 
 static void note_missing_files(struct notes *notes, const struct job *job)
@@ -103,9 +79,7 @@ struct notes notes_for(const struct job *job)
     if (lead && !stacks_are_whole(lead->process->origin->stacks))
         add(&notes, host_copy("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report "
                               "names the lines that hold the memory."));
-    char *on_caches = on_caches_of(job);
-    if (on_caches)
-        add(&notes, on_caches);
+    note_cache(&notes, job);
     note_missing_files(&notes, job);
     if (lead)
         note_missing_lines(&notes, lead);

@@ -1,5 +1,6 @@
 #include "cli/replay/replay.h"
 
+#include "cli/analysis/caching.h"
 #include "cli/common/host.h"
 #include "cli/common/json_out.h"
 #include "cli/common/options.h"
@@ -13,7 +14,8 @@ struct input {
     struct recorded_process {
         struct origin *origin;
         struct recording devices[SETTINGS_MAX_DEVICES];
-        uint64_t failures[SETTINGS_MAX_DEVICES];
+        struct account *accounts[SETTINGS_MAX_DEVICES]; /* or NULL */
+        bool exited_well;
     } *processes;
     size_t count;
 };
@@ -29,12 +31,16 @@ static void visit(void *data, const struct event *event, struct pairing *pairing
     struct input *input = data;
     struct recorded_process *process = &input->processes[input->count - 1];
     struct recording *recording = &process->devices[event->device];
+    struct account **account = &process->accounts[event->device];
+    if (event->type == EVENT_END)
+        process->exited_well = event->status == 0;
     if (event->kind == KIND_PINNED || event->size == 0)
         return;
+    if (!*account)
+        *account = HOST_NEW(struct account);
+    account_add(*account, event, pairing);
     if (event->type == EVENT_DEVICE) {
         recording->capacity = size_min(event->size, REPLAY_LARGEST_CARD);
-    } else if (event->type == EVENT_OOM) {
-        process->failures[event->device]++;
     } else if (event->type == EVENT_FREE) {
         *HOST_APPEND(recording->calls, recording->count) =
             (struct call){event->t, .allocation = pairing->note};
@@ -65,8 +71,43 @@ struct result {
     const struct recording *recording;
     uint64_t failures_left_out;
     struct outcome outcome;
-    size_t smallest_limit;
+    size_t smallest_limit; /* for the recorded calls */
+    bool is_whole_run;
+    const char *caching_framework; /* or NULL */
 };
+
+/* For threads that run in another order, and the steps in which the driver's own pools grow. */
+static size_t safe_limit(const struct result *result)
+{
+    size_t smallest = result->smallest_limit;
+    /* JAX takes a share of whatever total it is shown, and so less under any limit. */
+    bool scales = result->caching_framework && strcmp(result->caching_framework, "JAX") == 0;
+    if (smallest == SIZE_UNLIMITED || !result->is_whole_run || scales)
+        return SIZE_UNLIMITED;
+    return size_min(size_round_up(smallest + smallest / 50 + 32 * MIB, MIB),
+                    size_round_up(result->recording->capacity, MIB));
+}
+
+static void print_limits(FILE *out, const struct result *result)
+{
+    fputs("  smallest limit  ", out);
+    if (result->smallest_limit == SIZE_UNLIMITED)
+        fputs("none: the card is too small; see --card-size\n", out);
+    else if (!result->is_whole_run)
+        fputs("unknown: the log is not of a whole run that succeeded\n", out);
+    else if (result->caching_framework)
+        fprintf(out, "unknown: under a lower one, %s's cache may make do with less\n",
+                result->caching_framework);
+    else
+        fprintf(out, "%s\n", SIZE_TEXT(result->smallest_limit));
+    if (safe_limit(result) != SIZE_UNLIMITED)
+        fprintf(out, "  safe limit      GPUPOOL_LIMIT=%zuM\n", safe_limit(result) / MIB);
+}
+
+static json_object *limit_or_null(size_t limit)
+{
+    return limit == SIZE_UNLIMITED ? NULL : json_out_count(limit);
+}
 
 static void print_settings(FILE *out, const struct settings *settings)
 {
@@ -95,12 +136,7 @@ static void print_result(FILE *out, const struct result *result)
     fprintf(out, "  refused         %s\n", COUNT_TEXT(outcome->refusals));
     fprintf(out, "  peak live       %s\n", SIZE_TEXT(outcome->peak_live));
     fprintf(out, "  peak held       %s\n", SIZE_TEXT(outcome->peak_held));
-    if (result->smallest_limit == SIZE_UNLIMITED)
-        fputs("  smallest limit  none: the card is too small; see --card-size\n", out);
-    else
-        fprintf(out, "  smallest limit  %s (GPUPOOL_LIMIT=%zuM)\n",
-                SIZE_TEXT(result->smallest_limit),
-                size_round_up(result->smallest_limit, MIB) / MIB);
+    print_limits(out, result);
     if (result->failures_left_out > 0)
         fprintf(out, "  left out        %s %s that failed when recorded\n",
                 COUNT_OF(result->failures_left_out, "request", "requests"));
@@ -119,9 +155,8 @@ static void put_result(json_object *row, const struct result *result)
     json_out_put_count(row, "refused", outcome->refusals);
     json_out_put_count(row, "peak_live_bytes", outcome->peak_live);
     json_out_put_count(row, "peak_held_bytes", outcome->peak_held);
-    json_out_put(row, "smallest_limit_bytes",
-                 result->smallest_limit == SIZE_UNLIMITED ? NULL
-                                                          : json_out_count(result->smallest_limit));
+    json_out_put(row, "smallest_limit_bytes", limit_or_null(result->smallest_limit));
+    json_out_put(row, "safe_limit_bytes", limit_or_null(safe_limit(result)));
     json_out_put_count(row, "left_out", result->failures_left_out);
 }
 
@@ -139,8 +174,18 @@ static size_t replay_process(FILE *out, json_object *rows, struct recorded_proce
         recording->device = device;
         if (card_size || !recording->capacity)
             recording->capacity = card_size ? card_size : USUAL_CARD;
-        struct result result = {process->origin, &settings, recording, process->failures[device],
-                                .outcome = model_replay(recording, &settings)};
+        struct account *account = process->accounts[device];
+        account_finish(account, 0);
+        /* A CSV file does not record the exit. */
+        bool exited_well = process->exited_well || !process->origin->start;
+        struct result result = {process->origin,
+                                &settings,
+                                recording,
+                                account->failures.count,
+                                .outcome = model_replay(recording, &settings),
+                                .is_whole_run = exited_well && account->failures.open_count == 0,
+                                .caching_framework =
+                                    caching_framework(account, process->origin->stacks)};
         result.smallest_limit = model_smallest_limit(recording, &settings);
         if (rows)
             put_result(json_out_append_object(rows), &result);
@@ -161,8 +206,10 @@ bool replay_input(FILE *out, const char *path, size_t card_size, bool as_json)
     for (size_t i = 0; i < input.count; i++) {
         replayed += whole ? replay_process(out, rows, &input.processes[i], card_size) : 0;
         origin_free(input.processes[i].origin);
-        for (size_t device = 0; device < SETTINGS_MAX_DEVICES; device++)
+        for (size_t device = 0; device < SETTINGS_MAX_DEVICES; device++) {
             free(input.processes[i].devices[device].calls);
+            account_free(input.processes[i].accounts[device]);
+        }
     }
     free(input.processes);
     if (rows)

@@ -34,23 +34,20 @@ static const char *inside_packages(const char *path)
 
 /* Labels. */
 
-static const struct framework *framework_of(const char *path)
+static const char *framework_of(const char *path)
 {
-    static const struct framework pytorch = {"PyTorch", "PYTORCH_NO_CUDA_MEMORY_CACHING=1"};
-    static const struct framework cupy = {"CuPy", "cupy.cuda.set_allocator(None)"};
-    static const struct framework jax = {"JAX", "XLA_PYTHON_CLIENT_ALLOCATOR=platform"};
     if (starts_with_any(basename(path), ANY_OF("libc10_cuda.", "libtorch_cuda.")))
-        return &pytorch;
+        return "PyTorch";
     if (holds_any(path, ANY_OF("/cupy_backends/")))
-        return &cupy;
-    return holds_any(path, ANY_OF("/jax_plugins/", "/jaxlib/")) ? &jax : NULL;
+        return "CuPy";
+    return holds_any(path, ANY_OF("/jax_plugins/", "/jaxlib/")) ? "JAX" : NULL;
 }
 
 void place_describe_module(struct module_file *module)
 {
     module->framework = framework_of(module->binary.path);
     module->label =
-        host_printable(module->framework ? module->framework->name : basename(module->binary.path));
+        host_printable(module->framework ? module->framework : basename(module->binary.path));
 }
 
 /* The arguments of C++ templates, and of the functions around lambdas, can run to pages. */

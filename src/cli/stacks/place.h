@@ -5,17 +5,11 @@
 
 #include "cli/stacks/symbols.h"
 
-/* A library with a cache of its own. */
-struct framework {
-    const char *name;
-    const char *without_cache; /* how to turn that off */
-};
-
 /* A program or a shared library. */
 struct module_file {
     struct binary binary;
-    char *label;                       /* "libcublas.so.13", or "PyTorch" */
-    const struct framework *framework; /* or NULL */
+    char *label;           /* "libcublas.so.13", or "PyTorch" */
+    const char *framework; /* the name of one that has a cache of its own, or NULL */
     bool was_sought;
     struct symbols *symbols; /* NULL where it was not found */
 };

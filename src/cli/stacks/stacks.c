@@ -159,6 +159,12 @@ struct stack stacks_find(struct stacks *stacks, uint32_t number)
     return record->stack;
 }
 
+const struct module_file *stacks_caller(const struct stacks *stacks, uint32_t number)
+{
+    const struct stack_record *record = find(stacks->stacks, number);
+    return record ? record->stack.caller : NULL;
+}
+
 const struct module_file *stacks_next_module(const struct stacks *stacks,
                                              const struct module_file *module)
 {

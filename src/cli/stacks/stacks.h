@@ -25,6 +25,9 @@ struct stack {
 /* All empty for a number that the log has not defined. */
 struct stack stacks_find(struct stacks *stacks, uint32_t number);
 
+/* The same one's `caller`, with no look-up of symbols. */
+const struct module_file *stacks_caller(const struct stacks *stacks, uint32_t number);
+
 /* Each in turn, from NULL and until NULL. */
 const struct module_file *stacks_next_module(const struct stacks *stacks,
                                              const struct module_file *module);
