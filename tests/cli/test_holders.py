@@ -125,6 +125,11 @@ class Holders(WithFiles):
             "own cache gpupool sees the cache's segments, not the tensors",
         )
 
+    def test_a_missing_file_is_noted_where_no_verdict_has_looked_for_it(self):
+        log = with_stacks()
+        log.alloc(GIB, stack=log.stack(library="/nowhere/libown.so"))
+        self.assertIn("Native frames in /nowhere/libown.so have no names", self.text(log.end()))
+
     def test_what_has_not_changed_is_not_listed_again(self):
         text = self.text(self.mixed())
         self.assertRegex(

@@ -22,10 +22,20 @@ static void note_cache(struct notes *notes, const struct job *job)
                                framework));
 }
 
+/* A file is sought only once a stack needs it, and the notes may come before the holders. */
+static void seek_files(const struct account *account)
+{
+    const struct holdings *allocated = &account->holders.allocated;
+    for (size_t i = 0; i < allocated->count; i++)
+        stacks_find(account->process->origin->stacks, allocated->of[i].stack);
+}
+
 static void note_missing_files(struct notes *notes, const struct job *job)
 {
     const struct module_file *example = NULL;
     bool has_others = false;
+    for (size_t i = 0; i < job->account_count; i++)
+        seek_files(job->accounts[i]);
     for (size_t i = 0; i < job->process_count; i++) {
         const struct stacks *stacks = job->processes[i].origin->stacks;
         for (const struct module_file *module = NULL;
