@@ -10,6 +10,7 @@
 
 #include "../preload/scenarios/staging.h"
 #include "driver/libc_dlsym.h"
+#include "median.h"
 
 enum {
     TURNS = 5,
@@ -40,11 +41,6 @@ static uint64_t time_a_copy(struct contender who, bool to_device, char *host, si
     return clock_now() - began;
 }
 
-static int shortest_first(const void *first, const void *second)
-{
-    return size_compare(*(const uint64_t *)first, *(const uint64_t *)second);
-}
-
 static void take_turn(bool to_device, char *host, size_t size)
 {
     uint64_t times[2][MOST_COPIES];
@@ -54,11 +50,8 @@ static void take_turn(bool to_device, char *host, size_t size)
         times[who][i / 2] = time_a_copy(who ? ours : driver, to_device, host, size);
     }
     printf("%zu %s", size, to_device ? "to" : "from");
-    for (size_t who = 0; who < 2; who++) {
-        qsort(times[who], count, sizeof **times, shortest_first);
-        uint64_t median = times[who][count / 2];
-        printf(" %f", (double)median / MICROSECOND);
-    }
+    for (size_t who = 0; who < 2; who++)
+        printf(" %f", median_microseconds(times[who], count));
     puts("");
 }
 

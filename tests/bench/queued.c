@@ -4,10 +4,10 @@
  */
 #include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "../preload/scenarios/scenario.h"
 #include "driver/libc_dlsym.h"
+#include "median.h"
 
 enum {
     TURNS = 5,
@@ -37,11 +37,6 @@ static uint64_t time_a_burst(call_function *call, struct work work, CUstream str
     return time;
 }
 
-static int shortest_first(const void *first, const void *second)
-{
-    return size_compare(*(const uint64_t *)first, *(const uint64_t *)second);
-}
-
 static void take_turn(struct work work, CUstream stream)
 {
     call_function *calls[] = {libc_dlsym()(dlopen("libcuda.so.1", RTLD_NOW), work.symbol),
@@ -53,11 +48,8 @@ static void take_turn(struct work work, CUstream stream)
         times[who][i / 2] = time_a_burst(calls[who], work, stream);
     }
     printf("%s", work.symbol);
-    for (size_t who = 0; who < 2; who++) {
-        qsort(times[who], BURSTS, sizeof **times, shortest_first);
-        uint64_t median = times[who][BURSTS / 2];
-        printf(" %f", (double)median / CALLS / MICROSECOND);
-    }
+    for (size_t who = 0; who < 2; who++)
+        printf(" %f", median_microseconds(times[who], BURSTS) / CALLS);
     puts("");
 }
 
