@@ -268,28 +268,35 @@ static char *apply(rule *rule_to_apply, const struct account *account)
                        text);
 }
 
-static struct piece nothing_stands_out(const struct job *job)
+static const char *words_on_saving(const struct job *job)
 {
-    const char *text = "There is nothing to gain here: the program seldom asks the driver again "
-                       "for memory that it has freed.";
-    bool is_sure = false;
+    bool may_save = false;
     for (size_t i = 0; i < job->account_count; i++) {
         const struct account *account = job->accounts[i];
-        const struct process *process = account->process;
+        if (account->frees == 0)
+            continue;
         struct saving saving = account_saving(account);
+        if (takes_percent(account, saving.least, 1))
+            return "The pool is saving time, and no setting stands out to change.";
+        may_save |= takes_percent(account, saving.most, 1);
+    }
+    return may_save ? "The pool may be saving time, and no setting stands out to change."
+                    : "There is nothing to gain here: the program seldom asks the driver again "
+                      "for memory that it has freed.";
+}
+
+static struct piece nothing_stands_out(const struct job *job)
+{
+    for (size_t i = 0; i < job->account_count; i++) {
+        const struct process *process = job->accounts[i]->process;
         if (!process->ended)
             return (struct piece){
                 "cut_log",
                 host_format("No setting stands out to change so far. But the log of %s stops after "
                             "%s with no exit, so it may not show all that the program does.",
                             process->origin->label, TIME_TEXT(process->duration))};
-        if (is_sure || account->frees == 0 || !takes_percent(account, saving.most, 1))
-            continue;
-        is_sure = takes_percent(account, saving.least, 1);
-        text = is_sure ? "The pool is saving time, and no setting stands out to change."
-                       : "The pool may be saving time, and no setting stands out to change.";
     }
-    return (struct piece){"nothing_to_gain", host_copy(text)};
+    return (struct piece){"nothing_to_gain", host_copy(words_on_saving(job))};
 }
 
 struct advice advice_for(const struct job *job)
