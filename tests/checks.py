@@ -48,7 +48,7 @@ class ApiChecks:
             {row["name"]: row["bytes"] // MIB for row in failure["scopes"]},
             {"train": 40, 'train/a/<b>"\\x0a\ufffd': 16, "(no scope)": 6},
         )
-        self.assertIn("Its scope was huge.", text)
+        self.assertIn("The request's scope was huge.", text)
         self.assertRegex(text, r"share  scope\n +40 MiB +2 +64.5%  train\n")
 
 

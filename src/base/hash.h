@@ -7,8 +7,14 @@
 #define HASH_NONFATAL_OOM 1
 
 /* uthash picks buckets by the low bits, which are all zero in an aligned address. */
-#define HASH_FUNCTION(key, length, hash) \
-    ((hash) = (unsigned)((*(const uint64_t *)(key) * 0x9E3779B97F4A7C15U) >> 32))
+static inline unsigned hash_first_word(const void *key)
+{
+    uint64_t word;
+    memcpy(&word, key, sizeof word);
+    return (unsigned)(word * 0x9E3779B97F4A7C15U >> 32);
+}
+
+#define HASH_FUNCTION(key, length, hash) ((hash) = hash_first_word(key))
 
 #include <uthash.h>
 

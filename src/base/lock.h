@@ -24,6 +24,9 @@ enum lock_rank {
     LOCK_DEVICE,
     LOCK_CAPTURES,
     LOCK_CLAIMS,
+    LOCK_LIVE,
+    LOCK_LAST_FAILURE,
+    LOCK_RECOVERY,
     LOCK_QUEUE,
     LOCK_RANKS
 };

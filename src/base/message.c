@@ -93,17 +93,23 @@ static void write_without_sigpipe(const char *text, size_t length)
     pthread_sigmask(SIG_SETMASK, &saved_mask, NULL);
 }
 
+void message_send_lines(const char *lines, size_t length)
+{
+    ASSERT_MAY_BLOCK();
+    int saved_errno = errno;
+    int cancel_state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    write_without_sigpipe(lines, length);
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
 void message_send(struct message *message)
 {
     ASSERT_MAY_BLOCK();
     if (message->length == 0)
         return;
-    int saved_errno = errno;
-    int cancel_state;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     message->text[message->length] = '\n';
-    write_without_sigpipe(message->text, message->length + 1);
+    message_send_lines(message->text, message->length + 1);
     message->length = 0;
-    pthread_setcancelstate(cancel_state, NULL);
-    errno = saved_errno;
 }

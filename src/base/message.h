@@ -27,6 +27,9 @@ void message_add_path(struct message *message, const char *path);
 /* Keeps errno, raises no SIGPIPE, and is not a cancellation point. Hold no lock. */
 void message_send(struct message *message);
 
+/* The same, for whole lines that have their prefixes. */
+void message_send_lines(const char *lines, size_t length);
+
 /* Two arguments for a format: the count, and the word that suits it. */
 #define PLURAL(count, one, many) (count), (count) == 1 ? (one) : (many)
 

@@ -132,6 +132,16 @@ static bool read_switch(const struct setting *setting, struct span text, void *f
     return parse_switch(text, field);
 }
 
+static bool read_stats(const struct setting *setting, struct span text, void *field)
+{
+    bool on = false;
+    bool is_auto = parse_is_word(text, setting->word);
+    if (!is_auto && !parse_switch(text, &on))
+        return false;
+    *(enum settings_stats *)field = is_auto ? STATS_AUTO : (on ? STATS_ON : STATS_OFF);
+    return true;
+}
+
 static bool read_path(const struct setting *setting, struct span text, void *field)
 {
     size_t length = parse_is_word(text, setting->word) || is_off(text) ? 0 : text.length;
@@ -175,8 +185,10 @@ const struct setting settings_table[] = {
      .help = "the cap on cached pinned host memory", .unlimited = "100%"},
     {PREFIX "COPY_THREADS", "0", FIELD(copy_threads), read_threads, "a whole number from 0 to 64",
      NULL, .help = "threads that share each large copy of pageable memory"},
-    {PREFIX "STATS", "off", FIELD(stats), read_switch, A_SWITCH, NULL,
-     .help = "print a summary at exit, and explain each failure"},
+    {PREFIX "STATS", "auto", FIELD(stats), read_stats, A_SWITCH, "auto",
+     .help = "auto explains an out-of-memory; on adds a summary at exit"},
+    {PREFIX "TENSORS", "on", FIELD(tensors), read_switch, A_SWITCH, NULL,
+     .help = "count PyTorch's tensors, and memory by Python line"},
     {PREFIX "LOG", "none", FIELD(log), read_path, "a path of at most 4095 bytes", "none",
      .help = "where to log; %p is the pid, %h the host, %r the rank"},
     {PREFIX "CUPTI", "on", FIELD(cupti), read_switch, A_SWITCH, NULL,
@@ -199,7 +211,7 @@ const struct setting *settings_find(struct span name)
 
 bool settings_is_switch(const struct setting *setting)
 {
-    return setting->parse == read_switch;
+    return setting->parse == read_switch || setting->parse == read_stats;
 }
 
 static bool apply(struct settings *settings, const struct setting *setting, struct span text)

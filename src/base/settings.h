@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 18,
+    SETTINGS_COUNT = 19,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -22,6 +22,12 @@ enum settings_mode {
 enum settings_free {
     FREE_SYNC,
     FREE_DEFERRED
+};
+
+enum settings_stats {
+    STATS_AUTO,
+    STATS_ON,
+    STATS_OFF
 };
 
 /* Indexed by the process's own device ordinals. */
@@ -46,7 +52,8 @@ struct settings {
     enum settings_free free;
     struct amount pinned_max_cached;
     unsigned copy_threads;
-    bool stats;
+    enum settings_stats stats;
+    bool tensors;
     char log[SETTINGS_LONGEST_VALUE + 1]; /* empty for none */
     bool cupti;
     bool stacks;

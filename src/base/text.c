@@ -1,8 +1,23 @@
 #include "base/text.h"
 
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/size.h"
+
 #define NOT_UTF8 UINT32_MAX
 
 static const char hex_digits[] = "0123456789abcdef";
+
+void text_format(struct text *text, const char *format, ...)
+{
+    size_t room = text->capacity - text->length;
+    va_list arguments;
+    va_start(arguments, format);
+    int wanted = vsnprintf(text->start + text->length, room, format, arguments);
+    va_end(arguments);
+    text->length += wanted > 0 ? size_min((size_t)wanted, room - 1) : 0;
+}
 
 static inline void add_number(struct text *text, uint64_t number, unsigned base)
 {
@@ -134,4 +149,20 @@ void text_add_shell_word(struct text *text, struct span word)
     }
     if (!plain)
         text_add(text, "'");
+}
+
+bool text_starts_with_any(const char *string, const char *const *prefixes)
+{
+    for (; string && *prefixes; prefixes++)
+        if (strncmp(string, *prefixes, strlen(*prefixes)) == 0)
+            return true;
+    return false;
+}
+
+bool text_holds_any(const char *string, const char *const *parts)
+{
+    for (; string && *parts; parts++)
+        if (strstr(string, *parts))
+            return true;
+    return false;
 }

@@ -39,6 +39,9 @@ static inline const char *text_end(struct text *text)
     return text->start;
 }
 
+/* As printf. What does not fit is cut. */
+__attribute__((format(printf, 2, 3))) void text_format(struct text *text, const char *format, ...);
+
 void text_add_decimal(struct text *text, uint64_t number);
 void text_add_hex(struct text *text, uint64_t number);
 
@@ -50,3 +53,9 @@ void text_add_printable(struct text *text, struct span string);
 
 /* Printable, and quoted where need be so that a shell reads it back as one word. */
 void text_add_shell_word(struct text *text, struct span word);
+
+/* False of NULL. The lists end with a null, as ANY_OF's do. */
+bool text_starts_with_any(const char *string, const char *const *prefixes);
+bool text_holds_any(const char *string, const char *const *parts);
+
+#define ANY_OF(...) ((const char *const[]){__VA_ARGS__, NULL})

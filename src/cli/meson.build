@@ -27,6 +27,11 @@ command_sources = page_sources + files(
   'stacks/stacks.c',
   'stacks/symbols.c',
 
+  # What the page draws, kept in bounded memory.
+  'plots/bands.c',
+  'plots/layout.c',
+  'plots/series.c',
+
   # What the events add up to: accounts, holders and advice.
   'analysis/account.c',
   'analysis/advice.c',
@@ -36,18 +41,19 @@ command_sources = page_sources + files(
   'analysis/failures.c',
   'analysis/holders.c',
   'analysis/job.c',
-  'analysis/layout.c',
   'analysis/notes.c',
   'analysis/process.c',
   'analysis/ranking.c',
   'analysis/runs.c',
-  'analysis/series.c',
+  'analysis/shortage.c',
+  'analysis/tensors.c',
   'analysis/timeline.c',
 
   # The analysis as text, as JSON and as a page, whose script is in page/.
   'report/html.c',
   'report/json.c',
   'report/json_holders.c',
+  'report/json_verdict.c',
   'report/page_data.c',
   'report/text.c',
   'report/text_account.c',

@@ -5,6 +5,7 @@
 #include "cli/common/output.h"
 
 static const char *as_json;
+static const char *details;
 static const char *all;
 static const char *page_path;
 
@@ -30,7 +31,7 @@ static void print(const struct job *job)
     if (as_json)
         report_json(stdout, job);
     else
-        report_text(stdout, job, all);
+        report_text(stdout, job, all ? REPORT_ALL : (details ? REPORT_DETAILS : REPORT_BRIEF));
 }
 
 /* A log that cannot be read costs the exit status, but not the report on the others. */
@@ -64,7 +65,9 @@ static int report(char **paths, size_t count)
 static const struct flag flags[] = {
     {"json", .help = "print JSON, for programs", .value = &as_json},
     {"html", 0, "FILE", "also write a page with charts, for a browser", &page_path},
-    {"all", .help = "cut no table short, and leave out no process or run", .value = &all},
+    {"details", .help = "add failures, sizes, copies, addresses and memory over time",
+     .value = &details},
+    {"all", .help = "the same, and leave out no row, process or run", .value = &all},
     {0}};
 
 const struct command command_report = {"report", "LOG...",

@@ -103,6 +103,12 @@ static inline size_t segment_risk(size_t segment_size, size_t block_size)
     return ((segment_size - 1) | (DRIVER_PAGE - 1)) - ((block_size - 1) | (DRIVER_PAGE - 1));
 }
 
+/* What the driver adds to a segment. Small ones share their pages. */
+static inline size_t segment_page_tail(size_t size)
+{
+    return size > SMALL_REQUEST_MAX ? size_round_up(size, DRIVER_PAGE) - size : 0;
+}
+
 /* A record lies in two cache lines, which are best fetched together. */
 static inline void block_prefetch(const struct block *block)
 {

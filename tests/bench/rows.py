@@ -16,7 +16,8 @@ ASYNC, CUB, RMM, OWN = "cudaMallocAsync", "CUB", "RMM", "framework's cache"
 CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
 PEERS = [BARE, ASYNC, CUB, RMM, OWN]
 LOGGED, LOGGED_WITHOUT_CUPTI, STACKS = "logged", "logged, no CUPTI", "logged, stacks"
-LOG_CONTENDERS = [OWN, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED, STACKS]
+HISTORY = "_record_memory_history"
+LOG_CONTENDERS = [OWN, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED, STACKS, HISTORY]
 STAGED = "8 copy threads"
 COPY_CONTENDERS = [BARE, SYNC, STAGED]
 STAGES = ["copy alone", "compute alone", "in turn", "prefetched"]
@@ -127,8 +128,6 @@ def stacks_row(name: str, unlogged: Entry, scratch: Path) -> Row:
 
 
 def stacks_rows(scratch: Path) -> list[Row]:
-    """Frameworks run as they would to show each tensor."""
-    each_tensor = UNCACHED | {"GPUPOOL_FREE": "deferred"}
     rows = []
     if WORKER.exists():
         rows.append(stacks_row("a 4 MiB pair", native("pairs", SIZES["4 MiB"], 1)[SYNC], scratch))
@@ -136,10 +135,11 @@ def stacks_rows(scratch: Path) -> list[Row]:
         ("one tensor", "torch", program("nested")),
         ("ResNet-18", "torchvision", program("resnet")),
         ("GPT-2 decoding", "transformers", program("decode")),
+        ("the fine-tune", "transformers", program("finetune")),
     ):
         if importlib.util.find_spec(module):
-            rows.append(stacks_row(name, Entry(command, each_tensor, preloaded=True), scratch))
-            rows[-1].entries[OWN] = Entry(command)
+            rows.append(stacks_row(name, Entry(command, preloaded=True), scratch))
+            rows[-1].entries |= {OWN: Entry(command), HISTORY: Entry([*command, "history"])}
     return rows
 
 
@@ -161,10 +161,14 @@ def log_rows(scratch: Path) -> list[Row]:
     return rows + stacks_rows(scratch)
 
 
+def stock_row(name: str, command: list[str]) -> Row:
+    entries = {SYNC: Entry(command, preloaded=True), OWN: Entry(command)}
+    return Row(f"{name}, stock", entries, processes=PROCESSES_FOR_CLOSE_ROWS)
+
+
 def program_rows() -> list[Row]:
     resnet, decode = program("resnet"), program("decode")
     stock = {OWN: Entry(resnet)}
-    preloaded_stock = {SYNC: Entry(resnet, preloaded=True)}
     emptying = unchanged(program("resnet", "empty_cache"), {})
     uncached_cupy = unchanged(program("expression", "uncached"), {})
     by_module = {
@@ -173,10 +177,12 @@ def program_rows() -> list[Row]:
         "torchvision": [
             Row("ResNet-18, cache off", unchanged(resnet, UNCACHED) | stock),
             Row("ResNet-18, empty_cache", emptying | stock, processes=PROCESSES_FOR_CLOSE_ROWS),
-            Row("ResNet-18, stock", preloaded_stock | stock, processes=PROCESSES_FOR_CLOSE_ROWS),
+            stock_row("ResNet-18", resnet),
         ],
         "transformers": [
-            Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)})
+            Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)}),
+            stock_row("GPT-2 decoding", decode),
+            stock_row("Fine-tune", program("finetune")),
         ],
     }
     rows = []

@@ -8,6 +8,7 @@ from tests.bench.rows import (
     ASYNC,
     BARE,
     DEFERRED,
+    HISTORY,
     LOGGED,
     LOGGED_WITHOUT_CUPTI,
     OWN,
@@ -74,6 +75,14 @@ def slowdown_by_logging(results: Results) -> float:
     return 100 * (step[LOGGED].median / step[OWN].median - 1)
 
 
+def stock_slowdown(name: str, bound: float) -> Target:
+    def figure(results: Results) -> float:
+        cells = results.finished(f"{name}, stock")
+        return 100 * (cells[SYNC].median / cells[OWN].median - 1)
+
+    return Target(f"{name}, stock: slower by", figure, bound, "%", is_ceiling=True)
+
+
 def cost_of_a_stack(results: Results) -> float:
     tensor = results.finished("log, stacks of one tensor")
     return tensor[STACKS].median - tensor[LOGGED].median
@@ -107,7 +116,12 @@ TARGETS = [
     speed("CuPy, pool off", SYNC, BARE, 3.5),
     speed("ResNet-18, cache off", SYNC, BARE, 1.9),
     speed("ResNet-18, empty_cache", SYNC, OWN, 0.97),
-    speed("ResNet-18, stock", SYNC, OWN, 0.98),
+    stock_slowdown("ResNet-18", 1),
+    stock_slowdown("Fine-tune", 1),
+    stock_slowdown("GPT-2 decoding", 3),
+    speed("log, stacks of ResNet-18", STACKS, HISTORY, 1),
+    speed("log, stacks of the fine-tune", STACKS, HISTORY, 1),
+    speed("log, stacks of GPT-2 decoding", STACKS, HISTORY, 1),
     speed("GPT-2 decoding, cache off", DEFERRED, OWN, 0.95),
     hits("gpt2-decode", 98),
     hits("cupy-mix", 98),

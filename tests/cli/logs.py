@@ -116,5 +116,8 @@ class WithFiles(unittest.TestCase):
     def text(self, *logs):
         return gpupool("report", *map(self.path_of, logs)).stdout
 
+    def details(self, *logs):
+        return gpupool("report", "--details", *map(self.path_of, logs)).stdout
+
     def assert_has(self, actual, **expected):
         self.assertEqual({name: actual[name] for name in expected}, expected)

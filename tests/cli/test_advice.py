@@ -23,7 +23,7 @@ class Advice(WithFiles):
         (piece,) = self.report(log if topic == "cut_log" else log.end(t=log.t))["advice"]
         self.assertEqual(piece["topic"], topic)
         self.assertIn(words, piece["text"])
-        self.assertIn(words, " ".join(self.text(log).partition("\nAdvice\n")[2].split()))
+        self.assertIn(words, " ".join(self.text(log).partition("\nNotes\n")[0].split()))
 
     def test_a_frameworks_own_cache(self):
         log = Log()
@@ -67,8 +67,10 @@ class Advice(WithFiles):
 
         self.assert_advises(growing("/lib/libown.so"), "growth", "Look for a leak")
         self.assert_advises(growing(PYTORCH), "nothing_to_gain", "")
-        failure, growth = self.report(growing(PYTORCH).oom(15 * GIB, **FULL))["advice"]
-        self.assertIn("cannot tell real need from fragmentation", failure["text"])
+        failure, growth = self.report(growing(PYTORCH).oom(GIB, **FULL | {"live": 2 * GIB}))[
+            "advice"
+        ]
+        self.assertIn("real need, or fragmentation in PyTorch's cache", failure["text"])
         self.assertRegex(growth["text"], "PyTorch's cache kept growing.*but so do sizes that vary")
 
     def test_the_note_on_a_cache_is_left_out_where_the_calls_show_that_it_was_off(self):
@@ -88,14 +90,14 @@ class Advice(WithFiles):
 
     def test_each_cause_of_a_failure(self):
         for size, fields, words in (
-            (GIB, {"cause": "limit", "held": 2 * GIB}, "cannot show what limit"),
+            (GIB, {"cause": "limit", "held": 2 * GIB}, "run without GPUPOOL_LIMIT"),
             (GIB, FULL | {"live": 14 * GIB, "stranded": GIB}, "GPUPOOL_MAX_STRANDED=0"),
-            (GIB, FULL | {"live": GIB, "held": GIB}, "15 GiB of the card went to other"),
-            (GIB, FULL, "no setting will help"),
+            (GIB, FULL | {"live": GIB, "held": GIB}, "other processes. 15 GiB of the card"),
+            (GIB, FULL, "real need"),
             (17 * GIB, {}, "larger than the card"),
             (17 * GIB, {"cause": "limit"}, "larger than the card"),
-            (2 * GIB, FULL | {"cause": "limit"}, "no setting will help"),
-            (GIB, {}, "does not say what else was on the card"),
+            (2 * GIB, FULL | {"cause": "limit"}, "real need"),
+            (GIB, {}, "did not say what else was on the card"),
             (GIB, {"kind": "pinned", "cause": "host"}, "could not pin 1 GiB"),
         ):
             with self.subTest(words):
@@ -117,38 +119,43 @@ class Advice(WithFiles):
     def test_the_way_to_a_limit_leads_to_one_that_is_enough(self):
         sizes = [60, 50, "-0", 200]
         advice = self.failing(sizes, LIMIT="100M")
-        self.assertRegex(advice, "no limit, and give that log to gpupool replay")
+        self.assertRegex(advice, "without GPUPOOL_LIMIT.*give the log to gpupool replay")
         self.assertNotIn("GPUPOOL_LIMIT=", advice)
         (limit,) = re.findall(r"GPUPOOL_LIMIT=(\w+)", gpupool("replay", self.job(sizes)[0]).stdout)
         self.assertTrue(self.job(sizes, LIMIT=limit)[1])
+
+    def test_pinning_less_succeeds(self):
+        failed = run(PROGRAMS / "steps", f"p{200 * MIB}", SIM_HOST_MIB=100)
+        self.assertIn("To do: pin less at once", failed.stderr)
+        self.assertEqual(run(PROGRAMS / "steps", f"p{50 * MIB}", SIM_HOST_MIB=100).stderr, "")
 
     def test_the_drivers_rounding_is_blamed_on_neither_the_pool_nor_other_processes(self):
         for settings in ({}, {"MAX_STRANDED": 0}, {"MODE": "observe"}):
             with self.subTest(settings):
                 self.assertRegex(
                     self.failing([3] * 251, **settings),
-                    "no setting will help.* 250 MiB was lost in the driver's 2 MiB pages",
+                    "real need.* 250 MiB was lost in the driver's 2 MiB pages",
                 )
 
     def test_stranding_is_blamed_on_a_setting_that_is_in_force_and_that_then_helps(self):
         sizes, caching = [600, "-0", 3, 700], {"MAX_CACHED": "100%", "HEADROOM": 0}
         self.assertRegex(
             self.failing(sizes, MAX_STRANDED="unlimited", **caching),
-            "596 MiB was stranded by the pool.* Try GPUPOOL_MAX_STRANDED=0.$",
+            "596 MiB was stranded by the pool.* set GPUPOOL_MAX_STRANDED=0.$",
         )
         self.assertTrue(self.job(sizes, MAX_STRANDED=0, **caching)[1])
         self.assertRegex(
             self.failing([3, 700], INITIAL="600M", MAX_STRANDED=0),
-            "Try a smaller GPUPOOL_INITIAL.$",
+            "set a smaller GPUPOOL_INITIAL.$",
         )
         self.assertTrue(self.job([3, 700], INITIAL="200M", MAX_STRANDED=0)[1])
 
     def test_an_older_log_blames_stranding_only_beyond_a_page_for_each_block(self):
-        for stranded, words in ((10, "too old to tell"), (30, "at least 10 MiB was stranded")):
+        for stranded, words in ((10, "too old to tell"), (30, "At least 10 MiB was stranded")):
             log = Log()
             for _ in range(10):
                 log.alloc(3 * MIB)
-            log.oom(3 * MIB, stranded=stranded * MIB, used=16 * GIB)
+            log.oom(3 * MIB, stranded=stranded * MIB, **FULL)
             self.assert_advises(log, "failure", words)
 
     def test_a_leak_under_a_saw_tooth(self):
@@ -193,6 +200,12 @@ class Advice(WithFiles):
         log.segment(8 * GIB)
         log.alloc(GIB)
         self.assert_advises(log, "holds_much", "8 GiB was held, for 1 GiB live")
+
+    def test_a_lower_cap_holds_less(self):
+        sizes = [word for n in range(9) for word in (90 + 4 * n, f"-{n}")]
+        for cap, topic in (("100%", "holds_much"), ("100M", "nothing_to_gain")):
+            path, _ = self.job(sizes, MAX_CACHED=cap, HEADROOM=0)
+            self.assertEqual(self.report(path)["advice"][-1]["topic"], topic)
 
     def test_no_setting_is_to_be_lowered_from_0(self):
         for settings, words in (

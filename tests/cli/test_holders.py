@@ -117,12 +117,12 @@ class Holders(WithFiles):
         self.assertIn("It came from train.py:41 in load_batch, through PyTorch.", verdict)
         self.assertRegex(
             verdict,
-            r"3 GiB +1 +75.0%  train.py:41 in load_batch\n +1 GiB +1 +25.0%  train.py:50 in filter",
+            r"3 GiB +75%  train.py:41 in load_batch \(reserved\)\n +1 GiB +25%  train.py:50 in",
         )
-        self.assertRegex(verdict, r"75.0%  PyTorch\n.*25.0%  CuPy\n")
+        self.assertRegex(self.text(self.mixed()), r"75.0%  PyTorch \(reserved\)\n.*25.0%  CuPy")
         self.assertRegex(
             " ".join(verdict.split()),
-            "own cache gpupool sees the cache's segments, not the tensors",
+            "own cache gpupool sees the cache's segments, not the arrays",
         )
 
     def test_a_missing_file_is_noted_where_no_verdict_has_looked_for_it(self):
@@ -131,7 +131,7 @@ class Holders(WithFiles):
         self.assertIn("Native frames in /nowhere/libown.so have no names", self.text(log.end()))
 
     def test_what_has_not_changed_is_not_listed_again(self):
-        text = self.text(self.mixed())
+        text = self.details(self.mixed())
         self.assertRegex(
             text, r"a failure, .* \(13 GiB for train.py:41 in load_batch, 2 times\): the same"
         )
@@ -146,7 +146,7 @@ class Holders(WithFiles):
             log.oom(1).oom(2).alloc(2, stack=stack)
         sizes = [moment["request"]["size"] for moment in self.account(log)["holders"][1:-1]]
         self.assertEqual((len(sizes), sizes[0], sizes[-2:]), (100, GIB, [1, 2]))
-        self.assertIn("The holders at 118 earlier failures are left out", self.text(log))
+        self.assertIn("The holders at 118 earlier failures are left out", self.details(log))
         self.assertEqual(
             gpupool("report", "--all", self.save(log)).stdout.count("at a failure"), 100
         )

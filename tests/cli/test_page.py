@@ -118,6 +118,26 @@ class File(WithPages):
         self.assertEqual(levels[::8], sorted(levels[::8]))
         self.assertEqual(sum(account["copied"][1::4]), 900)
 
+    def test_each_slot_of_the_stacked_chart_has_its_fullest_moment(self):
+        for seed in range(5):
+            draw, log = random.Random(seed), with_stacks()
+            stacks = [log.stack(("a.py", line, "f")) for line in range(1, 5)]
+            live, states = [], [(0, 0)]
+            for _ in range(300):
+                t = log.t + draw.choice([1, MS, 20 * MS])
+                if live and draw.random() < 0.5:
+                    log.free(live.pop(draw.randrange(len(live))), t=t)
+                else:
+                    live.append(log.alloc(draw.randint(1, 999), stack=draw.choice(stacks), t=t))
+                states.append((t, sum(block["size"] for block in live)))
+            account = device_in(self.data_of(log))
+            length = account["slot_ns"]
+            self.assertIn(len(account["slots"]), range(256, 513))
+            for i, slot in enumerate(account["slots"]):
+                before = [size for t, size in states if t < i * length][-1:]
+                most = max(before + [size for t, size in states if t // length == i])
+                self.assertEqual((slot[0], sum(slot[4::2])), (most, most), (seed, i))
+
     def test_of_many_ranks_each_has_less_and_the_one_that_failed_has_most(self):
         logs = [with_stacks(rank=rank) for rank in range(400)]
         for log in logs:
@@ -183,7 +203,7 @@ class InBrowser(WithPages):
         self.addCleanup(lambda: self.assertEqual(troubles, []))
         self.addCleanup(page.close)
         page.goto(url)
-        page.wait_for_selector("#advice")
+        page.wait_for_selector("header#verdict")
         return page
 
     def lines(self, page):
@@ -211,6 +231,25 @@ class InBrowser(WithPages):
         page.click("text=Exit, 10.0 s")
         self.assertIn("train.py:41 in load_batch 1 GiB 1 50.0%", self.lines(page))
         self.assertIn("host to device, pageable", page.inner_text("#copies"))
+
+    def test_holders_are_stacked_under_the_limit(self):
+        log = leaking()
+        log.events[0]["settings"]["GPUPOOL_LIMIT"] = "10G"
+        page = self.open(log)
+        page.wait_for_selector("#bands svg")
+        self.assertEqual(page.locator("#bands .ceiling").text_content(), "the limit, 10 GiB")
+        pane = page.locator("#bands .pane")
+        pane.hover(position={"x": 0.45 * pane.bounding_box()["width"], "y": 50})
+        self.assertEqual(
+            page.locator("#tip div").all_inner_texts(),
+            [
+                "4 GiB gpupool's cache",
+                "3 GiB train.py:41 in load_batch",
+                "1 GiB train.py:10 in build",
+            ],
+        )
+        heights = [band.bounding_box()["height"] for band in page.locator("#bands .holder").all()]
+        self.assertEqual([round(8 * height / heights[0]) for height in heights], [8, 4, 1])
 
     def test_ranks_stand_side_by_side_and_can_be_chosen(self):
         page = self.open(leaking(0), leaking(1))

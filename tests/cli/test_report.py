@@ -112,10 +112,20 @@ class Figures(WithFiles):
         report = self.report(log)
         self.assert_has(device_in(report)["copies"][0], count=100, bytes=2 * MIB)
         self.assertIsNone(report["first_failure"])
-        self.assertRegex(self.text(log), r"to device +pinned +100 +2 MiB")
+        self.assertRegex(self.details(log), r"to device +pinned +100 +2 MiB")
         trace = json.loads(gpupool("export", "-fperfetto", self.save(log)).stdout)["traceEvents"]
         counts = [e["args"].get("count") for e in trace if e["name"] == "host_to_device"]
         self.assertEqual(counts, [None, 99])
+
+    def test_the_advice_comes_first_and_details_only_when_asked_for(self):
+        log = Log()
+        log.alloc(GIB)
+        log.add("copy", size=MIB, direction="host_to_device", host_memory="pinned").end()
+        self.assertRegex(self.text(log), r"\ANo allocation failed.\n\nAdvice\n")
+        for detail in ("at 0x", "size up to", "hit rate", "time saved", "least live", "GB/s"):
+            self.assertNotIn(detail, self.text(log))
+            self.assertIn(detail, self.details(log))
+        self.assertEqual(gpupool("report", "--all", self.save(log)).stdout, self.details(log))
 
     def test_a_gap_in_cupti_is_told(self):
         log = Log().add("cupti", state="on").add("cupti", state="handed_over", t=2 * SECOND)
@@ -135,7 +145,7 @@ class Failures(WithFiles):
         logs = (flushed, later, first, survivor)
         self.assert_has(self.report(*logs)["first_failure"], rank=2, size=3 * GIB, t=5 * SECOND)
         self.assertRegex(self.text(*logs), r"\AOUT OF MEMORY: rank 2, device 0, after 5.00 s")
-        self.assertRegex(self.text(flushed, survivor), r"\AOUT OF MEMORY: rank 3(.*\n){2}.*with 0")
+        self.assertRegex(self.text(flushed, survivor), r"\AOUT OF MEMORY: rank 3(.*\n){3}.*with 0")
         self.assertRegex(self.text(flushed), r"\A1 allocation failed, and the program recovered")
 
     def test_an_early_failure_that_every_rank_outlived_does_not_lead(self):

@@ -37,7 +37,7 @@ class Command(WithFiles):
         self.assertRegex(errors, r"\ngpupool: to read the log: gpupool report \S+ \S+\n\Z")
         self.assertEqual([process["rank"] for process in report["processes"]], [0, 1])
         self.assert_has(report["first_failure"], rank=1, cause="limit")
-        self.assertIn("growth", [piece["topic"] for piece in report["advice"]])
+        self.assertEqual(report["verdict"]["cause"], "leak")
         self.assertEqual([card["processes"] for card in report["cards"]], [2])
 
     @needs("torchvision")

@@ -74,7 +74,7 @@ class Stacks(WithFiles):
     def test_the_backward_pass_is_named_by_its_steps(self):
         script = "import torch\nx = torch.ones(9, 9).cuda().requires_grad_()\n"
         script += "(x @ x).sum().backward()"
-        moments = self.holders(sys.executable, "-c", script, PYTORCH_NO_CUDA_MEMORY_CACHING=1)
+        moments = self.holders(sys.executable, "-c", script)
         self.assertIn("MmBackward0 in the backward pass", bytes_of(moments[0]["lines"]))
 
     @unittest.skipUnless(shutil.which("nvcc"), "needs nvcc")

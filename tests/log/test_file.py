@@ -103,7 +103,7 @@ class Pipes(Logging):
 
     def test_a_reader_that_never_comes_does_not_keep_the_program_from_ending(self):
         os.mkfifo(self.path)
-        done = run(STEPS, "+1", f"+{1 << 50}", GPUPOOL_LOG=self.path)
+        done = run(STEPS, "+1", f"+{1 << 50}", GPUPOOL_LOG=self.path, GPUPOOL_STATS="off")
         self.assertEqual(done.stdout, "result 0\nresult 2\n")
         self.assertRegex(done.stderr, r"\Agpupool: the log ends early: .*\n\Z")
 

@@ -75,7 +75,7 @@ class Dlsym(unittest.TestCase):
         hooks = [
             symbol
             for symbol in exported_symbols()
-            if not symbol.startswith(("dlsym", "cupti", "gpupool_", "_exit", "_Exit", "__asan_d"))
+            if not symbol.startswith(("dlsym", "cupti", "gpupool_", "_"))
         ]
         self.assertIn("cuMemAlloc_v2", hooks)
         expected = [[symbol, "error=0", symbol, LIBRARY.name] for symbol in hooks]

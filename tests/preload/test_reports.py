@@ -14,13 +14,18 @@ class Outcome:
     driver_frees: int
     lines: list
 
+    def said(self, start):
+        """The rest of the one line that starts so."""
+        (rest,) = re.findall(f"(?m)^gpupool: +{start}(.*)", "\n".join(self.lines))
+        return rest
+
 
 def steps(script, driver=None, **settings):
     """As programs/steps.c, but with sizes in MiB."""
-    words = [f"+{int(float(word) * MIB)}" if word[0] == "+" else word for word in script.split()]
+    words = [f"{w[0]}{int(float(w[1:]) * MIB)}" if w[0] in "+a" else w for w in script.split()]
     variables = {f"GPUPOOL_{name}": value for name, value in settings.items()}
     simulation = {"SIM_CAPACITY_MIB": 1000, "SIM_TRACE": 1} | (driver or {})
-    done = run(PROGRAMS / "steps", *words, **simulation, **variables)
+    done = run(PROGRAMS / "steps", *words, status=int("!" in words), **simulation, **variables)
     return Outcome(
         [int(code) for code in re.findall(r"result (\d+)", done.stdout)],
         [int(size) / MIB for size in re.findall(r"driver cuMemAlloc (\d+)", done.stdout)],
@@ -68,7 +73,7 @@ class Ladder(unittest.TestCase):
     def test_a_wait_ends(self):
         outcome = steps("+600 +600", OOM_WAIT="50ms", STATS="on")
         self.assertEqual(outcome.results, [0, 2])
-        self.assertRegex(outcome.lines[2], r"and kept on for \d+ ms$")
+        self.assertRegex(outcome.said("gpupool tried"), r"and kept on for \d+ ms.$")
 
 
 class Settings(unittest.TestCase):
@@ -144,51 +149,75 @@ class Reports(unittest.TestCase):
     def test_the_summary_says_when_nothing_was_seen(self):
         self.assertIn("made no cudaMalloc", steps("@0", STATS="on").lines[0])
 
-    def test_the_limits_refusal_is_reported_once_without_stats(self):
+    def test_the_summary_has_what_is_not_pooled(self):
+        self.assertEqual(
+            steps("a300 a100", STATS="on").said("not pooled: "), "2 allocations, peak live 400 MiB"
+        )
+
+    def test_the_limits_refusal_is_explained_at_once_and_once(self):
         self.assertEqual(
             steps("+40 +20 -1 +71 +71", LIMIT="100M").lines,
             [
-                "gpupool: out of memory: 71 MiB requested on device 0 (Simulated GPU), pid N",
-                "gpupool:   refused by the limit: GPUPOOL_LIMIT is 100 MiB, and 40 MiB is held",
-                "gpupool:   tried a segment of 72 MiB, then exactly the request, then again after "
-                "finishing pending frees and releasing 20 MiB of cache",
-                "gpupool:   live 40 MiB, cached 0 B, stranded 0 B",
-                "gpupool:   raise GPUPOOL_LIMIT to let the process hold more",
+                "gpupool: out of memory on device 0 (Simulated GPU), pid N",
+                "gpupool:   A request for 71 MiB was refused by the limit of 100 MiB.",
+                "gpupool:   Of the card's 1000 MiB, 960 MiB was free. The rest:",
+                "gpupool:          40 MiB  the program's allocations",
+                "gpupool:             0 B  gpupool's cache, and rounding",
+                "gpupool:             0 B  other processes, and CUDA's contexts and kernels",
+                "gpupool:   Cause: the limit. The card itself has room for the request.",
+                "gpupool:   To do: run without GPUPOOL_LIMIT. To find a limit that is enough, "
+                "log that run and give the log to gpupool replay.",
+                "gpupool:   gpupool tried a segment of 72 MiB, then exactly the request, then "
+                "again after finishing pending frees and releasing 20 MiB of cache.",
             ],
         )
 
-    def test_the_cards_refusal_is_reported_only_with_stats(self):
-        self.assertEqual(steps("+0.001 +600 +600").lines, [])
-        lines = steps("+600 +600 +600", STATS="on").lines
-        refusal = "gpupool:   refused by the card: 400 MiB of its 1000 MiB is free"
-        self.assertEqual(lines.count(refusal), 2)
-        self.assertIn(
-            "gpupool:   3 allocations, 0 frees, hit rate 0.0%, 2 retries, 2 failures", lines
-        )
+    def test_the_cards_refusal_is_explained_at_exit_unless_the_program_recovered(self):
+        outcome = steps("+600 +700 +600")
+        self.assertIn("never recovered", outcome.lines[0])
+        self.assertEqual(outcome.said("A request for "), "600 MiB was refused by the card.")
+        for script in ("+600 +600 -0 +600", "+600 +600 +300", "+600 +600" + " +1" * 100 + " !"):
+            self.assertEqual(steps(script).lines, [], script)
+        for script in ("+600 +600 +300 !", "+600 +600 @1 +600", "+600 +600 fork"):
+            self.assertRegex(steps(script).said("Cause: "), "^real need", script)
 
-    def test_stranding_that_explains_a_failure_is_reported_without_stats(self):
-        lines = steps("+600 -0 +4 +700", MAX_STRANDED="unlimited", **CACHING).lines
-        self.assertIn("gpupool:   live 4 MiB, cached 0 B, stranded 596 MiB", lines)
-        self.assertIn("GPUPOOL_MAX_STRANDED", lines[-1])
+    def test_stream_ordered_memory_is_not_taken_for_other_processes(self):
+        for settings in ({}, {"LIMIT": "100%"}):
+            outcome = steps("+2 a640 a640", **settings)
+            self.assertEqual(outcome.results, [0, 0, 2])
+            self.assertRegex(outcome.said("Cause: "), "^real need. 642 MiB is in use")
+
+    def test_with_stats_a_few_failures_are_explained_and_with_off_none(self):
+        script = "+600" + " +600" * 9
+        lines = steps(script, STATS="on").lines
+        self.assertEqual(sum("was refused by the card" in line for line in lines), 3)
+        self.assertIn(
+            "gpupool:   10 allocations, 0 frees, hit rate 0.0%, 9 retries, 9 failures", lines
+        )
+        self.assertEqual(steps(script, STATS="off", LIMIT="700M").lines, [])
+
+    def test_stranding_that_explains_a_failure_is_reported_at_once(self):
+        outcome = steps("+600 -0 +4 +700 -1 +700", MAX_STRANDED="unlimited", **CACHING)
+        self.assertIn("596 MiB was stranded", outcome.said("Cause: "))
+        self.assertIn("GPUPOOL_MAX_STRANDED", outcome.said("To do: "))
 
     def test_the_drivers_own_rounding_is_not_blamed_on_stranding(self):
         card = {"SIM_CAPACITY_MIB": 100}
         for script in ("+3 " * 26, "+1.25 " * 51, "+3 " * 24 + "+5"):
             outcome = steps(script, card)
-            self.assertEqual((outcome.results[-1], outcome.lines), (2, []))
+            self.assertEqual(outcome.results[-1], 2)
+            self.assertRegex(outcome.said("Cause: "), "^real need.*the driver's 2 MiB pages")
             self.assertEqual(steps(script, card, MODE="off").results, outcome.results)
-        self.assertIn("raise GPUPOOL_LIMIT", steps("+3 " * 26, LIMIT="100M").lines[-1])
+        self.assertIn("without GPUPOOL_LIMIT", steps("+3 " * 26, LIMIT="100M").said("To do: "))
 
     def test_only_the_setting_that_stranded_the_bytes_is_named(self):
-        initial = steps("+4 +700", INITIAL="600M").lines[-1]
-        self.assertRegex(initial, "try a smaller GPUPOOL_INITIAL$")
-        split = steps(
-            "+4 +600 -1 +4 +700", INITIAL="4M", MAX_STRANDED="unlimited", **CACHING
-        ).lines[-1]
-        self.assertIn("try GPUPOOL_MAX_STRANDED=0", split)
+        initial = steps("+4 +700", INITIAL="600M")
+        self.assertEqual(initial.said("To do: "), "set a smaller GPUPOOL_INITIAL.")
+        split = steps("+4 +600 -1 +4 +700", INITIAL="4M", MAX_STRANDED="unlimited", **CACHING)
+        self.assertEqual(split.said("To do: "), "set GPUPOOL_MAX_STRANDED=0.")
 
     def test_a_higher_limit_is_not_advised_where_the_card_is_too_small(self):
-        self.assertIn("the card is too small", steps("+90 +950", LIMIT="100M").lines[-1])
+        self.assertRegex(steps("+90 +950", LIMIT="100M").said("Cause: "), "^real need")
 
 
 class RefusedExports(unittest.TestCase):

@@ -44,7 +44,7 @@ CUresult cuArray3DGetDescriptor_v2(CUDA_ARRAY3D_DESCRIPTOR *shape, CUarray array
 static struct mapping {
     CUdeviceptr address;
     CUmemGenericAllocationHandle handle;
-} mappings[16];
+} mappings[256];
 
 static struct mapping *mapping_at(CUdeviceptr address)
 {

@@ -44,7 +44,7 @@ Test(settings, defaults)
     cr_assert_eq(settings.retry_rate, 0.99);
     cr_assert_eq(settings.retry_count, 10);
     cr_assert_eq(settings.oom_wait, 0);
-    cr_assert_not(settings.stats);
+    cr_assert(settings.stats == STATS_AUTO && settings.tensors);
 }
 
 Test(settings, a_size_in_every_spelling)
@@ -88,11 +88,11 @@ Test(settings, switches_modes_times_and_numbers)
 {
     EACH (text, "on", "1", "TRUE", " Yes ") {
         read_one("STATS", *text);
-        cr_expect(complaints == 0 && settings.stats, "%s", *text);
+        cr_expect(complaints == 0 && settings.stats == STATS_ON, "%s", *text);
     }
     EACH (text, "OFF", "0", "false", "no") {
         read_one("STATS", *text);
-        cr_expect(complaints == 0 && !settings.stats, "%s", *text);
+        cr_expect(complaints == 0 && settings.stats == STATS_OFF, "%s", *text);
     }
     EACH (text, "1500ms", "1.5s", "1.5 S") {
         read_one("OOM_WAIT", *text);

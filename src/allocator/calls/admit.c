@@ -37,8 +37,7 @@ static struct attempt refusal_of(size_t size)
 
 static CUresult refuse(struct device *device, enum event_kind kind, const struct attempt *attempt)
 {
-    oom_report_log(device, kind, attempt->growth.request, CAUSE_LIMIT);
-    oom_report_print(device, attempt);
+    oom_report(device, (struct refusal){kind, attempt->growth.request, CAUSE_LIMIT, attempt});
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -81,10 +80,15 @@ void admit_finish(struct charge *charge, CUresult result, uint64_t key)
     struct device *device = charge->device;
     enum event_kind kind = charge->kind;
     size_t size = charge->size;
-    if (key)
+    if (key) {
         charges_open(charge, key);
-    else
+        device_lock(device);
+        device->unpooled_allocations++;
+        device->peak_unpooled = size_max(device->peak_unpooled, device->usage.unpooled);
+        device_unlock(device);
+    } else {
         charges_discard(charge);
+    }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        oom_report_log(device, kind, size, CAUSE_CARD);
+        oom_report(device, (struct refusal){kind, size, .cause = CAUSE_CARD});
 }

@@ -63,12 +63,14 @@ static void log_bypass(enum event_kind kind, CUdeviceptr address, size_t size)
         charges_note_bypass(context, kind, address, size);
 }
 
-static CUresult log_if_failure(CUresult result, enum event_kind kind, size_t size)
+static CUresult report_if_failure(CUresult result, enum event_kind kind, size_t size)
 {
-    bool is_logged = result == CUDA_ERROR_OUT_OF_MEMORY && process_logs();
-    const struct context *context = is_logged ? context_current() : NULL;
+    bool failed = result == CUDA_ERROR_OUT_OF_MEMORY && process_active();
+    const struct context *context = failed ? context_current() : NULL;
     if (context)
-        oom_report_log(context->device, kind, size, kind == KIND_PINNED ? CAUSE_HOST : CAUSE_CARD);
+        oom_report(
+            context->device,
+            (struct refusal){kind, size, .cause = kind == KIND_PINNED ? CAUSE_HOST : CAUSE_CARD});
     return result;
 }
 
@@ -91,7 +93,7 @@ static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, const struct re
     while (pause_for_retry(result, request));
     if (result == CUDA_SUCCESS && address)
         log_bypass(KIND_DEVICE, *address, request->size);
-    return log_if_failure(result, KIND_DEVICE, request->size);
+    return report_if_failure(result, KIND_DEVICE, request->size);
 }
 
 static CUresult allocate_on_device(CUdeviceptr *address, const struct request *request)
@@ -122,7 +124,7 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
                                                               width, height, element_size));
     if (result == CUDA_SUCCESS && address && pitch)
         log_bypass(KIND_DEVICE, *address, *pitch * height);
-    return log_if_failure(result, KIND_DEVICE, valid ? size : SIZE_MAX);
+    return report_if_failure(result, KIND_DEVICE, valid ? size : SIZE_MAX);
 }
 
 /* Pinned memory. */
@@ -163,7 +165,7 @@ static CUresult try_pinned(void **address, const struct request *request)
 static CUresult allocate_on_host(void **address, const struct request *request)
 {
     CUresult result = RETRY_ON_OOM(retry_anywhere(), try_pinned(address, request));
-    return request->dispensable ? result : log_if_failure(result, KIND_PINNED, request->size);
+    return request->dispensable ? result : report_if_failure(result, KIND_PINNED, request->size);
 }
 
 CUresult allocate_pinned(void **address, size_t size, unsigned flags)

@@ -169,10 +169,9 @@ static CUresult run_ladder(struct miss *miss)
 static void report(const struct miss *miss, CUresult result)
 {
     const struct ladder *ladder = &miss->ladder;
-    if (result == CUDA_ERROR_OUT_OF_MEMORY && heap_is_on_card(miss->heap)) {
-        oom_report_log(miss->device, KIND_DEVICE, ladder->request, cause_of(miss));
-        oom_report_print(miss->device, &ladder->attempt);
-    }
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && heap_is_on_card(miss->heap))
+        oom_report(miss->device, (struct refusal){KIND_DEVICE, ladder->request, cause_of(miss),
+                                                  &ladder->attempt});
     if (!miss->unpooled)
         return;
     MESSAGE_ONCE("out of host memory; some allocations bypass the pool and its limit");

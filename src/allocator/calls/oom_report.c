@@ -1,14 +1,42 @@
 #include "allocator/calls/oom_report.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
-#include "driver/driver.h"
-#include "profile/log/writer.h"
+#include "base/thread.h"
+#include "profile/live/live.h"
+#include "profile/live/recovery.h"
+#include "profile/log/identity.h"
 #include "profile/stacks/call.h"
+#include "profile/verdict/blame.h"
+#include "profile/verdict/wording.h"
+
+enum {
+    MOST_VERDICTS_WITH_STATS = 3
+};
+
+struct failure_record {
+    struct shortage shortage;
+    const struct device *device;
+    struct attempt attempt;
+    bool has_attempt;
+    bool was_printed;
+};
+
+static struct lock lock = LOCK_INITIALIZER(LOCK_LAST_FAILURE);
+static struct failure_record last;
+static atomic_uint verdicts_printed;
+static atomic_bool tensor_verdict_printed;
+
+static THREAD_LOCAL struct {
+    enum event_kind kind;
+    enum event_cause cause;
+} last_refusal;
 
 void oom_report_add_ladder(struct message *message, const struct attempt *attempt)
 {
@@ -45,120 +73,160 @@ static size_t cost_beyond_driver(const struct segment *segment)
     return size_left(size_round_down(segment->size, DRIVER_PAGE), size_round_up(bare, DRIVER_PAGE));
 }
 
-/* The stranded bytes that are the pool's doing. The driver packs small blocks as the pool does. */
-struct avoidable {
-    size_t by_splitting;
-    size_t in_initial;
-};
-
-static struct avoidable avoidable_in(const struct usage *usage)
+/* The driver packs small blocks as the pool does, so their segments lose nothing by it. */
+static void add_up_segments(const struct usage *usage, struct shortage *shortage)
 {
-    struct avoidable avoidable = {0};
     for (const struct pool *pool = usage->pools; pool; pool = pool->next) {
         for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
              node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
             const struct segment *segment = (const struct segment *)node;
-            if (segment->occupants > 0 && segment->kind == SEGMENT_LARGE)
-                avoidable.by_splitting += cost_beyond_driver(segment);
-            else if (segment->occupants > 0 && segment->kind == SEGMENT_INITIAL)
-                avoidable.in_initial += cost_beyond_driver(segment);
+            bool is_split = segment->occupants > 0 &&
+                            (segment->kind == SEGMENT_LARGE || segment->kind == SEGMENT_INITIAL);
+            size_t avoidable = is_split ? cost_beyond_driver(segment) : 0;
+            shortage->oom.avoidable += avoidable;
+            shortage->oom.in_initial += segment->kind == SEGMENT_INITIAL ? avoidable : 0;
+            shortage->page_tails += segment_page_tail(segment->size);
         }
     }
-    return avoidable;
 }
 
-static const char *advice_on_stranding(const struct usage *usage, size_t request, size_t available)
+/* Completes the event, and logs it. */
+static void describe(struct device *device, struct shortage *shortage)
 {
-#define COULD_EXPLAIN "stranded bytes could explain this: try "
-    struct avoidable lost = avoidable_in(usage);
-    size_t pages = size_round_up(request, DRIVER_PAGE);
-    if (!usage_stranding_explains(pages, available, lost.by_splitting + lost.in_initial))
-        return NULL;
-    if (usage_stranding_explains(pages, available, lost.in_initial))
-        return COULD_EXPLAIN "a smaller GPUPOOL_INITIAL";
-    if (usage->policy.max_stranded > 0 &&
-        usage_stranding_explains(pages, available, lost.by_splitting))
-        return COULD_EXPLAIN "GPUPOOL_MAX_STRANDED=0 or GPUPOOL_MODE=observe";
-    return COULD_EXPLAIN "GPUPOOL_MODE=observe";
-#undef COULD_EXPLAIN
-}
-
-/* The words for whatever setting could have let the request through, or NULL. */
-static const char *advice(const struct device *device, const struct attempt *attempt,
-                          size_t free_on_card)
-{
-    const struct usage *usage = &device->usage;
-    size_t request = attempt->growth.request;
-    size_t available = attempt->limit_refused ? size_left(usage->policy.limit, usage_charged(usage))
-                                              : free_on_card;
-    const char *on_stranding = advice_on_stranding(usage, request, available);
-    if (on_stranding || !attempt->limit_refused)
-        return on_stranding;
-    return request <= size_left(device->capacity, usage->live + usage->unpooled)
-               ? "raise GPUPOOL_LIMIT to let the process hold more"
-               : "no limit would let it through: the card is too small for it";
-}
-
-void oom_report_print(struct device *device, const struct attempt *attempt)
-{
-    size_t free_on_card = 0;
-    size_t total = 0;
-    DRIVER(cuMemGetInfo_v2, &free_on_card, &total);
+    struct event *oom = &shortage->oom;
+    bool is_pinned = oom->kind == KIND_PINNED;
+    const struct context *current = is_pinned ? NULL : context_current();
+    const struct usage *usage = is_pinned ? &device->pinned : &device->usage;
+    oom->device = (uint32_t)device->ordinal;
+    oom->used = current && current->device == device ? driver_used_on_card() : 0;
+    oom->retained = is_pinned ? 0 : stream_pools_retained(device);
+    shortage->capacity = device->capacity;
 
     device_lock(device);
-    struct usage usage = device->usage;
-    bool may_print = process_settings()->stats || !device->failure_reported;
-    const char *hint = may_print ? advice(device, attempt, free_on_card) : NULL;
-    bool wanted = process_settings()->stats || hint;
-    device->failure_reported |= wanted;
-    device_unlock(device);
-    if (!wanted)
-        return;
-
-    struct message message = {0};
-    message_line(&message, "out of memory: %s requested on device %d (%s), pid %d",
-                 SIZE_TEXT(attempt->growth.request), device->ordinal, device->name, getpid());
-    if (attempt->limit_refused)
-        message_line(&message, "  refused by the limit: GPUPOOL_LIMIT is %s, and %s is held",
-                     SIZE_TEXT(usage.policy.limit), SIZE_TEXT(usage.held));
-    else
-        message_line(&message, "  refused by the card: %s of its %s is free",
-                     SIZE_TEXT(free_on_card), SIZE_TEXT(device->capacity));
-    if (attempt->limit_refused && usage.unpooled > 0)
-        message_add(&message, ", beside %s from allocators that are not pooled",
-                    SIZE_TEXT(usage.unpooled));
-    if (attempt->limit_refused && usage_retained(&usage) > 0)
-        message_add(&message, "; graphs and cudaMallocAsync's pools keep another %s",
-                    SIZE_TEXT(usage_retained(&usage)));
-    message_line(&message, "  tried ");
-    oom_report_add_ladder(&message, attempt);
-    message_line(&message, "  live %s, cached %s, stranded %s", SIZE_TEXT(usage.live),
-                 SIZE_TEXT(usage.cached), SIZE_TEXT(usage_stranded(&usage)));
-    if (hint)
-        message_line(&message, "  %s", hint);
-    message_send(&message);
-}
-
-void oom_report_log(struct device *device, enum event_kind kind, size_t size,
-                    enum event_cause cause)
-{
-    if (!queue_is_open() || !device)
-        return;
-    const struct context *current = kind == KIND_PINNED ? NULL : context_current();
-    size_t used = current && current->device == device ? driver_used_on_card() : 0;
-    const struct usage *usage = kind == KIND_PINNED ? &device->pinned : &device->usage;
-    device_lock(device);
-    struct avoidable avoidable = avoidable_in(usage);
-    call_log((struct event){.type = EVENT_OOM,
-                            .device = (uint32_t)device->ordinal,
-                            .size = size,
-                            .kind = kind,
-                            .cause = cause,
-                            .live = usage->live + usage->unpooled,
-                            .held = usage->held + usage->unpooled,
-                            .stranded = usage_stranded(usage),
-                            .avoidable = avoidable.by_splitting + avoidable.in_initial,
-                            .used = used});
+    shortage->policy = usage->policy;
+    oom->live = usage->live + usage->unpooled;
+    oom->held = usage->held + usage->unpooled;
+    oom->stranded = usage_stranded(usage);
+    add_up_segments(usage, shortage);
+    device->tensor_failures += oom->type == EVENT_TENSOR_OOM;
+    live_note_failure(oom, call_site(), &shortage->snapshot);
+    call_log(*oom);
     device_unlock(device);
     writer_flush();
+}
+
+/* On the heap, because the thread may have little stack. */
+static void print_verdict(const struct failure_record *failure, const char *title)
+{
+    struct message line = {0};
+    unsigned rank;
+    char *buffer = malloc(VERDICT_LONGEST_TEXT);
+    message_line(&line, "%s on device %d (%s), pid %d", title, failure->device->ordinal,
+                 failure->device->name, getpid());
+    if (identity_rank(&rank))
+        message_add(&line, ", rank %u", rank);
+    if (!buffer) {
+        message_send(&line);
+        return;
+    }
+    struct text text = {buffer, 0, VERDICT_LONGEST_TEXT};
+    text_format(&text, "%s\n", line.text);
+    wording_add_verdict(&text, "gpupool:   ", &failure->shortage);
+    if (failure->has_attempt && !watch_has(WATCH_LIVE)) {
+        line.length = 0;
+        message_line(&line, "  gpupool tried ");
+        oom_report_add_ladder(&line, &failure->attempt);
+        text_format(&text, "%s.\n", line.text);
+    }
+    message_send_lines(text.start, text.length);
+    free(buffer);
+}
+
+static bool may_be_our_doing(const struct shortage *shortage)
+{
+    struct verdict verdict;
+    verdict_judge(shortage, &verdict);
+    return shortage->oom.cause == CAUSE_LIMIT || verdict.cause == VERDICT_STRANDING;
+}
+
+/* Frameworks fail, flush their caches and go on as a matter of course. */
+static bool is_worth_printing_now(const struct shortage *shortage)
+{
+    const struct event *oom = &shortage->oom;
+    const char *library = watch_has(WATCH_LIVE) ? call_site()->library : NULL;
+    if (oom->type == EVENT_TENSOR_OOM || (library && live_is_tensor_block(oom->kind, call_site())))
+        return !atomic_exchange(&tensor_verdict_printed, true);
+    if (text_starts_with_any(library, ANY_OF(BLAME_PYTORCH, BLAME_CUPY, BLAME_JAX)))
+        return false;
+    if (process_settings()->stats == STATS_ON)
+        return verdicts_printed < MOST_VERDICTS_WITH_STATS &&
+               verdicts_printed++ < MOST_VERDICTS_WITH_STATS;
+    return may_be_our_doing(shortage) && atomic_exchange(&verdicts_printed, 1) == 0;
+}
+
+/* A second try, with nothing in between, has nothing new to say. */
+static bool repeats_last(const struct event *oom)
+{
+    const struct event *before = &last.shortage.oom;
+    return last.was_printed && recovery_state() == RECOVERY_NONE && before->size == oom->size &&
+           before->live == oom->live && before->device == oom->device;
+}
+
+static void report(struct device *device, enum event_type type, struct refusal refusal)
+{
+    bool is_silent = process_settings()->stats == STATS_OFF;
+    if (!device || (is_silent && !queue_is_open()))
+        return;
+    struct failure_record failure = {.shortage.oom = {.type = type,
+                                                      .size = refusal.size,
+                                                      .kind = refusal.kind,
+                                                      .cause = refusal.cause},
+                                     .device = device,
+                                     .attempt = refusal.attempt ? *refusal.attempt
+                                                                : (struct attempt){.asks = 0},
+                                     .has_attempt = refusal.attempt};
+    describe(device, &failure.shortage);
+    bool prints = !is_silent && is_worth_printing_now(&failure.shortage);
+    lock_take(&lock);
+    failure.was_printed = prints || repeats_last(&failure.shortage.oom);
+    last = failure;
+    recovery_begin(&failure.shortage.oom);
+    lock_release(&lock);
+    if (prints)
+        print_verdict(&failure, "out of memory");
+}
+
+void oom_report(struct device *device, struct refusal refusal)
+{
+    last_refusal.kind = refusal.kind;
+    last_refusal.cause =
+        call_site()->is_pytorchs || !call_site()->library ? refusal.cause : CAUSE_NONE;
+    report(device, EVENT_OOM, refusal);
+}
+
+void oom_report_tensor(struct device *device, size_t size)
+{
+    bool asked_driver = last_refusal.cause && last_refusal.kind != KIND_PINNED;
+    report(device, EVENT_TENSOR_OOM,
+           asked_driver ? (struct refusal){last_refusal.kind, size, .cause = last_refusal.cause}
+                        : (struct refusal){KIND_DEVICE, size, .cause = CAUSE_FRAMEWORK});
+    oom_report_forget_refusal();
+}
+
+void oom_report_forget_refusal(void)
+{
+    last_refusal.cause = CAUSE_NONE;
+}
+
+/* A program that ends well after settling for less has recovered, however little it took. */
+void oom_report_at_exit(int status)
+{
+    enum recovery recovery = recovery_state();
+    if (process_settings()->stats == STATS_OFF || recovery == RECOVERY_DONE ||
+        (recovery == RECOVERY_BEGUN && status == 0) || !thread_lock_within_a_second(&lock))
+        return;
+    struct failure_record failure = last;
+    lock_release(&lock);
+    if (!failure.was_printed)
+        print_verdict(&failure, "the program never recovered from running out of memory");
 }

@@ -7,13 +7,24 @@
 #include "allocator/device/device.h"
 #include "profile/log/event.h"
 
-/* In the file on return. */
-void oom_report_log(struct device *device, enum event_kind kind, size_t size,
-                    enum event_cause cause);
+struct refusal {
+    enum event_kind kind;
+    size_t size;
+    enum event_cause cause;
+    const struct attempt *attempt; /* the pool's, or NULL */
+};
 
-/* With GPUPOOL_STATS, each time. Without, once a device, and only where gpupool may be the cause.
- */
-void oom_report_print(struct device *device, const struct attempt *attempt);
+/* It is in the log's file on return. The device may be NULL. */
+void oom_report(struct device *device, struct refusal refusal);
+
+/* For a failure that PyTorch will raise, after whatever it was refused on this thread. */
+void oom_report_tensor(struct device *device, size_t size);
+
+/* This thread's last refusal was not the end of a tensor's request. */
+void oom_report_forget_refusal(void);
+
+/* Prints the verdict on the last failure, unless that has been printed or recovered from. */
+void oom_report_at_exit(int status);
 
 /* Adds the steps that an allocation took, in words. */
 void oom_report_add_ladder(struct message *message, const struct attempt *attempt);

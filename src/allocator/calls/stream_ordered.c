@@ -1,6 +1,7 @@
 #include "allocator/calls/stream_ordered.h"
 
 #include "allocator/calls/admit.h"
+#include "allocator/calls/oom_report.h"
 #include "allocator/calls/retry.h"
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
@@ -9,6 +10,7 @@
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
 #include "allocator/unpooled/stream_pools.h"
+#include "profile/live/watch.h"
 
 struct stream_request {
     CUdeviceptr *address;
@@ -96,15 +98,27 @@ static CUresult allocate_counted(struct stream_request request, const struct con
     return result;
 }
 
+static CUresult allocate_uncounted(struct stream_request request)
+{
+    CUresult result = ask_driver(request);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        oom_report(retry_for_stream(request.stream).device,
+                   (struct refusal){KIND_ASYNC, request.size, .cause = CAUSE_CARD});
+    return result;
+}
+
 CUresult stream_ordered_allocate(CUdeviceptr *address, size_t size, const CUmemoryPool *pool,
                                  CUstream stream)
 {
     struct stream_request request = {address, size, pool, stream};
     stream_pools_note_use();
+    /* These are as fast as hits, and so are counted only where someone wants to know. */
+    bool is_counted = process_has_limit() || process_logs() || watch_is_on() || !device_from(0) ||
+                      process_settings()->stats == STATS_ON;
     const struct context *context =
-        charges_are_tracked() && address ? context_of_stream(stream) : NULL;
+        is_counted && process_active() && address ? context_of_stream(stream) : NULL;
     if (!context)
-        return ask_driver(request);
+        return allocate_uncounted(request);
     CUresult result = allocate_counted(request, context);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         *address = 0;

@@ -1,10 +1,13 @@
-/* The summary that GPUPOOL_STATS prints at exit. */
+/* What is printed at exit: the summary of GPUPOOL_STATS=on, and the verdict on a failure. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
 #include "base/thread.h"
+#include "profile/live/live.h"
+#include "profile/verdict/wording.h"
 
 static void add_device_memory(struct message *message, const struct device *device)
 {
@@ -29,11 +32,17 @@ static void add_device_memory(struct message *message, const struct device *devi
 static void add_summary(struct message *message, const struct device *device)
 {
     const struct counters *pinned = &device->pinned.counters;
-    if (device->usage.counters.allocations + pinned->allocations + device->staged_copies == 0)
+    if (device->usage.counters.allocations + pinned->allocations + device->staged_copies +
+            device->unpooled_allocations ==
+        0)
         return;
     message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
     if (device->usage.counters.allocations > 0)
         add_device_memory(message, device);
+    if (device->peak_unpooled > 0)
+        message_line(message, "  not pooled: %" PRIu64 " %s, peak live %s",
+                     PLURAL(device->unpooled_allocations, "allocation", "allocations"),
+                     SIZE_TEXT(device->peak_unpooled));
     if (device->released_idle + device->released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
                      SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
@@ -49,21 +58,58 @@ static void add_summary(struct message *message, const struct device *device)
                      SIZE_TEXT(device->staged_bytes));
 }
 
-/* Nothing is freed at exit: other threads and later destructors may still be using the pools. */
-__attribute__((destructor)) static void report_summary(void)
+static void add_tensors(struct message *message, const struct device *device,
+                        const struct live_peaks *peaks)
 {
-    if (!process_exits_active() || !process_settings()->stats)
+    message_line(message,
+                 "  PyTorch: peak %s in tensors, with %s free in its cache; peak reserved %s",
+                 SIZE_TEXT(peaks->tensors), SIZE_TEXT(peaks->cached), SIZE_TEXT(peaks->reserved));
+    if (device->tensor_failures > 0)
+        message_add(message, "; %" PRIu64 " out-of-memory %s",
+                    PLURAL(device->tensor_failures, "error", "errors"));
+}
+
+/* False where it had nothing to say. */
+static bool print_summary(struct device *device, const struct live_peaks *peaks)
+{
+    static char buffer[VERDICT_LONGEST_TEXT];
+    struct text text = TEXT_IN(buffer);
+    struct message message = {0};
+    if (!thread_lock_within_a_second(&device->lock))
+        return true;
+    add_summary(&message, device);
+    if (message.length > 0 && peaks->snapshot.tensors.are_seen)
+        add_tensors(&message, device, peaks);
+    lock_release(&device->lock);
+    if (message.length == 0)
+        return false;
+    text_format(&text, "%s\n", message.text);
+    wording_add_lines(&text, "gpupool:   ", "at the peak, by line", &peaks->snapshot,
+                      peaks->in_use);
+    message_send_lines(text.start, text.length);
+    return true;
+}
+
+static void print_verdict(int status, void *unused)
+{
+    oom_report_at_exit(status);
+}
+
+/* Nothing is freed at exit: other threads and later destructors may still be using the pools. */
+__attribute__((destructor)) static void report_at_exit(void)
+{
+    if (!process_exits_active())
         return;
+    bool wanted = process_settings()->stats == STATS_ON;
     bool any = false;
     FOR_EACH_DEVICE (device) {
-        struct message message = {0};
-        if (!thread_lock_within_a_second(&device->lock))
-            return;
-        add_summary(&message, device);
-        lock_release(&device->lock);
-        any |= message.length > 0;
-        message_send(&message);
+        struct live_peaks peaks = {0};
+        if (wanted || process_logs())
+            live_finish((uint32_t)device->ordinal, &peaks);
+        any |= wanted && print_summary(device, &peaks);
     }
-    if (!any)
+    if (wanted && !any)
         MESSAGE("pid %d used CUDA, but made no cudaMalloc or cuMemAlloc call", getpid());
+    /* For the exit status. A handler that is registered now runs after every destructor. */
+    on_exit(print_verdict, NULL);
 }

@@ -57,7 +57,9 @@ struct device {
     uint64_t staged_copies;
     size_t staged_bytes;
     struct attempt last_rescue; /* no asks where there was none */
-    bool failure_reported;
+    size_t peak_unpooled;
+    uint64_t unpooled_allocations;
+    uint64_t tensor_failures;
     struct card_sample last_sample;
 };
 

@@ -1,5 +1,6 @@
 #include "allocator/device/events.h"
 
+#include "allocator/device/capture.h"
 #include "base/clock.h"
 
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
@@ -45,13 +46,14 @@ static SLOW_PATH void log_alloc(const struct heap *heap, const struct block *blo
     struct event event = event_of(EVENT_ALLOC, heap_range_of_block(heap, block));
     event.actual = block->size;
     event.reused = reused;
+    event.in_capture = capture_any_open();
     call_log(event);
 }
 
 void events_alloc(const struct heap *heap, const struct block *block, bool reused)
 {
     ASSERT_LOCKED(&heap->context->device->lock);
-    if (UNLIKELY(queue_is_open()))
+    if (UNLIKELY(watch_is_on()))
         log_alloc(heap, block, reused);
 }
 
@@ -63,7 +65,7 @@ static SLOW_PATH void log_free(struct heap_range block)
 void events_free(struct heap_range block)
 {
     ASSERT_LOCKED(&block.heap->context->device->lock);
-    if (UNLIKELY(queue_is_open()))
+    if (UNLIKELY(watch_is_on()))
         log_free(block);
 }
 
@@ -83,7 +85,7 @@ void events_segment_alloc(struct heap_range segment, uint64_t began)
 void events_release_begin(struct release_note *note, struct heap_range segment, size_t requested)
 {
     note->has_segment = queue_is_open();
-    note->has_block = note->has_segment && requested > 0;
+    note->has_block = watch_is_on() && requested > 0;
     if (note->has_block) {
         struct heap_range block = segment;
         block.size = requested;
@@ -104,26 +106,19 @@ void events_release_end(struct release_note *note, bool happened)
         queue_end_free(&note->segment, happened);
 }
 
-static void log_teardown(enum event_type type, struct heap_range range)
-{
-    struct event event = event_of(type, range);
-    event.source = SOURCE_TEARDOWN;
-    queue_add(&event, 0);
-}
-
 void events_teardown(const struct heap *heap)
 {
     const struct pool *pool = &heap->pool;
     ASSERT_LOCKED(&heap->context->device->lock);
-    if (!queue_is_open())
+    if (!watch_is_on())
         return;
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         const struct segment *segment = (const struct segment *)node;
         for (const struct block *block = segment->lowest; block; block = block->higher)
             if (block->state == BLOCK_LIVE)
-                log_teardown(EVENT_FREE, heap_range_of_block(heap, block));
-        log_teardown(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment));
+                call_log_teardown(event_of(EVENT_FREE, heap_range_of_block(heap, block)));
+        call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment)));
     }
 }
 

@@ -1,4 +1,5 @@
-/* What the heaps and devices tell the log, if there is one. Nothing here waits for the writer. */
+/* What the heaps and devices tell the log and the other watchers. Nothing here waits for the
+ * writer. */
 #pragma once
 
 #include "allocator/device/context.h"

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "driver/driver.h"
+#include "profile/live/watch.h"
 
 enum {
     FIRST_WITH_CONTEXT_EVENTS = 12050
@@ -32,6 +33,7 @@ static void in_forked_child(void)
 {
     if (driver_in_use)
         state = ASIDE;
+    watch_set = 0;
     own_pid = getpid();
 }
 

@@ -1,5 +1,6 @@
 #include "allocator/lookup/open.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #include "allocator/device/events.h"
@@ -9,7 +10,9 @@
 #include "base/thread.h"
 #include "driver/driver.h"
 #include "pool/policy.h"
+#include "profile/live/live.h"
 #include "profile/log/file_list.h"
+#include "profile/stacks/python_runtime.h"
 #include "profile/stacks/stack.h"
 
 static void start_profiling(void)
@@ -35,10 +38,35 @@ static void start_log(void)
     open_profiling();
     stack_start(process_settings()->stacks);
     writer_start(process_settings());
+    if (queue_is_open())
+        watch_set |= WATCH_LOG;
     if (process_settings()->cupti)
         subscriber_announce();
     else if (!atomic_flag_test_and_set(&started))
         queue_add(&(struct event){.type = EVENT_CUPTI, .state = STATE_OFF}, 0);
+}
+
+/* Frameworks and their libraries are told apart there. Other programs would only pay for it. */
+static bool has_frameworks(void)
+{
+    if (python_runtime_look_in_process(false))
+        return true;
+    void *pytorch = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    if (pytorch)
+        dlclose(pytorch);
+    dlerror();
+    return pytorch;
+}
+
+static void watch_live_memory(CUdevice ordinal)
+{
+    const struct settings *settings = process_settings();
+    bool has_reader = settings->stats != STATS_OFF || queue_is_open();
+    if (!has_reader || !has_frameworks())
+        return;
+    live_open((uint32_t)ordinal);
+    call_find_lines(settings->tensors);
+    watch_set |= WATCH_LIVE;
 }
 
 static void warn_of_limit_above_card(const struct device *device)
@@ -72,9 +100,9 @@ struct device *open_device(CUdevice ordinal)
         return NULL;
     if (process_logs())
         thread_call_with_stack(start_log);
+    watch_live_memory(ordinal);
     /* The call under way may be an allocation: cuMemCreate needs no context. */
-    if (queue_is_open())
-        call_note_stack();
+    call_note_stack();
     if (!publish(device)) {
         free(device);
         return device_at(ordinal);

@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "pool/cache.h"
 #include "profile/cupti/subscriber.h"
+#include "profile/live/live.h"
 
 #define SHORTEST_PAUSE (5 * MILLISECOND)
 #define LONGEST_PAUSE SECOND
@@ -47,6 +48,7 @@ static void tend(struct device *device)
     for (struct context *context = device->contexts; context; context = context->next)
         events_sample_card_relock(context);
     device_unlock(device);
+    live_log_totals((uint32_t)device->ordinal);
 }
 
 static void *run(void *unused)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
+#include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "base/lock.h"
@@ -32,11 +33,6 @@ static void note_lost_count(void)
     MESSAGE_ONCE("out of host memory; some allocations are missing from the limit and the log");
 }
 
-bool charges_are_tracked(void)
-{
-    return process_has_limit() || process_logs();
-}
-
 /* Charges. */
 
 static struct event event_of(const struct charge *charge, enum event_type type)
@@ -47,12 +43,13 @@ static struct event event_of(const struct charge *charge, enum event_type type)
                           .size = charge->size,
                           .actual = charge->size,
                           .kind = charge->kind,
-                          .source = charge->source};
+                          .source = charge->source,
+                          .in_capture = capture_any_open()};
 }
 
 static void log_event(const struct charge *charge, enum event_type type)
 {
-    if (queue_is_open())
+    if (watch_is_on())
         call_log(event_of(charge, type));
 }
 
@@ -164,7 +161,7 @@ void charges_note_bypass(const struct context *context, enum event_kind kind, ui
 /* The charge behind the claim that covers a key, with one more claim counted. */
 static struct charge *share(enum claim_kind kind, uint64_t key)
 {
-    if (!charges_are_tracked())
+    if (!process_active())
         return NULL;
     lock_take(&claims_lock);
     const struct claim *below = (struct claim *)tree_floor(&claims_by_key[kind], BY_KEY,
@@ -179,8 +176,12 @@ static struct charge *share(enum claim_kind kind, uint64_t key)
 void charges_note_mapping(uint64_t handle, uint64_t address, size_t size)
 {
     struct charge *charge = share(CLAIM_HANDLE, handle);
-    if (charge)
-        add_claim(charge, CLAIM_MAPPING, address, size);
+    if (!charge)
+        return;
+    struct event event = event_of(charge, EVENT_MAP);
+    event.address = address;
+    queue_add(&event, 0);
+    add_claim(charge, CLAIM_MAPPING, address, size);
 }
 
 void charges_note_retain(uint64_t handle, uint64_t address)
@@ -201,7 +202,7 @@ static void begin_logged_free(struct claim *claim)
 struct claim *charges_take(enum claim_kind kind, uint64_t key, size_t span)
 {
     struct claim *taken = NULL;
-    if (!charges_are_tracked())
+    if (!process_active())
         return NULL;
     lock_take(&claims_lock);
     struct tree *tree = &claims_by_key[kind];

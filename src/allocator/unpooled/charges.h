@@ -1,5 +1,5 @@
 /*
- * What the program has from the allocators that we do not pool, kept only for a limit or a log.
+ * What the program has from the allocators that we do not pool.
  * A charge is one allocation, and lasts while any claim is on it. Hold no lock.
  */
 #pragma once
@@ -28,8 +28,6 @@ struct charge {
 };
 
 struct claim;
-
-bool charges_are_tracked(void);
 
 /* For bytes that the device's usage counts already. Without host memory: NULL, and not counted. */
 struct charge *charges_create(struct device *device, const struct context *context,

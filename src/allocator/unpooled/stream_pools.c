@@ -103,6 +103,23 @@ static size_t held_by_graphs(CUdevice ordinal, bool trim)
     return held;
 }
 
+size_t stream_pools_retained(struct device *device)
+{
+    CUmemoryPool usual = NULL;
+    if (!are_used)
+        return 0;
+    IN_RELAXED_MODE(DRIVER(cuDeviceGetMemPool, &usual, device->ordinal));
+    stream_pools_place(usual, device->ordinal);
+    lock_take(&lock);
+    size_t in_pools = IN_RELAXED_MODE(held_by_pools(device->ordinal, false));
+    size_t in_graphs = IN_RELAXED_MODE(held_by_graphs(device->ordinal, false));
+    lock_release(&lock);
+    device_lock(device);
+    size_t counted = device->usage.live_in_stream_pools;
+    device_unlock(device);
+    return size_left(in_pools, counted) + in_graphs;
+}
+
 void stream_pools_measure(struct device *device, bool trim)
 {
     if (device->usage.policy.limit == SIZE_UNLIMITED || !(are_used || serve_graphs))

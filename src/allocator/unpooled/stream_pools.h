@@ -35,6 +35,9 @@ CUdevice stream_pools_place(CUmemoryPool pool, CUdevice ordinal);
 /* The driver's call, which must not meet a measurement. */
 CUresult stream_pools_destroy(CUmemoryPool pool);
 
+/* What they hold beyond the allocations that are counted, whether or not there is a limit. */
+size_t stream_pools_retained(struct device *device);
+
 /* Brings the device's usage up to date. Trimming first releases what the driver knows to be free.
  */
 void stream_pools_measure(struct device *device, bool trim);

@@ -51,18 +51,11 @@ static void add_free(struct account *account, const struct event *event, bool po
     *(pooled ? &account->free_time : &account->unpooled_time) += event->duration;
 }
 
-/* Small segments share their pages. */
-static uint64_t page_tail(const struct event *segment)
-{
-    uint64_t size = segment->size;
-    return size > SMALL_REQUEST_MAX ? size_round_up(size, DRIVER_PAGE) - size : 0;
-}
-
 static void add_segment(struct account *account, const struct event *event)
 {
     tally_count(&account->segments, event->size);
     account->held += event->size;
-    account->page_tails += page_tail(event);
+    account->page_tails += segment_page_tail(event->size);
     account->driver_time += event->duration;
     if (event->duration &&
         (!account->cheapest_segment || event->duration < account->cheapest_segment))
@@ -88,32 +81,70 @@ static void replace(char **text, const char *with)
     *text = host_copy(with);
 }
 
-/* For an event that has a pairing, once it has been counted. */
-static void note_levels(struct account *account, const struct event *event, struct pairing *pairing)
+static void note_band(struct account *account, const struct event *event, enum band_kind kind)
 {
-    if (event->type == EVENT_ALLOC || event->type == EVENT_FREE)
-        holders_add(&account->holders, event);
-    bool is_peak = raise_peak(&account->peak_live, account->live, event->t);
-    raise_peak(&account->peak_held, account->held, event->t);
-    timeline_note(&account->timeline, event->t, account->live, account->held);
-    if (is_peak)
-        holders_note_peak(&account->holders);
+    struct bands *bands = &account->detail->bands;
+    bands_advance(bands, event->t);
+    bands_set_spare(bands, size_left(account->held, account->live));
+    if (event->type != EVENT_SEGMENT_ALLOC && event->type != EVENT_SEGMENT_FREE)
+        bands_change(bands, stack_line(stacks_find(account->stacks, event->stack)), kind,
+                     event_is_allocation(event) ? event->size : -event->size);
+}
+
+/* For an allocation or a free of any kind, once it has been counted. */
+static void note_holder(struct account *account, const struct event *event, struct pairing *pairing)
+{
+    bool is_tensor = event_is_of_a_tensor(event);
+    bool is_block = event->type == EVENT_ALLOC || event->type == EVENT_FREE;
+    if (is_tensor && !account->tensors.has_each)
+        holders_forget_tensor_cache(&account->holders, account->stacks);
+    account->tensors.has_each |= is_tensor;
+    bool counts =
+        is_tensor || (is_block && !(pairing->is_tensor_cache && account->tensors.has_each));
+    bool is_peak = counts && holders_add(&account->holders, event);
     if (!account->detail)
         return;
     detail_add(account->detail, event, pairing);
-    series_note_levels(&account->detail->levels, event->t, account->live, account->held, false);
     if (is_peak)
         detail_mark(account->detail, AT_PEAK);
+    enum band_kind of_block = pairing->is_tensor_cache ? BAND_TENSOR_CACHE : BAND_OTHER;
+    note_band(account, event, is_tensor ? BAND_TENSORS : of_block);
+}
+
+static void note_levels(struct account *account, uint64_t t)
+{
+    raise_peak(&account->peak_live, account->live, t);
+    raise_peak(&account->peak_held, account->held, t);
+    timeline_note(&account->timeline, t, account->live, account->held);
+    if (account->detail)
+        series_note_levels(&account->detail->levels, t, account->live, account->held, false);
+}
+
+static void add_tensor_totals(struct account *account, const struct event *totals)
+{
+    static const char name[] = "PyTorch's tensors";
+    failures_note_progress(&account->failures, totals->t,
+                           (struct tally){totals->count, totals->size});
+    if (!account->detail || account->tensors.has_each || totals->in_blocks)
+        return;
+    struct bands *bands = &account->detail->bands;
+    bands_advance(bands, totals->t);
+    bands_change(bands, name, BAND_TENSORS, totals->most - bands->in_tensors);
+    bands_change(bands, name, BAND_TENSORS, totals->allocated - bands->in_tensors);
 }
 
 static void add_failure(struct account *account, const struct event *oom)
 {
-    failures_note(&account->failures, oom,
-                  (struct paging){account->live_blocks * DRIVER_PAGE, account->page_tails});
-    holders_note_failure(&account->holders, oom, &account->failures);
+    bool is_new =
+        failures_note(&account->failures,
+                      (struct failure){*oom,
+                                       {account->live_blocks * DRIVER_PAGE, account->page_tails},
+                                       .snapshot = tensors_take_snapshot(&account->tensors)});
+    account->tensors.failures += oom->type == EVENT_TENSOR_OOM;
+    holders_note_failure(&account->holders, oom, &account->failures, is_new);
     if (!account->detail)
         return;
-    series_note_levels(&account->detail->levels, oom->t, account->live, account->held, true);
+    series_note_levels(&account->detail->levels, oom->t, account->live, account->held, is_new);
     detail_mark(account->detail, AT_FAILURE);
 }
 
@@ -136,14 +167,27 @@ void account_add(struct account *account, const struct event *event, struct pair
         break;
     case EVENT_SEGMENT_FREE:
         account->held -= event->size;
-        account->page_tails -= page_tail(event);
+        account->page_tails -= segment_page_tail(event->size);
         account->driver_time += event->duration;
         break;
     case EVENT_RETRY:
         account->retries++;
         return;
     case EVENT_OOM:
+    case EVENT_TENSOR_OOM:
         add_failure(account, event);
+        return;
+    case EVENT_TENSOR_ALLOC:
+    case EVENT_TENSOR_FREE:
+        note_holder(account, event, pairing);
+        return;
+    case EVENT_TENSORS:
+        add_tensor_totals(account, event);
+        tensors_add(&account->tensors, event, account->stacks);
+        return;
+    case EVENT_HOLDER:
+    case EVENT_PEAK:
+        tensors_add(&account->tensors, event, account->stacks);
         return;
     case EVENT_COPY:
         add_copy(account, event);
@@ -155,7 +199,8 @@ void account_add(struct account *account, const struct event *event, struct pair
     default:
         return;
     }
-    note_levels(account, event, pairing);
+    note_holder(account, event, pairing);
+    note_levels(account, event->t);
 }
 
 void account_add_left_live(struct account *account, const struct event *allocation,
@@ -179,9 +224,9 @@ void account_add_left_live(struct account *account, const struct event *allocati
 void account_finish(struct account *account, uint64_t end_t)
 {
     timeline_note(&account->timeline, end_t, account->live, account->held);
-    holders_finish(&account->holders, account->peak_live.t, end_t);
+    holders_finish(&account->holders, end_t);
     if (account->detail)
-        detail_finish(account->detail);
+        detail_finish(account->detail, end_t, account->tensors.has_each);
 }
 
 void account_free(struct account *account)

@@ -4,6 +4,7 @@
 #include "cli/analysis/detail.h"
 #include "cli/analysis/failures.h"
 #include "cli/analysis/holders.h"
+#include "cli/analysis/tensors.h"
 #include "cli/analysis/timeline.h"
 #include "cli/input/reader.h"
 
@@ -19,10 +20,11 @@ struct peak {
 
 struct process;
 
-/* Starts as all zero, but for the first three. */
+/* Starts as all zero, but for the first four. */
 struct account {
     uint32_t device;
     bool is_pinned;
+    struct stacks *stacks;
     struct detail *detail;         /* or NULL; the account frees it */
     const struct process *process; /* whose it is, once the job is finished */
     char *name;                    /* these two as the log has them; they may be NULL */
@@ -59,7 +61,8 @@ struct account {
     uint64_t cheapest_segment;
 
     struct failures failures;
-    struct holders holders;
+    struct holders holders; /* of tensors in place of their cache, where the log has each */
+    struct tensor_account tensors;
     struct tally left_live;
     struct event largest_left[ACCOUNT_LARGEST_KEPT];
     bool card_sampled;

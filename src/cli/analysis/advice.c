@@ -2,10 +2,9 @@
 
 #include "base/clock.h"
 #include "cli/analysis/caching.h"
+#include "cli/analysis/shortage.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
-#include "pool/segment.h"
-#include "pool/usage.h"
 
 /* Each gives its text, or NULL where the account does not call for it. */
 typedef char *rule(const struct account *account);
@@ -16,11 +15,6 @@ typedef char *rule(const struct account *account);
 static bool takes_percent(const struct account *account, uint64_t time, unsigned percent)
 {
     return time >= LEAST_TIME_WORTH_SAVING && time >= account->process->duration / 100 * percent;
-}
-
-static const char *cache_in(const struct account *account)
-{
-    return caching_framework(account, account->process->origin->stacks);
 }
 
 /* Whether each is above 0 for the account's device, so that there is sense in lowering it. */
@@ -46,108 +40,55 @@ static struct lowerable lowerable_for(const struct account *account)
                               is_above_0(&settings.max_stranded, account)};
 }
 
-static const char *remedy_for_stranding(const struct account *account)
+static struct verdict verdict_on(const struct account *account)
 {
-    struct lowerable can = lowerable_for(account);
-    if (can.initial)
-        return can.max_stranded ? "GPUPOOL_MAX_STRANDED=0, and no GPUPOOL_INITIAL"
-                                : "a smaller GPUPOOL_INITIAL";
-    return can.max_stranded ? "GPUPOOL_MAX_STRANDED=0" : "GPUPOOL_MODE=observe";
-}
-
-/* An older log does not tell the pool's stranding from the driver's rounding, but has bounds. */
-static char *on_stranding(const struct account *account, const struct failure *failure)
-{
-    const struct event *oom = &failure->oom;
-    bool is_known = oom->avoidable != EVENT_NOT_KNOWN;
-    uint64_t least =
-        is_known ? oom->avoidable : size_left(oom->stranded, failure->paging.most_stranded);
-    uint64_t pages = size_round_up(oom->size, DRIVER_PAGE);
-    uint64_t available = oom->used ? size_left(account->capacity, oom->used) : 0;
-    if (usage_stranding_explains(pages, available, least))
-        return host_format(
-            "%s%s was stranded by the pool, which could explain the failure. Try %s.",
-            is_known || least == oom->stranded ? "" : "at least ", SIZE_TEXT(least),
-            remedy_for_stranding(account));
-    if (is_known || !usage_stranding_explains(pages, available, oom->stranded))
-        return NULL;
-    return host_format("the program had %s live and asked for %s more. This log is too old to tell "
-                       "whether the %s stranded was more than the driver's own rounding.",
-                       SIZE_TEXT(oom->live), SIZE_TEXT(oom->size), SIZE_TEXT(oom->stranded));
-}
-
-static char *on_full_card(const struct account *account, const struct failure *failure)
-{
-    const struct event *oom = &failure->oom;
-    uint64_t ours = oom->held + failure->paging.beyond_held;
-    uint64_t unseen = size_left(oom->used, ours);
-    bool fits_alone = size_round_up(oom->size, DRIVER_PAGE) <= size_left(account->capacity, ours);
-    if (fits_alone && unseen > 0 && unseen >= account->capacity / 10)
-        return host_format("%s of the card went to other processes, contexts or modules, and "
-                           "without that the request would have fitted. Look in nvidia-smi; "
-                           "GPUPOOL_LIMIT shares a card out.",
-                           SIZE_TEXT(unseen));
-    if (fits_alone && !oom->used)
-        return host_format("the program had %s live and asked for %s more. The log does not say "
-                           "what else was on the card.",
-                           SIZE_TEXT(oom->live), SIZE_TEXT(oom->size));
-    if (cache_in(account))
-        return host_format("the program had taken %s and asked for %s more. gpupool cannot see "
-                           "how much of that lay unused in %s's cache, so it cannot tell real "
-                           "need from fragmentation there.",
-                           SIZE_TEXT(oom->live), SIZE_TEXT(oom->size), cache_in(account));
-    uint64_t rounding = failure->paging.beyond_held + size_left(oom->stranded, oom->avoidable);
-    OWNED char *aside =
-        rounding < oom->size || rounding < oom->live / 100
-            ? host_copy("")
-            : host_format(
-                  " Another %s was lost in the driver's 2 MiB pages, as it would be without "
-                  "gpupool; fewer and larger allocations lose less.",
-                  SIZE_TEXT(rounding));
-    return host_format("the program had %s live and asked for %s more, so no setting will help. It "
-                       "needs smaller batches, or to free earlier.%s",
-                       SIZE_TEXT(oom->live), SIZE_TEXT(oom->size), aside);
+    struct verdict verdict = {0};
+    if (account->failures.open_count > 0) {
+        struct shortage shortage = shortage_of(account);
+        verdict_judge(&shortage, &verdict);
+    }
+    return verdict;
 }
 
 static char *failure(const struct account *account)
 {
-    if (account->failures.open_count == 0)
+    struct verdict verdict = verdict_on(account);
+    if (!verdict.why[0])
         return NULL;
-    const struct failure *last = &account->failures.open[account->failures.open_count - 1];
-    const struct event *oom = &last->oom;
-    if (account->is_pinned)
-        return host_format("the host could not pin %s more. Pin less at once, or leave the host "
-                           "more memory.",
-                           SIZE_TEXT(oom->size));
-    if (account->capacity && oom->size > account->capacity)
-        return host_format("the request of %s is larger than the card. Check how its size was "
-                           "worked out.",
-                           SIZE_TEXT(oom->size));
-    if (oom->cause == CAUSE_LIMIT &&
-        (!account->capacity || oom->size <= size_left(account->capacity, oom->held)))
-        return host_copy("the limit refused, not the card. This log cannot show what limit would "
-                         "be enough. To find one, log a whole run with no limit, and give that "
-                         "log to gpupool replay.");
-    char *text = on_stranding(account, last);
-    return text ? text : on_full_card(account, last);
+    return host_format("%s%s%s", verdict.why, verdict.remedy[0] ? " To do: " : "", verdict.remedy);
+}
+
+static char *growth_of_a_line(const struct account *account)
+{
+    const struct holder_row *line = snapshot_growing_line(&account->tensors.at_peak);
+    if (!line || line->growth < account->tensors.peak_in_use / 10)
+        return NULL;
+    return host_format(
+        "what %s allocates grew by %s in %u steps, and was still growing at the end. "
+        "Unless that is meant, look for a list that keeps results.",
+        line->name, SIZE_TEXT(line->growth), line->steps);
 }
 
 static char *growth(const struct account *account)
 {
     double rate = timeline_steady_growth(&account->timeline);
     size_t bytes = rate < 0x1p63 ? (size_t)rate : SIZE_MAX;
-    if (rate == 0)
+    const char *framework = caching_framework(account);
+    if (verdict_on(account).cause == VERDICT_LEAK)
         return NULL;
-    if (!cache_in(account))
+    char *text = growth_of_a_line(account);
+    if (text || rate == 0)
+        return text;
+    if (!framework)
         return host_format("live memory kept growing, by about %s a second. Look for a leak, or a "
                            "list that keeps results.",
                            SIZE_TEXT(bytes));
     /* A cache grows whenever sizes vary, which matters only where the memory ran out. */
-    if (account->failures.open_count == 0)
+    if (account->failures.open_count == 0 || !caching_hidden_framework(account))
         return NULL;
     return host_format("%s's cache kept growing, by about %s a second. A leak does that, but so "
                        "do sizes that vary; the framework's own count of its tensors tells which.",
-                       cache_in(account), SIZE_TEXT(bytes));
+                       framework, SIZE_TEXT(bytes));
 }
 
 /* Any program must get its peak from the driver once; only what it gets again can be saved. */
@@ -281,7 +222,7 @@ static const char *words_on_saving(const struct job *job)
         may_save |= takes_percent(account, saving.most, 1);
     }
     return may_save ? "The pool may be saving time, and no setting stands out to change."
-                    : "There is nothing to gain here: the program seldom asks the driver again "
+                    : "Pooling has nothing to gain here: the program seldom asks the driver again "
                       "for memory that it has freed.";
 }
 

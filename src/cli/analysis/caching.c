@@ -1,22 +1,51 @@
 #include "cli/analysis/caching.h"
 
 #include "pool/segment.h"
+#include "profile/verdict/blame.h"
 
-const char *caching_framework(const struct account *account, const struct stacks *stacks)
+struct framework_use {
+    const char *largest; /* or NULL */
+    uint64_t bytes;
+    bool has_cache_off;
+};
+
+static struct framework_use use_of(const struct account *account)
 {
     const struct holdings *allocated = &account->holders.allocated;
-    const char *largest = NULL;
-    uint64_t bytes = 0;
+    struct framework_use use = {0};
     bool has_odd_sizes = false;
     for (size_t i = 0; i < allocated->count; i++) {
-        const struct module_file *caller = stacks_caller(stacks, allocated->of[i].stack);
-        if (!caller || !caller->framework)
+        const struct module_file *caller = stacks_caller(account->stacks, allocated->of[i].stack);
+        if (!caller || !caller->framework ||
+            (caller->is_tensor_allocator && tensors_are_seen(&account->tensors)))
             continue;
-        largest = largest ? largest : caller->framework;
-        bytes += allocated->of[i].blocks.bytes;
+        use.largest = use.largest ? use.largest : caller->framework;
+        use.bytes += allocated->of[i].blocks.bytes;
         has_odd_sizes |= allocated->of[i].blocks.bytes % DRIVER_PAGE != 0;
     }
     /* A cache seldom frees; PyTorch's does in empty_cache(), but asks only for whole pages. */
-    bool is_off = has_odd_sizes && account->frees > account->allocations / 2;
-    return is_off || bytes < allocated->all.bytes / 10 ? NULL : largest;
+    use.has_cache_off = has_odd_sizes && account->frees > account->allocations / 2;
+    return use;
+}
+
+const char *caching_hidden_framework(const struct account *account)
+{
+    struct framework_use use = use_of(account);
+    uint64_t whole = account->tensors.has_each ? 0 : account->holders.allocated.all.bytes;
+    return use.has_cache_off || use.bytes < whole / 10 ? NULL : use.largest;
+}
+
+const char *caching_framework(const struct account *account)
+{
+    const char *hidden = caching_hidden_framework(account);
+    bool is_pytorchs = tensors_are_seen(&account->tensors) && !account->tensors.in_blocks;
+    return hidden || !is_pytorchs ? hidden : BLAME_PYTORCH;
+}
+
+enum stacks_sight caching_sight(const struct account *account)
+{
+    if (!account->is_pinned && use_of(account).has_cache_off && !account->tensors.in_blocks)
+        return SEES_ALL_ARRAYS;
+    return account->tensors.has_each || account->tensors.in_blocks ? SEES_PYTORCHS_TENSORS
+                                                                   : SEES_CACHES;
 }

@@ -7,4 +7,10 @@
  * For a finished account: the name of a framework that asked for much of its memory, unless the
  * calls show that its cache was off. Or NULL.
  */
-const char *caching_framework(const struct account *account, const struct stacks *stacks);
+const char *caching_framework(const struct account *account);
+
+/* The same, but not PyTorch where its tensors are seen. */
+const char *caching_hidden_framework(const struct account *account);
+
+/* What its holders are, under the frameworks. */
+enum stacks_sight caching_sight(const struct account *account);

@@ -13,12 +13,12 @@ static void end_range(struct detail *detail, const struct event *event,
 {
     for (enum moment_kind kind = AT_PEAK; kind < AT_EXIT; kind++)
         if (pairing->note < detail->begun_before[kind])
-            layout_add(&detail->layouts[kind], event, pairing->is_pooled);
+            layout_add(&detail->layouts[kind], event, pairing);
 }
 
 void detail_add(struct detail *detail, const struct event *event, struct pairing *pairing)
 {
-    if (event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC)
+    if (event_is_allocation(event))
         pairing->note = detail->ranges_begun++;
     else
         end_range(detail, event, pairing);
@@ -28,7 +28,7 @@ void detail_add_left_live(struct detail *detail, const struct event *allocation,
                           const struct pairing *pairing)
 {
     end_range(detail, allocation, pairing);
-    layout_add(&detail->layouts[AT_EXIT], allocation, pairing->is_pooled);
+    layout_add(&detail->layouts[AT_EXIT], allocation, pairing);
 }
 
 void detail_mark(struct detail *detail, enum moment_kind kind)
@@ -54,12 +54,14 @@ void detail_thin(struct detail *detail, size_t thinning)
 {
     thin(&detail->levels, thinning);
     thin(&detail->copies, thinning);
+    bands_thin(&detail->bands, thinning);
 }
 
-void detail_finish(struct detail *detail)
+void detail_finish(struct detail *detail, uint64_t end_t, bool has_tensors)
 {
+    bands_finish(&detail->bands, end_t);
     for (enum moment_kind kind = AT_PEAK; kind < MOMENT_KINDS; kind++)
-        layout_arrange(&detail->layouts[kind]);
+        layout_arrange(&detail->layouts[kind], has_tensors);
 }
 
 void detail_free(struct detail *detail)
@@ -68,6 +70,7 @@ void detail_free(struct detail *detail)
         return;
     free(detail->levels.points);
     free(detail->copies.points);
+    bands_clear(&detail->bands);
     for (enum moment_kind kind = AT_PEAK; kind < MOMENT_KINDS; kind++)
         layout_clear(&detail->layouts[kind]);
     free(detail);

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "cli/analysis/holders.h"
-#include "cli/analysis/layout.h"
-#include "cli/analysis/series.h"
 #include "cli/input/reader.h"
+#include "cli/plots/bands.h"
+#include "cli/plots/layout.h"
+#include "cli/plots/series.h"
 
 /*
  * Starts as all zero. A range joins a moment's layout as it ends, if it began before that moment.
@@ -13,6 +14,7 @@
 struct detail {
     struct series levels;
     struct series copies;
+    struct bands bands;
     uint64_t ranges_begun;
     uint64_t begun_before[AT_EXIT];
     struct layout layouts[MOMENT_KINDS]; /* of the failures, the last */
@@ -32,5 +34,5 @@ size_t detail_thinning(size_t accounts);
 /* After the last event. */
 void detail_thin(struct detail *detail, size_t thinning);
 
-void detail_finish(struct detail *detail);
+void detail_finish(struct detail *detail, uint64_t end_t, bool has_tensors);
 void detail_free(struct detail *detail);

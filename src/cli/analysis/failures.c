@@ -2,21 +2,27 @@
 
 #include <string.h>
 
-enum {
-    CALLS_THAT_SHOW_RECOVERY = 100
-};
+#include "profile/verdict/verdict.h"
 
-void failures_note(struct failures *failures, const struct event *oom, struct paging paging)
+static bool led_to(const struct event *refusal, const struct event *oom)
 {
-    if (failures->open_count == FAILURES_KEPT) {
+    return oom->type == EVENT_TENSOR_OOM && oom->cause != CAUSE_FRAMEWORK && refusal &&
+           refusal->type == EVENT_OOM && refusal->thread == oom->thread;
+}
+
+bool failures_note(struct failures *failures, struct failure failure)
+{
+    bool is_new = !led_to(failures_last_open(failures), &failure.oom);
+    if (is_new && failures->open_count == FAILURES_KEPT) {
         memmove(failures->open, failures->open + 1,
                 --failures->open_count * sizeof *failures->open);
         failures->forgotten++;
     }
-    struct failure *failure = &failures->open[failures->open_count++];
-    *failure = (struct failure){*oom, .paging = paging};
-    failure->oom.api = NULL;
-    failures->count++;
+    failure.oom.api = NULL;
+    failures->open_count += is_new;
+    failures->count += is_new;
+    failures->open[failures->open_count - 1] = failure;
+    return is_new;
 }
 
 void failures_note_progress(struct failures *failures, uint64_t t, struct tally work)
@@ -29,8 +35,8 @@ void failures_note_progress(struct failures *failures, uint64_t t, struct tally 
             failure->bytes_since += work.bytes;
             failure->calls_since += work.count;
         }
-        bool recovered = failure->bytes_since >= failure->oom.size ||
-                         failure->calls_since >= CALLS_THAT_SHOW_RECOVERY;
+        bool recovered =
+            verdict_is_recovery(failure->oom.size, failure->bytes_since, failure->calls_since);
         oldest_recovered |= recovered && i == 0;
         if (recovered)
             failures->recovered++;

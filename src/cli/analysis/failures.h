@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/common/tally.h"
-#include "profile/log/event.h"
+#include "profile/verdict/snapshot.h"
 
 enum {
     FAILURES_KEPT = 16
@@ -26,12 +26,17 @@ struct failures {
     struct failure {
         struct event oom; /* without its strings */
         struct paging paging;
+        struct snapshot snapshot;
         uint64_t bytes_since;
         uint64_t calls_since;
     } open[FAILURES_KEPT]; /* the newest that are not recovered, oldest first */
 };
 
-void failures_note(struct failures *failures, const struct event *oom, struct paging paging);
+/*
+ * False where it is no new failure, but PyTorch's word on the last one, with the true request.
+ * Only the first three members count.
+ */
+bool failures_note(struct failures *failures, struct failure failure);
 
 /* An allocation of some bytes, or copies to the device, which have none. */
 void failures_note_progress(struct failures *failures, uint64_t t, struct tally work);

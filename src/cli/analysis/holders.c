@@ -88,24 +88,38 @@ static void keep_version_if_seen(const struct holders *holders, struct site *sit
         (struct version){site->last_change, site->live};
 }
 
-void holders_add(struct holders *holders, const struct event *event)
+bool holders_add(struct holders *holders, const struct event *event)
 {
     struct site *site = site_for(holders, event->stack);
     site->at_peak = at_peak(site, holders->changes_at_peak);
     keep_version_if_seen(holders, site);
     site->last_change = ++holders->changes;
-    if (event->type == EVENT_ALLOC) {
-        tally_count(&site->live, event->size);
-        tally_count(&site->allocated, event->size);
-    } else {
+    if (!event_is_allocation(event)) {
         site->live.count--;
         site->live.bytes -= event->size;
+        holders->bytes -= event->size;
+        return false;
     }
+    tally_count(&site->live, event->size);
+    tally_count(&site->allocated, event->size);
+    if ((holders->bytes += event->size) <= holders->peak_bytes)
+        return false;
+    holders->peak_bytes = holders->bytes;
+    holders->peak_t = event->t;
+    holders->changes_at_peak = holders->changes;
+    return true;
 }
 
-void holders_note_peak(struct holders *holders)
+void holders_forget_tensor_cache(struct holders *holders, const struct stacks *stacks)
 {
-    holders->changes_at_peak = holders->changes;
+    for (struct site *site = holders->sites; site; site = site->hh.next) {
+        const struct module_file *caller = stacks_caller(stacks, (uint32_t)site->stack);
+        if (!caller || !caller->is_tensor_allocator)
+            continue;
+        holders->bytes -= site->live.bytes;
+        site->live = site->allocated = site->at_peak = (struct tally){0};
+    }
+    holders->peak_bytes = 0;
 }
 
 static int most_bytes_first(const void *first, const void *second)
@@ -143,10 +157,10 @@ static void leave_out_oldest(struct holders *holders, const struct failures *fai
 }
 
 void holders_note_failure(struct holders *holders, const struct event *oom,
-                          const struct failures *failures)
+                          const struct failures *failures, bool is_new)
 {
     struct moment *last = holders->moments ? &holders->moments[holders->moment_count - 1] : NULL;
-    if (!last || last->changes != holders->changes || last->oom.size != oom->size) {
+    if (!last || last->changes != holders->changes || (is_new && last->oom.size != oom->size)) {
         if (last && holders->moment_count == HOLDERS_MOST_FAILURES)
             leave_out_oldest(holders, failures);
         last = HOST_APPEND(holders->moments, holders->moment_count);
@@ -155,15 +169,16 @@ void holders_note_failure(struct holders *holders, const struct event *oom,
     last->t = oom->t;
     last->oom = *oom;
     last->oom.api = NULL;
-    last->tries++;
+    last->tries += is_new || last->tries == 0;
 }
 
-void holders_finish(struct holders *holders, uint64_t peak_t, uint64_t end_t)
+void holders_finish(struct holders *holders, uint64_t end_t)
 {
     struct moment *last = HOST_APPEND(holders->moments, holders->moment_count);
     memmove(holders->moments + 1, holders->moments,
             (size_t)(last - holders->moments) * sizeof *last);
-    holders->moments[0] = (struct moment){AT_PEAK, peak_t, .changes = holders->changes_at_peak};
+    holders->moments[0] =
+        (struct moment){AT_PEAK, holders->peak_t, .changes = holders->changes_at_peak};
     *HOST_APPEND(holders->moments, holders->moment_count) =
         (struct moment){AT_EXIT, end_t, .changes = holders->changes};
     holders->allocated = gather(holders, ever, holders->changes);

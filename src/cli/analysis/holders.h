@@ -42,23 +42,26 @@ struct holders {
     struct site *sites;
     uint64_t changes;
     uint64_t changes_at_peak;
+    uint64_t bytes;
+    uint64_t peak_bytes;
+    uint64_t peak_t;
     struct moment *moments; /* once finished: the peak, the last failures, and the exit */
     size_t moment_count;
     uint64_t failures_left_out;
     struct holdings allocated; /* once finished: everything, freed or not */
 };
 
-/* An allocation or a free. */
-void holders_add(struct holders *holders, const struct event *event);
+/* An allocation or a free, of a block or a tensor. True where it makes a new peak. */
+bool holders_add(struct holders *holders, const struct event *event);
 
-/* After the allocation that made it. */
-void holders_note_peak(struct holders *holders);
+/* Before the first tensor, so that the blocks which it lies in do not count too. */
+void holders_forget_tensor_cache(struct holders *holders, const struct stacks *stacks);
 
-/* `failures` says which of the earlier ones must be kept. */
+/* `failures` says which of the earlier ones must be kept; `is_new` is failures_note's answer. */
 void holders_note_failure(struct holders *holders, const struct event *oom,
-                          const struct failures *failures);
+                          const struct failures *failures, bool is_new);
 
-void holders_finish(struct holders *holders, uint64_t peak_t, uint64_t end_t);
+void holders_finish(struct holders *holders, uint64_t end_t);
 void holders_clear(struct holders *holders);
 
 /* For one of its moments, once finished. Their list is the caller's to free. */

@@ -1,6 +1,7 @@
 #include "cli/analysis/job.h"
 
 #include "base/size.h"
+#include "cli/analysis/caching.h"
 #include "cli/analysis/runs.h"
 #include "cli/common/host.h"
 #include "cli/input/reader.h"
@@ -48,6 +49,7 @@ static struct account *account_for(struct job *job, const struct event *event)
         *account = HOST_NEW(struct account);
         (*account)->device = event->device;
         (*account)->is_pinned = is_pinned;
+        (*account)->stacks = newest(job)->origin->stacks;
         (*account)->detail = job->wants_detail ? HOST_NEW(struct detail) : NULL;
     }
     return *account;
@@ -160,6 +162,7 @@ static void finish_process(struct job *job, const struct process *process)
             continue;
         account->process = process;
         account_finish(account, process->duration);
+        stacks_widen_sight(account->stacks, caching_sight(account));
         *HOST_APPEND(job->accounts, job->account_count) = account;
         if (!account->is_pinned)
             cards_add(&job->cards, &job->card_count, account);

@@ -13,11 +13,10 @@ static void note_cache(struct notes *notes, const struct job *job)
     const char *framework = NULL;
     for (size_t i = 0; !framework && i < job->account_count; i++)
         if (!job->accounts[i]->is_pinned)
-            framework =
-                caching_framework(job->accounts[i], job->accounts[i]->process->origin->stacks);
+            framework = caching_hidden_framework(job->accounts[i]);
     if (framework)
         add(notes, host_format("Under %s's own cache gpupool sees the cache's segments, not the "
-                               "tensors in them. Each counts as live, for the line that first "
+                               "arrays in them. Each counts as reserved, for the line that first "
                                "needed it, so a leak can show at the wrong line.",
                                framework));
 }
@@ -82,13 +81,21 @@ static void note_partial_copies(struct notes *notes, const struct job *job)
     }
 }
 
+static bool names_lines(const struct account *account)
+{
+    return tensors_are_seen(&account->tensors) ||
+           account->tensors.at_peak.rows[ROLE_LINE].count > 0;
+}
+
 struct notes notes_for(const struct job *job)
 {
     struct notes notes = {0};
     const struct account *lead = job_lead(job);
     if (lead && !stacks_are_whole(lead->process->origin->stacks))
-        add(&notes, host_copy("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report "
-                              "names the lines that hold the memory."));
+        add(&notes,
+            host_format("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report names %s.",
+                        names_lines(lead) ? "every line, and the page draws each over time"
+                                          : "the lines that hold the memory"));
     note_cache(&notes, job);
     note_missing_files(&notes, job);
     if (lead)

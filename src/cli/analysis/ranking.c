@@ -42,8 +42,10 @@ static struct holder holder_of(struct stack stack, struct tally blocks, enum ran
     if (order == SCOPES_BY_BYTES)
         return (struct holder){stack.scope ? stack.scope : "(no scope)", .blocks = blocks};
     if ((order == LINES_BY_BYTES || order == LINES_BY_COUNT) && stack.blamed)
-        return (struct holder){stack_line(stack), .place = stack.blamed, .blocks = blocks};
-    return (struct holder){stack_library(stack), .module = stack.caller, .blocks = blocks};
+        return (struct holder){stack_line(stack), .place = stack.blamed, .blocks = blocks,
+                               stack.is_reserved};
+    return (struct holder){stack_library(stack), .module = stack.caller, .blocks = blocks,
+                           stack.is_reserved};
 }
 
 static bool any_has_scope(const struct holdings *holdings, struct stacks *stacks)
@@ -52,6 +54,12 @@ static bool any_has_scope(const struct holdings *holdings, struct stacks *stacks
         if (stacks_find(stacks, holdings->of[i].stack).scope)
             return true;
     return false;
+}
+
+static void join(struct holder *holder, const struct holder *same)
+{
+    tally_add(&holder->blocks, same->blocks);
+    holder->is_reserved |= same->is_reserved;
 }
 
 struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks,
@@ -66,7 +74,7 @@ struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks
             holder_of(stacks_find(stacks, holdings->of[i].stack), holdings->of[i].blocks, order);
         /* Many stacks share a line or a library, and then need no sorting. */
         if (found > 0 && by_identity(&rows[found - 1], &row) == 0)
-            tally_add(&rows[found - 1].blocks, row.blocks);
+            join(&rows[found - 1], &row);
         else
             rows[found++] = row;
     }
@@ -75,7 +83,7 @@ struct ranking ranking_of(const struct holdings *holdings, struct stacks *stacks
     size_t count = 1;
     for (size_t i = 1; i < found; i++) {
         if (by_identity(&rows[count - 1], &rows[i]) == 0)
-            tally_add(&rows[count - 1].blocks, rows[i].blocks);
+            join(&rows[count - 1], &rows[i]);
         else
             rows[count++] = rows[i];
     }

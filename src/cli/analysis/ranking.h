@@ -17,7 +17,8 @@ struct ranking {
         const struct place *place;        /* NULL for a library, and for an unknown line */
         const struct module_file *module; /* the same for a line */
         struct tally blocks;
-    } *rows; /* the caller's to free */
+        bool is_reserved; /* some of it, for a framework's cache */
+    } *rows;              /* the caller's to free */
     size_t count;
     bool is_by_count;
 };

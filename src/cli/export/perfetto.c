@@ -154,6 +154,9 @@ static void write_event(FILE *out, const struct origin *origin, const struct eve
     case EVENT_CARD:
         write_counter(out, event, "not seen", size_left(event->used, event->seen));
         break;
+    case EVENT_TENSORS:
+        write_counter(out, event, "tensors", event->allocated);
+        break;
     case EVENT_CUPTI:
         write_mark(out, event,
                    "CUPTI: ", event->state ? event_state_words[event->state] : "copies dropped");
@@ -161,9 +164,9 @@ static void write_event(FILE *out, const struct origin *origin, const struct eve
     default:
         break;
     }
-    if (event->type == EVENT_OOM)
-        write_mark(out, event, "out of memory", "");
-    if (pairing)
+    if (event_is_failure(event))
+        write_mark(out, event, "out of memory", event->type == EVENT_OOM ? "" : " in PyTorch");
+    if (event->type >= EVENT_ALLOC && event->type <= EVENT_SEGMENT_FREE)
         write_levels(out, event, pairing->is_pooled);
 }
 

@@ -1,10 +1,10 @@
 /* A snapshot for PyTorch's memory viewer: each device's history, and its segments at the end. */
 #include "base/clock.h"
 #include "base/size.h"
-#include "cli/analysis/layout.h"
 #include "cli/common/host.h"
 #include "cli/export/exporters.h"
 #include "cli/export/pickle.h"
+#include "cli/plots/layout.h"
 
 /* For memory that has only a handle. Above any real address, and exact as a JavaScript number. */
 #define FIRST_MADE_UP_ADDRESS ((uint64_t)1 << 52)
@@ -16,14 +16,17 @@ struct trace_entry {
     uint32_t stack;
     enum event_type type;
     bool is_pooled;
+    bool is_tensor_cache;
+    bool is_page; /* of an expandable segment */
 };
 
 /* The histories stand one after another in the file, so they are kept until the end. */
-static struct snapshot {
+static struct torch_snapshot {
     struct torch_device {
         uint64_t capacity;
         struct trace_entry *history;
         size_t entry_count;
+        bool has_tensors;
         struct layout at_end;
     } devices[SETTINGS_MAX_DEVICES];
     uint64_t made_up_bytes;
@@ -37,6 +40,9 @@ static uint64_t address_of(const struct event *event, struct pairing *pairing)
         return event->used ? size_left(snapshot.devices[event->device].capacity, event->used) : 0;
     if (event_has_address(event))
         return event->ptr;
+    if (pairing->is_tensor_cache && pairing->address &&
+        (event->type == EVENT_MAP || snapshot.devices[event->device].has_tensors))
+        return pairing->address;
     if (pairing->note == 0) {
         pairing->note = FIRST_MADE_UP_ADDRESS + snapshot.made_up_bytes;
         snapshot.made_up_bytes += event->size;
@@ -50,18 +56,31 @@ static void take_event(FILE *out, const struct origin *origin, const struct even
     struct torch_device *device = &snapshot.devices[event->device];
     if (event->type == EVENT_DEVICE)
         device->capacity = event->size;
-    if ((pairing || event->type == EVENT_OOM) && event->kind != KIND_PINNED)
-        *HOST_APPEND(device->history, device->entry_count) = (struct trace_entry){
-            event->t,    address_of(event, pairing),   event->size, event->stack,
-            event->type, pairing && pairing->is_pooled};
+    device->has_tensors |= event_is_of_a_tensor(event);
+    if ((!pairing && !event_is_failure(event)) || event->kind == KIND_PINNED)
+        return;
+    const struct module_file *caller = stacks_caller(origin->stacks, event->stack);
+    *HOST_APPEND(device->history, device->entry_count) =
+        (struct trace_entry){event->t,
+                             address_of(event, pairing),
+                             event->size,
+                             event->stack,
+                             event->type,
+                             .is_pooled = pairing && pairing->is_pooled,
+                             .is_tensor_cache = pairing ? pairing->is_tensor_cache
+                                                        : caller && caller->is_tensor_allocator,
+                             .is_page = event->kind == KIND_MAPPED};
 }
 
 static void take_left_live(const struct event *allocation, struct pairing *pairing)
 {
+    struct torch_device *device = &snapshot.devices[allocation->device];
     struct event placed = *allocation;
     placed.ptr = address_of(allocation, pairing);
-    if (placed.kind != KIND_PINNED)
-        layout_add(&snapshot.devices[placed.device].at_end, &placed, pairing->is_pooled);
+    struct pairing seen = *pairing;
+    seen.is_tensor_cache &= device->has_tensors;
+    if (placed.kind != KIND_PINNED && !(device->has_tensors && placed.type == EVENT_SEGMENT_ALLOC))
+        layout_add(&device->at_end, &placed, &seen);
 }
 
 /* Writing. */
@@ -121,7 +140,7 @@ static void append_action(struct pickle *pickle, const struct origin *origin, co
 {
     pickle_open_dict(pickle);
     put_word(pickle, "action", action);
-    put_number(pickle, entry->type == EVENT_OOM ? "device_free" : "addr", entry->address);
+    put_number(pickle, strcmp(action, "oom") == 0 ? "device_free" : "addr", entry->address);
     put_number(pickle, "size", entry->size);
     put_number(pickle, "stream", 0);
     put_number(pickle, "time_us", (origin->wall_time + entry->t) / MICROSECOND);
@@ -130,20 +149,47 @@ static void append_action(struct pickle *pickle, const struct origin *origin, co
     pickle_append(pickle);
 }
 
+static void append_free(struct pickle *pickle, const struct origin *origin,
+                        const struct trace_entry *entry)
+{
+    append_action(pickle, origin, "free_requested", entry);
+    append_action(pickle, origin, "free_completed", entry);
+}
+
 /* To the viewer, memory that is not pooled is a segment with one block. */
 static void append_entry(struct pickle *pickle, const struct origin *origin,
                          const struct trace_entry *entry)
 {
     if (entry->type == EVENT_ALLOC && !entry->is_pooled)
         append_action(pickle, origin, "segment_alloc", entry);
-    if (entry->type != EVENT_FREE) {
+    if (entry->type == EVENT_FREE)
+        append_free(pickle, origin, entry);
+    else if (entry->type <= EVENT_OOM)
         append_action(pickle, origin, event_layouts[entry->type].name, entry);
-        return;
-    }
-    append_action(pickle, origin, "free_requested", entry);
-    append_action(pickle, origin, "free_completed", entry);
-    if (!entry->is_pooled)
+    if (entry->type == EVENT_FREE && !entry->is_pooled)
         append_action(pickle, origin, "segment_free", entry);
+}
+
+/* Then the segments are PyTorch's own, as in its own snapshots, and the pool's are left out. */
+static void append_among_tensors(struct pickle *pickle, const struct origin *origin,
+                                 struct trace_entry entry)
+{
+    static const char *const of_cache[EVENT_TYPES][2] = {
+        [EVENT_ALLOC] = {"segment_alloc", NULL},
+        [EVENT_MAP] = {NULL, "segment_map"},
+        [EVENT_FREE] = {"segment_free", "segment_unmap"}};
+    /* Pages of a try that failed were never mapped. */
+    bool is_placed = entry.address < FIRST_MADE_UP_ADDRESS;
+    entry.is_pooled = false;
+    if (entry.type == EVENT_TENSOR_FREE)
+        append_free(pickle, origin, &entry);
+    else if (entry.type == EVENT_TENSOR_ALLOC || entry.type == EVENT_TENSOR_OOM)
+        append_action(pickle, origin, entry.type == EVENT_TENSOR_OOM ? "oom" : "alloc", &entry);
+    else if (entry.is_tensor_cache && of_cache[entry.type][entry.is_page] && is_placed)
+        append_action(pickle, origin, of_cache[entry.type][entry.is_page], &entry);
+    else if (!entry.is_tensor_cache && entry.type != EVENT_SEGMENT_ALLOC &&
+             entry.type != EVENT_SEGMENT_FREE)
+        append_entry(pickle, origin, &entry);
 }
 
 /* A gap where the block is NULL. */
@@ -205,15 +251,19 @@ static void write_snapshot(FILE *out, const struct origin *origin)
     for (const struct torch_device *device = snapshot.devices; device < snapshot.devices + count;
          device++) {
         pickle_open_list(&pickle);
-        for (size_t i = 0; i < device->entry_count; i++)
-            append_entry(&pickle, origin, &device->history[i]);
+        for (size_t i = 0; i < device->entry_count; i++) {
+            if (device->has_tensors)
+                append_among_tensors(&pickle, origin, device->history[i]);
+            else
+                append_entry(&pickle, origin, &device->history[i]);
+        }
         pickle_append(&pickle);
     }
     pickle_word(&pickle, "segments");
     pickle_open_list(&pickle);
     for (size_t device = 0; device < count; device++) {
         struct layout *layout = &snapshot.devices[device].at_end;
-        layout_arrange(layout);
+        layout_arrange(layout, snapshot.devices[device].has_tensors);
         for (size_t i = 0; i < layout->row_count; i++)
             append_segment(&pickle, origin->stacks, device, &layout->rows[i]);
     }
@@ -232,7 +282,7 @@ static bool finish(FILE *out, const struct origin *origin, size_t processes)
         free(snapshot.devices[device].history);
         layout_clear(&snapshot.devices[device].at_end);
     }
-    snapshot = (struct snapshot){0};
+    snapshot = (struct torch_snapshot){0};
     return processes == 1;
 }
 

@@ -160,7 +160,7 @@ enum parsed format_log_parse(struct log_format *format, struct line line, struct
         return PARSED_NOTHING;
     if (event->type == EVENT_START && check_format(format->line, problem) != PARSED_EVENT)
         return PARSED_CORRUPT;
-    if (event->type == EVENT_OOM)
-        event->avoidable = EVENT_NOT_KNOWN;
+    if (event_is_failure(event))
+        event->avoidable = event->in_initial = EVENT_NOT_KNOWN;
     return read_fields(format, event, problem);
 }

@@ -10,13 +10,13 @@ enum {
     MOST_LINES_BEFORE_A_HEADER = 20
 };
 
-/* A block or a segment that has not been freed. */
+/* A block, a segment or a tensor that has not been freed. */
 struct range {
     struct range_key {
         uint64_t ptr; /* first, as the hash function wants */
         uint32_t device;
         uint16_t kind;
-        uint16_t is_segment;
+        uint16_t opening; /* the type of its allocation */
     } key;
     uint64_t size;
     uint64_t t;
@@ -56,8 +56,7 @@ static void end_process(struct reader *reader)
     const struct visitor *visitor = reader->visitor;
     struct range *range;
     HASH_DRAIN (reader->ranges, range) {
-        struct event allocation =
-            event_of(range, range->key.is_segment ? EVENT_SEGMENT_ALLOC : EVENT_ALLOC, range->t);
+        struct event allocation = event_of(range, (enum event_type)range->key.opening, range->t);
         if (visitor->left_live)
             visitor->left_live(visitor->data, &allocation, &range->pairing);
     }
@@ -90,15 +89,31 @@ static void open_range(struct reader *reader, struct range_key key, struct event
     *range = (struct range){key, event->size, event->t, event->stack,
                             .pairing.is_pooled =
                                 event->type == EVENT_ALLOC && event->source == SOURCE_POOL};
+    const struct module_file *caller =
+        event->type == EVENT_ALLOC ? stacks_caller(reader->stacks, event->stack) : NULL;
+    range->pairing.is_tensor_cache = caller && caller->is_tensor_allocator &&
+                                     (event->kind == KIND_DEVICE || event->kind == KIND_MAPPED);
     HOST_HASH_ADD(reader->ranges, key, range);
     reader->visitor->visit(reader->visitor->data, event, &range->pairing);
 }
 
-static void pair(struct reader *reader, struct event *event)
+static void note_mapping(struct reader *reader, struct event *event)
 {
-    bool is_segment = event->type == EVENT_SEGMENT_ALLOC || event->type == EVENT_SEGMENT_FREE;
-    enum event_type closing = is_segment ? EVENT_SEGMENT_FREE : EVENT_FREE;
-    struct range_key key = {event->ptr, event->device, event->kind, is_segment};
+    struct range_key key = {event->ptr, event->device, KIND_MAPPED, EVENT_ALLOC};
+    struct range *range;
+    HASH_FIND(hh, reader->ranges, &key, sizeof key, range);
+    if (!range)
+        return;
+    event->kind = KIND_MAPPED;
+    event->stack = range->stack;
+    range->pairing.address = event->address;
+    reader->visitor->visit(reader->visitor->data, event, &range->pairing);
+}
+
+static void pair(struct reader *reader, struct event *event, enum event_type opening,
+                 enum event_type closing)
+{
+    struct range_key key = {event->ptr, event->device, event->kind, opening};
     struct range *range;
     HASH_FIND(hh, reader->ranges, &key, sizeof key, range);
     if (event->type == closing && range) {
@@ -127,8 +142,14 @@ static void deliver(struct reader *reader, struct event *event)
 {
     if (event->type == EVENT_START)
         begin_process(reader, reader->log.line);
-    else if (event->type >= EVENT_ALLOC && event->type <= EVENT_SEGMENT_FREE)
-        pair(reader, event);
+    else if (event->type == EVENT_ALLOC || event->type == EVENT_FREE)
+        pair(reader, event, EVENT_ALLOC, EVENT_FREE);
+    else if (event->type == EVENT_SEGMENT_ALLOC || event->type == EVENT_SEGMENT_FREE)
+        pair(reader, event, EVENT_SEGMENT_ALLOC, EVENT_SEGMENT_FREE);
+    else if (event_is_of_a_tensor(event))
+        pair(reader, event, EVENT_TENSOR_ALLOC, EVENT_TENSOR_FREE);
+    else if (event->type == EVENT_MAP)
+        note_mapping(reader, event);
     else if (event->type >= EVENT_MODULE && event->type <= EVENT_STACK)
         stacks_define(reader->stacks, event);
     else

@@ -4,10 +4,12 @@
 #include "cli/input/origin.h"
 #include "profile/log/event.h"
 
-/* What goes with a block or a segment, from its allocation to its free. */
+/* What goes with a block, a segment or a tensor, from its allocation to its free. */
 struct pairing {
-    bool is_pooled; /* a block in a segment */
-    uint64_t note;  /* the visitor's, and at first 0 */
+    bool is_pooled;       /* a block in a segment */
+    bool is_tensor_cache; /* a block that PyTorch may cut tensors from */
+    uint64_t address;     /* where a handle was last mapped, or 0 */
+    uint64_t note;        /* the visitor's, and at first 0 */
 };
 
 struct visitor {
@@ -15,10 +17,10 @@ struct visitor {
     void (*begin)(void *data, struct origin *origin);
     /*
      * The event's strings last only for the call. A free has its allocation's size and stack. Only
-     * those two have a pairing. Modules, frames and stacks go to the origin instead.
+     * those two, and a `map`, have a pairing. Modules, frames and stacks go to the origin instead.
      */
     void (*visit)(void *data, const struct event *event, struct pairing *pairing);
-    /* May be NULL. After a process's last event, for each block and segment that it never freed. */
+    /* May be NULL. After a process's last event, for each allocation that it never freed. */
     void (*left_live)(void *data, const struct event *allocation, struct pairing *pairing);
     void *data;
     bool takes_csv;

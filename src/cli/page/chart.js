@@ -2,9 +2,9 @@
 import { hideTip, html, panel, showTip, svg, swatch, whenSized } from "./dom.js";
 import { countOf, sizeText, timeText, timeUnit } from "./words.js";
 
-const LEFT = 64;
-const TOP = 22;
-const LEVELS_HEIGHT = 190;
+export const LEFT = 64;
+export const TOP = 22;
+export const LEVELS_HEIGHT = 190;
 const COPIES_HEIGHT = 44;
 const AXIS_HEIGHT = 22;
 const DIRECTIONS = { toDevice: "to device", toHost: "to host", elsewhere: "other" };
@@ -55,7 +55,7 @@ function multiples(step, from, until) {
   return Array.from({ length: Math.floor(until / step) - first + 1 }, (_, i) => (first + i) * step);
 }
 
-function drawSizeAxis(top, width) {
+export function drawSizeAxis(top, width) {
   const step = 2 ** Math.max(0, Math.ceil(Math.log2(top / 5)));
   return multiples(step, 0, top).flatMap((bytes) => {
     const y = LEVELS_HEIGHT * (1 - bytes / top);
@@ -66,7 +66,7 @@ function drawSizeAxis(top, width) {
   });
 }
 
-function drawTimeAxis({ from, until }, width, y) {
+export function drawTimeAxis({ from, until }, width, y) {
   const [unit, name] = timeUnit(until);
   const rough = (until - from) / unit / Math.max(2, width / 110);
   const power = Math.floor(Math.log10(rough));
@@ -245,7 +245,7 @@ export function chartPanel(account) {
 
   return panel(
     "time",
-    "Over time",
+    "Allocations from CUDA",
     html("div", { class: "tools" }, legendOf(account), html("em", {}, "drag to zoom"), reset),
     whenSized(holder, () => zoom(range.from, range.until)),
   );

@@ -56,12 +56,15 @@ const mostHeld = new Map();
 for (const moment of accounts.flatMap((account) => account.holders))
   for (const { name, bytes } of holdersAt(moment))
     mostHeld.set(name, Math.max(bytes, mostHeld.get(name) ?? 0));
+for (const slot of accounts.flatMap((account) => account.slots))
+  for (const { index, bytes } of records(slot.slice(3), "index", "bytes"))
+    mostHeld.set(report.names[index], Math.max(bytes, mostHeld.get(report.names[index]) ?? 0));
 const coloured = [...mostHeld.keys()]
   .sort((a, b) => mostHeld.get(b) - mostHeld.get(a))
   .slice(0, COLOURS);
 
+export const hasColour = (holder) => coloured.includes(holder);
+
 export function colourOf(holder) {
-  return coloured.includes(holder)
-    ? `var(--holder-${coloured.indexOf(holder)})`
-    : "var(--holder-other)";
+  return hasColour(holder) ? `var(--holder-${coloured.indexOf(holder)})` : "var(--holder-other)";
 }

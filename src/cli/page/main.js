@@ -1,4 +1,5 @@
 // The page: the verdict, the advice, the ranks, and then one account at one moment.
+import { bandsPanel } from "./bands.js";
 import { chartPanel } from "./chart.js";
 import { accounts, report } from "./data.js";
 import { html, panel, remark } from "./dom.js";
@@ -14,7 +15,10 @@ const THINNED =
 
 function showVerdict() {
   const verdict = document.getElementById("verdict");
-  const [headline, ...rest] = verdict.textContent.trim().split(/\n\s*/);
+  const [headline, ...rest] = verdict.textContent.trim().split("\n");
+  const lines = rest.map((line) => line.slice(2));
+  const isConclusion = (line) => /^(Cause|To do): /.test(line);
+  const figures = lines.filter((line) => !isConclusion(line));
   const attributes = { id: "verdict", class: report.first_failure ? "failed" : "" };
   verdict.replaceWith(
     html(
@@ -22,7 +26,8 @@ function showVerdict() {
       attributes,
       html("small", {}, "gpupool"),
       html("h1", {}, headline),
-      rest.length > 0 && html("p", {}, rest.join(" ")),
+      lines.filter(isConclusion).map((line) => html("p", {}, line)),
+      figures.length > 0 && html("pre", {}, figures.join("\n")),
     ),
   );
 }
@@ -43,13 +48,18 @@ function press(buttons, chosen) {
 }
 
 function figuresOf(account) {
-  const figures = [
-    ["peak live", sizeText(account.peak_live_bytes)],
-    ["peak held", sizeText(account.peak_held_bytes)],
+  const { tensors } = account;
+  const ofPool = [
     ["allocations", countText(account.allocations)],
     ["hit rate", account.hit_rate === null ? "-" : shareText(account.hit_rate, 1)],
     ["in the driver", timeText(account.driver_ns + account.unpooled_ns)],
     ["failures", countText(account.failures)],
+  ];
+  const figures = [
+    ...(tensors ? [["peak in tensors", sizeText(tensors.peak_bytes)]] : []),
+    ["peak live", sizeText(account.peak_live_bytes)],
+    ["peak held", sizeText(account.peak_held_bytes)],
+    ...(tensors ? [["tensors made", countText(tensors.allocations)]] : ofPool),
   ];
   const card = account.name && `${account.name}, ${sizeText(account.size)}`;
   return html(
@@ -139,16 +149,10 @@ function momentPanels(account) {
   ];
 }
 
+// The verdict has given the advice on the failure.
 function advicePanel() {
-  return panel(
-    "advice",
-    "Advice",
-    html(
-      "ul",
-      {},
-      report.advice.map(({ text }) => html("li", {}, text)),
-    ),
-  );
+  const items = report.advice.slice(report.verdict ? 1 : 0).map(({ text }) => html("li", {}, text));
+  return items.length > 0 ? [panel("advice", "Advice", html("ul", {}, items))] : [];
 }
 
 const details = html("div", { class: "stack" });
@@ -160,8 +164,9 @@ function showAccount(account) {
   details.replaceChildren(
     figuresOf(account),
     ...(account.thinning > 1 ? [remark(THINNED)] : []),
-    chartPanel(account),
+    ...[bandsPanel(account)].filter(Boolean),
     ...momentPanels(account),
+    chartPanel(account),
     tables,
   );
 }
@@ -169,7 +174,7 @@ function showAccount(account) {
 showVerdict();
 document
   .querySelector("main")
-  .append(advicePanel(), ...runsPanel(), html("nav", { id: "ranks" }, cards), details);
+  .append(...advicePanel(), ...runsPanel(), html("nav", { id: "ranks" }, cards), details);
 const fullest = accounts.find((account) => account.peak_live_bytes === report.peak_live_bytes);
 if (accounts.length > 0)
   showAccount(accounts.find((account) => account.failedFirst) ?? fullest ?? accounts[0]);

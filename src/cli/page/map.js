@@ -21,7 +21,14 @@ function shapeOf(start, length, width) {
 function describeSegment(segment, pieces) {
   const live = pieces.reduce((sum, piece) => sum + piece.live, 0);
   if (segment.unpooled) return `${segment.unpooled} memory at ${segment.address}, not pooled`;
+  if (segment.of)
+    return `${segment.of}'s segment of ${sizeText(segment.size)}, with ${sizeText(live)} in tensors`;
   return `segment of ${sizeText(segment.size)} at ${segment.address}, with ${sizeText(live)} live`;
+}
+
+function nameOfFree(isInUse, isFrameworks) {
+  if (isFrameworks) return isInUse ? "free, beside what is in use" : "wholly free";
+  return isInUse ? "stranded" : "cached";
 }
 
 function drawSegment(segment, start, length, width) {
@@ -37,7 +44,7 @@ function drawSegment(segment, start, length, width) {
       d: shapeOf(start + piece.offset * scale, Math.max(0.5, pixels), width),
       ...tipped(() => [
         piece.blocks > 1 ? `${holder}, or others` : holder,
-        `${sizeText(piece.live)} in ${countOf(piece.blocks, "block")}`,
+        `${sizeText(piece.live)} in ${countOf(piece.blocks, segment.of ? "tensor" : "block")}`,
         describeSegment(segment, pieces),
       ]),
     });
@@ -45,7 +52,7 @@ function drawSegment(segment, start, length, width) {
   const free = svg("path", {
     class: pieces.length > 0 ? "stranded" : "cached",
     d: shapeOf(start, length, width),
-    ...tipped(() => [pieces.length > 0 ? "stranded" : "cached", describeSegment(segment, pieces)]),
+    ...tipped(() => [nameOfFree(pieces.length > 0, segment.of), describeSegment(segment, pieces)]),
   });
   return svg("g", { class: "segment" }, free, blocks);
 }
@@ -76,13 +83,14 @@ export function mapPanel({ map }) {
   if (!map) return panel("map", title, remark("Of the failures, only the last has a map."));
   if (map.segments.length === 0) return null;
   const holder = html("div");
+  const hasTensors = map.segments.some((segment) => segment.of);
   const keys = ["stranded", "cached"].map((name) =>
-    html("span", {}, swatch(`var(--${name})`), name),
+    html("span", {}, swatch(`var(--${name})`), nameOfFree(name === "stranded", hasTensors)),
   );
   const { count, bytes } = map.left_out;
   return panel(
     "map",
-    title,
+    hasTensors ? "Tensors in their segments" : title,
     html(
       "div",
       { class: "tools" },

@@ -1,5 +1,5 @@
 # In the order in which they run.
-scripts = files('dom.js', 'words.js', 'data.js', 'chart.js', 'tables.js', 'flame.js', 'map.js', 'ranks.js', 'main.js')
+scripts = files('dom.js', 'words.js', 'data.js', 'chart.js', 'bands.js', 'tables.js', 'flame.js', 'map.js', 'ranks.js', 'main.js')
 
 page_sources = []
 foreach name, inputs : {'style': files('style.css'), 'script': scripts}

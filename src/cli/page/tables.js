@@ -44,6 +44,7 @@ function nameCell(holder, colour) {
     { title: [holder.name, holder.file ?? holder.path].join("\n").trim() },
     colour && swatch(colour),
     html("code", {}, holder.name),
+    holder.reserved && html("em", {}, " reserved"),
   );
 }
 
@@ -85,12 +86,14 @@ export function holdersTables(moment) {
 }
 
 export function busiestPanel(account) {
+  const ofTensors = account.holders[0].lines ? (account.tensors?.allocations ?? 0) : 0;
+  const allocations = account.allocations + ofTensors;
   const rows = account.busiest.map((site) =>
     row(
       nameCell(site),
       countText(site.count),
       sizeText(site.bytes),
-      shareBar(site.count, account.allocations),
+      shareBar(site.count, allocations),
     ),
   );
   return (

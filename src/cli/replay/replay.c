@@ -7,6 +7,7 @@
 #include "cli/common/words.h"
 #include "cli/input/reader.h"
 #include "cli/replay/model.h"
+#include "profile/verdict/blame.h"
 
 #define USUAL_CARD (80 * GIB)
 
@@ -34,10 +35,12 @@ static void visit(void *data, const struct event *event, struct pairing *pairing
     struct account **account = &process->accounts[event->device];
     if (event->type == EVENT_END)
         process->exited_well = event->status == 0;
-    if (event->kind == KIND_PINNED || event->size == 0)
+    if (event->kind == KIND_PINNED || (event->size == 0 && event->type != EVENT_TENSORS))
         return;
-    if (!*account)
+    if (!*account) {
         *account = HOST_NEW(struct account);
+        (*account)->stacks = process->origin->stacks;
+    }
     account_add(*account, event, pairing);
     if (event->type == EVENT_DEVICE) {
         recording->capacity = size_min(event->size, REPLAY_LARGEST_CARD);
@@ -81,7 +84,7 @@ static size_t safe_limit(const struct result *result)
 {
     size_t smallest = result->smallest_limit;
     /* JAX takes a share of whatever total it is shown, and so less under any limit. */
-    bool scales = result->caching_framework && strcmp(result->caching_framework, "JAX") == 0;
+    bool scales = result->caching_framework && strcmp(result->caching_framework, BLAME_JAX) == 0;
     if (smallest == SIZE_UNLIMITED || !result->is_whole_run || scales)
         return SIZE_UNLIMITED;
     return size_min(size_round_up(smallest + smallest / 50 + 32 * MIB, MIB),
@@ -184,8 +187,7 @@ static size_t replay_process(FILE *out, json_object *rows, struct recorded_proce
                                 account->failures.count,
                                 .outcome = model_replay(recording, &settings),
                                 .is_whole_run = exited_well && account->failures.open_count == 0,
-                                .caching_framework =
-                                    caching_framework(account, process->origin->stacks)};
+                                .caching_framework = caching_framework(account)};
         result.smallest_limit = model_smallest_limit(recording, &settings);
         if (rows)
             put_result(json_out_append_object(rows), &result);

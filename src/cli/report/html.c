@@ -29,7 +29,7 @@ static void print_escaped(FILE *out, const char *text)
 
 static void print_whole_report(FILE *out, const struct job *job)
 {
-    report_text(out, job, false);
+    report_text(out, job, REPORT_DETAILS);
 }
 
 static void print_as_text(FILE *out, void (*print)(FILE *out, const struct job *job),

@@ -130,6 +130,7 @@ static void put_account(json_object *object, const struct account *account)
         json_out_put_text(object, "uuid", account->uuid);
         json_out_put_count(object, "size", account->capacity);
         put_copies(object, account);
+        report_json_tensors(object, account);
     }
     put_figures(object, account);
     json_object *unrecovered = json_out_put_array(object, "unrecovered");
@@ -227,6 +228,7 @@ void report_json_run(struct json_stream *stream, const struct job *job, struct e
         put_identity(failure, failed->process->origin);
         put_failure(failure, failures_last_open(&failed->failures));
     }
+    json_out_put(report, "verdict", failed ? report_json_verdict(failed) : NULL);
     put_cards(report, job);
     json_stream_add_members(stream, report);
 

@@ -25,3 +25,9 @@ void report_json_holders(json_object *object, const struct account *account);
 json_object *report_json_moment(const struct moment *moment, const struct holdings *holdings,
                                 struct stacks *stacks, size_t most_rows);
 json_object *report_json_busiest(const struct account *account, size_t most_rows);
+
+/* Of an account with a failure that was never recovered. */
+json_object *report_json_verdict(const struct account *account);
+
+/* Adds the limit, and what the library said of tensors and lines. */
+void report_json_tensors(json_object *object, const struct account *account);

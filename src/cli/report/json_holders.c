@@ -26,6 +26,8 @@ static json_object *ranking_as_json(const struct holdings *holdings, struct stac
         else if (order != SCOPES_BY_BYTES)
             put_place(row, holder->place);
         json_out_put_tally(row, holder->blocks);
+        if (order != SCOPES_BY_BYTES)
+            json_out_put(row, "reserved", host_must(json_object_new_boolean(holder->is_reserved)));
     }
     free(ranking.rows);
     return list;

@@ -5,6 +5,7 @@
 #include "cli/common/host.h"
 #include "cli/common/json_out.h"
 #include "cli/report/json.h"
+#include "profile/verdict/blame.h"
 
 /* For one account. A job of many gives each less, so that the page stays small. */
 enum {
@@ -139,6 +140,8 @@ static json_object *map_of(struct page *page, const struct layout *layout, struc
         json_out_put_count(segment, "size", range->size);
         if (range->role != PLACED_SEGMENT)
             json_out_put_text(segment, "unpooled", event_kind_words[range->kind]);
+        else if (range->is_tensor_cache)
+            json_out_put_text(segment, "of", BLAME_PYTORCH);
         put_pieces(page, segment, &layout->rows[i], stacks, held / (MOST_PIECES / page->thinning));
     }
     json_out_put_tally(json_out_put_object(map, "left_out"), left_out);
@@ -186,6 +189,21 @@ static void put_curves(struct page *page, json_object *object, struct detail *de
     }
 }
 
+/* Each slot is what was in use, cached and spare, and then pairs of a name and its bytes. */
+static void put_bands(struct page *page, json_object *object, const struct bands *bands)
+{
+    json_out_put_count(object, "slot_ns", (uint64_t)1 << bands->slot_log2);
+    json_object *slots = json_out_put_array(object, "slots");
+    for (const struct band_slot *slot = bands->slots; slot < bands->slots + bands->count; slot++) {
+        json_object *row = json_out_append(slots, json_out_array());
+        APPEND_NUMBERS(row, slot->in_use, slot->cached, slot->spare);
+        for (size_t i = 0; i < BANDS_IN_A_SLOT && slot->largest[i].name; i++) {
+            json_out_append(row, name(page, slot->largest[i].name));
+            APPEND_NUMBERS(row, slot->largest[i].bytes);
+        }
+    }
+}
+
 static void extend_account(json_object *object, const struct account *account, void *data)
 {
     struct page *page = data;
@@ -196,6 +214,7 @@ static void extend_account(json_object *object, const struct account *account, v
     json_out_put_text(object, "command_line", account->process->origin->command);
     json_out_put_count(object, "thinning", page->thinning);
     put_curves(page, object, account->detail);
+    put_bands(page, object, &account->detail->bands);
     put_holders(page, object, account);
     json_object_put(page->stacks_by_number);
 }

@@ -5,8 +5,13 @@
 
 #include "cli/analysis/job.h"
 
-/* Unless `all`, long tables are cut, and of many processes only the leading one gets details. */
-void report_text(FILE *out, const struct job *job, bool all);
+enum report_depth {
+    REPORT_BRIEF,
+    REPORT_DETAILS,
+    REPORT_ALL /* no table is cut short, and no process or run left out */
+};
+
+void report_text(FILE *out, const struct job *job, enum report_depth depth);
 void report_json(FILE *out, const struct job *job);
 
 /* The job must have been read with its detail. */

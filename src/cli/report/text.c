@@ -5,9 +5,10 @@
 
 #include "cli/analysis/advice.h"
 #include "cli/analysis/notes.h"
+#include "cli/analysis/shortage.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
-#include "cli/report/report.h"
+#include "profile/verdict/wording.h"
 
 enum {
     MOST_PROCESSES_IN_DETAIL = 8,
@@ -17,26 +18,17 @@ enum {
 
 static void print_first_failure(FILE *out, const struct account *account)
 {
+    static char buffer[VERDICT_LONGEST_TEXT];
     const struct process *process = account->process;
-    const struct event *oom = failures_last_open(&account->failures);
-    fprintf(out, "OUT OF MEMORY: %s, device %u, after %s (%s)\n", process->origin->label,
-            oom->device, TIME_TEXT(oom->t), process->origin->file_name);
-    fprintf(out, "  A request for %s of %s memory was refused by the %s, and never recovered.\n",
-            SIZE_TEXT(oom->size), event_kind_words[oom->kind],
-            oom->cause ? event_cause_words[oom->cause] : "driver");
-    struct stack stack = stacks_find(process->origin->stacks, oom->stack);
-    if (stack.blamed && stack.caller)
-        fprintf(out, "  It came from %s, through %s.\n", stack_line(stack), stack_library(stack));
-    else if (stack.blamed || stack.caller)
-        fprintf(out, "  It came from %s.\n", stack_line(stack));
-    if (stack.scope)
-        fprintf(out, "  Its scope was %s.\n", stack.scope);
-    if (oom->held > 0)
-        fprintf(out, "  Live %s, held %s, stranded %s.\n", SIZE_TEXT(oom->live),
-                SIZE_TEXT(oom->held), SIZE_TEXT(oom->stranded));
-    if (oom->used > 0)
-        fprintf(out, "  Of the card's %s, all processes were using %s.\n",
-                SIZE_TEXT(account->capacity), SIZE_TEXT(oom->used));
+    struct shortage shortage = shortage_of(account);
+    const char *scope = stacks_find(account->stacks, shortage.oom.stack).scope;
+    struct text text = TEXT_IN(buffer);
+    wording_add_verdict(&text, "  ", &shortage);
+    fprintf(out, "OUT OF MEMORY: %s, device %u, after %s (%s)\n%s", process->origin->label,
+            account->device, TIME_TEXT(shortage.oom.t), process->origin->file_name,
+            text_end(&text));
+    if (scope)
+        fprintf(out, "  The request's scope was %s.\n", scope);
     if (job_exited_well(process))
         fputs("  The process exited with 0 all the same.\n", out);
 }
@@ -53,19 +45,6 @@ void report_verdict(FILE *out, const struct job *job)
                 COUNT_OF(failures, "allocation", "allocations"));
     else
         fputs("No allocation failed.\n", out);
-}
-
-static void print_holders_at_failure(FILE *out, const struct account *account)
-{
-    const struct moment *moment = holders_at_last_open(&account->holders, &account->failures);
-    if (!moment)
-        return;
-    struct holdings holdings = holders_at(&account->holders, moment);
-    if (report_knows_holders(&holdings)) {
-        fputs("\n  The memory was then held by:\n", out);
-        report_holdings(out, &holdings, account->process->origin->stacks, false);
-    }
-    free(holdings.of);
 }
 
 static void print_processes(FILE *out, const struct job *job)
@@ -123,7 +102,7 @@ static void print_cupti_gap(FILE *out, const struct process *process)
                 COUNT_OF(process->dropped_copies, "copy", "copies"));
 }
 
-static void print_process(FILE *out, const struct process *process, bool all)
+static void print_process(FILE *out, const struct process *process, enum report_depth depth)
 {
     const struct origin *origin = process->origin;
     fprintf(out, "\n%s", origin->label);
@@ -139,20 +118,21 @@ static void print_process(FILE *out, const struct process *process, bool all)
     print_cupti_gap(out, process);
     for (size_t i = 0; i < PROCESS_MOST_ACCOUNTS; i++)
         if (process->accounts[i])
-            report_account(out, process->accounts[i], all);
+            report_account(out, process->accounts[i], depth);
 }
 
-static void print_details(FILE *out, const struct job *job, bool all)
+static void print_details(FILE *out, const struct job *job, enum report_depth depth)
 {
     const struct account *lead = job_lead(job);
-    if (!all && lead && job->process_count > MOST_PROCESSES_IN_DETAIL) {
-        print_process(out, lead->process, all);
-        fprintf(out, "\nAdd --all for the details of the other %zu processes.\n",
-                job->process_count - 1);
+    if (depth < REPORT_ALL && lead && job->process_count > MOST_PROCESSES_IN_DETAIL) {
+        print_process(out, lead->process, depth);
+        fprintf(out, "\nAdd --all for the other %zu processes.\n", job->process_count - 1);
         return;
     }
     for (size_t i = 0; i < job->process_count; i++)
-        print_process(out, &job->processes[i], all);
+        print_process(out, &job->processes[i], depth);
+    if (depth == REPORT_BRIEF && lead)
+        fputs("\nAdd --details for failures, sizes, copies and memory over time.\n", out);
 }
 
 /* A command that ends the text gets a line of its own, so that it can be pasted. */
@@ -182,32 +162,37 @@ static void print_notes(FILE *out, const struct job *job)
     notes_clear(&notes);
 }
 
-static void print_run(FILE *out, const struct job *job, bool all)
+/* The verdict has given the advice on the failure. */
+static void print_advice(FILE *out, const struct job *job)
 {
     struct advice advice = advice_for(job);
+    size_t first = job_first_failure(job) ? 1 : 0;
+    fputs(advice.count > first ? "\nAdvice\n" : "", out);
+    for (size_t i = first; i < advice.count; i++)
+        print_wrapped(out, advice.pieces[i].text);
+    advice_clear(&advice);
+}
+
+static void print_run(FILE *out, const struct job *job, enum report_depth depth)
+{
     report_verdict(out, job);
-    if (job_first_failure(job))
-        print_holders_at_failure(out, job_first_failure(job));
-    report_earlier_runs(out, job, all);
+    print_advice(out, job);
+    report_earlier_runs(out, job, depth == REPORT_ALL);
     print_notes(out, job);
     if (job->process_count > 1 || job->card_count > 1)
         print_processes(out, job);
     for (size_t i = 0; i < job->card_count; i++)
         if (job->cards[i].processes > 1)
             print_shared_card(out, &job->cards[i]);
-    print_details(out, job, all);
-    fputs("\nAdvice\n", out);
-    for (size_t i = 0; i < advice.count; i++)
-        print_wrapped(out, advice.pieces[i].text);
-    advice_clear(&advice);
+    print_details(out, job, depth);
 }
 
-void report_text(FILE *out, const struct job *job, bool all)
+void report_text(FILE *out, const struct job *job, enum report_depth depth)
 {
     report_newest_run(out, job);
-    print_run(out, job, all);
-    for (size_t i = 0; all && i < job->earlier_count; i++) {
+    print_run(out, job, depth);
+    for (size_t i = 0; depth == REPORT_ALL && i < job->earlier_count; i++) {
         fprintf(out, "\nAn earlier run began at %s.\n\n", DATE_TEXT(job->earlier[i].began));
-        print_run(out, &job->earlier[i], all);
+        print_run(out, &job->earlier[i], depth);
     }
 }

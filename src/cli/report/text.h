@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "cli/analysis/job.h"
+#include "cli/report/report.h"
 
 void report_verdict(FILE *out, const struct job *job);
 
@@ -11,9 +11,5 @@ void report_verdict(FILE *out, const struct job *job);
 void report_newest_run(FILE *out, const struct job *job);
 void report_earlier_runs(FILE *out, const struct job *job, bool all);
 
-void report_account(FILE *out, const struct account *account, bool all);
-void report_holders(FILE *out, const struct holders *holders, struct stacks *stacks, bool all);
-void report_holdings(FILE *out, const struct holdings *holdings, struct stacks *stacks, bool all);
-
-/* Whether the log says who made any of them. */
-bool report_knows_holders(const struct holdings *holdings);
+void report_account(FILE *out, const struct account *account, enum report_depth depth);
+void report_holders(FILE *out, const struct account *account, enum report_depth depth);

@@ -21,11 +21,23 @@ static void print_title(FILE *out, const struct account *account)
     fputc('\n', out);
 }
 
-static void print_counts(FILE *out, const struct account *account)
+static void print_tensors(FILE *out, const struct tensor_account *tensors)
+{
+    if (!tensors_are_seen(tensors))
+        return;
+    fprintf(out, LABEL "%s at their peak", "tensors", SIZE_TEXT(tensors->peak));
+    if (!tensors->in_blocks)
+        fprintf(out, ", in up to %s that PyTorch reserved", SIZE_TEXT(tensors->peak_reserved));
+    if (tensors->failures > 0)
+        fprintf(out, "; %s out-of-memory %s", COUNT_OF(tensors->failures, "error", "errors"));
+    fputc('\n', out);
+}
+
+static void print_counts(FILE *out, const struct account *account, bool of_pooling)
 {
     fprintf(out, LABEL "%s, and %s %s", "allocations", COUNT_TEXT(account->allocations),
             COUNT_OF(account->frees, "free", "frees"));
-    if (account->pooled > 0)
+    if (account->pooled > 0 && of_pooling)
         fprintf(out, "; hit rate %s", SHARE_TEXT(account->hits, account->pooled));
     fputc('\n', out);
     for (int kind = KIND_ASYNC; kind < KINDS; kind++)
@@ -74,12 +86,12 @@ static void print_failures(FILE *out, const struct account *account)
     }
 }
 
-static void print_left_live(FILE *out, const struct account *account)
+static void print_left_live(FILE *out, const struct account *account, size_t most_blocks)
 {
     fprintf(out, LABEL "%s %s, %s\n", "live at exit",
             COUNT_OF(account->left_live.count, "block", "blocks"),
             SIZE_TEXT(account->left_live.bytes));
-    for (size_t i = 0; i < ACCOUNT_LARGEST_KEPT && account->largest_left[i].size > 0; i++) {
+    for (size_t i = 0; i < most_blocks && account->largest_left[i].size > 0; i++) {
         const struct event *block = &account->largest_left[i];
         fprintf(out, LABEL "%s at %#" PRIx64 ", allocated after %s\n", "", SIZE_TEXT(block->size),
                 block->ptr, TIME_TEXT(block->t));
@@ -151,19 +163,32 @@ static void print_copies(FILE *out, const struct account *account)
     }
 }
 
-void report_account(FILE *out, const struct account *account, bool all)
+void report_account(FILE *out, const struct account *account, enum report_depth depth)
 {
-    print_title(out, account);
-    print_counts(out, account);
-    print_times(out, account);
-    print_failures(out, account);
-    print_left_live(out, account);
-    /* A few small staging buffers are no cause for more tables. */
+    bool has_details = depth > REPORT_BRIEF;
+    /* A few small staging buffers are no cause for tables. */
     bool is_slight = account->is_pinned && account->peak_live.bytes < 16 * MIB;
-    if (account->allocations > 0 && !is_slight) {
-        report_holders(out, &account->holders, account->process->origin->stacks, all);
+    bool has_tables = account->allocations > 0 && !is_slight;
+    /* Below PyTorch's cache, a few frees and failures are only its flushes. */
+    bool has_cache = tensors_are_seen(&account->tensors) && !account->tensors.in_blocks;
+    bool of_pooling = has_details || (account->hits > 0 && account->frees > (has_cache ? 100 : 0));
+    if (is_slight && !has_details && account->failures.count == 0)
+        return;
+    print_title(out, account);
+    print_tensors(out, &account->tensors);
+    print_counts(out, account, of_pooling);
+    if (of_pooling)
+        print_times(out, account);
+    if (has_details || (account->failures.count > 0 && !account->tensors.failures))
+        print_failures(out, account);
+    if (has_details || !has_cache)
+        print_left_live(out, account, has_details ? ACCOUNT_LARGEST_KEPT : 0);
+    if (has_tables)
+        report_holders(out, account, depth);
+    if (has_tables && has_details) {
         print_timeline(out, account);
         print_histogram(out, account);
     }
-    print_copies(out, account);
+    if (has_details)
+        print_copies(out, account);
 }

@@ -3,6 +3,7 @@
 #include "cli/common/host.h"
 #include "cli/common/words.h"
 #include "cli/report/text.h"
+#include "profile/verdict/wording.h"
 
 enum {
     MOST_ROWS = 8,
@@ -39,10 +40,14 @@ static void print_ranking(FILE *out, const struct holdings *holdings, struct sta
     fprintf(out, ROW, by_count ? "allocations" : "live", by_count ? "in all" : "blocks", "share",
             headings[order]);
     for (size_t i = 0; i < ranking.count; i++) {
-        if (i < shown)
-            print_row(out, ranking.rows[i].blocks, holdings->all, by_count, ranking.rows[i].name);
-        else
-            tally_add(&rest, ranking.rows[i].blocks);
+        const struct holder *holder = &ranking.rows[i];
+        if (i >= shown) {
+            tally_add(&rest, holder->blocks);
+            continue;
+        }
+        OWNED char *name = host_format("%s%s", holder->name,
+                                       holder->is_reserved && !by_count ? " (reserved)" : "");
+        print_row(out, holder->blocks, holdings->all, by_count, name);
     }
     OWNED char *others = host_format("%s others", COUNT_TEXT(ranking.count - shown));
     if (shown < ranking.count)
@@ -50,7 +55,8 @@ static void print_ranking(FILE *out, const struct holdings *holdings, struct sta
     free(ranking.rows);
 }
 
-void report_holdings(FILE *out, const struct holdings *holdings, struct stacks *stacks, bool all)
+static void print_holdings(FILE *out, const struct holdings *holdings, struct stacks *stacks,
+                           bool all)
 {
     if (stacks_are_whole(stacks))
         print_ranking(out, holdings, stacks, LINES_BY_BYTES, all);
@@ -58,7 +64,7 @@ void report_holdings(FILE *out, const struct holdings *holdings, struct stacks *
     print_ranking(out, holdings, stacks, SCOPES_BY_BYTES, all);
 }
 
-bool report_knows_holders(const struct holdings *holdings)
+static bool knows_holders(const struct holdings *holdings)
 {
     return holdings->count > 1 || (holdings->count == 1 && holdings->of[0].stack != 0);
 }
@@ -76,12 +82,19 @@ static void print_title(FILE *out, const struct moment *moment, struct stacks *s
     fputc(')', out);
 }
 
-static void print_moments(FILE *out, const struct holders *holders, struct stacks *stacks, bool all)
+static void print_moments(FILE *out, const struct account *account, enum report_depth depth)
 {
+    const struct holders *holders = &account->holders;
+    struct stacks *stacks = account->stacks;
+    bool all = depth == REPORT_ALL;
     const struct moment *shown = NULL;
     uint64_t left_out = holders->failures_left_out;
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];
+        /* Python frees some tensors as it ends, and not others. */
+        bool tells_little = moment->kind == AT_EXIT && account->tensors.has_each;
+        if (depth == REPORT_BRIEF && (moment->kind == AT_FAILURE || tells_little))
+            continue;
         if (!all && moment->kind == AT_FAILURE && i + MOST_FAILURES + 1 < holders->moment_count) {
             left_out += moment->tries;
             continue;
@@ -94,22 +107,39 @@ static void print_moments(FILE *out, const struct holders *holders, struct stack
             fputs(": the same\n", out);
         } else {
             fputc('\n', out);
-            report_holdings(out, &holdings, stacks, all);
+            print_holdings(out, &holdings, stacks, all);
         }
         free(holdings.of);
         shown = moment;
     }
-    if (left_out > 0)
+    if (left_out > 0 && depth > REPORT_BRIEF)
         fprintf(out, "\n    The holders at %s earlier %s are left out; --all shows the last %d.\n",
                 COUNT_OF(left_out, "failure", "failures"), HOLDERS_MOST_FAILURES);
 }
 
-void report_holders(FILE *out, const struct holders *holders, struct stacks *stacks, bool all)
+/* Those that the library named itself. False where it named none. */
+static bool print_peak_lines(FILE *out, const struct tensor_account *tensors)
 {
-    if (!report_knows_holders(&holders->allocated))
+    static char buffer[VERDICT_LONGEST_TEXT];
+    struct text text = TEXT_IN(buffer);
+    wording_add_lines(&text, "    ", "at the peak, by line", &tensors->at_peak,
+                      tensors->peak_in_use);
+    if (text.length > 0)
+        fprintf(out, "\n%s", text_end(&text));
+    return text.length > 0;
+}
+
+void report_holders(FILE *out, const struct account *account, enum report_depth depth)
+{
+    const struct holders *holders = &account->holders;
+    bool is_whole = stacks_are_whole(account->stacks);
+    bool has_lines = !is_whole && print_peak_lines(out, &account->tensors);
+    if (!knows_holders(&holders->allocated) || (has_lines && depth == REPORT_BRIEF))
         return;
-    print_moments(out, holders, stacks, all);
+    print_moments(out, account, depth);
+    if (depth == REPORT_BRIEF)
+        return;
     fputs("\n    allocating most often\n", out);
-    print_ranking(out, &holders->allocated, stacks,
-                  stacks_are_whole(stacks) ? LINES_BY_COUNT : LIBRARIES_BY_COUNT, all);
+    print_ranking(out, &holders->allocated, account->stacks,
+                  is_whole ? LINES_BY_COUNT : LIBRARIES_BY_COUNT, depth == REPORT_ALL);
 }

@@ -3,49 +3,14 @@
 #include <inttypes.h>
 
 #include "cli/common/host.h"
-
-static bool starts_with_any(const char *text, const char *const *prefixes)
-{
-    for (; text && *prefixes; prefixes++)
-        if (strncmp(text, *prefixes, strlen(*prefixes)) == 0)
-            return true;
-    return false;
-}
-
-static bool holds_any(const char *text, const char *const *parts)
-{
-    for (; text && *parts; parts++)
-        if (strstr(text, *parts))
-            return true;
-    return false;
-}
-
-#define ANY_OF(...) ((const char *const[]){__VA_ARGS__, NULL})
-
-/* "torch/nn/init.py", or NULL for a file that pip did not install. */
-static const char *inside_packages(const char *path)
-{
-    const char *inside = NULL;
-    for (const char *at = path; (at = strstr(at, "-packages/")); at++)
-        if (at - path >= 4 && starts_with_any(at - 4, ANY_OF("site", "dist")))
-            inside = strchr(at, '/') + 1;
-    return inside;
-}
+#include "profile/verdict/blame.h"
 
 /* Labels. */
 
-static const char *framework_of(const char *path)
-{
-    if (starts_with_any(basename(path), ANY_OF("libc10_cuda.", "libtorch_cuda.")))
-        return "PyTorch";
-    if (holds_any(path, ANY_OF("/cupy_backends/")))
-        return "CuPy";
-    return holds_any(path, ANY_OF("/jax_plugins/", "/jaxlib/")) ? "JAX" : NULL;
-}
-
 void place_describe_module(struct module_file *module)
 {
-    module->framework = framework_of(module->binary.path);
+    module->framework = blame_framework_of(module->binary.path);
+    module->is_tensor_allocator = blame_is_tensor_allocator(module->binary.path);
     module->label =
         host_printable(module->framework ? module->framework : basename(module->binary.path));
 }
@@ -58,7 +23,7 @@ static char *without_arguments(const char *function)
     char *end = shorter;
     size_t depth = 0;
     for (const char *letter = function; *letter; letter++) {
-        if (starts_with_any(letter, ANY_OF(anonymous))) {
+        if (text_starts_with_any(letter, ANY_OF(anonymous))) {
             letter += strlen(anonymous) - 1;
             continue;
         }
@@ -79,7 +44,7 @@ static char *without_arguments(const char *function)
 static struct span backward_step(const struct place *place)
 {
     const char *function = place->module ? place->symbol.function : NULL;
-    if (!function || !starts_with_any(function, ANY_OF("torch::autograd::")))
+    if (!function || !text_starts_with_any(function, ANY_OF("torch::autograd::")))
         return (struct span){0};
     if (strcmp(function, "torch::autograd::Engine::evaluate_function") == 0)
         return parse_span("the engine");
@@ -88,14 +53,6 @@ static struct span backward_step(const struct place *place)
         return (struct span){0};
     const char *start = (const char *)memrchr(function, ':', (size_t)(end - function)) + 1;
     return (struct span){start, (size_t)(end - start)};
-}
-
-static const char *short_path(const char *path)
-{
-    const char *inside = inside_packages(path);
-    if (inside)
-        return inside;
-    return path[0] == '<' ? path : basename(path);
 }
 
 static char *label_of(const struct place *place)
@@ -111,7 +68,7 @@ static char *label_of(const struct place *place)
                                          : host_copy(symbol->function ? symbol->function : "?");
     if (!symbol->file)
         return host_format("%s in %s", function, library);
-    return host_format("%s:%u in %s", short_path(symbol->file), symbol->line, function);
+    return host_format("%s:%u in %s", blame_short_path(symbol->file), symbol->line, function);
 }
 
 void place_describe(struct place *place)
@@ -129,7 +86,7 @@ size_t place_count_in_runtime(const struct place *const *places, size_t count)
     };
     size_t inside = 0;
     for (size_t i = 0; i + 1 < count && i < DEEPEST_RUNTIME && places[i]->module; i++)
-        if (starts_with_any(places[i]->symbol.function, ANY_OF("cudaMalloc", "cudaHostAlloc")))
+        if (text_starts_with_any(places[i]->symbol.function, ANY_OF("cudaMalloc", "cudaHostAlloc")))
             inside = i + 1;
     return inside;
 }
@@ -138,9 +95,11 @@ size_t place_count_in_runtime(const struct place *const *places, size_t count)
 enum interest {
     ALLOCATOR,
     NATIVE_CALLER,
+    GENERATED,
     BACKWARD_STEP,
     FRAMEWORK,
     PACKAGE,
+    STRING,
     OWN_CODE
 };
 
@@ -150,11 +109,12 @@ static enum interest interest_of_native(const struct place *place)
     if (backward_step(place).length > 0)
         return BACKWARD_STEP;
     bool is_general =
-        starts_with_any(symbol->function, ANY_OF("std::", "__gnu_cxx::", "thrust::", "cub::",
-                                                 "cuda::", "rmm::", "c10::", "at::")) ||
-        holds_any(symbol->file, ANY_OF("/usr/include/", "/include/c++/", "/thrust/", "/cub/")) ||
-        starts_with_any(basename(place->module->binary.path),
-                        ANY_OF("libc.", "libstdc++.", "libpthread."));
+        text_starts_with_any(symbol->function, ANY_OF("std::", "__gnu_cxx::", "thrust::", "cub::",
+                                                      "cuda::", "rmm::", "c10::", "at::")) ||
+        text_holds_any(symbol->file,
+                       ANY_OF("/usr/include/", "/include/c++/", "/thrust/", "/cub/")) ||
+        text_starts_with_any(basename(place->module->binary.path),
+                             ANY_OF("libc.", "libstdc++.", "libpthread."));
     return symbol->function && !is_general && strcmp(symbol->function, "_start") != 0
                ? NATIVE_CALLER
                : ALLOCATOR;
@@ -162,19 +122,12 @@ static enum interest interest_of_native(const struct place *place)
 
 static enum interest interest_of_python(const char *file)
 {
-    const char *package = inside_packages(file);
-    if (package)
-        return starts_with_any(package,
-                               ANY_OF("torch/", "cupy/", "cupyx/", "jax/", "jaxlib/", "numba/",
-                                      "numba_cuda/", "cuda/", "tensorflow/", "triton/", "rmm/"))
-                   ? FRAMEWORK
-                   : PACKAGE;
-    /* The standard library, generated code, and the scripts by which pip starts a package. */
-    bool is_launcher = strstr(file, "/bin/") && !strchr(basename(file), '.');
-    bool is_general =
-        holds_any(file, ANY_OF("/lib/python3", "/lib64/python3", "/torchinductor_")) ||
-        starts_with_any(file, ANY_OF("<frozen ", "<eval_with_key>"));
-    return is_general || is_launcher ? FRAMEWORK : OWN_CODE;
+    static const enum interest interests[] = {[FILE_GENERATED] = GENERATED,
+                                              [FILE_FRAMEWORK] = FRAMEWORK,
+                                              [FILE_PACKAGE] = PACKAGE,
+                                              [FILE_STRING] = STRING,
+                                              [FILE_OWN] = OWN_CODE};
+    return interests[blame_python_file(file)];
 }
 
 static enum interest interest_of(const struct place *place)

@@ -10,6 +10,7 @@ struct module_file {
     struct binary binary;
     char *label;           /* "libcublas.so.13", or "PyTorch" */
     const char *framework; /* the name of one that has a cache of its own, or NULL */
+    bool is_tensor_allocator;
     bool was_sought;
     struct symbols *symbols; /* NULL where it was not found */
 };

@@ -31,8 +31,15 @@ struct stack_record {
     struct stack stack;
 };
 
+struct kept_name {
+    UT_hash_handle hh;
+    char *text;
+};
+
 struct stacks {
     bool are_whole;
+    enum stacks_sight sight;
+    struct kept_name *names;
     struct record *modules;
     struct record *frames;
     struct record *stacks;
@@ -156,7 +163,32 @@ struct stack stacks_find(struct stacks *stacks, uint32_t number)
         return (struct stack){0};
     if (stacks->are_whole && record->frames && !record->places)
         name_stack(record);
+    const struct module_file *caller = record->stack.caller;
+    record->stack.is_reserved =
+        caller && caller->framework &&
+        stacks->sight < (caller->is_tensor_allocator ? SEES_PYTORCHS_TENSORS : SEES_ALL_ARRAYS);
     return record->stack;
+}
+
+void stacks_widen_sight(struct stacks *stacks, enum stacks_sight sight)
+{
+    stacks->sight = sight > stacks->sight ? sight : stacks->sight;
+}
+
+const char *stacks_keep_name(struct stacks *stacks, const char *name)
+{
+    OWNED char *text = host_printable(name);
+    size_t length = strlen(text);
+    unsigned hash = hash_bytes(text, length);
+    struct kept_name *kept;
+    HASH_FIND_BYHASHVALUE(hh, stacks->names, text, length, hash, kept);
+    if (kept)
+        return kept->text;
+    kept = HOST_NEW(struct kept_name);
+    kept->text = host_copy(text);
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, stacks->names, kept->text, length, hash, kept);
+    host_require(HASH_WAS_ADDED(kept));
+    return kept->text;
 }
 
 const struct module_file *stacks_caller(const struct stacks *stacks, uint32_t number)
@@ -213,5 +245,8 @@ void stacks_free(struct stacks *stacks)
         free((void *)((struct stack_record *)record)->places);
         free((void *)((struct stack_record *)record)->stack.scope);
     }
+    struct kept_name *name;
+    HASH_DRAIN (stacks->names, name)
+        free(name->text);
     free(stacks);
 }

@@ -14,12 +14,25 @@ bool stacks_are_whole(const struct stacks *stacks);
 /* For a `module`, `frame` or `stack` event. What it names but the log lacks is left out. */
 void stacks_define(struct stacks *stacks, const struct event *event);
 
+/* Which frameworks' allocations are in use, and not for their caches. At first, none. */
+enum stacks_sight {
+    SEES_CACHES,
+    SEES_PYTORCHS_TENSORS,
+    SEES_ALL_ARRAYS
+};
+
+void stacks_widen_sight(struct stacks *stacks, enum stacks_sight sight);
+
+/* A printable copy, which lasts as long as the stacks. */
+const char *stacks_keep_name(struct stacks *stacks, const char *name);
+
 struct stack {
     const struct module_file *caller;  /* the library that called CUDA, or NULL */
     const struct place *blamed;        /* or NULL */
     const struct place *const *places; /* innermost first */
     size_t place_count;
     const char *scope; /* safe to print, or NULL */
+    bool is_reserved;  /* for a framework's cache, and so perhaps not in use */
 };
 
 /* All empty for a number that the log has not defined. */
@@ -40,5 +53,9 @@ static inline const char *stack_library(struct stack stack)
 
 static inline const char *stack_line(struct stack stack)
 {
+    const struct module_file *module = stack.blamed ? stack.blamed->module : NULL;
+    /* As in the backward pass, where PyTorch's files are not at hand to name its steps. */
+    if (module && module->is_tensor_allocator && !stack.blamed->symbol.function)
+        return "PyTorch, with no Python line";
     return stack.blamed ? stack.blamed->label : stack_library(stack);
 }

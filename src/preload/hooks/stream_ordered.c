@@ -35,7 +35,7 @@ CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *address, size_t size, CUmemor
 
 static CUresult place(CUresult result, const CUmemoryPool *pool, const CUmemLocation *location)
 {
-    if (result == CUDA_SUCCESS && charges_are_tracked())
+    if (result == CUDA_SUCCESS && process_active())
         stream_pools_place(*pool, stream_pools_device_at(*location));
     return result;
 }
@@ -59,7 +59,7 @@ GET_POOL_HOOK(cuMemGetMemPool)
 
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
-    return charges_are_tracked() ? stream_pools_destroy(pool) : DRIVER(cuMemPoolDestroy, pool);
+    return process_active() ? stream_pools_destroy(pool) : DRIVER(cuMemPoolDestroy, pool);
 }
 
 /* Graphs. */

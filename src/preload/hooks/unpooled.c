@@ -7,7 +7,7 @@
 /* `output` is where the driver puts the address or handle by which the memory is later freed. */
 #define ALLOCATE(admit, scope, output, ...)                                             \
     struct charge *charge = NULL;                                                       \
-    CUresult result = charges_are_tracked() && (output) ? (admit) : CUDA_SUCCESS;       \
+    CUresult result = process_active() && (output) ? (admit) : CUDA_SUCCESS;            \
     if (result != CUDA_SUCCESS) {                                                       \
         *(output) = 0;                                                                  \
         return result;                                                                  \

@@ -2,12 +2,15 @@
 
 const char *const event_kind_words[] = {"",        "device", "pinned", "async",
                                         "managed", "mapped", "array",  NULL};
-const char *const event_cause_words[] = {"", "card", "limit", "host", NULL};
+const char *const event_cause_words[] = {"", "card", "limit", "host", "framework", NULL};
 const char *const event_direction_words[] = {
     "", "host_to_device", "device_to_host", "device_to_device", "host_to_host", "peer", NULL};
 const char *const event_host_memory_words[] = {"", "pageable", "pinned", "managed", NULL};
 const char *const event_state_words[] = {"",       "on",    "off",         "absent",
                                          "failed", "taken", "handed_over", NULL};
+const char *const event_basis_words[] = {"", "sampled", "reserved", "preallocated", NULL};
+static const char *const event_role_words[] = {
+    "", "line", "inner_line", "library", "asking_line", "asking_library", NULL};
 static const char *const event_source_words[] = {"", "pool", "driver", "cupti", "teardown", NULL};
 static const char *const event_step_words[] = {"", "smaller", "cache", "neighbours", NULL};
 
@@ -26,9 +29,16 @@ static const char *const event_step_words[] = {"", "smaller", "cache", "neighbou
 #define WORD(member) FIELD(member, FORM_WORD, IF_SET, event_##member##_words)
 
 #define DEVICE VALUE(device, REQUIRED)
-#define RANGE DEVICE, FIELD(ptr, FORM_ADDRESS, REQUIRED, NULL), VALUE(size, REQUIRED), WORD(kind)
+#define EXTENT DEVICE, FIELD(ptr, FORM_ADDRESS, REQUIRED, NULL), VALUE(size, REQUIRED)
+#define RANGE EXTENT, WORD(kind)
 #define CALL VALUE(thread, ALWAYS), VALUE(api, IF_SET), VALUE(duration, IF_SET)
 #define SEGMENT RANGE, VALUE(thread, ALWAYS), VALUE(duration, IF_SET)
+
+#define FAILURE                                                                        \
+    DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause), VALUE(live, ALWAYS),       \
+        VALUE(held, ALWAYS), VALUE(stranded, ALWAYS), VALUE(avoidable, ALWAYS),        \
+        VALUE(in_initial, ALWAYS), VALUE(retained, IF_SET), VALUE(used, IF_SET), CALL, \
+        VALUE(stack, IF_SET)
 
 #define LAYOUT(name, ...)                          \
     {                                              \
@@ -49,9 +59,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_SEGMENT_FREE] = LAYOUT("segment_free", SEGMENT),
     [EVENT_RETRY] = LAYOUT("retry", DEVICE, VALUE(size, IF_SET), WORD(kind), WORD(cause),
                            WORD(step), VALUE(thread, ALWAYS)),
-    [EVENT_OOM] = LAYOUT("oom", DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause),
-                         VALUE(live, ALWAYS), VALUE(held, ALWAYS), VALUE(stranded, ALWAYS),
-                         VALUE(avoidable, ALWAYS), VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)),
+    [EVENT_OOM] = LAYOUT("oom", FAILURE),
     [EVENT_COPY] = LAYOUT("copy", VALUE(device, ALWAYS), VALUE(size, REQUIRED), WORD(direction),
                           WORD(host_memory), VALUE(stream, ALWAYS), VALUE(duration, IF_SET),
                           VALUE(count, IF_SET)),
@@ -65,4 +73,17 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
                            VALUE(function, IF_SET), VALUE(line, IF_SET)),
     [EVENT_STACK] = LAYOUT("stack", VALUE(stack, REQUIRED), VALUE(native, ALWAYS),
                            VALUE(python, IF_SET), VALUE(scope, IF_SET)),
+    [EVENT_TENSOR_ALLOC] =
+        LAYOUT("tensor_alloc", EXTENT, VALUE(thread, ALWAYS), VALUE(stack, IF_SET)),
+    [EVENT_TENSOR_FREE] = LAYOUT("tensor_free", EXTENT),
+    [EVENT_TENSOR_OOM] = LAYOUT("tensor_oom", FAILURE),
+    [EVENT_TENSORS] =
+        LAYOUT("tensors", DEVICE, VALUE(allocated, REQUIRED), VALUE(reserved, REQUIRED),
+               VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(size, ALWAYS), VALUE(idle, IF_SET),
+               VALUE(in_graphs, IF_SET), VALUE(in_blocks, IF_SET)),
+    [EVENT_HOLDER] =
+        LAYOUT("holder", DEVICE, WORD(role), VALUE(name, REQUIRED), VALUE(size, IF_SET),
+               WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET)),
+    [EVENT_PEAK] = LAYOUT("peak", DEVICE, VALUE(size, REQUIRED)),
+    [EVENT_MAP] = LAYOUT("map", EXTENT, FIELD(address, FORM_ADDRESS, REQUIRED, NULL)),
 };

@@ -27,6 +27,13 @@ enum __attribute__((packed)) event_type {
     EVENT_MODULE,
     EVENT_FRAME,
     EVENT_STACK,
+    EVENT_TENSOR_ALLOC,
+    EVENT_TENSOR_FREE,
+    EVENT_TENSOR_OOM,
+    EVENT_TENSORS,
+    EVENT_HOLDER,
+    EVENT_PEAK,
+    EVENT_MAP,
     EVENT_TYPES
 };
 
@@ -55,7 +62,8 @@ enum __attribute__((packed)) event_cause {
     CAUSE_NONE,
     CAUSE_CARD,
     CAUSE_LIMIT,
-    CAUSE_HOST
+    CAUSE_HOST,
+    CAUSE_FRAMEWORK
 };
 
 enum __attribute__((packed)) event_step {
@@ -93,10 +101,27 @@ enum __attribute__((packed)) event_state {
     STATE_HANDED_OVER
 };
 
-/* What a reader gives for `avoidable` in a log from before that field. */
+enum __attribute__((packed)) event_role {
+    ROLE_NONE,
+    ROLE_LINE,
+    ROLE_INNER_LINE,
+    ROLE_LIBRARY,
+    ROLE_ASKING_LINE,
+    ROLE_ASKING_LIBRARY,
+    ROLES
+};
+
+enum __attribute__((packed)) event_basis {
+    BASIS_NONE,
+    BASIS_SAMPLED,
+    BASIS_RESERVED,
+    BASIS_PREALLOCATED /* which is reserved too */
+};
+
+/* What a reader gives for `avoidable` and `in_initial` in a log from before those fields. */
 #define EVENT_NOT_KNOWN UINT64_MAX
 
-/* docs/log.md says what each means. The `start` line has more, which line.c writes. */
+/* docs/log.md says what each means. The `start` line has more, which json_line.c writes. */
 struct event {
     uint64_t t;
     uint64_t ptr;
@@ -126,10 +151,31 @@ struct event {
                 uint64_t seen;
                 uint64_t avoidable;
             };
-            const char *name;
-            const char *uuid;
+            union {
+                const char *name;
+                uint64_t in_initial;
+            };
+            union {
+                const char *uuid;
+                uint64_t retained;
+            };
         };
-        uint64_t count; /* of the copies in a batch; 0 for one */
+        struct {
+            uint64_t count; /* of the copies in a batch, and then 0 for one; or of tensors */
+            uint64_t allocated;
+            uint64_t reserved;
+            uint64_t most;
+            uint64_t idle;
+            uint64_t in_graphs;
+            bool in_blocks;
+        };
+        struct {
+            uint64_t growth;
+            uint32_t steps;
+            enum event_role role;
+            enum event_basis basis;
+        };
+        uint64_t address;
         struct {
             const char *path;
             const char *build_id;
@@ -154,6 +200,7 @@ struct event {
     uint32_t dropped;
     uint32_t status;
     enum event_state state;
+    bool in_capture; /* not logged */
 };
 
 enum event_form {
@@ -193,11 +240,29 @@ extern const char *const event_cause_words[];
 extern const char *const event_direction_words[];
 extern const char *const event_host_memory_words[];
 extern const char *const event_state_words[];
+extern const char *const event_basis_words[];
 
 /* How many copies a `copy` event stands for. */
 static inline uint64_t event_copies(const struct event *copy)
 {
     return copy->count ? copy->count : 1;
+}
+
+static inline bool event_is_of_a_tensor(const struct event *event)
+{
+    return event->type == EVENT_TENSOR_ALLOC || event->type == EVENT_TENSOR_FREE;
+}
+
+/* Of a block, a segment or a tensor. */
+static inline bool event_is_allocation(const struct event *event)
+{
+    return event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC ||
+           event->type == EVENT_TENSOR_ALLOC;
+}
+
+static inline bool event_is_failure(const struct event *event)
+{
+    return event->type == EVENT_OOM || event->type == EVENT_TENSOR_OOM;
 }
 
 /* Arrays and cuMemCreate memory have a handle in `ptr`. */

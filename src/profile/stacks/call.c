@@ -5,9 +5,15 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "profile/live/live.h"
+#include "profile/live/recovery.h"
+#include "profile/stacks/native.h"
+#include "profile/stacks/python_site.h"
 #include "profile/stacks/stack.h"
+#include "profile/verdict/blame.h"
 
 static atomic_bool naming;
+static atomic_bool finding_lines;
 
 static THREAD_LOCAL struct thread_call {
     const char *api;
@@ -17,6 +23,7 @@ static THREAD_LOCAL struct thread_call {
 } current;
 
 static THREAD_LOCAL uint32_t stack;
+static THREAD_LOCAL struct call_site site;
 
 void call_name_calls(bool wanted)
 {
@@ -46,9 +53,38 @@ SLOW_PATH void call_end(void)
     current = (struct thread_call){0};
 }
 
+void call_find_lines(bool wanted)
+{
+    finding_lines = wanted;
+}
+
+static const struct call_site *note_site(const char *library, bool is_pytorchs)
+{
+    site = (struct call_site){library, .is_pytorchs = is_pytorchs};
+    if (finding_lines)
+        python_site_find(&site);
+    return &site;
+}
+
 void call_note_stack(void)
 {
-    stack = stack_current();
+    const struct module *caller = NULL;
+    if (queue_is_open())
+        stack = stack_current(&caller);
+    else if (watch_has(WATCH_LIVE))
+        native_frames(false, &(uint32_t){0}, &caller);
+    if (watch_has(WATCH_LIVE))
+        note_site(caller ? caller->label : NULL, caller && caller->is_tensor_allocator);
+}
+
+const struct call_site *call_site(void)
+{
+    return &site;
+}
+
+const struct call_site *call_note_tensor_site(void)
+{
+    return note_site(BLAME_PYTORCH, true);
 }
 
 uint32_t call_thread(void)
@@ -72,8 +108,28 @@ static uint64_t describe(struct event *event)
     return began;
 }
 
+static void count(const struct event *event)
+{
+    if (event->type == EVENT_ALLOC && watch_has(WATCH_RECOVERY))
+        recovery_note(event->device, event->kind, event->size);
+    if (event->type == EVENT_ALLOC && watch_has(WATCH_LIVE))
+        live_add_block(event, &site);
+    if (event->type == EVENT_FREE && watch_has(WATCH_LIVE))
+        live_remove_block(event);
+}
+
+void call_log_teardown(struct event event)
+{
+    event.source = SOURCE_TEARDOWN;
+    count(&event);
+    queue_add(&event, 0);
+}
+
 void call_log(struct event event)
 {
+    count(&event);
+    if (!queue_is_open())
+        return;
     uint64_t began = describe(&event);
     queue_ticket ticket = queue_add(&event, began);
     if (began)
@@ -89,6 +145,8 @@ void call_begin_free(struct pending_free *pending, struct event event)
 
 SLOW_PATH void call_end_free(struct pending_free *pending, bool happened)
 {
+    if (happened)
+        count(&pending->event);
     queue_end_free(pending, happened);
     if (pending->began)
         current.ticket = pending->ticket;

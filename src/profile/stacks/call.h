@@ -2,6 +2,8 @@
 #pragma once
 
 #include "base/compiler.h"
+#include "profile/live/call_site.h"
+#include "profile/live/watch.h"
 #include "profile/log/queue.h"
 #include "profile/log/writer.h"
 
@@ -13,11 +15,21 @@ void call_end(void);
 /* For the runtime's calls, which are outermost: one that never ended gives way. */
 void call_begin_afresh(const char *api);
 
-/* Hold no lock. The stack goes with this thread's next allocation or failure. */
-void call_note_stack(void);
+/* Whether call sites have Python's lines, or only the library. */
+void call_find_lines(bool wanted);
 
-/* Logs an event of the program's call. Only a call's first event has its duration. */
+/* Hold no lock. The stack and the site go with this thread's next allocation or failure. */
+void call_note_stack(void);
+const struct call_site *call_site(void);
+
+/* The same for the site alone, inside a report of PyTorch's. */
+const struct call_site *call_note_tensor_site(void);
+
+/* Tells the watchers of an event of the program's call. Only a call's first has its duration. */
 void call_log(struct event event);
+
+/* The same for the free of a block whose context has ended, which is no part of a call. */
+void call_log_teardown(struct event event);
 
 /* The same, around a free by the driver. */
 void call_begin_free(struct pending_free *pending, struct event event);
@@ -25,7 +37,7 @@ void call_end_free(struct pending_free *pending, bool happened);
 
 uint32_t call_thread(void);
 
-/* Only under a log. The name must last. False, with no need of call_end, where a call is open. */
+/* Only while watched. The name must last. False, with no need of call_end, where a call is open. */
 bool call_enter_hook(const char *api, bool allocates);
 
 static inline void call_leave_hook(const bool *began)
@@ -36,7 +48,7 @@ static inline void call_leave_hook(const bool *began)
 
 #define CALL_IN_HOOK(api, allocates)                                    \
     __attribute__((cleanup(call_leave_hook), unused)) bool call_began = \
-        UNLIKELY(queue_is_open()) && call_enter_hook(api, allocates)
+        UNLIKELY(watch_is_on()) && call_enter_hook(api, allocates)
 
 /* One of these opens each hook that frees or allocates. */
 #define CALL_OF(api) CALL_IN_HOOK(api, false)

@@ -49,7 +49,7 @@ static struct definition *add(struct intern_table *table, const void *key, size_
     return made;
 }
 
-static uint32_t define(struct intern_table *table, const void *key, size_t length)
+static const struct definition *define(struct intern_table *table, const void *key, size_t length)
 {
     unsigned hash = hash_bytes(key, length);
     struct definition *found;
@@ -58,7 +58,12 @@ static uint32_t define(struct intern_table *table, const void *key, size_t lengt
     if (!found)
         found = add(table, key, length, hash);
     lock_release(&lock);
-    return found ? found->id : 0;
+    return found;
+}
+
+static uint32_t id_of(const struct definition *definition)
+{
+    return definition ? definition->id : 0;
 }
 
 /* Two numbers, and two strings one after the other. */
@@ -72,18 +77,18 @@ static const char *second_string(const struct text_key *key)
     return strchr(key->strings, '\0') + 1;
 }
 
-static uint32_t define_text(struct intern_table *table, const char *first, const char *second,
-                            const uint64_t numbers[2])
+static const struct definition *define_text(struct intern_table *table, const char *first,
+                                            const char *second, const uint64_t numbers[2])
 {
     size_t length = sizeof(struct text_key) + strlen(first) + strlen(second) + 2;
     struct text_key *key = malloc(length);
     if (!key)
-        return 0;
+        return NULL;
     memcpy(key->numbers, numbers, sizeof key->numbers);
     stpcpy(stpcpy(key->strings, first) + 1, second);
-    uint32_t id = define(table, key, length);
+    const struct definition *definition = define(table, key, length);
     free(key);
-    return id;
+    return definition;
 }
 
 static struct event describe_module(uint32_t id, const void *data)
@@ -100,7 +105,7 @@ static struct event describe_module(uint32_t id, const void *data)
 uint32_t intern_module(const char *path, const char *build_id, uint64_t size, uint64_t modified)
 {
     static struct intern_table table = {.describe = describe_module, .last_id = &last_module};
-    return define_text(&table, path, build_id, (uint64_t[]){size, modified});
+    return id_of(define_text(&table, path, build_id, (uint64_t[]){size, modified}));
 }
 
 static struct event describe_native_frame(uint32_t id, const void *data)
@@ -114,7 +119,7 @@ uint32_t intern_native_frame(uint32_t module, uint64_t offset)
 {
     static struct intern_table table = {.describe = describe_native_frame, .last_id = &last_frame};
     uint64_t key[] = {module, offset};
-    return define(&table, key, sizeof key);
+    return id_of(define(&table, key, sizeof key));
 }
 
 static struct event describe_python_frame(uint32_t id, const void *data)
@@ -127,10 +132,14 @@ static struct event describe_python_frame(uint32_t id, const void *data)
                           .line = (uint32_t)key->numbers[0]};
 }
 
-uint32_t intern_python_frame(const char *file, const char *function, uint32_t line)
+struct named_frame intern_python_frame(const char *file, const char *function, uint32_t line)
 {
     static struct intern_table table = {.describe = describe_python_frame, .last_id = &last_frame};
-    return define_text(&table, file, function, (uint64_t[]){line, 0});
+    const struct definition *made = define_text(&table, file, function, (uint64_t[]){line, 0});
+    if (!made)
+        return (struct named_frame){0};
+    const struct text_key *key = (const struct text_key *)made->key;
+    return (struct named_frame){made->id, line, key->strings, second_string(key)};
 }
 
 static const uint32_t *after_list(const uint32_t *list)
@@ -154,5 +163,5 @@ static struct event describe_stack(uint32_t id, const void *data)
 uint32_t intern_stack(const uint32_t *key, size_t length)
 {
     static struct intern_table table = {.describe = describe_stack, .last_id = &last_stack};
-    return define(&table, key, length);
+    return id_of(define(&table, key, length));
 }

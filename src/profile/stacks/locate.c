@@ -61,6 +61,11 @@ static int note_if_holder(struct dl_phdr_info *file, size_t size, void *data)
     return false;
 }
 
+bool locate_takes_lock(void)
+{
+    return !HAS_FIND_OBJECT;
+}
+
 bool locate_file(uintptr_t address, struct dl_phdr_info *file)
 {
     if (HAS_FIND_OBJECT)

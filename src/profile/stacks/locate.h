@@ -5,5 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Whether it, and the unwinder too, take that lock here. */
+bool locate_takes_lock(void);
+
 /* Fills in the first four members. False for generated code. */
 bool locate_file(uintptr_t address, struct dl_phdr_info *file);

@@ -1,5 +1,6 @@
 #include "profile/stacks/modules.h"
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,7 @@
 #include "base/size.h"
 #include "profile/stacks/intern.h"
 #include "profile/stacks/locate.h"
+#include "profile/verdict/blame.h"
 
 enum {
     LONGEST_BUILD_ID = 64
@@ -81,6 +83,10 @@ const struct module *modules_find(uintptr_t address)
     *made = (struct module){id, file.dlpi_addr, .next = known};
     stpcpy(made->name, file.dlpi_name);
     made->is_plumbing = is_plumbing(made);
+    made->is_tensor_allocator = blame_is_tensor_allocator(made->name);
+    made->label = blame_framework_of(made->name);
+    if (!made->label)
+        made->label = *made->name ? basename(made->name) : program_invocation_short_name;
     while (!atomic_compare_exchange_weak(&known, &made->next, made))
         continue;
     return made;

@@ -7,8 +7,10 @@
 /* Never freed. */
 struct module {
     uint32_t id;
-    uintptr_t bias;   /* an address, less that in the file */
-    bool is_plumbing; /* gpupool, the driver, the shared runtime or CUPTI */
+    uintptr_t bias;    /* an address, less that in the file */
+    bool is_plumbing;  /* gpupool, the driver, the shared runtime or CUPTI */
+    const char *label; /* "PyTorch", or the file's name */
+    bool is_tensor_allocator;
     const struct module *next;
     char name[]; /* as the loader has it: empty for the program */
 };

@@ -4,8 +4,9 @@
 #include <string.h>
 #include <unwind.h>
 
+#include "profile/log/queue.h"
 #include "profile/stacks/intern.h"
-#include "profile/stacks/modules.h"
+#include "profile/stacks/locate.h"
 #include "profile/stacks/python_runtime.h"
 #include "profile/stacks/unwind_cache.h"
 
@@ -34,6 +35,7 @@ struct walk {
     bool is_repeatable;
     uint32_t *frames;
     size_t frame_count;
+    const struct module *caller;
     size_t step_count;
     struct step steps[MOST_STEPS];
 };
@@ -101,6 +103,7 @@ static bool add_frame(struct walk *walk, uintptr_t call)
     walk->is_repeatable &= frame != 0;
     if (!frame)
         return false;
+    walk->caller = walk->caller ? walk->caller : module;
     walk->frames[walk->frame_count++] = frame;
     return !is_last && walk->frame_count < EVENT_MOST_FRAMES;
 }
@@ -122,15 +125,22 @@ static _Unwind_Reason_Code visit(struct _Unwind_Context *context, void *data)
     return more && walk->step_count + 2 <= MOST_STEPS ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
 
-__attribute__((noinline)) size_t native_frames(bool whole, uint32_t *frames)
+__attribute__((noinline)) size_t native_frames(bool whole, uint32_t *frames,
+                                               const struct module **caller)
 {
     const uintptr_t *innermost = __builtin_frame_address(0);
     uintptr_t start = (uintptr_t)innermost | whole;
     const struct unwound *known = unwind_cache_find(start);
+    *caller = known ? known->caller : NULL;
     if (known) {
         memcpy(frames, known->frames, known->frame_count * sizeof *frames);
         return known->frame_count;
     }
+
+    /* The loader's lock may be held by a thread that waits for the GIL. Only a log takes that risk.
+     */
+    if (!queue_is_open() && locate_takes_lock() && python_runtime_may_hold_gil())
+        return 0;
 
     /* On the heap, because the thread may have little stack. */
     struct walk *walk = malloc(sizeof *walk);
@@ -140,7 +150,9 @@ __attribute__((noinline)) size_t native_frames(bool whole, uint32_t *frames)
     _Unwind_Backtrace(visit, walk);
     size_t count = walk->frame_count;
     if (walk->is_repeatable && count > 0)
-        unwind_cache_keep(start, &(struct unwound){walk->steps, walk->step_count, frames, count});
+        unwind_cache_keep(
+            start, &(struct unwound){walk->steps, walk->step_count, frames, count, walk->caller});
+    *caller = walk->caller;
     free(walk);
     return count;
 }

@@ -6,7 +6,6 @@
 #include "base/lock.h"
 #include "base/size.h"
 #include "profile/stacks/intern.h"
-#include "profile/stacks/python_objects.h"
 
 #define MOST_BYTES (64 * MIB)
 
@@ -30,7 +29,7 @@ struct met {
         const void *code;
     } key;
     UT_hash_handle hh;
-    uint32_t frame;
+    struct named_frame frame;
     int first_line;
     size_t length;
     char copy[]; /* of the file, the name and the line table */
@@ -69,7 +68,8 @@ static bool is_still(const struct met *met, const struct source *source)
            skip_and_match(&copy, source->line_table);
 }
 
-static uint32_t define(const struct interpreter_layout *layout, const struct source *source)
+static struct named_frame define(const struct interpreter_layout *layout,
+                                 const struct source *source)
 {
     /* Under the lock, and static because the thread may have little stack. */
     static char file_buffer[4 * LONGEST_NAME];
@@ -90,7 +90,7 @@ static void forget(struct met *met)
     free(met);
 }
 
-static void remember(struct met_key key, const struct source *source, uint32_t frame)
+static void remember(struct met_key key, const struct source *source, struct named_frame frame)
 {
     size_t size = sizeof(struct met) + length_of(source);
     while (instructions && bytes_kept + size > MOST_BYTES)
@@ -112,20 +112,21 @@ static void remember(struct met_key key, const struct source *source, uint32_t f
     bytes_kept += size;
 }
 
-static uint32_t frame_at(const struct interpreter_layout *layout, const void *code, size_t index)
+struct named_frame python_walk_name(const struct python_walk *walk, struct python_frame frame)
 {
-    struct source source = source_of(layout, code, index);
-    struct met_key key = {(uintptr_t)code + (index << 24), code};
+    const struct interpreter_layout *layout = walk->python->layout;
+    struct source source = source_of(layout, frame.code, frame.index);
+    struct met_key key = {(uintptr_t)frame.code + (frame.index << 24), frame.code};
     struct met *met;
     HASH_FIND(hh, instructions, &key, sizeof key, met);
     if (met && is_still(met, &source))
         return met->frame;
     if (met)
         forget(met);
-    uint32_t frame = define(layout, &source);
-    if (frame)
-        remember(key, &source, frame);
-    return frame;
+    struct named_frame named = define(layout, &source);
+    if (named.id)
+        remember(key, &source, named);
+    return named;
 }
 
 static ptrdiff_t index_of(const struct interpreter *python, const void *frame, const char *code)
@@ -139,8 +140,9 @@ static ptrdiff_t index_of(const struct interpreter *python, const void *frame, c
     return python->byte_index_of(frame) / 2;
 }
 
-/* 0 for the frames that a traceback leaves out: the interpreter's own, and those not yet begun. */
-static uint32_t name_frame(const struct interpreter *python, const void *frame)
+/* False for those that a traceback leaves out: the interpreter's own, and those not yet begun. */
+static bool read_frame(const struct interpreter *python, const void *frame,
+                       struct python_frame *found)
 {
     enum {
         OWNED_BY_GENERATOR = 1,
@@ -150,37 +152,57 @@ static uint32_t name_frame(const struct interpreter *python, const void *frame)
     const struct interpreter_layout *layout = python->layout;
     int owner = layout->minor > 10 ? MEMBER(uint8_t, frame, layout->frame.owner) : 0;
     if (owner >= FIRST_OWNED_BY_INTERPRETER)
-        return 0;
+        return false;
     const char *code =
         (const char *)(MEMBER(uintptr_t, frame, layout->frame.code) & ~(uintptr_t)TAGS);
     if (!code || MEMBER(void *, code, layout->object_header - sizeof(void *)) != python->code_type)
-        return 0;
+        return false;
     bool has_prelude = layout->minor > 10 && owner != OWNED_BY_GENERATOR;
     ptrdiff_t index = index_of(python, frame, code);
-    if (index < (has_prelude ? MEMBER(int, code, layout->code.first_traceable) : 0))
-        return 0;
-    return frame_at(layout, code, (size_t)index);
+    *found = (struct python_frame){code, (size_t)index};
+    return index >= (has_prelude ? MEMBER(int, code, layout->code.first_traceable) : 0);
+}
+
+bool python_walk_begin(struct python_walk *walk)
+{
+    const void *state;
+    if (!(walk->python = python_runtime_enter(&state)))
+        return false;
+    const struct interpreter_layout *layout = walk->python->layout;
+    walk->next = MEMBER(void *, state, layout->thread.frame);
+    if (walk->next && layout->thread.has_cframe)
+        walk->next = MEMBER(void *, walk->next, layout->thread.frame_in_cframe);
+    lock_take(&lock);
+    return true;
+}
+
+bool python_walk_next(struct python_walk *walk, struct python_frame *frame)
+{
+    while (walk->next) {
+        const void *at = walk->next;
+        walk->next = MEMBER(void *, at, walk->python->layout->frame.previous);
+        if (read_frame(walk->python, at, frame))
+            return true;
+    }
+    return false;
+}
+
+void python_walk_end(void)
+{
+    lock_release(&lock);
+    python_runtime_leave();
 }
 
 size_t python_frames(uint32_t *frames)
 {
-    const void *state;
-    const struct interpreter *python = python_runtime_enter(&state);
-    if (!python)
-        return 0;
-    const struct interpreter_layout *layout = python->layout;
-    const void *frame = MEMBER(void *, state, layout->thread.frame);
-    if (frame && layout->thread.has_cframe)
-        frame = MEMBER(void *, frame, layout->thread.frame_in_cframe);
-
+    struct python_walk walk;
     size_t count = 0;
-    lock_take(&lock);
-    for (; frame && count < EVENT_MOST_FRAMES;
-         frame = MEMBER(void *, frame, layout->frame.previous)) {
-        frames[count] = name_frame(python, frame);
+    if (!python_walk_begin(&walk))
+        return 0;
+    for (struct python_frame frame; count < EVENT_MOST_FRAMES && python_walk_next(&walk, &frame);) {
+        frames[count] = python_walk_name(&walk, frame).id;
         count += frames[count] != 0;
     }
-    lock_release(&lock);
-    python_runtime_leave();
+    python_walk_end();
     return count;
 }

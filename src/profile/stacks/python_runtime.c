@@ -12,7 +12,7 @@
 #include "base/message.h"
 #include "base/thread.h"
 #include "driver/libc_dlsym.h"
-#include "profile/log/queue.h"
+#include "profile/live/watch.h"
 
 /* Minor version, free-threaded; thread; frame; code; object header; string. */
 static const struct interpreter_layout layouts[] = {
@@ -33,9 +33,10 @@ struct method {
     const char *doc;
 };
 
-/* X(result, name, parameters). The first two need no GIL, and the rest are called with it. */
+/* X(result, name, parameters). The first three need no GIL, and the rest are called with it. */
 #define CALLED(X)                                                             \
     X(void *, PyGILState_GetThisThreadState, (void))                          \
+    X(int, PyGILState_Check, (void))                                          \
     X(int, Py_AddPendingCall, (int (*)(void *), void *))                      \
     X(void *, PyImport_ImportModule, (const char *))                          \
     X(void *, PyCFunction_NewEx, (const struct method *, void *, void *))     \
@@ -111,7 +112,7 @@ static void copy_version(const char *(*version_of)(void), char *copy, size_t siz
 }
 
 /* Threads that come together each look, since none may wait for another's call to the loader. */
-static void look_through(void *handle)
+static void look_through(void *handle, bool warns)
 {
     const char *(*version_of)(void) = libc_dlsym()(handle, "Py_GetVersion");
     if (!version_of)
@@ -125,15 +126,16 @@ static void look_through(void *handle)
         const struct api *none = NULL;
         if (!is_known || !atomic_compare_exchange_strong(&api, &none, found))
             free(found);
-        if (!atomic_exchange(&home, (uintptr_t)version_of) && !is_known)
+        if (!atomic_exchange(&home, (uintptr_t)version_of) && !is_known && warns)
             say_unknown(version);
     }
     dlerror(); /* our misses are not the program's */
 }
 
-void python_runtime_look_in_process(void)
+bool python_runtime_look_in_process(bool warns)
 {
-    look_through(RTLD_DEFAULT);
+    look_through(RTLD_DEFAULT, warns);
+    return home;
 }
 
 /* For one that is loaded late, or privately. The handle is kept, and so the interpreter too. */
@@ -143,7 +145,7 @@ void python_runtime_look_in(const struct module *module)
         return;
     void *handle = dlopen(module->name, RTLD_LAZY | RTLD_NOLOAD);
     if (handle)
-        look_through(handle);
+        look_through(handle, true);
 }
 
 bool python_runtime_is_in(const struct module *module)
@@ -162,9 +164,9 @@ static atomic_bool is_leaving;
 static void *await_readers(void *self, void *no_arguments)
 {
     is_leaving = true;
-    /* In a forked child the log is closed, and the readers did not come along. */
+    /* In a forked child nothing is watched, and the readers did not come along. */
     uint64_t deadline = clock_now() + SECOND;
-    while (readers > 0 && queue_is_open() && clock_now() < deadline)
+    while (readers > 0 && watch_is_on() && clock_now() < deadline)
         clock_sleep(10 * MICROSECOND);
     return api->PyBool_FromLong(true);
 }
@@ -230,4 +232,9 @@ const struct interpreter *python_runtime_enter(const void **thread_state)
 void python_runtime_leave(void)
 {
     readers--;
+}
+
+bool python_runtime_may_hold_gil(void)
+{
+    return api ? !api->is_finalizing() && api->PyGILState_Check() : home != 0;
 }

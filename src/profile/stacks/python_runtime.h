@@ -42,8 +42,8 @@ struct interpreter {
     int (*byte_index_of)(const void *frame); /* from 3.12 */
 };
 
-/* These two call the loader, so hold no lock. They warn of an unknown interpreter. */
-void python_runtime_look_in_process(void);
+/* These two call the loader, so hold no lock. The first says whether there is any interpreter. */
+bool python_runtime_look_in_process(bool warns_if_unknown);
 void python_runtime_look_in(const struct module *module);
 
 bool python_runtime_is_in(const struct module *module);
@@ -54,3 +54,6 @@ bool python_runtime_is_in(const struct module *module);
  */
 const struct interpreter *python_runtime_enter(const void **thread_state);
 void python_runtime_leave(void);
+
+/* Of the calling thread. */
+bool python_runtime_may_hold_gil(void);

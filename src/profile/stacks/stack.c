@@ -16,15 +16,16 @@ void stack_start(bool whole)
 {
     wants_whole = whole;
     if (whole)
-        python_runtime_look_in_process();
+        python_runtime_look_in_process(true);
 }
 
-uint32_t stack_current(void)
+uint32_t stack_current(const struct module **caller)
 {
     uint32_t frames[2 * (EVENT_MOST_FRAMES + 1) + (SCOPE_LONGEST_PATH + 1) / 4];
     ASSERT_MAY_BLOCK();
     /* These first, since their walk may come upon an interpreter that was loaded late. */
-    size_t count = native_frames(wants_whole, frames);
+    size_t count =
+        native_frames(wants_whole, frames, caller ? caller : &(const struct module *){NULL});
     frames[count++] = 0;
     count += wants_whole ? python_frames(frames + count) : 0;
     frames[count++] = 0;

@@ -92,8 +92,8 @@ void unwind_cache_keep(uintptr_t start, const struct unwound *unwound)
         return;
     uint32_t *frames = mempcpy(kept->steps, unwound->steps, step_bytes);
     memcpy(frames, unwound->frames, frame_bytes);
-    kept->unwound =
-        (struct unwound){kept->steps, unwound->step_count, frames, unwound->frame_count};
+    kept->unwound = (struct unwound){kept->steps, unwound->step_count, frames, unwound->frame_count,
+                                     unwound->caller};
     kept->fork = fork_at(NULL, start);
     kept->hh.tbl = NULL;
 

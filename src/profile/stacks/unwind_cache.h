@@ -5,6 +5,7 @@
 #pragma once
 
 #include "profile/log/event.h"
+#include "profile/stacks/modules.h"
 
 /* Sanitizers fence off parts of a frame. */
 #define READS_THE_STACK __attribute__((no_sanitize("address", "thread")))
@@ -19,6 +20,7 @@ struct unwound {
     size_t step_count;
     const uint32_t *frames;
     size_t frame_count;
+    const struct module *caller; /* of the first frame */
 };
 
 /* `start` must tell apart the stack pointers at which cached stacks begin. What is found lasts. */

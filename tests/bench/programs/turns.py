@@ -10,6 +10,8 @@ def serve(
     step: Callable[[], object], steps: int, result: Callable[[], object], rewarm: bool = True
 ) -> None:
     """Each turn gives the median time of some steps, after one that may refill an idle cache."""
+    if "history" in sys.argv:  # PyTorch's own record of tensors and their stacks
+        sys.modules["torch"].cuda.memory._record_memory_history(max_entries=100_000)
     print("ready", flush=True)
     while sys.stdin.read(1):
         if rewarm:

@@ -2,6 +2,8 @@
  * Makes the calls that its arguments name, and prints each result:
  *   +BYTES  cudaMalloc        -N  cudaFree of the Nth allocation, from 0
  *   @N      cudaSetDevice     xN  cudaIpcGetMemHandle of the Nth allocation
+ *   aBYTES  cudaMallocAsync   !   exit with 1
+ *   pBYTES  cudaMallocHost
  *   fork    a child that exits at once
  */
 #include <cuda_runtime_api.h>
@@ -44,6 +46,12 @@ static int step(const char *word)
     switch (word[0]) {
     case '+':
         return cudaMalloc(&blocks[count++], number);
+    case 'a':
+        return cudaMallocAsync(&blocks[count++], number, NULL);
+    case 'p':
+        return cudaMallocHost(&blocks[count++], number);
+    case '!':
+        exit(1);
     case '-':
         return cudaFree(blocks[number]);
     case '@':

@@ -1,9 +1,9 @@
 /* Where blocks lay in their segments at one moment. */
 #pragma once
 
-#include "profile/log/event.h"
+#include "cli/input/reader.h"
 
-/* A block or a segment. */
+/* A block, a segment or a tensor. */
 struct placed {
     uint64_t address;
     uint64_t size;
@@ -12,8 +12,10 @@ struct placed {
     enum __attribute__((packed)) {
         PLACED_SEGMENT,
         PLACED_BLOCK,
-        PLACED_ALONE /* not pooled */
+        PLACED_TENSOR, /* a block, once arranged */
+        PLACED_ALONE   /* not pooled */
     } role;
+    bool is_tensor_cache;
 };
 
 /* Starts as all zero. */
@@ -29,8 +31,11 @@ struct layout {
 };
 
 /* `event` is the allocation or its free. */
-void layout_add(struct layout *layout, const struct event *event, bool is_pooled);
+void layout_add(struct layout *layout, const struct event *event, const struct pairing *pairing);
 
-/* Makes the rows, largest first. Once, after the last range. */
-void layout_arrange(struct layout *layout);
+/*
+ * Makes the rows, largest first. Once, after the last range. Where the log has each tensor, the
+ * blocks of PyTorch's cache become segments, with the tensors for their blocks.
+ */
+void layout_arrange(struct layout *layout, bool has_tensors);
 void layout_clear(struct layout *layout);

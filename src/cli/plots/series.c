@@ -1,4 +1,4 @@
-#include "cli/analysis/series.h"
+#include "cli/plots/series.h"
 
 #include "base/size.h"
 #include "cli/common/host.h"

@@ -1,0 +1,65 @@
+#include "frameworks/pytorch.h"
+
+#include "allocator/calls/oom_report.h"
+#include "allocator/device/process.h"
+#include "allocator/lookup/current.h"
+#include "profile/live/recovery.h"
+#include "profile/stacks/call.h"
+#include "profile/stacks/stack.h"
+
+static bool is_counted(uint32_t device)
+{
+    return watch_has(WATCH_LIVE) && process_settings()->tensors && live_is_open(device);
+}
+
+/* Each byte is as likely to be sampled as any other, whatever the pattern of sizes. */
+static bool is_sampled(uint64_t size)
+{
+    static THREAD_LOCAL uint64_t state;
+    state = state * 6364136223846793005U + 1442695040888963407U;
+    return (state >> 32) % SITES_BYTES_A_SAMPLE < size;
+}
+
+static void log_tensor(const struct tensor_change *change)
+{
+    struct event event = {.type = change->size < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
+                          .device = change->device,
+                          .ptr = change->address,
+                          .size =
+                              change->size < 0 ? -(uint64_t)change->size : (uint64_t)change->size};
+    if (change->size > 0) {
+        event.thread = call_thread();
+        event.stack = stack_current(NULL);
+        writer_keep_up();
+    }
+    queue_add(&event, 0);
+}
+
+void pytorch_note_tensor(const struct tensor_change *change)
+{
+    if (!is_counted(change->device))
+        return;
+    uint64_t size = change->size > 0 ? (uint64_t)change->size : 0;
+    if (queue_is_open() && process_settings()->stacks && change->size != 0)
+        log_tensor(change);
+    bool is_named = size >= LIVE_LEAST_EXACT_TENSOR || (size > 0 && is_sampled(size));
+    live_note_tensor(change, is_named ? call_note_tensor_site() : NULL);
+    oom_report_forget_refusal();
+    if (UNLIKELY(watch_has(WATCH_RECOVERY)) && size > 0)
+        recovery_note(change->device, KIND_DEVICE, size);
+}
+
+void pytorch_note_failure(const struct tensor_change *request)
+{
+    /* A first request that PyTorch refuses itself comes before any call to the driver. */
+    if (process_was_active() && !device_at((int)request->device))
+        context_current();
+    if (!is_counted(request->device))
+        return;
+    struct tensor_change totals = *request;
+    totals.size = 0;
+    live_note_tensor(&totals, NULL);
+    call_note_stack();
+    call_note_tensor_site();
+    oom_report_tensor(device_at((int)request->device), (size_t)request->size);
+}

@@ -1,0 +1,363 @@
+#include "profile/live/live.h"
+
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/settings.h"
+#include "base/thread.h"
+#include "base/tree.h"
+#include "pool/segment.h"
+#include "profile/log/queue.h"
+
+struct live_block {
+    struct tree_node node;
+    uint64_t key;
+    uint64_t number; /* in the order of allocation */
+    uint64_t size;
+    struct live_site *site;
+    bool in_capture;
+    uint64_t in_tensors; /* only while a snapshot is taken */
+};
+
+/* One that is exact, or was sampled. */
+struct live_tensor {
+    uint64_t address;
+    UT_hash_handle hh;
+    uint64_t size;
+    struct live_site *site;
+};
+
+struct live_device {
+    struct lock lock;
+    uint32_t ordinal;
+    struct sites sites;
+    struct tree blocks[KINDS];
+    uint64_t blocks_added;
+    uint64_t in_blocks[SITE_BLOCKS + 1]; /* bytes, by their sites' kind */
+
+    struct live_tensor *tensors;
+    uint64_t in_exact_tensors;
+    bool has_reports; /* without PyTorch's, tensors are seen only if each is a block */
+    enum event_kind cache_kind;
+    uint64_t allocated;
+    uint64_t reserved;
+    struct event totals; /* since the last were logged */
+    bool totals_are_due;
+
+    struct live_peaks peaks;
+    uint64_t small_bytes_at_peak;
+};
+
+static struct live_device *_Atomic devices[SETTINGS_MAX_DEVICES];
+static atomic_bool pytorch_is_uncached;
+
+void live_open(uint32_t device)
+{
+    const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+    struct live_device *made = calloc(1, sizeof *made);
+    struct live_device *none = NULL;
+    pytorch_is_uncached = uncached && *uncached && *uncached != '0';
+    if (made)
+        *made = (struct live_device){LOCK_INITIALIZER(LOCK_LIVE), .ordinal = device};
+    if (!atomic_compare_exchange_strong(&devices[device], &none, made))
+        free(made);
+}
+
+bool live_is_open(uint32_t device)
+{
+    return device < SETTINGS_MAX_DEVICES && devices[device];
+}
+
+/* NULL, with no lock, where it is not open. */
+static struct live_device *lock_device(uint32_t device)
+{
+    struct live_device *live = device < SETTINGS_MAX_DEVICES ? devices[device] : NULL;
+    if (live)
+        lock_take(&live->lock);
+    return live;
+}
+
+/* Totals. */
+
+static struct tensor_totals totals_of(const struct live_device *live)
+{
+    if (live->has_reports)
+        return (struct tensor_totals){true, live->allocated, .reserved = live->reserved};
+    uint64_t bytes = live->in_blocks[SITE_TENSORS];
+    return (struct tensor_totals){live->peaks.tensors + bytes > 0, bytes, .reserved = bytes};
+}
+
+static uint64_t small_bytes_of(const struct live_device *live)
+{
+    return size_left(live->allocated, live->in_exact_tensors);
+}
+
+static void note_levels(struct live_device *live)
+{
+    struct tensor_totals totals = totals_of(live);
+    struct live_peaks *peaks = &live->peaks;
+    uint64_t in_use = totals.live + live->in_blocks[SITE_BLOCKS] +
+                      (live->has_reports ? 0 : live->in_blocks[SITE_TENSOR_CACHE]);
+    if (totals.live > peaks->tensors) {
+        peaks->tensors = totals.live;
+        peaks->cached = tensor_totals_cached(totals);
+    }
+    peaks->reserved = size_max(peaks->reserved, totals.reserved);
+    live->totals.most = size_max(live->totals.most, totals.live);
+    live->totals_are_due = totals.are_seen;
+    if (in_use <= peaks->in_use)
+        return;
+    peaks->in_use = in_use;
+    live->small_bytes_at_peak = small_bytes_of(live);
+    sites_note_peak(&live->sites);
+}
+
+static void log_totals(struct live_device *live, struct tensor_totals totals)
+{
+    struct event *event = &live->totals;
+    if (!totals.are_seen || !queue_is_open())
+        return;
+    event->type = EVENT_TENSORS;
+    event->device = live->ordinal;
+    event->allocated = totals.live;
+    event->reserved = totals.reserved;
+    event->most = size_max(event->most, totals.live);
+    event->idle = totals.idle;
+    event->in_graphs = totals.in_graphs;
+    event->in_blocks = !live->has_reports;
+    queue_add(event, 0);
+    *event = (struct event){0};
+    live->totals_are_due = false;
+}
+
+void live_log_totals(uint32_t device)
+{
+    struct live_device *live = queue_is_open() ? lock_device(device) : NULL;
+    if (!live)
+        return;
+    if (live->totals_are_due)
+        log_totals(live, totals_of(live));
+    lock_release(&live->lock);
+}
+
+/* Blocks. */
+
+static struct tree_key block_key(const struct tree_node *node)
+{
+    const struct live_block *block = (const struct live_block *)node;
+    return (struct tree_key){block->key, block->number};
+}
+
+#define BLOCKS_BY_KEY ((struct tree_order){.key = block_key})
+
+bool live_is_tensor_block(enum event_kind kind, const struct call_site *call)
+{
+    return call->is_pytorchs && (kind == KIND_ASYNC || pytorch_is_uncached);
+}
+
+static enum site_kind site_kind_of(enum event_kind kind, const struct call_site *call)
+{
+    if (!call->is_pytorchs)
+        return SITE_BLOCKS;
+    return live_is_tensor_block(kind, call) ? SITE_TENSORS : SITE_TENSOR_CACHE;
+}
+
+void live_add_block(const struct event *allocation, const struct call_site *call)
+{
+    struct live_device *live =
+        allocation->kind == KIND_PINNED ? NULL : lock_device(allocation->device);
+    if (!live)
+        return;
+    enum site_kind kind = site_kind_of(allocation->kind, call);
+    struct live_site *site = sites_find(&live->sites, kind, call);
+    struct live_block *block = site ? malloc(sizeof *block) : NULL;
+    if (block) {
+        *block = (struct live_block){.key = allocation->ptr,
+                                     .number = ++live->blocks_added,
+                                     .size = allocation->size,
+                                     .site = site,
+                                     .in_capture = allocation->in_capture};
+        tree_insert(&live->blocks[allocation->kind], BLOCKS_BY_KEY, &block->node);
+        sites_add(&live->sites, site, (struct site_amount){1, .bytes = block->size}, call->step);
+        live->in_blocks[kind] += block->size;
+        if (kind == SITE_TENSOR_CACHE) {
+            live->cache_kind = allocation->kind;
+            live->reserved += block->size;
+        }
+        /* Otherwise the tensor that needs it is about to be reported, or its pages rolled back. */
+        if (kind != SITE_TENSOR_CACHE || !live->has_reports)
+            note_levels(live);
+    }
+    lock_release(&live->lock);
+}
+
+void live_remove_block(const struct event *free_event)
+{
+    struct live_device *live = lock_device(free_event->device);
+    if (!live)
+        return;
+    struct tree *tree = &live->blocks[free_event->kind];
+    struct live_block *block = (struct live_block *)tree_ceiling(
+        tree, BLOCKS_BY_KEY, (struct tree_key){free_event->ptr, 0});
+    if (block && block->key == free_event->ptr) {
+        enum site_kind kind = sites_kind_of(block->site);
+        tree_remove(tree, BLOCKS_BY_KEY, &block->node);
+        sites_remove(&live->sites, block->site, (struct site_amount){1, .bytes = block->size});
+        live->in_blocks[kind] -= block->size;
+        /* PyTorch reports nothing of empty_cache(). */
+        if (kind == SITE_TENSOR_CACHE)
+            live->reserved = size_max(size_left(live->reserved, block->size), live->allocated);
+        live->totals_are_due |= kind != SITE_BLOCKS;
+        free(block);
+    }
+    lock_release(&live->lock);
+}
+
+/* Tensors. */
+
+static struct site_amount amount_of(const struct live_tensor *tensor)
+{
+    return tensor->size >= LIVE_LEAST_EXACT_TENSOR ? (struct site_amount){1, .bytes = tensor->size}
+                                                   : (struct site_amount){.samples = 1};
+}
+
+static void add_tensor(struct live_device *live, const struct tensor_change *change,
+                       const struct call_site *call)
+{
+    struct live_site *site = sites_find(&live->sites, SITE_TENSORS, call);
+    struct live_tensor *tensor = site ? malloc(sizeof *tensor) : NULL;
+    if (!tensor)
+        return;
+    *tensor = (struct live_tensor){change->address, .size = (uint64_t)change->size, .site = site};
+    HASH_ADD(hh, live->tensors, address, sizeof tensor->address, tensor);
+    if (!HASH_WAS_ADDED(tensor)) {
+        free(tensor);
+        return;
+    }
+    hash_grow_by_count(tensor->hh.tbl);
+    sites_add(&live->sites, site, amount_of(tensor), call->step);
+    live->in_exact_tensors += amount_of(tensor).bytes;
+}
+
+static void remove_tensor(struct live_device *live, uint64_t address)
+{
+    struct live_tensor *tensor;
+    HASH_FIND(hh, live->tensors, &address, sizeof address, tensor);
+    if (!tensor)
+        return;
+    HASH_DELETE(hh, live->tensors, tensor);
+    sites_remove(&live->sites, tensor->site, amount_of(tensor));
+    live->in_exact_tensors -= amount_of(tensor).bytes;
+    free(tensor);
+}
+
+void live_note_tensor(const struct tensor_change *change, const struct call_site *call)
+{
+    struct live_device *live = lock_device(change->device);
+    if (!live)
+        return;
+    bool is_new_high = change->reserved > live->peaks.reserved;
+    if (!live->has_reports) {
+        live->has_reports = true;
+        live->peaks.in_use = 0; /* which took in the whole cache */
+    }
+    live->allocated = change->allocated;
+    live->reserved = change->reserved;
+    if (change->size < 0) {
+        remove_tensor(live, change->address);
+    } else if (change->size > 0) {
+        live->totals.count++;
+        live->totals.size += (uint64_t)change->size;
+    }
+    if (call)
+        add_tensor(live, change, call);
+    note_levels(live);
+    if (is_new_high)
+        log_totals(live, totals_of(live));
+    lock_release(&live->lock);
+}
+
+/* Snapshots. */
+
+#define FOR_EACH_BLOCK(block, tree)                                                          \
+    for (struct live_block * (block) = (struct live_block *)tree_first(tree, BLOCKS_BY_KEY); \
+         (block); (block) = (struct live_block *)tree_next(tree, BLOCKS_BY_KEY, &(block)->node))
+
+/* PyTorch keeps small tensors to segments of one page, so a larger one has only exact tensors. */
+static void divide_cache(struct live_device *live, struct tensor_totals *totals)
+{
+    const struct tree *segments = &live->blocks[KIND_DEVICE];
+    FOR_EACH_BLOCK (block, segments)
+        block->in_tensors = 0;
+    for (const struct live_tensor *tensor = live->tensors; tensor; tensor = tensor->hh.next) {
+        struct live_block *block = (struct live_block *)tree_floor(
+            segments, BLOCKS_BY_KEY, (struct tree_key){tensor->address, UINT64_MAX});
+        if (block && tensor->address - block->key < block->size)
+            block->in_tensors += tensor->size;
+    }
+    FOR_EACH_BLOCK (block, segments) {
+        if (sites_kind_of(block->site) != SITE_TENSOR_CACHE || block->size <= DRIVER_PAGE)
+            continue;
+        if (block->in_capture)
+            totals->in_graphs += size_left(block->size, block->in_tensors);
+        else if (block->in_tensors == 0)
+            totals->idle += block->size;
+    }
+    /* Expandable segments give back any free page. */
+    if (live->cache_kind != KIND_MAPPED)
+        return;
+    FOR_EACH_BLOCK (block, &live->blocks[KIND_MAPPED])
+        totals->in_graphs += block->in_capture ? block->size : 0;
+    totals->in_graphs = size_min(totals->in_graphs, tensor_totals_cached(*totals));
+    totals->idle = tensor_totals_cached(*totals) - totals->in_graphs;
+}
+
+static void log_rows(uint32_t device, const struct snapshot *snapshot)
+{
+    for (enum event_role role = ROLE_LINE; role < ROLES; role++) {
+        for (size_t i = 0; i < snapshot->rows[role].count; i++) {
+            const struct holder_row *row = &snapshot->rows[role].of[i];
+            struct event event = {.type = EVENT_HOLDER, .device = device, .size = row->bytes};
+            event.name = row->name;
+            event.role = role;
+            event.basis = row->basis;
+            event.growth = row->growth;
+            event.steps = row->steps;
+            queue_add(&event, 0);
+        }
+    }
+}
+
+void live_note_failure(const struct event *oom, const struct call_site *call,
+                       struct snapshot *snapshot)
+{
+    struct live_device *live = oom->kind == KIND_PINNED ? NULL : lock_device(oom->device);
+    if (!live)
+        return;
+    snapshot->tensors = totals_of(live);
+    if (live->has_reports)
+        divide_cache(live, &snapshot->tensors);
+    sites_rank(&live->sites, (struct site_query){false, live->has_reports, small_bytes_of(live)},
+               snapshot);
+    sites_name_asker(&live->sites, site_kind_of(oom->kind, call), call, snapshot);
+    log_totals(live, snapshot->tensors);
+    log_rows(oom->device, snapshot);
+    lock_release(&live->lock);
+}
+
+void live_finish(uint32_t device, struct live_peaks *peaks)
+{
+    struct live_device *live = devices[device];
+    if (!live || !thread_lock_within_a_second(&live->lock))
+        return;
+    *peaks = live->peaks;
+    peaks->snapshot.tensors = totals_of(live);
+    sites_rank(&live->sites,
+               (struct site_query){true, live->has_reports, live->small_bytes_at_peak},
+               &peaks->snapshot);
+    log_totals(live, peaks->snapshot.tensors);
+    log_rows(device, &peaks->snapshot);
+    if (peaks->in_use > 0)
+        queue_add(&(struct event){.type = EVENT_PEAK, .device = device, .size = peaks->in_use}, 0);
+    lock_release(&live->lock);
+}

@@ -1,0 +1,52 @@
+/*
+ * What is live on each device, by line and by library: the program's blocks and PyTorch's tensors.
+ * It is kept only under WATCH_LIVE. Each call may be made under a device's lock, and none waits.
+ */
+#pragma once
+
+#include "profile/live/sites.h"
+
+/* Tensors from this size on are counted exactly, and the others are sampled by their bytes. */
+#define LIVE_LEAST_EXACT_TENSOR MIB
+
+/* Without it, or where the host has no memory, the calls below do nothing for that device. */
+void live_open(uint32_t device);
+bool live_is_open(uint32_t device);
+
+/* These take the program's `alloc` and `free`. A free may come after its address has been reused.
+ */
+void live_add_block(const struct event *allocation, const struct call_site *call);
+void live_remove_block(const struct event *free);
+
+/* What PyTorch says of each tensor. */
+struct tensor_change {
+    uint32_t device;
+    uint64_t address;
+    int64_t size; /* negative for a free */
+    uint64_t allocated;
+    uint64_t reserved;
+};
+
+/* `call` is NULL for a free, and for a small tensor that was not sampled. */
+void live_note_tensor(const struct tensor_change *change, const struct call_site *call);
+
+/* Whether a failure of that call's is all that PyTorch will say of it. */
+bool live_is_tensor_block(enum event_kind kind, const struct call_site *call);
+
+/* Fills the snapshot, and logs it. Its `oom` or `tensor_oom` must be the device's next. */
+void live_note_failure(const struct event *oom, const struct call_site *call,
+                       struct snapshot *snapshot);
+
+/* Logs PyTorch's totals, if they have changed. */
+void live_log_totals(uint32_t device);
+
+struct live_peaks {
+    uint64_t in_use;          /* tensors and the other libraries' blocks together */
+    struct snapshot snapshot; /* of that moment */
+    uint64_t tensors;
+    uint64_t cached; /* at the peak of the tensors; it is all cached once they have gone */
+    uint64_t reserved;
+};
+
+/* For use at exit. Logs them too. It leaves them as they are where there are none. */
+void live_finish(uint32_t device, struct live_peaks *peaks);

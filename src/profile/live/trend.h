@@ -1,0 +1,31 @@
+/* Whether what one place in a program keeps is growing from step to step. */
+#pragma once
+
+#include <stdint.h>
+
+/* A run of new highs, which ends where the level falls back by a quarter of its climb. */
+struct climb {
+    uint64_t base;
+    uint64_t high;
+    uint64_t first_step;
+    uint64_t last_step; /* of the last new high */
+    uint32_t highs;
+    uint64_t undone; /* the highest that a long one reached before it ended */
+};
+
+/* Starts as all zero. */
+struct trend {
+    uint64_t steps_seen;
+    struct climb blocks;
+    struct climb bytes;
+};
+
+/* What it still has as a step begins. Steps are numbered upwards, and may be skipped. */
+void trend_note(struct trend *trend, uint64_t step, uint64_t blocks, uint64_t bytes);
+
+struct trend_growth {
+    uint64_t bytes; /* 0 where it is not growing, or has stopped */
+    uint32_t steps;
+};
+
+struct trend_growth trend_growth_at(const struct trend *trend, uint64_t step);

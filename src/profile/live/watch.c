@@ -1,0 +1,3 @@
+#include "profile/live/watch.h"
+
+atomic_uint watch_set;

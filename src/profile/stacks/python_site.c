@@ -1,0 +1,176 @@
+#include "profile/stacks/python_site.h"
+
+#include <stdlib.h>
+
+#include "base/compiler.h"
+#include "base/hash.h"
+#include "profile/stacks/python.h"
+#include "profile/verdict/blame.h"
+
+enum {
+    MOST_FILES = 4096,
+    MOST_FRAMES = 4 * EVENT_MOST_FRAMES
+};
+
+struct file_traits {
+    enum python_file rank;
+    bool is_pytorchs;
+    bool calls_modules;
+};
+
+/* A file's name that has been met. Strings die and others get their place, hence the copy. */
+struct met_file {
+    const void *string;
+    UT_hash_handle hh;
+    uint64_t checked_in; /* the walk; a string cannot change during one */
+    struct file_traits traits;
+    size_t length;
+    char copy[];
+};
+
+/* Under the walk's lock. */
+static struct met_file *files;
+static uint64_t walks;
+
+static _Atomic uint64_t steps = 1;
+static _Atomic uint64_t backward_passes;
+
+static struct file_traits traits_of(struct python_string name)
+{
+    /* Static because the thread may have little stack. */
+    static char buffer[4096];
+    struct text text = TEXT_IN(buffer);
+    python_add_string(&text, name);
+    const char *path = text_end(&text);
+    return (struct file_traits){blame_python_file(path), strstr(path, "-packages/torch/") != NULL,
+                                strstr(path, "/torch/nn/modules/module.py") != NULL};
+}
+
+static void forget_file(struct met_file *file)
+{
+    HASH_DELETE(hh, files, file);
+    free(file);
+}
+
+static void remember_file(const void *string, struct span name, struct file_traits traits)
+{
+    if (HASH_COUNT(files) == MOST_FILES)
+        forget_file(files);
+    struct met_file *file = malloc(sizeof *file + name.length);
+    if (!file)
+        return;
+    *file = (struct met_file){string, .checked_in = walks, .traits = traits, .length = name.length};
+    memcpy(file->copy, name.start, name.length);
+    HASH_ADD(hh, files, string, sizeof string, file);
+    if (HASH_WAS_ADDED(file))
+        hash_grow_by_count(file->hh.tbl);
+    else
+        free(file);
+}
+
+static struct file_traits traits_of_file(const struct interpreter_layout *layout, const void *code)
+{
+    const void *string = MEMBER(void *, code, layout->code.file);
+    struct met_file *file;
+    HASH_FIND(hh, files, &string, sizeof string, file);
+    if (file && file->checked_in == walks)
+        return file->traits;
+    struct python_string name = python_string(layout, string);
+    if (file && file->length == name.bytes.length &&
+        memcmp(file->copy, name.bytes.start, file->length) == 0) {
+        file->checked_in = walks;
+        return file->traits;
+    }
+    if (file)
+        forget_file(file);
+    struct file_traits traits = traits_of(name);
+    remember_file(string, name.bytes, traits);
+    return traits;
+}
+
+struct ranked_frame {
+    struct python_frame frame;
+    enum python_file rank;
+};
+
+/* Of frames that go from the inside out, each is the first of the highest rank. */
+struct choice {
+    struct ranked_frame line;
+    struct ranked_frame inner;   /* among those inside `line` */
+    struct ranked_frame stepper; /* among those outside every module's call */
+    bool is_in_module;
+    bool began_in_pytorch;
+};
+
+static struct choice choose_frames(struct python_walk *walk)
+{
+    struct choice choice = {.began_in_pytorch = true};
+    struct python_frame frame;
+    walks++;
+    for (size_t i = 0; i < MOST_FRAMES && python_walk_next(walk, &frame); i++) {
+        struct file_traits traits = traits_of_file(walk->python->layout, frame.code);
+        struct ranked_frame ranked = {frame, traits.rank};
+        if (traits.rank > choice.line.rank) {
+            choice.inner = choice.line.rank == FILE_STRING ? choice.inner : choice.line;
+            choice.line = ranked;
+        }
+        if (traits.calls_modules)
+            choice.stepper = (struct ranked_frame){0};
+        else if (traits.rank > choice.stepper.rank)
+            choice.stepper = ranked;
+        choice.is_in_module |= traits.calls_modules;
+        choice.began_in_pytorch = traits.is_pytorchs;
+    }
+    return choice;
+}
+
+static uint64_t step_at(uint64_t place)
+{
+    static THREAD_LOCAL struct {
+        uint64_t place;
+        uint64_t backward_passes;
+        uint64_t step;
+    } last;
+    uint64_t passes = backward_passes;
+    if (place != last.place || passes != last.backward_passes) {
+        last.place = place;
+        last.backward_passes = passes;
+        last.step = ++steps;
+    }
+    return last.step;
+}
+
+static uint64_t step_of_backward_pass(void)
+{
+    uint64_t step = steps;
+    if (backward_passes != step)
+        backward_passes = step;
+    return step;
+}
+
+static struct named_frame name_if_any(const struct python_walk *walk, struct ranked_frame ranked)
+{
+    return ranked.frame.code ? python_walk_name(walk, ranked.frame) : (struct named_frame){0};
+}
+
+void python_site_find(struct call_site *site)
+{
+    static THREAD_LOCAL bool has_made_tensors;
+    struct python_walk walk;
+    if (!python_walk_begin(&walk))
+        return;
+    struct choice choice = choose_frames(&walk);
+    /* The autograd engine's threads have no frames, or only those that it calls back. */
+    has_made_tensors |= site->is_pytorchs;
+    bool is_backward = choice.began_in_pytorch && has_made_tensors;
+    site->is_backward = is_backward && choice.line.rank < FILE_STRING;
+    if (!site->is_backward)
+        site->line = name_if_any(&walk, choice.line);
+    site->inner = name_if_any(&walk, site->is_backward ? choice.line : choice.inner);
+    bool is_same = choice.stepper.frame.code == choice.line.frame.code &&
+                   choice.stepper.frame.index == choice.line.frame.index;
+    uint64_t stepper =
+        is_same || is_backward ? site->line.id : name_if_any(&walk, choice.stepper).id;
+    python_walk_end();
+    site->step = is_backward ? step_of_backward_pass() : step_at(2 * stepper + choice.is_in_module);
+}

@@ -1,0 +1,69 @@
+/* Why memory ran out, and what to do about it. The library and the command both ask here. */
+#pragma once
+
+#include "base/size.h"
+#include "base/text.h"
+#include "pool/usage.h"
+#include "profile/verdict/snapshot.h"
+
+/* All that is known of one failure. */
+struct shortage {
+    struct event oom;  /* its strings are not read */
+    uint64_t capacity; /* or 0, where that is not known */
+    struct policy policy;
+    uint64_t page_tails;  /* what the driver adds to the segments held */
+    uint64_t most_paging; /* of the stranded bytes, at most this many are the driver's doing */
+    struct snapshot snapshot;
+};
+
+enum verdict_cause {
+    VERDICT_UNKNOWN,
+    VERDICT_NEED,
+    VERDICT_LEAK,
+    VERDICT_FRAGMENTATION,
+    VERDICT_OTHER_CACHE,
+    VERDICT_OTHER_PROCESSES,
+    VERDICT_LIMIT,
+    VERDICT_PREALLOCATION,
+    VERDICT_STRANDING,
+    VERDICT_MEMORY_FRACTION,
+    VERDICT_HOST
+};
+
+extern const char *const verdict_cause_words[];
+
+enum {
+    VERDICT_LONGEST_SENTENCE = 512,
+    VERDICT_LONGEST_TEXT = 8192
+};
+
+struct verdict {
+    enum verdict_cause cause;
+    char why[VERDICT_LONGEST_SENTENCE];
+    char remedy[VERDICT_LONGEST_SENTENCE]; /* empty where none is known */
+};
+
+void verdict_judge(const struct shortage *shortage, struct verdict *verdict);
+
+/* What the process has from the driver, and what the rest of the card's use then comes to. */
+static inline uint64_t shortage_own_bytes(const struct shortage *shortage)
+{
+    return shortage->oom.held + shortage->oom.retained + shortage->page_tails;
+}
+
+static inline uint64_t shortage_others_bytes(const struct shortage *shortage)
+{
+    return size_left(shortage->oom.used, shortage_own_bytes(shortage));
+}
+
+/* What gpupool holds beyond what the program has asked for. */
+static inline uint64_t shortage_spare_bytes(const struct shortage *shortage)
+{
+    return size_left(shortage->oom.held, shortage->oom.live) + shortage->page_tails;
+}
+
+/* Whether a program has got over a failure, by what it has allocated since. */
+static inline bool verdict_is_recovery(uint64_t request, uint64_t bytes_since, uint64_t calls_since)
+{
+    return bytes_since >= request || calls_since >= 100;
+}

@@ -1,0 +1,290 @@
+"""Usage: jobs.py NAME [WORD...]. Small jobs on the stand-in, for a card of 1000 MiB.
+
+A word is a change that a user has made. Tests find lines by their comments.
+"""
+
+import contextlib
+import ctypes
+import json
+import os
+import random
+import sys
+import threading
+
+import torch
+import transformers
+from torch.nn.modules.module import Module
+
+WORDS = sys.argv[2:]
+
+
+def take(library, size):
+    """As another library would, for good."""
+    path = os.path.join(os.environ["STAND_IN_LIBRARIES"], library)
+    if ctypes.CDLL(path).extension_allocate(ctypes.c_size_t(size << 20)):
+        raise MemoryError(library)
+
+
+def cupy(size):
+    take("cupy_backends/runtime.so", size)
+
+
+def need():
+    torch.empty(500)  # a temporary
+    kept = [torch.empty(16) for _ in range(40)]  # holds everything
+    return kept, torch.empty(250 if "smaller" in WORDS else 500)  # asks
+
+
+def too_large():
+    torch.empty(600 if "smaller" in WORDS else 3000)
+
+
+def fragments():
+    torch.empty(600)
+    pinning = torch.empty(20)
+    return pinning, torch.empty(620)
+
+
+def graph():
+    if "eager" not in WORDS:
+        torch.native.tensor_capture(True)
+        torch.empty(600)
+        torch.native.tensor_capture(False)
+    cupy(620) if "cupy" in WORDS else torch.empty(620)
+
+
+def leak():
+    model, kept = transformers.Model(4), []
+    weights = torch.empty(300)  # weights
+    for _ in range(100):
+        activations = model(10)  # forward
+        result = torch.empty(20)  # the leak
+        torch.backward(30)
+        del activations
+        kept += [result] * ("dropped" not in WORDS)
+    return weights
+
+
+def leak_behind_five_lines():
+    five = [
+        torch.empty(150),
+        torch.empty(150),
+        torch.empty(150),
+        torch.empty(150),
+        torch.empty(150),
+    ]
+    for _ in range(100):
+        torch.empty(100)
+        five.append(torch.empty(10))  # the small leak
+
+
+def concatenation():
+    model, gathered = transformers.Model(1), None
+    for step in range(1, 100):
+        model(2)
+        gathered = torch.empty(20 * step)  # gathers
+    return gathered
+
+
+def trainer():
+    transformers.train(transformers.Model(2), 300, leaks=True)  # trains
+
+
+def slow_leak():
+    transformers.train(transformers.Model(2), 30, leaks="dropped" not in WORDS)  # trains briefly
+
+
+class Deep(Module):
+    def forward(self):
+        kept = []
+        for _ in range(100):
+            scores = torch.empty(20)
+            kept.append(torch.empty(20))
+            del scores
+
+
+def deep_model():
+    Deep()()
+
+
+def constructor():
+    weights = []
+    for _ in range(100):
+        weights.append(torch.empty(16))
+        weights.append(torch.empty(4))
+
+
+def generation():
+    transformers.generate(100)
+
+
+def varying_batches():
+    chance, model = random.Random(int(WORDS[0])), transformers.Model(1)
+    for _ in range(chance.randrange(5, 60)):
+        output = model(chance.randrange(1, 60))[-1]
+        torch.backward(2)
+    return output, torch.empty(999)
+
+
+def full_buffer():
+    replay = []
+    for step in range(200):
+        torch.empty(50)
+        if step < 40:
+            replay.append(torch.empty(10))
+        torch.empty(2)
+    torch.empty(700)
+
+
+def buffer_of_each_epoch():
+    for length in (60, 200):
+        results = []
+        for _ in range(length):
+            torch.empty(50)
+            results.append(torch.empty(10))
+
+
+def large_forward():
+    weights = torch.empty(100)
+    return weights, transformers.Model(40)(10)  # one line
+
+
+def everything():
+    take("libcublas.so.13", 32)
+    kept = [
+        torch.empty(10),
+        torch.empty(10),
+        torch.empty(10),
+        torch.empty(10),
+    ]
+    return kept, transformers.Model(40)(10)
+
+
+def host_faults():
+    """Each of gpupool's own allocations fails in turn, under a library that allows for that."""
+    kept = [torch.empty(2)]
+    host = (ctypes.c_long * 4).in_dll(ctypes.CDLL(None), "host_allocator")
+    for count in (1, 1 << 30):
+        for first in range(25):
+            host[2:] = host[0] + first, host[0] + first + count
+            exec(compile("kept.append(torch.empty(4))", f"/own/{count}-{first}.py", "exec"))
+            with contextlib.suppress(torch.OutOfMemoryError):
+                torch.empty(2000)
+    host[2:] = 0, 0
+    del kept[1:]
+    need()
+
+
+def then_cupy():
+    torch.empty(600)
+    if "emptied" in WORDS:
+        torch.empty_cache()
+    cupy(1001 if "larger" in WORDS else 500)  # CuPy asks
+
+
+def full_then_cupy():
+    kept = torch.empty(600)
+    torch.empty(300)
+    torch.empty_cache()
+    cupy(500)
+    return kept
+
+
+def after_cupy():
+    cupy(100 if "freed" in WORDS else 600)  # CuPy takes
+    take("libcublas.so.13", 32)
+    torch.empty(500)
+
+
+def after_jax():
+    preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") != "false"
+    take("jax_plugins/xla.so", 750 if preallocates or "needed" in WORDS else 50)
+    torch.empty(500)
+
+
+def capped():
+    torch.native.tensor_set_cap((600 if "raised" in WORDS else 100) << 20)
+    torch.empty(500)
+
+
+def modest():
+    torch.empty(500)
+
+
+def skips_batches():
+    for step in range(50):
+        try:
+            torch.empty(2000 + step)
+        except torch.OutOfMemoryError:
+            [torch.empty(1) for _ in range(100)]
+    if "then_fails" in WORDS:
+        need()
+
+
+def flushes():
+    torch.empty(600)
+    torch.empty(700)
+
+
+def small_tensors():
+    many = [torch.empty(0.25) for _ in range(1600)]  # many small
+    fewer = [torch.empty(0.125) for _ in range(1600)]  # fewer small
+    exact = torch.empty(1)  # just exact
+    return many, fewer, exact, torch.empty(500)
+
+
+def generated():
+    kept = []
+    for name in WORDS:
+        exec(compile("kept.append(torch.empty(100))", name, "exec"))  # runs it
+    return kept, torch.empty(999)
+
+
+def many_lines():
+    kept = []
+    for line in range(20000):
+        exec(compile("kept[:] = [torch.empty(20)]", f"/own/{line}.py", "exec"))
+    return kept, torch.empty(990)
+
+
+def totals():
+    """Prints PyTorch's own figures as it ends, with tensors still live."""
+    chance, kept, peaks = random.Random(1), {}, [0, 0]
+    torch.native.tensor_use_device(1)
+    for _ in range(600):
+        made = torch.empty(chance.choice([0.01, 0.9, 1, 7, 30]))
+        peaks = list(map(max, peaks, [torch.memory_allocated(), torch.memory_reserved()]))
+        kept[chance.randrange(20)] = made
+    torch.native.tensor_report_one_on_cpu(1 << 30)
+    torch.empty_cache()
+    assert torch.native.profiler_checksum() == torch.native.tensor_checksum()
+    print(json.dumps([torch.memory_allocated(), torch.memory_reserved(), *peaks]))
+    for tensor in (made, *kept.values()):
+        tensor.address = 0
+
+
+def peak_then_less():
+    early = torch.empty(400)  # at the peak
+    gradient = torch.backward(50)
+    del early, gradient
+    return [torch.empty(100) for _ in range(3)]  # later
+
+
+def threads_and_forks():
+    def work():
+        for _ in range(300):
+            torch.empty(2)
+
+    inherited = torch.empty(4)
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    if os.fork() == 0:
+        del inherited
+        os._exit(0)
+    assert os.wait()[1] == 0
+
+
+globals()[sys.argv[1]]()

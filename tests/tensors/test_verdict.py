@@ -1,0 +1,196 @@
+"""Each cause of an out-of-memory: where it is named, where it is not, and that its remedy works."""
+
+import subprocess
+
+from tests.support import MIB, ROOT, SANITIZER, UNJUDGED, environment
+from tests.tensors.stand_in import (
+    ASYNC,
+    EXPANDABLE,
+    UNCACHED,
+    WithJobs,
+    line_of,
+    printed_by_gpupool,
+)
+
+HOLD_HALF_THE_CARD = """
+import sys
+from tests.python import driver
+driver.use(0)
+driver.allocate(600 << 20)
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+class Causes(WithJobs):
+    def assert_cause(self, words, cause, remedy="", **variables):
+        verdict = self.verdict(words, **variables)
+        self.assertEqual(verdict["cause"], cause, self.printed)
+        self.assertIn(remedy, verdict["remedy"])
+        return verdict
+
+    def assert_succeeds(self, words, **variables):
+        self.assertEqual(printed_by_gpupool(self.job(words, **variables)), [])
+
+    def test_real_need(self):
+        for allocator in ({}, EXPANDABLE, ASYNC, UNCACHED):
+            with self.subTest(allocator):
+                verdict = self.assert_cause("need", "need", "smaller batches", **allocator)
+                self.assert_has(verdict, size=500 * MIB, tensor_bytes=640 * MIB, library="PyTorch")
+                self.assertIn(line_of("asks"), verdict["line"])
+                (line,) = verdict["lines"]
+                self.assertIn(line_of("holds everything"), line["name"])
+                self.assert_has(line, bytes=640 * MIB, basis=None, growth_bytes=0)
+                self.assertRegex(printed_by_gpupool(self.done)[0], "out of memory on device 0")
+        self.assert_succeeds("need smaller")
+
+    def test_the_request_is_the_tensors_and_not_a_pages(self):
+        verdict = self.assert_cause("too_large", "need", "how its size", **EXPANDABLE)
+        self.assertEqual(verdict["size"], 3000 * MIB)
+        self.assertIn("A request for 2.93 GiB", self.printed)
+        self.assert_succeeds("too_large smaller", **EXPANDABLE)
+
+    def test_the_limit(self):
+        verdict = self.assert_cause(
+            "modest", "limit", "without GPUPOOL_LIMIT", GPUPOOL_LIMIT="400M"
+        )
+        self.assertNotRegex(verdict["remedy"], r"\d")
+        self.assert_succeeds("modest")
+        self.assert_cause("need", "need", GPUPOOL_LIMIT="900M")
+
+    def test_fragmentation(self):
+        verdict = self.assert_cause("fragments", "fragmentation", "expandable_segments:True.")
+        self.assert_has(verdict, tensor_bytes=20 * MIB, framework_cached_bytes=580 * MIB)
+        self.assertNotIn("may still fail", verdict["remedy"])
+        self.assert_succeeds("fragments", **EXPANDABLE)
+
+    def test_fragmentation_that_only_just_explains_it_or_does_not(self):
+        limited = self.assert_cause("fragments", "fragmentation", GPUPOOL_LIMIT="660M")
+        self.assertIn("only 20 MiB to spare, so a later one may still fail", limited["remedy"])
+        self.assert_succeeds("fragments", GPUPOOL_LIMIT="660M", **EXPANDABLE)
+        self.assert_cause("fragments", "limit", "and set PYTORCH", GPUPOOL_LIMIT="630M")
+        self.assert_cause("fragments", "limit", GPUPOOL_LIMIT="630M", **EXPANDABLE)
+
+    def test_what_graphs_keep_is_neither_fragmentation_nor_a_cache_to_empty(self):
+        for words in ("graph", "graph cupy"):
+            self.assert_cause(words, "need", "fewer graphs")
+            self.assertIn("of which 600 MiB is kept for CUDA graphs", self.printed)
+        self.assert_succeeds("graph eager")
+
+    def test_pytorchs_cache(self):
+        for allocator in ({}, EXPANDABLE):
+            verdict = self.assert_cause("then_cupy", "other_cache", "empty_cache()", **allocator)
+            self.assert_has(verdict, library="CuPy", framework_cached_bytes=600 * MIB)
+            self.assertIn("never recovered", self.done.stderr)
+            self.assert_succeeds("then_cupy emptied", **allocator)
+        self.assertEqual(self.assert_cause("full_then_cupy", "need")["framework_cached_bytes"], 0)
+
+    def test_cupys_cache(self):
+        verdict = self.assert_cause("after_cupy", "other_cache", "free_all_blocks()")
+        self.assertEqual(
+            [(row["name"], row["bytes"], row["basis"]) for row in verdict["libraries"]],
+            [("CuPy", 600 * MIB, "reserved"), ("libcublas.so.13", 32 * MIB, None)],
+        )
+        self.assertIn("reserved by CuPy (600 MiB), libcublas.so.13 (32 MiB)", self.printed)
+        self.assert_succeeds("after_cupy freed")
+
+    def test_jaxs_preallocation(self):
+        self.assert_cause("after_jax", "preallocation", "XLA_PYTHON_CLIENT_PREALLOCATE=false")
+        self.assert_succeeds("after_jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+        self.assert_cause("after_jax needed", "unknown", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+    def test_pytorchs_own_cap(self):
+        self.assert_cause("capped", "memory_fraction", "set_per_process_memory_fraction")
+        self.assertIn("refused by PyTorch itself", self.printed)
+        self.assert_succeeds("capped raised")
+
+    def test_other_processes(self):
+        machine = {"SIM_MACHINE_FILE": self.folder / "machine", "SIM_CAPACITY_MIB": 1000}
+        variables = environment((), True, machine | {"PYTHONDONTWRITEBYTECODE": 1})
+        variables |= {"LD_PRELOAD": SANITIZER, **UNJUDGED} if SANITIZER else {}
+        with subprocess.Popen(
+            [self.python, "-c", HOLD_HALF_THE_CARD],
+            cwd=ROOT,
+            env=variables,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as neighbour:
+            neighbour.stdout.readline()
+            verdict = self.assert_cause("modest", "other_processes", "nvidia-smi", **machine)
+            self.assert_has(verdict, others_bytes=604 * MIB, free_bytes=396 * MIB)
+            self.assert_cause("modest", "other_processes", GPUPOOL_LIMIT="400M", **machine)
+        self.assert_succeeds("modest", **machine)
+
+    def test_a_context_is_not_another_process(self):
+        self.assert_cause("modest", "need", SIM_CAPACITY_MIB=560, SIM_CONTEXT_MIB=80)
+
+
+class Leaks(WithJobs):
+    def assert_leak(self, words, comment, **variables):
+        verdict = self.verdict(words, **variables)
+        self.assertEqual(verdict["cause"], "leak", self.printed)
+        self.assertIn(line_of(comment), verdict["why"])
+        (growing,) = [line for line in verdict["lines"] if line["growth_bytes"]]
+        self.assertIn(line_of(comment), growing["name"])
+        return growing
+
+    def test_a_list_of_results(self):
+        for allocator in ({}, EXPANDABLE, ASYNC, UNCACHED):
+            with self.subTest(allocator):
+                line = self.assert_leak("leak", "the leak", **allocator)
+                self.assertEqual(line["growth_bytes"], line["steps"] * 20 * MIB)
+        self.assertEqual(printed_by_gpupool(self.job("leak dropped")), [])
+
+    def test_it_is_shown_though_five_lines_hold_more(self):
+        self.assert_leak("leak_behind_five_lines", "the small leak")
+
+    def test_one_tensor_that_grows(self):
+        self.assert_leak("concatenation", "gathers")
+
+    def test_behind_one_line_of_the_users(self):
+        self.assert_leak("trainer", "trains")
+
+    def test_what_is_no_leak(self):
+        chancy = (f"varying_batches {seed}" for seed in range(4))
+        steady = ("deep_model", "constructor", "generation", "full_buffer", "buffer_of_each_epoch")
+        for words in (*steady, *chancy):
+            with self.subTest(words):
+                self.assertEqual(self.verdict(words)["cause"], "need")
+                self.assertNotIn("grew", self.printed)
+
+    def test_one_that_has_not_yet_failed_is_in_the_advice(self):
+        (piece,) = self.logged("slow_leak")["advice"]
+        self.assertEqual(piece["topic"], "growth")
+        self.assertIn(line_of("trains briefly"), piece["text"])
+        (piece,) = self.logged("slow_leak dropped")["advice"]
+        self.assertEqual(piece["topic"], "nothing_to_gain")
+
+
+class WhenItIsPrinted(WithJobs):
+    def verdicts(self, words, status=0, **variables):
+        lines = printed_by_gpupool(self.job(words, status, **variables))
+        return [line for line in lines if "out of memory on" in line], lines
+
+    def test_not_for_a_flush_that_makes_room(self):
+        for variables in ({}, {"GPUPOOL_LIMIT": "800M"}, {"GPUPOOL_STATS": "on"}):
+            self.assertEqual(self.verdicts("flushes", **variables)[0], [])
+
+    def test_once_for_a_job_that_skips_batches(self):
+        for stats, most in (("auto", 20), ("on", 30)):
+            verdicts, lines = self.verdicts("skips_batches", GPUPOOL_STATS=stats, **EXPANDABLE)
+            self.assertEqual(len(verdicts), 1)
+            self.assertLessEqual(len(lines), most)
+        self.assertIn("; 50 out-of-memory errors", "".join(lines))
+
+    def test_again_at_exit_for_the_failure_that_ends_it_as_things_were_then(self):
+        verdicts, lines = self.verdicts("skips_batches then_fails", 1)
+        self.assertEqual(["never recovered" in line for line in verdicts], [False, True])
+        self.assertRegex("\n".join(lines[lines.index(verdicts[1]) :]), "640 MiB  PyTorch's tensors")
+
+    def test_never_with_stats_off(self):
+        for words in ("need", "then_cupy"):
+            self.assertEqual(self.verdicts(words, 1, GPUPOOL_STATS="off")[1], [])
+        self.assertEqual(self.logged("need", 1, GPUPOOL_STATS="off")["verdict"]["cause"], "need")
+
+    def test_the_fullest_is_twenty_lines(self):
+        self.assertEqual(len(self.verdicts("everything", 1, RANK=3)[1]), 20)
