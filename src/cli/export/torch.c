@@ -17,7 +17,8 @@ struct trace_entry {
     enum event_type type;
     bool is_pooled;
     bool is_tensor_cache;
-    bool is_page; /* of an expandable segment */
+    bool is_page;     /* of an expandable segment */
+    bool is_unplaced; /* a page that was not mapped, as in a try that failed */
 };
 
 /* The histories stand one after another in the file, so they are kept until the end. */
@@ -60,16 +61,17 @@ static void take_event(FILE *out, const struct origin *origin, const struct even
     if ((!pairing && !event_is_failure(event)) || event->kind == KIND_PINNED)
         return;
     const struct module_file *caller = stacks_caller(origin->stacks, event->stack);
-    *HOST_APPEND(device->history, device->entry_count) =
-        (struct trace_entry){event->t,
-                             address_of(event, pairing),
-                             event->size,
-                             event->stack,
-                             event->type,
-                             .is_pooled = pairing && pairing->is_pooled,
-                             .is_tensor_cache = pairing ? pairing->is_tensor_cache
-                                                        : caller && caller->is_tensor_allocator,
-                             .is_page = event->kind == KIND_MAPPED};
+    *HOST_APPEND(device->history, device->entry_count) = (struct trace_entry){
+        event->t,
+        address_of(event, pairing),
+        event->size,
+        event->stack,
+        event->type,
+        .is_pooled = pairing && pairing->is_pooled,
+        .is_tensor_cache =
+            pairing ? pairing->is_tensor_cache : caller && caller->is_tensor_allocator,
+        .is_page = event->kind == KIND_MAPPED,
+        .is_unplaced = event->kind == KIND_MAPPED && !(pairing && pairing->address)};
 }
 
 static void take_left_live(const struct event *allocation, struct pairing *pairing)
@@ -178,14 +180,12 @@ static void append_among_tensors(struct pickle *pickle, const struct origin *ori
         [EVENT_ALLOC] = {"segment_alloc", NULL},
         [EVENT_MAP] = {NULL, "segment_map"},
         [EVENT_FREE] = {"segment_free", "segment_unmap"}};
-    /* Pages of a try that failed were never mapped. */
-    bool is_placed = entry.address < FIRST_MADE_UP_ADDRESS;
     entry.is_pooled = false;
     if (entry.type == EVENT_TENSOR_FREE)
         append_free(pickle, origin, &entry);
     else if (entry.type == EVENT_TENSOR_ALLOC || entry.type == EVENT_TENSOR_OOM)
         append_action(pickle, origin, entry.type == EVENT_TENSOR_OOM ? "oom" : "alloc", &entry);
-    else if (entry.is_tensor_cache && of_cache[entry.type][entry.is_page] && is_placed)
+    else if (entry.is_tensor_cache && of_cache[entry.type][entry.is_page] && !entry.is_unplaced)
         append_action(pickle, origin, of_cache[entry.type][entry.is_page], &entry);
     else if (!entry.is_tensor_cache && entry.type != EVENT_SEGMENT_ALLOC &&
              entry.type != EVENT_SEGMENT_FREE)

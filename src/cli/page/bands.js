@@ -31,7 +31,10 @@ function orderOf(slots) {
   for (const name of names) {
     const heights = slots.map((slot) => slot.get(name) ?? 0);
     const most = Math.max(...heights);
-    const moves = heights.reduce((sum, bytes, i) => sum + Math.abs(bytes - (heights[i - 1] ?? 0)), 0);
+    const moves = heights.reduce(
+      (sum, bytes, i) => sum + Math.abs(bytes - (heights[i - 1] ?? 0)),
+      0,
+    );
     const mean = heights.reduce((sum, bytes) => sum + bytes, 0) / heights.length;
     if (most > 0) unrest.set(name, moves / mean);
   }
