@@ -138,7 +138,8 @@ static bool read_stats(const struct setting *setting, struct span text, void *fi
     bool is_auto = parse_is_word(text, setting->word);
     if (!is_auto && !parse_switch(text, &on))
         return false;
-    *(enum settings_stats *)field = is_auto ? STATS_AUTO : (on ? STATS_ON : STATS_OFF);
+    enum settings_stats switched = on ? STATS_ON : STATS_OFF;
+    *(enum settings_stats *)field = is_auto ? STATS_AUTO : switched;
     return true;
 }
 

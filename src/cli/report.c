@@ -28,10 +28,11 @@ static bool is_repeat(char **paths, size_t which)
 
 static void print(const struct job *job)
 {
+    enum report_depth depth = details ? REPORT_DETAILS : REPORT_BRIEF;
     if (as_json)
         report_json(stdout, job);
     else
-        report_text(stdout, job, all ? REPORT_ALL : (details ? REPORT_DETAILS : REPORT_BRIEF));
+        report_text(stdout, job, all ? REPORT_ALL : depth);
 }
 
 /* A log that cannot be read costs the exit status, but not the report on the others. */

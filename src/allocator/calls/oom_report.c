@@ -30,7 +30,7 @@ struct failure_record {
 
 static struct lock lock = LOCK_INITIALIZER(LOCK_LAST_FAILURE);
 static struct failure_record last;
-static atomic_uint verdicts_printed;
+static _Atomic uint64_t verdicts_printed;
 static atomic_bool tensor_verdict_printed;
 
 static THREAD_LOCAL struct {
@@ -159,8 +159,7 @@ static bool is_worth_printing_now(const struct shortage *shortage)
     if (text_starts_with_any(library, ANY_OF(BLAME_PYTORCH, BLAME_CUPY, BLAME_JAX)))
         return false;
     if (process_settings()->stats == STATS_ON)
-        return verdicts_printed < MOST_VERDICTS_WITH_STATS &&
-               verdicts_printed++ < MOST_VERDICTS_WITH_STATS;
+        return verdicts_printed++ < MOST_VERDICTS_WITH_STATS;
     return may_be_our_doing(shortage) && atomic_exchange(&verdicts_printed, 1) == 0;
 }
 

@@ -113,7 +113,7 @@ static void note_levels(struct bands *bands)
 void bands_change(struct bands *bands, const char *name, enum band_kind kind, uint64_t rise)
 {
     struct band *band;
-    HASH_FIND(hh, bands->by_name, &name, sizeof name, band);
+    HASH_FIND(hh, bands->by_name, (const void *)&name, sizeof name, band);
     if (!band) {
         band = HOST_NEW(struct band);
         band->name = name;
