@@ -75,14 +75,15 @@ static bool uses_page(size_t page)
 
 static void flush(void)
 {
-    struct segment *segment;
-    struct segment *next;
-    LL_FOREACH_SAFE (segments, segment, next) {
-        if (segment->tensors || segment->is_graphs)
+    for (struct segment **link = &segments; *link;) {
+        struct segment *segment = *link;
+        if (segment->tensors || segment->is_graphs) {
+            link = &segment->next;
             continue;
+        }
         cudaFree((void *)segment->address);
         reserved -= segment->size;
-        LL_DELETE(segments, segment);
+        *link = segment->next;
         free(segment);
     }
     for (size_t page = 0; page < MOST_PAGES; page++) {

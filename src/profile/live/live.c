@@ -314,12 +314,12 @@ static void divide_cache(struct live_device *live, struct tensor_totals *totals)
 
 static void log_rows(uint32_t device, const struct snapshot *snapshot)
 {
-    for (enum event_role role = ROLE_LINE; role < ROLES; role++) {
+    for (int role = ROLE_LINE; role < ROLES; role++) {
         for (size_t i = 0; i < snapshot->rows[role].count; i++) {
             const struct holder_row *row = &snapshot->rows[role].of[i];
             struct event event = {.type = EVENT_HOLDER, .device = device, .size = row->bytes};
             event.name = row->name;
-            event.role = role;
+            event.role = (enum event_role)role;
             event.basis = row->basis;
             event.growth = row->growth;
             event.steps = row->steps;

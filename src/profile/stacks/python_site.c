@@ -72,7 +72,7 @@ static struct file_traits traits_of_file(const struct interpreter_layout *layout
 {
     const void *string = MEMBER(void *, code, layout->code.file);
     struct met_file *file;
-    HASH_FIND(hh, files, &string, sizeof string, file);
+    HASH_FIND(hh, files, (const void *)&string, sizeof string, file);
     if (file && file->checked_in == walks)
         return file->traits;
     struct python_string name = python_string(layout, string);
