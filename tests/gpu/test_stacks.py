@@ -1,6 +1,7 @@
 """Who holds the memory, in real frameworks."""
 
 import json
+import pickle
 import shutil
 import subprocess
 import sys
@@ -67,8 +68,11 @@ class Stacks(WithFiles):
             sys.executable, "-c", READ_SNAPSHOT, snapshot, preload=(), simulated=False
         ).stdout
         self.assertIn("raise OutOfMemoryError # 96.0MiB requested", printed)
-        self.assertIn(line_of("mixed.py", "# PyTorch", "load_batch").replace(" in ", ":"), printed)
-        self.assertIn("c10::cuda::", printed)
+        self.assertIn(line_of("mixed.py", "# CuPy", "make_table").replace(" in ", ":"), printed)
+        # Python has freed the tensors by the end, so they are only in the history.
+        (history,) = pickle.loads(snapshot.read_bytes())["device_traces"]
+        tensor = next(e for e in history if e["action"] == "alloc" and e["size"] == 96 * MIB)
+        self.assertRegex(" ".join(f["name"] for f in tensor["frames"]), "c10::cuda::.* load_batch")
 
     @needs("torch")
     def test_the_backward_pass_is_named_by_its_steps(self):
