@@ -82,10 +82,31 @@ typedef struct gpupool_statistics {
     uint64_t pinned_cached;
     uint64_t staged_copies; /* under GPUPOOL_COPY_THREADS */
     uint64_t staged_bytes;
+    uint64_t unpooled; /* live, from the allocators that are not pooled */
+    uint64_t tensors;  /* these four are PyTorch's, and 0 where its tensors are not seen */
+    uint64_t peak_tensors;
+    uint64_t framework_cached; /* free in its cache */
+    uint64_t tensor_failures;  /* out-of-memory errors that it has raised */
 } gpupool_statistics;
 
 /* Pass `sizeof *statistics`. Members that the library does not know are set to 0. */
 gpupool_status gpupool_stats(int device, gpupool_statistics *statistics, size_t size);
+
+/* What one line has in use through one library. The names last, and either may be null. */
+typedef struct gpupool_holder {
+    const char *line; /* "train.py:41 in load_batch" */
+    const char *library;
+    uint64_t bytes;
+    uint64_t growth;      /* by how much it has kept growing from step to step */
+    uint32_t is_sampled;  /* it has tensors under 1 MiB, so `bytes` is an estimate */
+    uint32_t is_reserved; /* for a framework's cache, and so perhaps not in use */
+} gpupool_holder;
+
+/*
+ * The largest first. `*count` is the room at first, and then how many there are; what does not fit
+ * is summed in rows without a line. There are none in a program without Python or PyTorch.
+ */
+gpupool_status gpupool_holders(int device, gpupool_holder *holders, size_t *count);
 
 /*
  * Names this thread's allocations in the log, until the pop. Scopes nest, as in "train/forward",

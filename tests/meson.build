@@ -43,7 +43,7 @@ if not get_option('command')
 endif
 
 under_test += gpupool
-foreach folder : ['log', 'api', 'stacks', 'tensors', 'fuzz']
+foreach folder : ['log', 'api', 'stacks', 'tensors', 'status', 'fuzz']
   subdir(folder)
 endforeach
 

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -111,6 +112,11 @@ def whole_card(test):
     """For an exception in a class that `shares_card`."""
     test.shares_card = False
     return test
+
+
+def use_extras():
+    """Lets the packages that `scripts/setup extras` has fetched be imported."""
+    sys.path.append(str(DEPS / "extras" / sys.implementation.cache_tag))
 
 
 def needs(*modules):

@@ -1,9 +1,11 @@
 /* A device's figures, and the trimming of its cache. Neither makes a context. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "allocator/device/process.h"
 #include "allocator/reclaim/release.h"
 #include "api/devices.h"
+#include "profile/live/live.h"
 
 /* NULL where the pool has not met it. */
 static struct device *device_if_open(int ordinal)
@@ -31,8 +33,16 @@ static gpupool_statistics statistics_of(struct device *device)
                                      .pinned_held = device->pinned.held,
                                      .pinned_cached = device->pinned.cached,
                                      .staged_copies = device->staged_copies,
-                                     .staged_bytes = device->staged_bytes};
+                                     .staged_bytes = device->staged_bytes,
+                                     .unpooled = device->totals.unpooled,
+                                     .tensor_failures = device->totals.tensor_failures};
     device_unlock(device);
+    struct event tensors;
+    if (live_totals((uint32_t)device->ordinal, TOTALS_OF_RUN, &tensors)) {
+        statistics.tensors = tensors.allocated;
+        statistics.peak_tensors = tensors.most;
+        statistics.framework_cached = size_left(tensors.reserved, tensors.allocated);
+    }
     return statistics;
 }
 
@@ -44,6 +54,35 @@ gpupool_status gpupool_stats(int device, gpupool_statistics *statistics, size_t 
     struct device *open = device_if_open(device);
     gpupool_statistics known = open ? statistics_of(open) : (gpupool_statistics){0};
     memcpy(statistics, &known, size_min(size, sizeof known));
+    return GPUPOOL_OK;
+}
+
+gpupool_status gpupool_holders(int device, gpupool_holder *holders, size_t *count)
+{
+    enum {
+        MOST_ROWS = 1 << 16
+    };
+    REQUIRE(count, "count is null");
+    size_t room = size_min(*count, MOST_ROWS);
+    *count = 0;
+    REQUIRE(holders || room == 0, "holders is null");
+    TRY(devices_check(device));
+    if (room == 0 || !device_if_open(device))
+        return GPUPOOL_OK;
+    struct site_row *rows = malloc(room * sizeof *rows);
+    if (!rows)
+        return status_fail(GPUPOOL_OUT_OF_MEMORY, "cannot list the holders: out of host memory");
+    *count = live_list_sites((uint32_t)device, false, rows, room);
+    for (size_t i = 0; i < *count; i++) {
+        const struct holder_row *row = &rows[i].holder;
+        holders[i] = (gpupool_holder){row->name,
+                                      rows[i].library,
+                                      row->bytes,
+                                      row->growth,
+                                      row->basis == BASIS_SAMPLED,
+                                      row->basis >= BASIS_RESERVED};
+    }
+    free(rows);
     return GPUPOOL_OK;
 }
 

@@ -10,8 +10,9 @@
 
 /* A thread takes locks in this order, and never two of one rank. docs/design.md has the table. */
 enum lock_rank {
-    /* Only these three may be held across something that can block; see ASSERT_MAY_BLOCK. */
+    /* Only these four may be held across something that can block; see ASSERT_MAY_BLOCK. */
     LOCK_CUPTI,
+    LOCK_STATUS,
     LOCK_STREAM_POOLS,
     LOCK_SYNC_MEMOPS,
 
@@ -24,8 +25,8 @@ enum lock_rank {
     LOCK_DEVICE,
     LOCK_CAPTURES,
     LOCK_CLAIMS,
-    LOCK_LIVE,
     LOCK_LAST_FAILURE,
+    LOCK_LIVE,
     LOCK_RECOVERY,
     LOCK_QUEUE,
     LOCK_RANKS

@@ -93,9 +93,18 @@ static void write_without_sigpipe(const char *text, size_t length)
     pthread_sigmask(SIG_SETMASK, &saved_mask, NULL);
 }
 
+static bool is_muted;
+
+void message_mute(bool muted)
+{
+    is_muted = muted;
+}
+
 void message_send_lines(const char *lines, size_t length)
 {
     ASSERT_MAY_BLOCK();
+    if (is_muted)
+        return;
     int saved_errno = errno;
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);

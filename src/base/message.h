@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Text built in pieces and sent with one write, so that ranks and threads do not interleave. */
@@ -29,6 +30,9 @@ void message_send(struct message *message);
 
 /* The same, for whole lines that have their prefixes. */
 void message_send_lines(const char *lines, size_t length);
+
+/* For the command, around reading that is allowed to fail. */
+void message_mute(bool muted);
 
 /* Two arguments for a format: the count, and the word that suits it. */
 #define PLURAL(count, one, many) (count), (count) == 1 ? (one) : (many)

@@ -143,6 +143,15 @@ static bool read_stats(const struct setting *setting, struct span text, void *fi
     return true;
 }
 
+static bool read_detail(const struct setting *setting, struct span text, void *field)
+{
+    bool is_summary = parse_is_word(text, "summary");
+    if (!is_summary && !parse_is_word(text, "events"))
+        return false;
+    *(bool *)field = is_summary;
+    return true;
+}
+
 static bool read_path(const struct setting *setting, struct span text, void *field)
 {
     size_t length = parse_is_word(text, setting->word) || is_off(text) ? 0 : text.length;
@@ -192,6 +201,10 @@ const struct setting settings_table[] = {
      .help = "count PyTorch's tensors, and memory by Python line"},
     {PREFIX "LOG", "none", FIELD(log), read_path, "a path of at most 4095 bytes", "none",
      .help = "where to log; %p is the pid, %h the host, %r the rank"},
+    {PREFIX "LOG_DETAIL", "events", FIELD(log_is_summary), read_detail, "events or summary", NULL,
+     .help = "events, for each call; or summary, for a long job"},
+    {PREFIX "LOG_COPIES", "on", FIELD(log_copies), read_switch, A_SWITCH, NULL,
+     .help = "log copies too, which is most of what CUPTI costs"},
     {PREFIX "CUPTI", "on", FIELD(cupti), read_switch, A_SWITCH, NULL,
      .help = "log API names, durations and copies too"},
     {PREFIX "STACKS", "off", FIELD(stacks), read_switch, A_SWITCH, NULL,

@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 19,
+    SETTINGS_COUNT = 21,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -55,6 +55,8 @@ struct settings {
     enum settings_stats stats;
     bool tensors;
     char log[SETTINGS_LONGEST_VALUE + 1]; /* empty for none */
+    bool log_is_summary;
+    bool log_copies;
     bool cupti;
     bool stacks;
 

@@ -3,5 +3,5 @@
 
 #include "cli/common/options.h"
 
-extern const struct command command_run, command_report, command_export, command_replay,
-    command_doctor, command_path;
+extern const struct command command_run, command_top, command_report, command_export,
+    command_replay, command_doctor, command_path;

@@ -6,8 +6,8 @@
 #include "cli/common/host.h"
 
 static const struct command *const commands[] = {
-    &command_run, &command_report, &command_export, &command_replay, &command_doctor, &command_path,
-    NULL};
+    &command_run,    &command_top,    &command_report, &command_export,
+    &command_replay, &command_doctor, &command_path,   NULL};
 
 static void print_help(FILE *file)
 {

@@ -9,6 +9,7 @@ command_sources = page_sources + files(
   'replay.c',
   'report.c',
   'run.c',
+  'top.c',
 
   # Logs and CSV files, as paired events.
   'input/format_csv.c',
@@ -27,10 +28,11 @@ command_sources = page_sources + files(
   'stacks/stacks.c',
   'stacks/symbols.c',
 
-  # What the page draws, kept in bounded memory.
+  # What is drawn, kept in bounded memory.
   'plots/bands.c',
   'plots/layout.c',
   'plots/series.c',
+  'plots/timeline.c',
 
   # What the events add up to: accounts, holders and advice.
   'analysis/account.c',
@@ -45,9 +47,9 @@ command_sources = page_sources + files(
   'analysis/process.c',
   'analysis/ranking.c',
   'analysis/runs.c',
+  'analysis/samples.c',
   'analysis/shortage.c',
   'analysis/tensors.c',
-  'analysis/timeline.c',
 
   # The analysis as text, as JSON and as a page, whose script is in page/.
   'report/html.c',
@@ -59,6 +61,13 @@ command_sources = page_sources + files(
   'report/text_account.c',
   'report/text_holders.c',
   'report/text_runs.c',
+
+  # Running and killed processes, from their status files.
+  'status/last_state.c',
+  'status/metrics.c',
+  'status/rows.c',
+  'status/statuses.c',
+  'status/table.c',
 
   # Other tools' formats.
   'export/exporters.c',
@@ -85,5 +94,6 @@ command_sources = page_sources + files(
   'common/json_stream.c',
   'common/options.c',
   'common/output.c',
+  'common/proc.c',
   'common/words.c',
 )

@@ -1,13 +1,17 @@
 /* gpupool report. */
-#include "cli/report/report.h"
+#include <limits.h>
+
 #include "cli/commands.h"
 #include "cli/common/host.h"
 #include "cli/common/output.h"
+#include "cli/report/report.h"
+#include "cli/status/statuses.h"
 
 static const char *as_json;
 static const char *details;
 static const char *all;
 static const char *page_path;
+static const char *pid_text;
 
 static bool would_cost_a_log(char **paths, size_t count)
 {
@@ -45,10 +49,21 @@ static int report(char **paths, size_t count)
         return options_misuse(
             &command_report,
             "the page would replace a log: name it after --html, as in --html report.html");
-    if (count == 0)
+    unsigned pid = 0;
+    if (pid_text && (count > 0 || !parse_count(parse_span(pid_text), INT_MAX, &pid) || pid == 0))
+        return options_misuse(&command_report, "--pid takes the number of a process, and no log");
+    if (count == 0 && !pid_text)
         return options_misuse(&command_report, "name a log, or - for standard input");
-    if (page_path && !output_open(&page, page_path))
+    if (pid_text && statuses_read_family(&job, pid) == 0) {
+        MESSAGE("pid %u is none of your processes that use a GPU under gpupool, and has started "
+                "none; see gpupool top",
+                pid);
         return EXIT_FAILURE;
+    }
+    if (page_path && !output_open(&page, page_path)) {
+        job_clear(&job);
+        return EXIT_FAILURE;
+    }
     for (size_t i = 0; i < count; i++)
         whole &= is_repeat(paths, i) || job_read(&job, paths[i]);
     job_finish(&job);
@@ -66,6 +81,7 @@ static int report(char **paths, size_t count)
 static const struct flag flags[] = {
     {"json", .help = "print JSON, for programs", .value = &as_json},
     {"html", 0, "FILE", "also write a page with charts, for a browser", &page_path},
+    {"pid", 0, "N", "report on a running process and those it started, with no log", &pid_text},
     {"details", .help = "add failures, sizes, copies, addresses and memory over time",
      .value = &details},
     {"all", .help = "the same, and leave out no row, process or run", .value = &all},

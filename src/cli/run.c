@@ -1,5 +1,6 @@
-/* gpupool run. It becomes the program, or with a log stays behind to say what comes next. */
+/* gpupool run. It becomes the program, or with a log stays as its parent to say what comes next. */
 #include <stdio.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
@@ -7,6 +8,7 @@
 #include "cli/launch/library.h"
 #include "cli/launch/scratch.h"
 #include "cli/launch/supervise.h"
+#include "cli/status/last_state.h"
 #include "profile/log/file.h"
 #include "profile/log/file_list.h"
 
@@ -67,12 +69,31 @@ static void tell_next_step(const char *list_path, int status)
         MESSAGE("no CUDA call was seen on this host, so there is no log; try gpupool doctor");
 }
 
-static int run_logged(char **command)
+/* `mark` is NULL where nothing is to be said of a job that is killed. */
+static int run_as_parent(char **command, const char *mark)
+{
+    int status = supervise_child(command);
+    if (mark)
+        last_state_print(mark, WIFSIGNALED(status) ? WTERMSIG(status) : 0);
+    return status;
+}
+
+/* A container's first process takes all others with it, so there no watcher could outlive it. */
+static int run_unlogged(char **command, const char *mark)
+{
+    if (mark && getpid() == 1)
+        return supervise_end_alike(run_as_parent(command, mark));
+    if (mark)
+        last_state_watch(mark);
+    return supervise_exec(command);
+}
+
+static int run_logged(char **command, const char *mark)
 {
     OWNED char *list = scratch_file();
     if (!list || setenv(FILE_LIST_VARIABLE, list, true) != 0)
-        return supervise_exec(command);
-    int status = supervise_child(command);
+        return run_unlogged(command, mark);
+    int status = run_as_parent(command, mark);
     tell_next_step(list, status);
     unlink(list);
     return supervise_end_alike(status);
@@ -90,15 +111,17 @@ static int run(char **command, size_t count)
         return EXIT_FAILURE;
     if (settings.log[0] && settings.mode == MODE_OFF)
         MESSAGE("there will be no log, because the mode is off; observe logs without pooling");
+    bool speaks = settings.mode != MODE_OFF && settings.stats != STATS_OFF;
+    OWNED char *mark = speaks ? last_state_mark_job() : NULL;
     if (!settings.log[0] || settings.mode == MODE_OFF)
-        return supervise_exec(command);
+        return run_unlogged(command, mark);
     int error = log_file_check(settings.log);
     if (error) {
         host_complain_of("nothing was run; cannot write the log", settings.log, strerror(error));
         return EXIT_FAILURE;
     }
     anchor_log(settings.log);
-    return run_logged(command);
+    return run_logged(command, mark);
 }
 
 static bool any_setting(const struct setting *setting)

@@ -40,7 +40,7 @@ void pytorch_note_tensor(const struct tensor_change *change)
     if (!is_counted(change->device))
         return;
     uint64_t size = change->size > 0 ? (uint64_t)change->size : 0;
-    if (queue_is_open() && process_settings()->stacks && change->size != 0)
+    if (process_settings()->stacks && queue_wants(EVENT_TENSOR_ALLOC) && change->size != 0)
         log_tensor(change);
     bool is_named = size >= LIVE_LEAST_EXACT_TENSOR || (size > 0 && is_sampled(size));
     live_note_tensor(change, is_named ? call_note_tensor_site() : NULL);

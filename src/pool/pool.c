@@ -152,7 +152,10 @@ static void make_live(struct usage *usage, struct block *block)
     block->state = BLOCK_LIVE;
     usage->live += block_requested(block);
     usage->rounding += block->rounding;
-    usage->peak_live = size_max(usage->peak_live, usage->live);
+    if (UNLIKELY(usage->live > usage->recent_peak_live)) {
+        usage->recent_peak_live = usage->live;
+        usage->peak_live = size_max(usage->peak_live, usage->live);
+    }
 }
 
 static void split(struct pool *pool, struct block *block, size_t size, struct block *rest)

@@ -44,6 +44,7 @@ struct usage {
     size_t pending;  /* freed, but the device may still use them */
     size_t cached;   /* in segments with no live or pending block */
     size_t peak_live;
+    size_t recent_peak_live; /* which the caller may lower to `live` at any time */
     size_t peak_held;
     struct counters counters;
 

@@ -17,7 +17,8 @@ CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
 PEERS = [BARE, ASYNC, CUB, RMM, OWN]
 LOGGED, LOGGED_WITHOUT_CUPTI, STACKS = "logged", "logged, no CUPTI", "logged, stacks"
 HISTORY = "_record_memory_history"
-LOG_CONTENDERS = [OWN, SYNC, LOGGED_WITHOUT_CUPTI, LOGGED, STACKS, HISTORY]
+SUMMARY, WITHOUT_COPIES = "summary log", "logged, no copies"
+LOG_CONTENDERS = [OWN, SYNC, SUMMARY, LOGGED_WITHOUT_CUPTI, WITHOUT_COPIES, LOGGED, STACKS, HISTORY]
 STAGED = "8 copy threads"
 COPY_CONTENDERS = [BARE, SYNC, STAGED]
 STAGES = ["copy alone", "compute alone", "in turn", "prefetched"]
@@ -149,21 +150,28 @@ def log_rows(scratch: Path) -> list[Row]:
         unlogged = native("pairs", SIZES["4 MiB"], threads)[SYNC]
         if WORKER.exists():
             rows.append(Row(name, {SYNC: unlogged} | with_logs(unlogged.command, scratch)))
-    if importlib.util.find_spec("torchvision"):
-        resnet = program("resnet")
-        entries = {OWN: Entry(resnet)} | with_logs(resnet, scratch)
-        rows.append(Row("log, stock ResNet-18", entries, processes=PROCESSES_FOR_CLOSE_ROWS))
-    if importlib.util.find_spec("transformers"):
-        decode = program("decode")
-        rows.append(
-            Row("log, stock GPT-2 decoding", {OWN: Entry(decode)} | with_logs(decode, scratch))
-        )
-    return rows + stacks_rows(scratch)
+    return rows + stock_rows(scratch) + stacks_rows(scratch)
 
 
-def stock_row(name: str, command: list[str]) -> Row:
-    entries = {SYNC: Entry(command, preloaded=True), OWN: Entry(command)}
-    return Row(f"{name}, stock", entries, processes=PROCESSES_FOR_CLOSE_ROWS)
+def stock_rows(scratch: Path) -> list[Row]:
+    """PyTorch as it comes: without gpupool, with the preload alone, and with each kind of log."""
+    log = {"GPUPOOL_LOG": str(scratch / "log.jsonl")}
+    logs = {
+        SUMMARY: log | {"GPUPOOL_LOG_DETAIL": "summary"},
+        WITHOUT_COPIES: log | {"GPUPOOL_LOG_COPIES": "off"},
+        LOGGED: log,
+    }
+    rows = []
+    for name, module, command, contenders in (
+        ("ResNet-18", "torchvision", program("resnet"), (SUMMARY, WITHOUT_COPIES, LOGGED)),
+        ("Fine-tune", "transformers", program("finetune"), ()),
+        ("GPT-2 decoding", "transformers", program("decode"), (SUMMARY,)),
+    ):
+        entries = {OWN: Entry(command), SYNC: Entry(command, preloaded=True)}
+        entries |= {each: Entry(command, logs[each], preloaded=True) for each in contenders}
+        if importlib.util.find_spec(module):
+            rows.append(Row(f"{name}, stock", entries, processes=PROCESSES_FOR_CLOSE_ROWS))
+    return rows
 
 
 def program_rows() -> list[Row]:
@@ -177,12 +185,9 @@ def program_rows() -> list[Row]:
         "torchvision": [
             Row("ResNet-18, cache off", unchanged(resnet, UNCACHED) | stock),
             Row("ResNet-18, empty_cache", emptying | stock, processes=PROCESSES_FOR_CLOSE_ROWS),
-            stock_row("ResNet-18", resnet),
         ],
         "transformers": [
             Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)}),
-            stock_row("GPT-2 decoding", decode),
-            stock_row("Fine-tune", program("finetune")),
         ],
     }
     rows = []

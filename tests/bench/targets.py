@@ -16,7 +16,9 @@ from tests.bench.rows import (
     STACKS,
     STAGED,
     STAGES,
+    SUMMARY,
     SYNC,
+    WITHOUT_COPIES,
 )
 from tests.support import MIB
 
@@ -70,17 +72,12 @@ def cost_of_an_event(results: Results) -> float:
     return (pair[LOGGED_WITHOUT_CUPTI].median - pair[SYNC].median) / 2
 
 
-def slowdown_by_logging(results: Results) -> float:
-    step = results.finished("log, stock ResNet-18")
-    return 100 * (step[LOGGED].median / step[OWN].median - 1)
-
-
-def stock_slowdown(name: str, bound: float) -> Target:
+def stock_slowdown(name: str, bound: float, ours: str = SYNC) -> Target:
     def figure(results: Results) -> float:
         cells = results.finished(f"{name}, stock")
-        return 100 * (cells[SYNC].median / cells[OWN].median - 1)
+        return 100 * (cells[ours].median / cells[OWN].median - 1)
 
-    return Target(f"{name}, stock: slower by", figure, bound, "%", is_ceiling=True)
+    return Target(f"{name}, stock: {ours}, slower by", figure, bound, "%", is_ceiling=True)
 
 
 def cost_of_a_stack(results: Results) -> float:
@@ -131,7 +128,10 @@ TARGETS = [
     Target("traces: most held, of 1.5 x peak live + 64 MiB", fullest_trace, 100, "%", True),
     Target("later start of a process without CUDA", lambda r: r.host["start"], 1, " ms", True),
     Target("log: an event, without CUPTI", cost_of_an_event, 1, " us", True),
-    Target("log: stock ResNet-18, slower by", slowdown_by_logging, 2, "%", True),
+    stock_slowdown("ResNet-18", 1, SUMMARY),
+    stock_slowdown("GPT-2 decoding", 3, SUMMARY),
+    stock_slowdown("ResNet-18", 2, WITHOUT_COPIES),
+    stock_slowdown("ResNet-18", 2, LOGGED),
     Target("log: a stack of 50 Python frames", cost_of_a_stack, 10, " us", True),
     speed("copy to device, 256 MiB", STAGED, BARE, 2),
     speed("copy from device, 256 MiB", STAGED, BARE, 1.5),

@@ -2,12 +2,11 @@
 
 import importlib.util
 import shutil
-import sys
 import unittest
 
-from tests.support import DEPS
+from tests.support import use_extras
 
-sys.path.append(str(DEPS / "browser" / sys.implementation.cache_tag))
+use_extras()
 CHROMIUM = next(
     filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
 )

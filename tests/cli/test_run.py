@@ -142,7 +142,7 @@ class Run(WithFiles):
         here.mkdir()
         job = f"cd /; RANK=0 '{STEPS}' +1; RANK=1 '{RECORDER}' failures_and_then_a_kill; exit 0"
         process = self.start("--log", "a b-%r", "sh", "-c", job, cwd=here, stderr=subprocess.PIPE)
-        lines = [line for line in process.communicate()[1].splitlines() if "gpupool" in line]
+        lines = [line for line in process.communicate()[1].splitlines() if "to read" in line]
         self.assertEqual(lines, ["gpupool: to read the log: gpupool report 'a b-0' 'a b-1'"])
         self.assertEqual(parse((here / "a b-1").read_text())[0]["rank"], 1)
 

@@ -7,7 +7,7 @@ import unittest
 from tests.cli.logs import FORMAT_1, WITH_STACKS, gpupool, gpupool_into
 from tests.support import ROOT
 
-COMMANDS = ["run", "report", "export", "replay", "doctor", "path"]
+COMMANDS = ["run", "top", "report", "export", "replay", "doctor", "path"]
 
 
 def names_in(value):

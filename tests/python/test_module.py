@@ -16,7 +16,8 @@ class Module(ModuleChecks, unittest.TestCase):
         self.run_case("each_device_has_its_own")
 
     def test_stats_has_the_headers_fields_in_their_order(self):
-        declared = re.findall(r"(?m)^    uint64_t (\w+);", (ROOT / "include/gpupool.h").read_text())
+        header = (ROOT / "include/gpupool.h").read_text().partition("} gpupool_statistics;")[0]
+        declared = re.findall(r"(?m)^    uint64_t (\w+);", header)
         self.assertEqual(self.run_case("fields").stdout.split(), declared)
 
 

@@ -10,6 +10,7 @@ import os
 import random
 import sys
 import threading
+import time
 
 import torch
 import transformers
@@ -285,6 +286,37 @@ def threads_and_forks():
         del inherited
         os._exit(0)
     assert os.wait()[1] == 0
+
+
+def waits():
+    """Holds some memory, and then does as it is told: each line is a statement."""
+    torch.empty(400)
+    kept = [torch.empty(300)]  # the largest
+    kept.append(torch.empty(50))  # the second
+    take("libcublas.so.13", 32)
+    print("ready", flush=True)
+    for statement in sys.stdin:
+        exec(statement)
+        print("done", flush=True)
+    return kept
+
+
+def grow(kept, size, steps):
+    for _ in range(steps):
+        torch.empty(4)
+        kept.append(torch.empty(size))  # grows
+
+
+def week():
+    """Under a fast clock. Many lines with long names, and failures, until a week has gone by."""
+    kept, end, step = {}, time.monotonic() + 7 * 24 * 3600, 0
+    while time.monotonic() < end:
+        step += 1
+        source = f"kept[{step % 40}] = torch.empty({1 + step % 7})"
+        exec(compile(source, f"/own/{step % 300:0>110}.py", "exec"))
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(2000 * (step % 50 == 0) + 1)
+    return kept, torch.empty(990)
 
 
 globals()[sys.argv[1]]()

@@ -80,15 +80,10 @@ void admit_finish(struct charge *charge, CUresult result, uint64_t key)
     struct device *device = charge->device;
     enum event_kind kind = charge->kind;
     size_t size = charge->size;
-    if (key) {
+    if (key)
         charges_open(charge, key);
-        device_lock(device);
-        device->unpooled_allocations++;
-        device->peak_unpooled = size_max(device->peak_unpooled, device->usage.unpooled);
-        device_unlock(device);
-    } else {
+    else
         charges_discard(charge);
-    }
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         oom_report(device, (struct refusal){kind, size, .cause = CAUSE_CARD});
 }

@@ -108,7 +108,7 @@ static bool ask_neighbours(struct ladder *ladder)
 {
     struct device *device = MISS_OF(ladder)->device;
     device_unlock(device);
-    bool any = neighbours_ask(neighbours_folder().path, device->card);
+    bool any = neighbours_ask(shared_folder().path, device->card);
     device_lock(device);
     return any;
 }

@@ -6,6 +6,9 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/status/last_failure.h"
+#include "allocator/status/status_file.h"
+#include "allocator/status/summary_log.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
 #include "base/thread.h"
@@ -20,16 +23,6 @@ enum {
     MOST_VERDICTS_WITH_STATS = 3
 };
 
-struct failure_record {
-    struct shortage shortage;
-    const struct device *device;
-    struct attempt attempt;
-    bool has_attempt;
-    bool was_printed;
-};
-
-static struct lock lock = LOCK_INITIALIZER(LOCK_LAST_FAILURE);
-static struct failure_record last;
 static _Atomic uint64_t verdicts_printed;
 static atomic_bool tensor_verdict_printed;
 
@@ -90,8 +83,8 @@ static void add_up_segments(const struct usage *usage, struct shortage *shortage
     }
 }
 
-/* Completes the event, and logs it. */
-static void describe(struct device *device, struct shortage *shortage)
+/* Completes the event, and returns with the device's lock. */
+static void describe_and_lock(struct device *device, struct shortage *shortage)
 {
     struct event *oom = &shortage->oom;
     bool is_pinned = oom->kind == KIND_PINNED;
@@ -108,11 +101,7 @@ static void describe(struct device *device, struct shortage *shortage)
     oom->held = usage->held + usage->unpooled;
     oom->stranded = usage_stranded(usage);
     add_up_segments(usage, shortage);
-    device->tensor_failures += oom->type == EVENT_TENSOR_OOM;
-    live_note_failure(oom, call_site(), &shortage->snapshot);
-    call_log(*oom);
-    device_unlock(device);
-    writer_flush();
+    live_snapshot_failure(oom, call_site(), &shortage->snapshot);
 }
 
 /* On the heap, because the thread may have little stack. */
@@ -163,19 +152,28 @@ static bool is_worth_printing_now(const struct shortage *shortage)
     return may_be_our_doing(shortage) && atomic_exchange(&verdicts_printed, 1) == 0;
 }
 
-/* A second try, with nothing in between, has nothing new to say. */
-static bool repeats_last(const struct event *oom)
+/* PyTorch will flush its cache and ask again, and say so itself if that fails too. */
+static bool is_a_first_try(const struct event *oom)
 {
-    const struct event *before = &last.shortage.oom;
-    return last.was_printed && recovery_state() == RECOVERY_NONE && before->size == oom->size &&
-           before->live == oom->live && before->device == oom->device;
+    return oom->type == EVENT_OOM && oom->kind != KIND_PINNED && process_settings()->tensors &&
+           watch_has(WATCH_LIVE) && call_site()->is_pytorchs &&
+           !live_is_tensor_block(oom->kind, call_site());
+}
+
+static void log_failure(const struct device *device, const struct event *oom)
+{
+    struct event tensors;
+    bool has_calls = queue_wants(EVENT_ALLOC);
+    if (!has_calls && !(queue_is_open() && !is_a_first_try(oom) && summary_log_takes_failure()))
+        return;
+    if (has_calls && live_totals(oom->device, TOTALS_OF_INTERVAL_IF_CHANGED, &tensors))
+        sample_to_log(tensors);
+    last_failure_put(sample_to_log, device, has_calls ? FAILURE_HOLDERS : FAILURE_WITH_SITES);
+    call_log(*oom);
 }
 
 static void report(struct device *device, enum event_type type, struct refusal refusal)
 {
-    bool is_silent = process_settings()->stats == STATS_OFF;
-    if (!device || (is_silent && !queue_is_open()))
-        return;
     struct failure_record failure = {.shortage.oom = {.type = type,
                                                       .size = refusal.size,
                                                       .kind = refusal.kind,
@@ -184,14 +182,24 @@ static void report(struct device *device, enum event_type type, struct refusal r
                                      .attempt = refusal.attempt ? *refusal.attempt
                                                                 : (struct attempt){.asks = 0},
                                      .has_attempt = refusal.attempt};
-    describe(device, &failure.shortage);
-    bool prints = !is_silent && is_worth_printing_now(&failure.shortage);
-    lock_take(&lock);
-    failure.was_printed = prints || repeats_last(&failure.shortage.oom);
-    last = failure;
-    recovery_begin(&failure.shortage.oom);
-    lock_release(&lock);
-    if (prints)
+    const struct event *oom = &failure.shortage.oom;
+    bool is_final = failure.is_final = !is_a_first_try(oom);
+    if (!device)
+        return;
+    describe_and_lock(device, &failure.shortage);
+    bool is_first = type == EVENT_TENSOR_OOM || recovery_state() == RECOVERY_DONE;
+    device->totals.failures += is_final && oom->kind != KIND_PINNED;
+    device->totals.tensor_failures += type == EVENT_TENSOR_OOM;
+    failure.was_printed =
+        process_settings()->stats != STATS_OFF && is_worth_printing_now(&failure.shortage);
+    last_failure_keep(&failure);
+    log_failure(device, oom);
+    device_unlock(device);
+    writer_flush();
+    /* Many programs abort next. One that keeps on asking does not pay for a file each time. */
+    if (is_final)
+        status_file_write(is_first ? 0 : 10 * MILLISECOND);
+    if (failure.was_printed)
         print_verdict(&failure, "out of memory");
 }
 
@@ -221,11 +229,10 @@ void oom_report_forget_refusal(void)
 void oom_report_at_exit(int status)
 {
     enum recovery recovery = recovery_state();
+    struct failure_record failure;
     if (process_settings()->stats == STATS_OFF || recovery == RECOVERY_DONE ||
-        (recovery == RECOVERY_BEGUN && status == 0) || !thread_lock_within_a_second(&lock))
+        (recovery == RECOVERY_BEGUN && status == 0) || !last_failure_copy(&failure))
         return;
-    struct failure_record failure = last;
-    lock_release(&lock);
     if (!failure.was_printed)
         print_verdict(&failure, "the program never recovered from running out of memory");
 }

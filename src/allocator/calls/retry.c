@@ -54,7 +54,7 @@ static bool release_own_cache(struct retry_scope scope)
 
 static bool ask_neighbours(struct retry_scope scope)
 {
-    return scope.device && neighbours_ask(neighbours_folder().path, scope.device->card);
+    return scope.device && neighbours_ask(shared_folder().path, scope.device->card);
 }
 
 static bool release_everything(struct retry_scope scope)

@@ -5,8 +5,10 @@
 
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
+#include "allocator/status/sample.h"
+#include "allocator/status/summary_log.h"
 #include "base/thread.h"
-#include "profile/live/live.h"
+#include "profile/log/queue.h"
 #include "profile/verdict/wording.h"
 
 static void add_device_memory(struct message *message, const struct device *device)
@@ -33,16 +35,16 @@ static void add_summary(struct message *message, const struct device *device)
 {
     const struct counters *pinned = &device->pinned.counters;
     if (device->usage.counters.allocations + pinned->allocations + device->staged_copies +
-            device->unpooled_allocations ==
+            device->totals.unpooled_allocations ==
         0)
         return;
     message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
     if (device->usage.counters.allocations > 0)
         add_device_memory(message, device);
-    if (device->peak_unpooled > 0)
+    if (device->totals.peak_unpooled > 0)
         message_line(message, "  not pooled: %" PRIu64 " %s, peak live %s",
-                     PLURAL(device->unpooled_allocations, "allocation", "allocations"),
-                     SIZE_TEXT(device->peak_unpooled));
+                     PLURAL(device->totals.unpooled_allocations, "allocation", "allocations"),
+                     SIZE_TEXT(device->totals.peak_unpooled));
     if (device->released_idle + device->released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
                      SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
@@ -64,30 +66,40 @@ static void add_tensors(struct message *message, const struct device *device,
     message_line(message,
                  "  PyTorch: peak %s in tensors, with %s free in its cache; peak reserved %s",
                  SIZE_TEXT(peaks->tensors), SIZE_TEXT(peaks->cached), SIZE_TEXT(peaks->reserved));
-    if (device->tensor_failures > 0)
+    if (device->totals.tensor_failures > 0)
         message_add(message, "; %" PRIu64 " out-of-memory %s",
-                    PLURAL(device->tensor_failures, "error", "errors"));
+                    PLURAL(device->totals.tensor_failures, "error", "errors"));
 }
 
 /* False where it had nothing to say. */
-static bool print_summary(struct device *device, const struct live_peaks *peaks)
+static bool print_summary(struct device *device)
 {
+    struct live_peaks peaks = live_peaks_of((uint32_t)device->ordinal);
+    struct snapshot snapshot = {0};
+    live_snapshot_peak((uint32_t)device->ordinal, &snapshot);
     static char buffer[VERDICT_LONGEST_TEXT];
     struct text text = TEXT_IN(buffer);
     struct message message = {0};
     if (!thread_lock_within_a_second(&device->lock))
         return true;
     add_summary(&message, device);
-    if (message.length > 0 && peaks->snapshot.tensors.are_seen)
-        add_tensors(&message, device, peaks);
+    if (message.length > 0 && snapshot.tensors.are_seen)
+        add_tensors(&message, device, &peaks);
     lock_release(&device->lock);
     if (message.length == 0)
         return false;
     text_format(&text, "%s\n", message.text);
-    wording_add_lines(&text, "gpupool:   ", "at the peak, by line", &peaks->snapshot,
-                      peaks->in_use);
+    wording_add_lines(&text, "gpupool:   ", "at the peak, by line", &snapshot, peaks.in_use);
     message_send_lines(text.start, text.length);
     return true;
+}
+
+static void log_last_totals(uint32_t device)
+{
+    struct event tensors;
+    if (live_totals(device, TOTALS_OF_INTERVAL, &tensors))
+        sample_to_log(tensors);
+    sample_put_peak(sample_to_log, device, 0);
 }
 
 static void print_verdict(int status, void *unused)
@@ -102,11 +114,14 @@ __attribute__((destructor)) static void report_at_exit(void)
         return;
     bool wanted = process_settings()->stats == STATS_ON;
     bool any = false;
+    FOR_EACH_DEVICE (device)
+        if (!live_is_unlocked((uint32_t)device->ordinal))
+            return;
+    summary_log_finish();
     FOR_EACH_DEVICE (device) {
-        struct live_peaks peaks = {0};
-        if (wanted || process_logs())
-            live_finish((uint32_t)device->ordinal, &peaks);
-        any |= wanted && print_summary(device, &peaks);
+        if (queue_wants(EVENT_ALLOC))
+            log_last_totals((uint32_t)device->ordinal);
+        any |= wanted && print_summary(device);
     }
     if (wanted && !any)
         MESSAGE("pid %d used CUDA, but made no cudaMalloc or cuMemAlloc call", getpid());

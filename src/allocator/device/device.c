@@ -103,6 +103,28 @@ void device_unlock(struct device *device)
     }
 }
 
+void device_update_peaks(struct device *device)
+{
+    struct usage *usage = &device->usage;
+    struct device_totals *totals = &device->totals;
+    ASSERT_LOCKED(&device->lock);
+    totals->recent_peak_live =
+        size_max(totals->recent_peak_live, usage->recent_peak_live + totals->unpooled);
+    usage->recent_peak_live = usage->live;
+    totals->peak_live = size_max(totals->peak_live, totals->recent_peak_live);
+    totals->peak_held = size_max(size_max(totals->peak_held, usage->held + totals->unpooled),
+                                 size_max(usage->peak_held, totals->peak_live));
+}
+
+void device_count_unpooled(struct device *device, size_t size, bool is_given)
+{
+    struct device_totals *totals = &device->totals;
+    device_update_peaks(device);
+    totals->unpooled += is_given ? size : -size;
+    totals->peak_unpooled = size_max(totals->peak_unpooled, totals->unpooled);
+    ++*(is_given ? &totals->unpooled_allocations : &totals->unpooled_frees);
+}
+
 void device_share_pinned_cap(struct device *device)
 {
     size_t elsewhere = 0;

@@ -28,6 +28,20 @@ struct card_sample {
     size_t seen;
 };
 
+/* The pool's memory together with that from the other allocators. */
+struct device_totals {
+    size_t unpooled; /* unlike the usage's, without requests that may yet fail */
+    size_t peak_unpooled;
+    uint64_t unpooled_allocations;
+    uint64_t unpooled_frees;
+    size_t peak_live; /* these three after device_update_peaks */
+    size_t recent_peak_live;
+    size_t peak_held;
+    uint64_t failures; /* but for those after which PyTorch tries again */
+    uint64_t tensor_failures;
+    size_t used_on_card; /* as last measured, or 0 */
+};
+
 struct device {
     /* Fixed. */
     int ordinal;
@@ -57,9 +71,7 @@ struct device {
     uint64_t staged_copies;
     size_t staged_bytes;
     struct attempt last_rescue; /* no asks where there was none */
-    size_t peak_unpooled;
-    uint64_t unpooled_allocations;
-    uint64_t tensor_failures;
+    struct device_totals totals;
     struct card_sample last_sample;
 };
 
@@ -85,6 +97,11 @@ void device_lock(struct device *device);
 void device_unlock(struct device *device);
 
 /* The rest need the lock. */
+
+void device_update_peaks(struct device *device);
+
+/* For memory that another allocator has given, or taken back. */
+void device_count_unpooled(struct device *device, size_t size, bool is_given);
 
 /* Lowers the cap on pinned memory by what the other devices have cached. */
 void device_share_pinned_cap(struct device *device);

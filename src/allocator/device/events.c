@@ -5,14 +5,19 @@
 
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
 
+struct event events_describe_device(const struct device *device)
+{
+    return (struct event){.type = EVENT_DEVICE,
+                          .device = (uint32_t)device->ordinal,
+                          .name = device->name,
+                          .uuid = device->uuid,
+                          .size = device->capacity};
+}
+
 void events_device(const struct device *device)
 {
-    queue_add(&(struct event){.type = EVENT_DEVICE,
-                              .device = (uint32_t)device->ordinal,
-                              .name = device->name,
-                              .uuid = device->uuid,
-                              .size = device->capacity},
-              0);
+    struct event event = events_describe_device(device);
+    queue_add(&event, 0);
 }
 
 void events_retry(const struct device *device, enum event_kind kind, size_t size,
@@ -71,7 +76,7 @@ void events_free(struct heap_range block)
 
 uint64_t events_clock(void)
 {
-    return queue_is_open() ? clock_now() : 0;
+    return queue_wants(EVENT_SEGMENT_ALLOC) ? clock_now() : 0;
 }
 
 void events_segment_alloc(struct heap_range segment, uint64_t began)

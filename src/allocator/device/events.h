@@ -5,6 +5,7 @@
 #include "allocator/device/context.h"
 #include "profile/stacks/call.h"
 
+struct event events_describe_device(const struct device *device);
 void events_device(const struct device *device);
 
 /* The size is 0 for a call that the pools do not serve. */

@@ -16,7 +16,6 @@
 
 #include "base/settings.h"
 
-#define FILE_PREFIX "board1-"
 #define DRAIN_TIMEOUT (NEIGHBOURS_LONGEST_WAIT / 2)
 #define REST_AFTER_FAILURE (10 * SECOND)
 
@@ -57,27 +56,6 @@ static void restore_caller_state(const struct caller_state *state)
     __attribute__((cleanup(restore_caller_state), unused)) const struct caller_state saved = \
         save_caller_state()
 
-/* Not XDG_RUNTIME_DIR or TMPDIR, which differ between a user's logins and batch jobs. */
-struct neighbours_folder neighbours_folder(void)
-{
-    struct neighbours_folder folder;
-    snprintf(folder.path, sizeof folder.path, "/dev/shm/gpupool-%u", geteuid());
-    return folder;
-}
-
-/* Anyone could have made it first. Returns -1, with errno, unless it is the user's alone. */
-static int open_private_folder(const char *path)
-{
-    struct stat status;
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (folder < 0 || (fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
-                       !(status.st_mode & (S_IRWXG | S_IRWXO))))
-        return folder;
-    close(folder);
-    errno = EPERM;
-    return -1;
-}
-
 static struct shared_file *map(int file, struct shared_file *place)
 {
     void *pages = mmap(place, sizeof *place, PROT_READ | PROT_WRITE,
@@ -90,7 +68,7 @@ static struct shared_file *map(int file, struct shared_file *place)
 /* NULL unless a living process has it. A dead one's file is removed on the way. */
 static struct shared_file *map_others(int folder, const char *name)
 {
-    if (strncmp(name, FILE_PREFIX, strlen(FILE_PREFIX)) != 0 ||
+    if (strncmp(name, SHARED_BOARD_PREFIX, strlen(SHARED_BOARD_PREFIX)) != 0 ||
         (own_file && strcmp(name, own_name) == 0))
         return NULL;
     int file = openat(folder, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -111,7 +89,7 @@ typedef size_t visitor(struct shared_file *mapped, struct shared_cache *shared);
 /* Adds up what the visits to the card's caches return. */
 static size_t visit_others(const char *path, struct gpu_id card, visitor *visit)
 {
-    int folder = open_private_folder(path);
+    int folder = shared_folder_open(path);
     if (folder < 0)
         return 0;
     DIR *listing = fdopendir(folder);
@@ -206,7 +184,7 @@ static int lock_and_map(int file)
 /* A pid alone can repeat between containers that share the folder. */
 static void choose_name(const char *path)
 {
-    snprintf(own_path, sizeof own_path, "%s/" FILE_PREFIX "%d-%llx", path, getpid(),
+    snprintf(own_path, sizeof own_path, "%s/" SHARED_BOARD_PREFIX "%d-%llx", path, getpid(),
              (unsigned long long)clock_now());
     own_name = strrchr(own_path, '/') + 1;
 }
@@ -239,7 +217,7 @@ int neighbours_join(const char *folder)
         return EFBIG;
     if (mkdir(folder, S_IRWXU) != 0 && errno != EEXIST)
         return errno;
-    int descriptor = open_private_folder(folder);
+    int descriptor = shared_folder_open(folder);
     if (descriptor < 0)
         return errno;
     int error = EAGAIN;
@@ -249,6 +227,11 @@ int neighbours_join(const char *folder)
     /* Only to clear away what killed processes have left. */
     visit_others(folder, (struct gpu_id){0}, count_if_answering);
     return error;
+}
+
+const char *neighbours_own_name(void)
+{
+    return own_name + strlen(SHARED_BOARD_PREFIX);
 }
 
 void neighbours_rejoin_if_removed(const char *folder)

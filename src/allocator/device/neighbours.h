@@ -9,6 +9,7 @@
 #include <stdbool.h>
 
 #include "base/clock.h"
+#include "base/shared_folder.h"
 #include "base/size.h"
 
 #define NEIGHBOURS_LONGEST_WAIT (2 * SECOND)
@@ -18,7 +19,7 @@ struct gpu_id {
     char uuid[16];
 };
 
-/* One device of one process. Other builds read this: a change needs a new FILE_PREFIX. */
+/* One device of one process. Other builds read this: a change needs a new SHARED_BOARD_PREFIX. */
 struct shared_cache {
     _Alignas(64) _Atomic size_t cached;
     _Atomic size_t on_the_way; /* to the cache, or from it to the driver */
@@ -28,17 +29,14 @@ struct shared_cache {
     atomic_bool published;
 };
 
-struct neighbours_folder {
-    char path[64];
-};
-
-struct neighbours_folder neighbours_folder(void);
-
 /* The side that holds a cache. */
 
 /* Call it once. Returns an errno value, or 0. */
 int neighbours_join(const char *folder);
 void neighbours_leave(void);
+
+/* What follows the prefix in the name of its file. Once it has joined. */
+const char *neighbours_own_name(void);
 
 /* Logging out can empty /dev/shm. Publish again afterwards. */
 void neighbours_rejoin_if_removed(const char *folder);

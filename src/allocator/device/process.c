@@ -112,6 +112,8 @@ static void start(void)
         check_deferred_free();
     if (takes_part && settings.stacks && !settings.log[0])
         MESSAGE("GPUPOOL_STACKS does nothing without GPUPOOL_LOG, which is where stacks go");
+    if (takes_part && settings.stacks && settings.log[0] && settings.log_is_summary)
+        MESSAGE("GPUPOOL_STACKS does nothing in a summary log, which has lines but no stacks");
     state = takes_part ? ACTIVE : ASIDE;
 }
 

@@ -21,7 +21,8 @@ static void start_profiling(void)
     process_note_driver_in_use();
     file_list_note_cuda();
     if (process_settings()->cupti && DRIVER(cuDriverGetVersion, &version) == CUDA_SUCCESS)
-        subscriber_start(version, cupti_listener);
+        subscriber_start(version, cupti_listener,
+                         process_settings()->log_copies && !process_settings()->log_is_summary);
 }
 
 void open_profiling(void)
@@ -61,8 +62,7 @@ static bool has_frameworks(void)
 static void watch_live_memory(CUdevice ordinal)
 {
     const struct settings *settings = process_settings();
-    bool has_reader = settings->stats != STATS_OFF || queue_is_open();
-    if (!has_reader || !has_frameworks())
+    if (!has_frameworks() && !queue_wants(EVENT_SITE))
         return;
     live_open((uint32_t)ordinal);
     call_find_lines(settings->tensors);
@@ -108,7 +108,6 @@ struct device *open_device(CUdevice ordinal)
         return device_at(ordinal);
     }
     warn_of_limit_above_card(device);
-    if (process_logs())
-        background_start();
+    background_start();
     return device;
 }

@@ -6,14 +6,16 @@
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/reclaim/idle.h"
+#include "allocator/status/sample.h"
+#include "allocator/status/status_file.h"
+#include "allocator/status/summary_log.h"
 #include "base/clock.h"
 #include "base/thread.h"
 #include "pool/cache.h"
 #include "profile/cupti/subscriber.h"
-#include "profile/live/live.h"
 
 #define SHORTEST_PAUSE (5 * MILLISECOND)
-#define LONGEST_PAUSE SECOND
+#define LONGEST_PAUSE STATUS_INTERVAL
 #define LONGEST_PAUSE_WITH_A_LOG (250 * MILLISECOND)
 
 static atomic_bool at_work;
@@ -40,15 +42,28 @@ static void tend_cache(struct device *device)
     idle_release_surplus_relock(device);
 }
 
-static void tend(struct device *device)
+static void measure_card_relock(struct device *device)
 {
+    size_t used = 0;
+    for (struct context *context = device->contexts; context && !used; context = context->next)
+        used = context->id != 0 ? context_used_on_card_relock(context) : 0;
+    device->totals.used_on_card = used;
+}
+
+static void tend(struct device *device, bool measures)
+{
+    struct event tensors;
     device_lock(device);
     if (keeps_a_cache())
         tend_cache(device);
     for (struct context *context = device->contexts; context; context = context->next)
         events_sample_card_relock(context);
+    if (measures)
+        measure_card_relock(device);
+    if (queue_wants(EVENT_ALLOC) &&
+        live_totals((uint32_t)device->ordinal, TOTALS_OF_INTERVAL_IF_CHANGED, &tensors))
+        sample_to_log(tensors);
     device_unlock(device);
-    live_log_totals((uint32_t)device->ordinal);
 }
 
 static void *run(void *unused)
@@ -56,12 +71,19 @@ static void *run(void *unused)
     uint64_t pause = process_settings()->idle_release / CACHE_ROUNDS_PER_IDLE_TIME;
     uint64_t longest = process_logs() ? LONGEST_PAUSE_WITH_A_LOG : LONGEST_PAUSE;
     pause = size_min(size_max(pause, SHORTEST_PAUSE), longest);
+    uint64_t status_due_at = clock_now() + pause / 2;
     pthread_setname_np(pthread_self(), "gpupool");
     for (at_work = true; !dismissed; at_work = true) {
-        neighbours_rejoin_if_removed(neighbours_folder().path);
+        neighbours_rejoin_if_removed(shared_folder().path);
         uint32_t wakeups = neighbours_wakeups();
+        bool is_due = clock_now() >= status_due_at;
         FOR_EACH_DEVICE (device)
-            tend(device);
+            tend(device, is_due);
+        if (is_due) {
+            status_due_at = clock_now() + STATUS_INTERVAL - pause / 2;
+            status_file_write(0);
+        }
+        summary_log_sample_if_due();
         subscriber_collect();
         at_work = false;
         neighbours_await_wakeup(wakeups, pause);
@@ -79,6 +101,7 @@ static void dismiss(void)
     uint64_t deadline = clock_now() + NEIGHBOURS_LONGEST_WAIT;
     while (at_work && clock_now() < deadline)
         clock_sleep(100 * MICROSECOND);
+    status_file_remove();
     neighbours_leave();
 }
 
@@ -88,11 +111,14 @@ void background_start(void)
     static atomic_flag started = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&started))
         return;
-    int error = keeps_a_cache() ? neighbours_join(neighbours_folder().path) : 0;
-    if (error)
-        MESSAGE("other processes cannot ask for this one's cache: %s: %s", neighbours_folder().path,
+    int error = neighbours_join(shared_folder().path);
+    if (!error)
+        status_file_start();
+    else if (keeps_a_cache())
+        MESSAGE("other processes cannot ask for this one's cache: %s: %s", shared_folder().path,
                 strerror(error));
     if (atexit(dismiss) != 0 || !thread_start(run)) {
+        status_file_remove();
         neighbours_leave();
         MESSAGE("cannot start a thread; the cache will not go back to other processes");
     }
@@ -102,7 +128,6 @@ void background_watch(struct device *device)
 {
     if (!keeps_a_cache())
         return;
-    background_start();
     device_lock(device);
     if (!device->shared)
         publish_cache(device);

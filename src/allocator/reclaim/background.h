@@ -1,6 +1,7 @@
 /*
- * The thread that calls the driver on our own account. It gives back idle segments and answers
- * other processes; for a log, it samples the card and collects copies. Hold no lock.
+ * The thread that calls the driver on our own account. It gives back idle segments, answers
+ * other processes and writes the status file; for a log, it samples the card and collects copies.
+ * Hold no lock.
  */
 #pragma once
 
@@ -9,5 +10,5 @@
 /* Only the first call counts. */
 void background_start(void);
 
-/* After the device has taken a segment. Starts the thread where there is a cache to keep. */
+/* After the device has taken a segment. Shows its cache to other processes. */
 void background_watch(struct device *device);

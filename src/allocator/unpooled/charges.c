@@ -53,9 +53,11 @@ static void log_event(const struct charge *charge, enum event_type type)
         call_log(event_of(charge, type));
 }
 
-static void uncount(struct device *device, enum event_kind kind, size_t size)
+static void uncount(struct device *device, enum event_kind kind, size_t size, bool was_open)
 {
     device_lock(device);
+    if (was_open)
+        device_count_unpooled(device, size, false);
     (kind == KIND_ASYNC ? usage_remove_stream_ordered : usage_remove_unpooled)(&device->usage,
                                                                                size);
     device_unlock(device);
@@ -66,7 +68,7 @@ struct charge *charges_create(struct device *device, const struct context *conte
 {
     struct charge *charge = malloc(sizeof *charge);
     if (!charge) {
-        uncount(device, kind, size);
+        uncount(device, kind, size, false);
         note_lost_count();
         return NULL;
     }
@@ -83,7 +85,7 @@ struct charge *charges_create(struct device *device, const struct context *conte
 void charges_discard(struct charge *charge)
 {
     if (charge->device)
-        uncount(charge->device, charge->kind, charge->size);
+        uncount(charge->device, charge->kind, charge->size, charge->key);
     free(charge);
 }
 
@@ -123,6 +125,11 @@ void charges_open(struct charge *charge, uint64_t key)
     static const enum claim_kind claim_for[KINDS] = {
         [KIND_ARRAY] = CLAIM_ARRAY, [KIND_MAPPED] = CLAIM_HANDLE};
     charge->key = key;
+    if (charge->device) {
+        device_lock(charge->device);
+        device_count_unpooled(charge->device, charge->size, true);
+        device_unlock(charge->device);
+    }
     log_event(charge, EVENT_ALLOC);
     add_claim(charge, claim_for[charge->kind], key, 1);
 }
@@ -251,8 +258,10 @@ void charges_forget(const struct context *context)
             tree_remove(tree, BY_KEY, &claim->node);
             claim->charge->source = SOURCE_TEARDOWN;
             log_event(claim->charge, EVENT_FREE);
-            if (claim->charge->device)
+            if (claim->charge->device) {
                 usage_remove_unpooled(&context->device->usage, claim->charge->size);
+                device_count_unpooled(context->device, claim->charge->size, false);
+            }
             free(claim->charge);
             free(claim);
         }

@@ -123,6 +123,8 @@ static void note_levels(struct account *account, uint64_t t)
 static void add_tensor_totals(struct account *account, const struct event *totals)
 {
     static const char name[] = "PyTorch's tensors";
+    if (account->is_summary)
+        return;
     failures_note_progress(&account->failures, totals->t,
                            (struct tally){totals->count, totals->size});
     if (!account->detail || account->tensors.has_each || totals->in_blocks)
@@ -133,8 +135,25 @@ static void add_tensor_totals(struct account *account, const struct event *total
     bands_change(bands, name, BAND_TENSORS, totals->allocated - bands->in_tensors);
 }
 
-static void add_failure(struct account *account, const struct event *oom)
+static void add_peak(struct account *account, const struct event *peak)
 {
+    if (!account->is_summary)
+        return;
+    uint64_t t = size_left(peak->t, peak->age);
+    samples_apply_sites(account, t);
+    holders_mark_peak(&account->holders, t);
+}
+
+static void add_failure(struct account *account, const struct event *event)
+{
+    struct event *oom = &(struct event){0};
+    *oom = *event;
+    if (account->is_summary) {
+        const struct snapshot *named = &account->tensors.next;
+        samples_apply_sites(account, oom->t);
+        oom->stack = stacks_make_up(account->stacks, snapshot_name(named, ROLE_ASKING_LINE),
+                                    snapshot_name(named, ROLE_ASKING_LIBRARY), false);
+    }
     bool is_new =
         failures_note(&account->failures,
                       (struct failure){*oom,
@@ -150,6 +169,9 @@ static void add_failure(struct account *account, const struct event *oom)
 
 void account_add(struct account *account, const struct event *event, struct pairing *pairing)
 {
+    /* A summary has no single calls, and they would not add up with its samples. */
+    if (pairing && account->is_summary)
+        return;
     switch (event->type) {
     case EVENT_DEVICE:
         replace(&account->name, event->name);
@@ -185,9 +207,18 @@ void account_add(struct account *account, const struct event *event, struct pair
         add_tensor_totals(account, event);
         tensors_add(&account->tensors, event, account->stacks);
         return;
-    case EVENT_HOLDER:
     case EVENT_PEAK:
+        add_peak(account, event);
         tensors_add(&account->tensors, event, account->stacks);
+        return;
+    case EVENT_HOLDER:
+        tensors_add(&account->tensors, event, account->stacks);
+        return;
+    case EVENT_SITE:
+    case EVENT_LEVELS:
+    case EVENT_COUNTS:
+        if (account->is_summary)
+            samples_add(account, event);
         return;
     case EVENT_COPY:
         add_copy(account, event);
@@ -206,6 +237,8 @@ void account_add(struct account *account, const struct event *event, struct pair
 void account_add_left_live(struct account *account, const struct event *allocation,
                            const struct pairing *pairing)
 {
+    if (account->is_summary)
+        return;
     if (account->detail)
         detail_add_left_live(account->detail, allocation, pairing);
     if (allocation->type != EVENT_ALLOC)
@@ -234,6 +267,7 @@ void account_free(struct account *account)
     if (!account)
         return;
     holders_clear(&account->holders);
+    samples_clear(&account->samples);
     detail_free(account->detail);
     free(account->name);
     free(account->uuid);

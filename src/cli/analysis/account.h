@@ -4,9 +4,10 @@
 #include "cli/analysis/detail.h"
 #include "cli/analysis/failures.h"
 #include "cli/analysis/holders.h"
+#include "cli/analysis/samples.h"
 #include "cli/analysis/tensors.h"
-#include "cli/analysis/timeline.h"
 #include "cli/input/reader.h"
+#include "cli/plots/timeline.h"
 
 enum {
     ACCOUNT_BINS = 12,
@@ -20,10 +21,11 @@ struct peak {
 
 struct process;
 
-/* Starts as all zero, but for the first four. */
+/* Starts as all zero, but for the first five. */
 struct account {
     uint32_t device;
     bool is_pinned;
+    bool is_summary;
     struct stacks *stacks;
     struct detail *detail;         /* or NULL; the account frees it */
     const struct process *process; /* whose it is, once the job is finished */
@@ -63,6 +65,7 @@ struct account {
     struct failures failures;
     struct holders holders; /* of tensors in place of their cache, where the log has each */
     struct tensor_account tensors;
+    struct samples samples;
     struct tally left_live;
     struct event largest_left[ACCOUNT_LARGEST_KEPT];
     bool card_sampled;

@@ -61,12 +61,13 @@ static char *failure(const struct account *account)
 static char *growth_of_a_line(const struct account *account)
 {
     const struct holder_row *line = snapshot_growing_line(&account->tensors.at_peak);
+    if (account->samples.growing.name)
+        line = &account->samples.growing;
     if (!line || line->growth < account->tensors.peak_in_use / 10)
         return NULL;
-    return host_format(
-        "what %s allocates grew by %s in %u steps, and was still growing at the end. "
-        "Unless that is meant, look for a list that keeps results.",
-        line->name, SIZE_TEXT(line->growth), line->steps);
+    return host_format("what %s allocates grew by %s in %u steps, and had not stopped. "
+                       "Unless that is meant, look for a list that keeps results.",
+                       line->name, SIZE_TEXT(line->growth), line->steps);
 }
 
 static char *growth(const struct account *account)
@@ -230,6 +231,10 @@ static struct piece nothing_stands_out(const struct job *job)
 {
     for (size_t i = 0; i < job->account_count; i++) {
         const struct process *process = job->accounts[i]->process;
+        if (process->origin->is_summary)
+            return (struct piece){"summary",
+                                  host_copy("Nothing stands out in the memory. Whether a setting "
+                                            "would save time takes a log of each call to tell.")};
         if (!process->ended)
             return (struct piece){
                 "cut_log",

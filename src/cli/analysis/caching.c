@@ -38,14 +38,17 @@ const char *caching_hidden_framework(const struct account *account)
 const char *caching_framework(const struct account *account)
 {
     const char *hidden = caching_hidden_framework(account);
-    bool is_pytorchs = tensors_are_seen(&account->tensors) && !account->tensors.in_blocks;
+    bool is_pytorchs =
+        tensors_are_seen(&account->tensors) && !tensors_are_blocks(&account->tensors);
     return hidden || !is_pytorchs ? hidden : BLAME_PYTORCH;
 }
 
 enum stacks_sight caching_sight(const struct account *account)
 {
-    if (!account->is_pinned && use_of(account).has_cache_off && !account->tensors.in_blocks)
+    if (!account->is_pinned && use_of(account).has_cache_off &&
+        !tensors_are_blocks(&account->tensors))
         return SEES_ALL_ARRAYS;
-    return account->tensors.has_each || account->tensors.in_blocks ? SEES_PYTORCHS_TENSORS
-                                                                   : SEES_CACHES;
+    return account->tensors.has_each || tensors_are_blocks(&account->tensors)
+               ? SEES_PYTORCHS_TENSORS
+               : SEES_CACHES;
 }

@@ -51,6 +51,16 @@ void failures_note_progress(struct failures *failures, uint64_t t, struct tally 
     failures->open_count = kept;
 }
 
+void failures_settle(struct failures *failures, uint64_t count, bool is_failing)
+{
+    if (is_failing && failures->open_count > 0)
+        failures->open[0] = failures->open[failures->open_count - 1];
+    failures->open_count = is_failing && failures->open_count > 0;
+    failures->count = size_max(failures->count, count);
+    failures->recovered = failures->count - failures->open_count;
+    failures->forgotten = 0;
+}
+
 bool failures_is_open(const struct failures *failures, const struct event *oom)
 {
     for (size_t i = 0; i < failures->open_count; i++)

@@ -41,6 +41,9 @@ bool failures_note(struct failures *failures, struct failure failure);
 /* An allocation of some bytes, or copies to the device, which have none. */
 void failures_note_progress(struct failures *failures, uint64_t t, struct tally work);
 
+/* What a summary's sample says: how many there have been, and whether the last is still open. */
+void failures_settle(struct failures *failures, uint64_t count, bool is_failing);
+
 bool failures_is_open(const struct failures *failures, const struct event *oom);
 
 /* The last that was never recovered, or NULL. */

@@ -88,12 +88,37 @@ static void keep_version_if_seen(const struct holders *holders, struct site *sit
         (struct version){site->last_change, site->live};
 }
 
-bool holders_add(struct holders *holders, const struct event *event)
+static struct site *site_to_change(struct holders *holders, uint64_t stack)
 {
-    struct site *site = site_for(holders, event->stack);
+    struct site *site = site_for(holders, stack);
     site->at_peak = at_peak(site, holders->changes_at_peak);
     keep_version_if_seen(holders, site);
     site->last_change = ++holders->changes;
+    return site;
+}
+
+void holders_mark_peak(struct holders *holders, uint64_t t)
+{
+    holders->peak_t = t;
+    holders->changes_at_peak = holders->changes;
+}
+
+void holders_replace(struct holders *holders, const struct holdings *before,
+                     const struct holdings *now)
+{
+    for (size_t i = 0; i < before->count; i++)
+        site_to_change(holders, before->of[i].stack)->live = (struct tally){0};
+    for (size_t i = 0; i < now->count; i++) {
+        struct site *site = site_to_change(holders, now->of[i].stack);
+        tally_add(&site->live, now->of[i].blocks);
+        if (site->live.bytes > site->allocated.bytes)
+            site->allocated = site->live;
+    }
+}
+
+bool holders_add(struct holders *holders, const struct event *event)
+{
+    struct site *site = site_to_change(holders, event->stack);
     if (!event_is_allocation(event)) {
         site->live.count--;
         site->live.bytes -= event->size;
@@ -105,8 +130,7 @@ bool holders_add(struct holders *holders, const struct event *event)
     if ((holders->bytes += event->size) <= holders->peak_bytes)
         return false;
     holders->peak_bytes = holders->bytes;
-    holders->peak_t = event->t;
-    holders->changes_at_peak = holders->changes;
+    holders_mark_peak(holders, event->t);
     return true;
 }
 

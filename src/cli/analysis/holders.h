@@ -54,6 +54,11 @@ struct holders {
 /* An allocation or a free, of a block or a tensor. True where it makes a new peak. */
 bool holders_add(struct holders *holders, const struct event *event);
 
+/* For a summary, which tells what was held, and at which of those moments the peak was. */
+void holders_replace(struct holders *holders, const struct holdings *before,
+                     const struct holdings *now);
+void holders_mark_peak(struct holders *holders, uint64_t t);
+
 /* Before the first tensor, so that the blocks which it lies in do not count too. */
 void holders_forget_tensor_cache(struct holders *holders, const struct stacks *stacks);
 

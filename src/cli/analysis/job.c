@@ -49,6 +49,7 @@ static struct account *account_for(struct job *job, const struct event *event)
         *account = HOST_NEW(struct account);
         (*account)->device = event->device;
         (*account)->is_pinned = is_pinned;
+        (*account)->is_summary = newest(job)->origin->is_summary;
         (*account)->stacks = newest(job)->origin->stacks;
         (*account)->detail = job->wants_detail ? HOST_NEW(struct detail) : NULL;
     }
@@ -63,6 +64,9 @@ static void visit(void *data, const struct event *event, struct pairing *pairing
     if (event->type == EVENT_END) {
         process->ended = true;
         process->status = event->status;
+    } else if (event->type == EVENT_STATUS) {
+        process->is_status = true;
+        process->run = event->name ? stacks_keep_name(process->origin->stacks, event->name) : NULL;
     } else if (event->type != EVENT_CUPTI) {
         account_add(account_for(data, event), event, pairing);
     } else if (event->state) {

@@ -91,7 +91,10 @@ struct notes notes_for(const struct job *job)
 {
     struct notes notes = {0};
     const struct account *lead = job_lead(job);
-    if (lead && !stacks_are_whole(lead->process->origin->stacks))
+    if (lead && lead->is_summary && lead->holders.allocated.count == 0 && lead->allocations > 0)
+        add(&notes,
+            host_copy("Without a log, gpupool names holders only in a Python or PyTorch program."));
+    if (lead && !lead->is_summary && !stacks_are_whole(lead->stacks))
         add(&notes,
             host_format("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report names %s.",
                         names_lines(lead) ? "every line, and the page draws each over time"

@@ -20,6 +20,8 @@ struct process {
     enum event_state cupti; /* the last that it was in */
     uint64_t cupti_since;
     uint64_t dropped_copies;
+    bool is_status;  /* of a process that had not ended, and whole */
+    const char *run; /* the mark that `gpupool run` gave that process, or NULL */
     bool label_has_pid;
     bool has_partial_copy; /* another log had a part of the same process */
     size_t newer;          /* of the processes read, those that began no earlier */

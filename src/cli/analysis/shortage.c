@@ -15,9 +15,8 @@ struct policy shortage_policy_of(const struct account *account)
 }
 
 /* The log does not have JAX's settings, but by default it takes three quarters. */
-static enum event_basis basis_of(const struct holder *holder, const struct shortage *shortage)
+static enum event_basis basis_of(const struct holder *holder, uint64_t total)
 {
-    uint64_t total = size_min(shortage->policy.limit, shortage->capacity);
     if (!holder->is_reserved)
         return BASIS_NONE;
     return strcmp(holder->name, BLAME_JAX) == 0 && holder->blocks.bytes >= total / 10 * 7
@@ -25,15 +24,25 @@ static enum event_basis basis_of(const struct holder *holder, const struct short
                : BASIS_RESERVED;
 }
 
-static void add_ranking(struct shortage *shortage, enum event_role role, struct ranking ranking)
+/* `total` is what the process could have had. */
+static void add_ranking(struct snapshot *snapshot, enum event_role role, struct ranking ranking,
+                        uint64_t total)
 {
     for (const struct holder *holder = ranking.rows; holder < ranking.rows + ranking.count;
          holder++)
         if (holder->place || holder->module)
-            snapshot_add(&shortage->snapshot, role,
+            snapshot_add(snapshot, role,
                          (struct holder_row){holder->name, holder->blocks.bytes,
-                                             .basis = basis_of(holder, shortage)});
+                                             .basis = basis_of(holder, total)});
     free(ranking.rows);
+}
+
+void shortage_add_lines(struct snapshot *snapshot, const struct account *account,
+                        const struct holdings *holdings)
+{
+    if (stacks_are_whole(account->stacks))
+        add_ranking(snapshot, ROLE_LINE, ranking_of(holdings, account->stacks, LINES_BY_BYTES),
+                    SIZE_UNLIMITED);
 }
 
 /* The library names holders itself only in a Python program. The stacks tell for any other. */
@@ -52,10 +61,11 @@ static void name_from_stacks(struct shortage *shortage, const struct account *ac
         return;
     struct holdings holdings = holders_at(&account->holders, moment);
     if (!has_rows)
-        add_ranking(shortage, ROLE_LIBRARY,
-                    ranking_of(&holdings, account->stacks, LIBRARIES_BY_BYTES));
-    if (snapshot->rows[ROLE_LINE].count == 0 && stacks_are_whole(account->stacks))
-        add_ranking(shortage, ROLE_LINE, ranking_of(&holdings, account->stacks, LINES_BY_BYTES));
+        add_ranking(snapshot, ROLE_LIBRARY,
+                    ranking_of(&holdings, account->stacks, LIBRARIES_BY_BYTES),
+                    size_min(shortage->policy.limit, shortage->capacity));
+    if (snapshot->rows[ROLE_LINE].count == 0)
+        shortage_add_lines(snapshot, account, &holdings);
     free(holdings.of);
 }
 

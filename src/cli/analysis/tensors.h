@@ -7,7 +7,6 @@
 /* Starts as all zero. */
 struct tensor_account {
     struct snapshot next; /* the latest totals, and the rows for the next failure or peak */
-    bool in_blocks;       /* each tensor is an allocation of its own */
     bool has_each;        /* the log has an event for each */
     uint64_t allocations;
     uint64_t failures;
@@ -26,4 +25,9 @@ struct snapshot tensors_take_snapshot(struct tensor_account *tensors);
 static inline bool tensors_are_seen(const struct tensor_account *tensors)
 {
     return tensors->next.tensors.are_seen;
+}
+
+static inline bool tensors_are_blocks(const struct tensor_account *tensors)
+{
+    return tensors->next.tensors.in_blocks;
 }

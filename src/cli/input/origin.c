@@ -59,7 +59,9 @@ struct origin *origin_new(json_object *start, const char *path)
     origin->command = read_command(member(origin, "command"));
     static struct settings settings;
     origin_settings(origin, &settings);
-    origin->stacks = stacks_new(settings.stacks);
+    origin->is_summary = (settings.log_is_summary && settings.log[0]) ||
+                         json_object_get_boolean(member(origin, "status"));
+    origin->stacks = stacks_new(settings.stacks && !origin->is_summary);
     return origin;
 }
 

@@ -16,6 +16,7 @@ struct origin {
     uint64_t pid;
     uint64_t wall_time; /* nanoseconds since 1970, or 0 */
     struct stacks *stacks;
+    bool is_summary; /* it has samples in place of single calls */
 
     /* Safe to print. */
     char *file_name;

@@ -34,6 +34,7 @@ struct reader {
     bool is_csv;
     bool has_begun;
     bool has_warned;
+    bool is_summary;
     struct range *ranges;
     struct stacks *stacks;
 };
@@ -135,6 +136,7 @@ static void begin_process(struct reader *reader, json_object *start)
     reader->has_begun = true;
     struct origin *origin = origin_new(start, reader->path);
     reader->stacks = origin->stacks;
+    reader->is_summary = origin->is_summary;
     reader->visitor->begin(reader->visitor->data, origin);
 }
 
@@ -193,6 +195,11 @@ static enum lines_outcome take_line(struct reader *reader, struct line line)
         message_add(&problem, "the log does not begin with a start event");
     else if (outcome == PARSED_EVENT)
         deliver(reader, &event);
+    if (reader->is_summary && reader->visitor->needs_calls)
+        message_add(&problem,
+                    "this is a summary, and gpupool %s needs each allocation and free; log the run "
+                    "with GPUPOOL_LOG_DETAIL=events",
+                    reader->visitor->needs_calls);
     if (problem.length == 0)
         return LINES_ONE_MORE;
 

@@ -24,6 +24,7 @@ struct visitor {
     void (*left_live)(void *data, const struct event *allocation, struct pairing *pairing);
     void *data;
     bool takes_csv;
+    const char *needs_calls; /* the command's name, if a summary is of no use to it */
 };
 
 /* False, with a line that names the place and the cause, unless all of it could be read. */

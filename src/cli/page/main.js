@@ -52,7 +52,9 @@ function figuresOf(account) {
   const ofPool = [
     ["allocations", countText(account.allocations)],
     ["hit rate", account.hit_rate === null ? "-" : shareText(account.hit_rate, 1)],
-    ["in the driver", timeText(account.driver_ns + account.unpooled_ns)],
+    ...(account.process.detail === "events"
+      ? [["in the driver", timeText(account.driver_ns + account.unpooled_ns)]]
+      : []),
     ["failures", countText(account.failures)],
   ];
   const figures = [

@@ -31,7 +31,8 @@ static struct band_slot levels_now(const struct bands *bands)
 {
     uint64_t of_pytorch = bands->in_tensors + (bands->sees_tensors ? 0 : bands->in_cache);
     return (struct band_slot){bands->in_other + of_pytorch,
-                              bands->sees_tensors ? size_left(bands->in_cache, of_pytorch) : 0,
+                              bands->sees_tensors ? size_left(bands->in_cache, of_pytorch)
+                                                  : bands->cached,
                               .spare = bands->spare};
 }
 
@@ -135,6 +136,11 @@ void bands_change(struct bands *bands, const char *name, enum band_kind kind, ui
 void bands_set_spare(struct bands *bands, uint64_t bytes)
 {
     bands->spare = bytes;
+}
+
+void bands_set_cached(struct bands *bands, uint64_t bytes)
+{
+    bands->cached = bytes;
 }
 
 void bands_finish(struct bands *bands, uint64_t end_t)

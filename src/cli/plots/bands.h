@@ -35,6 +35,7 @@ struct bands {
     uint64_t in_tensors;
     uint64_t in_other;
     uint64_t spare;
+    uint64_t cached;   /* as a summary gives it */
     bool sees_tensors; /* so that the blocks of PyTorch's cache are no holder's */
 };
 
@@ -50,6 +51,7 @@ void bands_advance(struct bands *bands, uint64_t t);
 /* The name must last. A fall wraps around. */
 void bands_change(struct bands *bands, const char *name, enum band_kind kind, uint64_t rise);
 void bands_set_spare(struct bands *bands, uint64_t bytes);
+void bands_set_cached(struct bands *bands, uint64_t bytes);
 
 void bands_finish(struct bands *bands, uint64_t end_t);
 

@@ -154,6 +154,7 @@ static void put_process(json_object *object, const struct process *process,
     json_out_put(object, "time", time_of(process->origin));
     json_out_put_count(object, "duration_ns", process->duration);
     json_out_put(object, "status", process->ended ? json_out_count(process->status) : NULL);
+    json_out_put_text(object, "detail", process->origin->is_summary ? "summary" : "events");
     json_out_put_text(object, "cupti", event_state_words[process->cupti]);
     json_out_put_count(object, "dropped_copies", process->dropped_copies);
 

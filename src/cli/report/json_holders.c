@@ -66,7 +66,7 @@ json_object *report_json_moment(const struct moment *moment, const struct holdin
 json_object *report_json_busiest(const struct account *account, size_t most_rows)
 {
     return ranking_as_json(&account->holders.allocated, account->process->origin->stacks,
-                           LINES_BY_COUNT, most_rows);
+                           LINES_BY_COUNT, account->is_summary ? 0 : most_rows);
 }
 
 void report_json_holders(json_object *object, const struct account *account)

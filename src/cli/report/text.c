@@ -25,8 +25,8 @@ static void print_first_failure(FILE *out, const struct account *account)
     struct text text = TEXT_IN(buffer);
     wording_add_verdict(&text, "  ", &shortage);
     fprintf(out, "OUT OF MEMORY: %s, device %u, after %s (%s)\n%s", process->origin->label,
-            account->device, TIME_TEXT(shortage.oom.t), process->origin->file_name,
-            text_end(&text));
+            account->device, TIME_TEXT(shortage.oom.t),
+            process->is_status ? "still running" : process->origin->file_name, text_end(&text));
     if (scope)
         fprintf(out, "  The request's scope was %s.\n", scope);
     if (job_exited_well(process))
@@ -111,11 +111,14 @@ static void print_process(FILE *out, const struct process *process, enum report_
     fprintf(out, " on %s: %s\n", origin->host, origin->command);
     if (process->ended)
         fprintf(out, "  exited with %u after %s", process->status, TIME_TEXT(process->duration));
+    else if (process->is_status)
+        fprintf(out, "  running, and on the GPU for %s", TIME_TEXT(process->duration));
     else
         fprintf(out, "  the log stops after %s: killed, still running, or cut off",
                 TIME_TEXT(process->duration));
     fputs(process->mode == MODE_OBSERVE ? "; observed, not pooled\n" : "\n", out);
-    print_cupti_gap(out, process);
+    if (!origin->is_summary)
+        print_cupti_gap(out, process);
     for (size_t i = 0; i < PROCESS_MOST_ACCOUNTS; i++)
         if (process->accounts[i])
             report_account(out, process->accounts[i], depth);
@@ -131,7 +134,7 @@ static void print_details(FILE *out, const struct job *job, enum report_depth de
     }
     for (size_t i = 0; i < job->process_count; i++)
         print_process(out, &job->processes[i], depth);
-    if (depth == REPORT_BRIEF && lead)
+    if (depth == REPORT_BRIEF && lead && !lead->process->is_status)
         fputs("\nAdd --details for failures, sizes, copies and memory over time.\n", out);
 }
 

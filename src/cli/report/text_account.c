@@ -1,6 +1,7 @@
 /* One account, for people. */
 #include <inttypes.h>
 
+#include "cli/analysis/process.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
 #include "cli/report/text.h"
@@ -21,15 +22,28 @@ static void print_title(FILE *out, const struct account *account)
     fputc('\n', out);
 }
 
-static void print_tensors(FILE *out, const struct tensor_account *tensors)
+static void print_tensors(FILE *out, const struct tensor_account *tensors, bool is_running)
 {
     if (!tensors_are_seen(tensors))
         return;
-    fprintf(out, LABEL "%s at their peak", "tensors", SIZE_TEXT(tensors->peak));
-    if (!tensors->in_blocks)
+    if (is_running)
+        fprintf(out, LABEL "%s now, and %s free in PyTorch's cache\n", "tensors",
+                SIZE_TEXT(tensors->next.tensors.live),
+                SIZE_TEXT(tensor_totals_cached(tensors->next.tensors)));
+    fprintf(out, LABEL "%s at their peak", is_running ? "" : "tensors", SIZE_TEXT(tensors->peak));
+    if (!tensors_are_blocks(tensors))
         fprintf(out, ", in up to %s that PyTorch reserved", SIZE_TEXT(tensors->peak_reserved));
     if (tensors->failures > 0)
         fprintf(out, "; %s out-of-memory %s", COUNT_OF(tensors->failures, "error", "errors"));
+    fputc('\n', out);
+}
+
+/* A summary knows only which sample came after it. */
+static void print_peak(FILE *out, const struct account *account, const char *name, struct peak peak)
+{
+    fprintf(out, LABEL "%s", name, SIZE_TEXT(peak.bytes));
+    if (!account->process->is_status)
+        fprintf(out, " %s %s", account->is_summary ? "by" : "after", TIME_TEXT(peak.t));
     fputc('\n', out);
 }
 
@@ -48,10 +62,11 @@ static void print_counts(FILE *out, const struct account *account, bool of_pooli
     if (account->unhooked > 0)
         fprintf(out, LABEL "%s that went round the hooks\n", "  not pooled",
                 COUNT_TEXT(account->unhooked));
-    fprintf(out, LABEL "%s after %s\n", "peak live", SIZE_TEXT(account->peak_live.bytes),
-            TIME_TEXT(account->peak_live.t));
-    fprintf(out, LABEL "%s after %s\n", "peak held", SIZE_TEXT(account->peak_held.bytes),
-            TIME_TEXT(account->peak_held.t));
+    if (account->process->is_status)
+        fprintf(out, LABEL "%s live, and %s held\n", "now", SIZE_TEXT(account->live),
+                SIZE_TEXT(account->held));
+    print_peak(out, account, "peak live", account->peak_live);
+    print_peak(out, account, "peak held", account->peak_held);
     if (account->card_sampled)
         fprintf(out, LABEL "up to %s more on the card: contexts, modules, other processes\n",
                 "not seen", SIZE_TEXT(account->unseen.bytes));
@@ -170,25 +185,25 @@ void report_account(FILE *out, const struct account *account, enum report_depth 
     bool is_slight = account->is_pinned && account->peak_live.bytes < 16 * MIB;
     bool has_tables = account->allocations > 0 && !is_slight;
     /* Below PyTorch's cache, a few frees and failures are only its flushes. */
-    bool has_cache = tensors_are_seen(&account->tensors) && !account->tensors.in_blocks;
+    bool has_cache = tensors_are_seen(&account->tensors) && !tensors_are_blocks(&account->tensors);
     bool of_pooling = has_details || (account->hits > 0 && account->frees > (has_cache ? 100 : 0));
     if (is_slight && !has_details && account->failures.count == 0)
         return;
     print_title(out, account);
-    print_tensors(out, &account->tensors);
+    print_tensors(out, &account->tensors, account->process->is_status);
     print_counts(out, account, of_pooling);
-    if (of_pooling)
+    if (of_pooling && !account->is_summary)
         print_times(out, account);
     if (has_details || (account->failures.count > 0 && !account->tensors.failures))
         print_failures(out, account);
-    if (has_details || !has_cache)
+    if ((has_details || !has_cache) && !account->is_summary)
         print_left_live(out, account, has_details ? ACCOUNT_LARGEST_KEPT : 0);
     if (has_tables)
         report_holders(out, account, depth);
-    if (has_tables && has_details) {
+    if (has_tables && has_details && !account->process->is_status)
         print_timeline(out, account);
+    if (has_tables && has_details && !account->is_summary)
         print_histogram(out, account);
-    }
     if (has_details)
         print_copies(out, account);
 }

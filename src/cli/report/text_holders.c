@@ -69,10 +69,13 @@ static bool knows_holders(const struct holdings *holdings)
     return holdings->count > 1 || (holdings->count == 1 && holdings->of[0].stack != 0);
 }
 
-static void print_title(FILE *out, const struct moment *moment, struct stacks *stacks)
+static void print_title(FILE *out, const struct moment *moment, const struct account *account)
 {
-    static const char *const titles[] = {"the peak", "a failure", "exit"};
-    fprintf(out, "\n    holders at %s, after %s", titles[moment->kind], TIME_TEXT(moment->t));
+    static const char *const titles[] = {"at the peak", "at a failure", "at exit"};
+    struct stacks *stacks = account->stacks;
+    bool is_now = moment->kind == AT_EXIT && account->process->is_status;
+    fprintf(out, "\n    holders %s, after %s", is_now ? "now" : titles[moment->kind],
+            TIME_TEXT(moment->t));
     if (moment->kind != AT_FAILURE)
         return;
     fprintf(out, " (%s for %s", SIZE_TEXT(moment->oom.size),
@@ -86,20 +89,22 @@ static void print_moments(FILE *out, const struct account *account, enum report_
 {
     const struct holders *holders = &account->holders;
     struct stacks *stacks = account->stacks;
-    bool all = depth == REPORT_ALL;
+    bool all = depth == REPORT_ALL || account->process->is_status;
     const struct moment *shown = NULL;
     uint64_t left_out = holders->failures_left_out;
     for (size_t i = 0; i < holders->moment_count; i++) {
         const struct moment *moment = &holders->moments[i];
         /* Python frees some tensors as it ends, and not others. */
-        bool tells_little = moment->kind == AT_EXIT && account->tensors.has_each;
+        bool tells_little = moment->kind == AT_EXIT && account->process->ended &&
+                            tensors_are_seen(&account->tensors) &&
+                            !tensors_are_blocks(&account->tensors);
         if (depth == REPORT_BRIEF && (moment->kind == AT_FAILURE || tells_little))
             continue;
         if (!all && moment->kind == AT_FAILURE && i + MOST_FAILURES + 1 < holders->moment_count) {
             left_out += moment->tries;
             continue;
         }
-        print_title(out, moment, stacks);
+        print_title(out, moment, account);
         struct holdings holdings = holders_at(holders, moment);
         if (holdings.count == 0) {
             fputs(": none\n", out);
@@ -137,7 +142,7 @@ void report_holders(FILE *out, const struct account *account, enum report_depth 
     if (!knows_holders(&holders->allocated) || (has_lines && depth == REPORT_BRIEF))
         return;
     print_moments(out, account, depth);
-    if (depth == REPORT_BRIEF)
+    if (depth == REPORT_BRIEF || account->is_summary)
         return;
     fputs("\n    allocating most often\n", out);
     print_ranking(out, &holders->allocated, account->stacks,

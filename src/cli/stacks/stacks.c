@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "cli/common/host.h"
+#include "profile/verdict/blame.h"
 
 /* Each kind of record begins with this. */
 struct record {
@@ -29,11 +30,16 @@ struct stack_record {
     size_t frame_count;
     const struct place **places;
     struct stack stack;
+    bool is_made_up;
 };
 
 struct kept_name {
     UT_hash_handle hh;
     char *text;
+    uint32_t stack; /* of that name, once one has been made up */
+    struct place place;
+    const struct place *places[1];
+    struct module_file module;
 };
 
 struct stacks {
@@ -161,6 +167,8 @@ struct stack stacks_find(struct stacks *stacks, uint32_t number)
     struct stack_record *record = find(stacks->stacks, number);
     if (!record)
         return (struct stack){0};
+    if (record->is_made_up)
+        return record->stack;
     if (stacks->are_whole && record->frames && !record->places)
         name_stack(record);
     const struct module_file *caller = record->stack.caller;
@@ -175,7 +183,7 @@ void stacks_widen_sight(struct stacks *stacks, enum stacks_sight sight)
     stacks->sight = sight > stacks->sight ? sight : stacks->sight;
 }
 
-const char *stacks_keep_name(struct stacks *stacks, const char *name)
+static struct kept_name *keep(struct stacks *stacks, const char *name)
 {
     OWNED char *text = host_printable(name);
     size_t length = strlen(text);
@@ -183,12 +191,50 @@ const char *stacks_keep_name(struct stacks *stacks, const char *name)
     struct kept_name *kept;
     HASH_FIND_BYHASHVALUE(hh, stacks->names, text, length, hash, kept);
     if (kept)
-        return kept->text;
+        return kept;
     kept = HOST_NEW(struct kept_name);
     kept->text = host_copy(text);
     HASH_ADD_KEYPTR_BYHASHVALUE(hh, stacks->names, kept->text, length, hash, kept);
     host_require(HASH_WAS_ADDED(kept));
-    return kept->text;
+    return kept;
+}
+
+const char *stacks_keep_name(struct stacks *stacks, const char *name)
+{
+    return keep(stacks, name)->text;
+}
+
+uint32_t stacks_make_up(struct stacks *stacks, const char *line, const char *library,
+                        bool is_reserved)
+{
+    OWNED char *key = host_format("%d %zu %s %s", is_reserved, line ? strlen(line) : 0,
+                                  line ? line : "", library ? library : "");
+    struct kept_name *kept = keep(stacks, key);
+    if (kept->stack || (!line && !library))
+        return kept->stack;
+    struct stack_record *record = NULL;
+    for (kept->stack = UINT32_MAX - HASH_COUNT(stacks->stacks);
+         !(record = add(&stacks->stacks, kept->stack, sizeof *record));)
+        kept->stack--;
+    record->is_made_up = true;
+    record->stack.is_reserved = is_reserved;
+    if (library) {
+        char *label = keep(stacks, library)->text;
+        bool is_pytorch = strcmp(label, BLAME_PYTORCH) == 0;
+        kept->module = (struct module_file){{.path = label},
+                                            label,
+                                            is_reserved || is_pytorch ? label : NULL,
+                                            .is_tensor_allocator = is_pytorch};
+        record->stack.caller = &kept->module;
+    }
+    if (line) {
+        kept->place.label = keep(stacks, line)->text;
+        record->stack.blamed = kept->places[0] = &kept->place;
+        record->stack.places = kept->places;
+        record->stack.place_count = 1;
+        stacks->are_whole = true;
+    }
+    return kept->stack;
 }
 
 const struct module_file *stacks_caller(const struct stacks *stacks, uint32_t number)

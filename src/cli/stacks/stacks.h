@@ -23,6 +23,10 @@ enum stacks_sight {
 
 void stacks_widen_sight(struct stacks *stacks, enum stacks_sight sight);
 
+/* The number of a stack that has only these names, either of which may be NULL. */
+uint32_t stacks_make_up(struct stacks *stacks, const char *line, const char *library,
+                        bool is_reserved);
+
 /* A printable copy, which lasts as long as the stacks. */
 const char *stacks_keep_name(struct stacks *stacks, const char *name);
 

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "allocator/status/status_file.h"
 #include "driver/libc_dlsym.h"
 #include "profile/log/writer.h"
 
@@ -18,6 +19,7 @@ __attribute__((constructor)) static void find_next_exit(void)
 
 void _exit(int status)
 {
+    status_file_remove();
     writer_end(status);
     if (next_exit)
         next_exit(status);

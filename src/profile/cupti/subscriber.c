@@ -42,6 +42,7 @@ static THREAD_LOCAL bool inside_cupti;
 static CUpti_SubscriberHandle handle;
 static CUptiResult failure;
 static struct driver_listener listener;
+static bool records_copies;
 
 static _Atomic enum event_state state; /* none before the start */
 static _Atomic pid_t subscriber_pid;
@@ -80,7 +81,7 @@ static enum event_state subscribe(void)
     if (failure != CUPTI_SUCCESS)
         return STATE_FAILED;
     if ((failure = enable_callbacks()) != CUPTI_SUCCESS ||
-        (failure = copies_start()) != CUPTI_SUCCESS) {
+        (records_copies && (failure = copies_start()) != CUPTI_SUCCESS)) {
         cupti.cuptiUnsubscribe(handle);
         return STATE_FAILED;
     }
@@ -107,7 +108,8 @@ static void leave(void)
 static void unsubscribe(enum event_state next)
 {
     call_name_calls(false);
-    copies_stop();
+    if (records_copies)
+        copies_stop();
     cupti.cuptiUnsubscribe(handle);
     state = next;
 }
@@ -122,7 +124,7 @@ static void collect_last_copies(void)
     leave();
 }
 
-void subscriber_start(int driver_version, struct driver_listener given)
+void subscriber_start(int driver_version, struct driver_listener given, bool with_copies)
 {
     pid_t none = 0;
     if (!atomic_compare_exchange_strong(&subscriber_pid, &none, getpid()))
@@ -132,12 +134,13 @@ void subscriber_start(int driver_version, struct driver_listener given)
     if (!enter())
         return;
     listener = given;
+    records_copies = with_copies;
     if (!state && is_spoken_for)
         state = STATE_TAKEN;
     if (!state)
         state = loaded ? subscribe() : STATE_ABSENT;
     leave();
-    if (state == STATE_ON)
+    if (state == STATE_ON && with_copies)
         atexit(collect_last_copies);
     subscriber_announce();
 }
@@ -168,7 +171,7 @@ void subscriber_collect(void)
         return;
     if (state == STATE_ON && !queue_is_open())
         unsubscribe(STATE_OFF);
-    else if (state == STATE_ON)
+    else if (state == STATE_ON && records_copies)
         copies_collect();
     leave();
 }

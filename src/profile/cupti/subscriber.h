@@ -10,7 +10,7 @@ struct driver_listener {
 };
 
 /* Only the first call counts, and the others do not wait for it. */
-void subscriber_start(int driver_version, struct driver_listener listener);
+void subscriber_start(int driver_version, struct driver_listener listener, bool with_copies);
 
 /* Tells the log, and the user where CUPTI is missed, what has changed since the log began. */
 void subscriber_announce(void);

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/settings.h"
 #include "base/thread.h"
 #include "base/tree.h"
 #include "pool/segment.h"
-#include "profile/log/queue.h"
 
 struct live_block {
     struct tree_node node;
@@ -29,7 +29,6 @@ struct live_tensor {
 
 struct live_device {
     struct lock lock;
-    uint32_t ordinal;
     struct sites sites;
     struct tree blocks[KINDS];
     uint64_t blocks_added;
@@ -41,8 +40,13 @@ struct live_device {
     enum event_kind cache_kind;
     uint64_t allocated;
     uint64_t reserved;
-    struct event totals; /* since the last were logged */
-    bool totals_are_due;
+    struct tensor_span {
+        uint64_t count;
+        uint64_t bytes;
+        uint64_t most;
+        uint64_t most_reserved;
+    } run, interval;
+    bool totals_have_changed;
 
     struct live_peaks peaks;
     uint64_t small_bytes_at_peak;
@@ -58,7 +62,7 @@ void live_open(uint32_t device)
     struct live_device *none = NULL;
     pytorch_is_uncached = uncached && *uncached && *uncached != '0';
     if (made)
-        *made = (struct live_device){LOCK_INITIALIZER(LOCK_LIVE), .ordinal = device};
+        *made = (struct live_device){.lock = LOCK_INITIALIZER(LOCK_LIVE)};
     if (!atomic_compare_exchange_strong(&devices[device], &none, made))
         free(made);
 }
@@ -84,7 +88,7 @@ static struct tensor_totals totals_of(const struct live_device *live)
     if (live->has_reports)
         return (struct tensor_totals){true, live->allocated, .reserved = live->reserved};
     uint64_t bytes = live->in_blocks[SITE_TENSORS];
-    return (struct tensor_totals){live->peaks.tensors + bytes > 0, bytes, .reserved = bytes};
+    return (struct tensor_totals){live->peaks.tensors + bytes > 0, bytes, bytes, .in_blocks = true};
 }
 
 static uint64_t small_bytes_of(const struct live_device *live)
@@ -103,41 +107,70 @@ static void note_levels(struct live_device *live)
         peaks->cached = tensor_totals_cached(totals);
     }
     peaks->reserved = size_max(peaks->reserved, totals.reserved);
-    live->totals.most = size_max(live->totals.most, totals.live);
-    live->totals_are_due = totals.are_seen;
+    live->interval.most = size_max(live->interval.most, totals.live);
+    live->interval.most_reserved = size_max(live->interval.most_reserved, totals.reserved);
+    live->totals_have_changed = totals.are_seen;
     if (in_use <= peaks->in_use)
         return;
     peaks->in_use = in_use;
+    peaks->time = clock_now();
     live->small_bytes_at_peak = small_bytes_of(live);
     sites_note_peak(&live->sites);
 }
 
-static void log_totals(struct live_device *live, struct tensor_totals totals)
+static struct tensor_span take_span(struct live_device *live, enum totals_span span)
 {
-    struct event *event = &live->totals;
-    if (!totals.are_seen || !queue_is_open())
-        return;
-    event->type = EVENT_TENSORS;
-    event->device = live->ordinal;
-    event->allocated = totals.live;
-    event->reserved = totals.reserved;
-    event->most = size_max(event->most, totals.live);
-    event->idle = totals.idle;
-    event->in_graphs = totals.in_graphs;
-    event->in_blocks = !live->has_reports;
-    queue_add(event, 0);
-    *event = (struct event){0};
-    live->totals_are_due = false;
+    struct tensor_span interval = live->interval;
+    struct tensor_span run = {live->run.count + interval.count, live->run.bytes + interval.bytes,
+                              live->peaks.tensors, live->peaks.reserved};
+    if (span == TOTALS_OF_RUN)
+        return run;
+    live->run = run;
+    live->interval = (struct tensor_span){0};
+    live->totals_have_changed = false;
+    return interval;
 }
 
-void live_log_totals(uint32_t device)
+bool live_totals(uint32_t device, enum totals_span span, struct event *event)
 {
-    struct live_device *live = queue_is_open() ? lock_device(device) : NULL;
+    struct live_device *live = lock_device(device);
     if (!live)
-        return;
-    if (live->totals_are_due)
-        log_totals(live, totals_of(live));
+        return false;
+    struct tensor_totals totals = totals_of(live);
+    bool is_made =
+        totals.are_seen && (span != TOTALS_OF_INTERVAL_IF_CHANGED || live->totals_have_changed);
+    struct tensor_span taken = take_span(live, span);
     lock_release(&live->lock);
+    *event = (struct event){.type = EVENT_TENSORS,
+                            .device = device,
+                            .size = taken.bytes,
+                            .in_blocks = totals.in_blocks};
+    event->count = taken.count;
+    event->allocated = totals.live;
+    event->reserved = totals.reserved;
+    event->most = size_max(taken.most, totals.live);
+    event->most_reserved = size_max(taken.most_reserved, totals.reserved);
+    return is_made;
+}
+
+struct live_peaks live_peaks_of(uint32_t device)
+{
+    struct live_device *live = lock_device(device);
+    if (!live)
+        return (struct live_peaks){0};
+    struct live_peaks peaks = live->peaks;
+    lock_release(&live->lock);
+    return peaks;
+}
+
+bool live_is_unlocked(uint32_t device)
+{
+    struct live_device *live = devices[device];
+    if (live && !thread_lock_within_a_second(&live->lock))
+        return false;
+    if (live)
+        lock_release(&live->lock);
+    return true;
 }
 
 /* Blocks. */
@@ -180,6 +213,7 @@ void live_add_block(const struct event *allocation, const struct call_site *call
         tree_insert(&live->blocks[allocation->kind], BLOCKS_BY_KEY, &block->node);
         sites_add(&live->sites, site, (struct site_amount){1, .bytes = block->size}, call->step);
         live->in_blocks[kind] += block->size;
+        live->interval.count += kind == SITE_TENSORS;
         if (kind == SITE_TENSOR_CACHE) {
             live->cache_kind = allocation->kind;
             live->reserved += block->size;
@@ -207,7 +241,7 @@ void live_remove_block(const struct event *free_event)
         /* PyTorch reports nothing of empty_cache(). */
         if (kind == SITE_TENSOR_CACHE)
             live->reserved = size_max(size_left(live->reserved, block->size), live->allocated);
-        live->totals_are_due |= kind != SITE_BLOCKS;
+        live->totals_have_changed |= kind != SITE_BLOCKS;
         free(block);
     }
     lock_release(&live->lock);
@@ -256,7 +290,6 @@ void live_note_tensor(const struct tensor_change *change, const struct call_site
     struct live_device *live = lock_device(change->device);
     if (!live)
         return;
-    bool is_new_high = change->reserved > live->peaks.reserved;
     if (!live->has_reports) {
         live->has_reports = true;
         live->peaks.in_use = 0; /* which took in the whole cache */
@@ -266,14 +299,12 @@ void live_note_tensor(const struct tensor_change *change, const struct call_site
     if (change->size < 0) {
         remove_tensor(live, change->address);
     } else if (change->size > 0) {
-        live->totals.count++;
-        live->totals.size += (uint64_t)change->size;
+        live->interval.count++;
+        live->interval.bytes += (uint64_t)change->size;
     }
     if (call)
         add_tensor(live, change, call);
     note_levels(live);
-    if (is_new_high)
-        log_totals(live, totals_of(live));
     lock_release(&live->lock);
 }
 
@@ -312,24 +343,14 @@ static void divide_cache(struct live_device *live, struct tensor_totals *totals)
     totals->idle = tensor_totals_cached(*totals) - totals->in_graphs;
 }
 
-static void log_rows(uint32_t device, const struct snapshot *snapshot)
+static struct site_query query_of(const struct live_device *live, bool at_peak)
 {
-    for (int role = ROLE_LINE; role < ROLES; role++) {
-        for (size_t i = 0; i < snapshot->rows[role].count; i++) {
-            const struct holder_row *row = &snapshot->rows[role].of[i];
-            struct event event = {.type = EVENT_HOLDER, .device = device, .size = row->bytes};
-            event.name = row->name;
-            event.role = (enum event_role)role;
-            event.basis = row->basis;
-            event.growth = row->growth;
-            event.steps = row->steps;
-            queue_add(&event, 0);
-        }
-    }
+    return (struct site_query){at_peak, live->has_reports,
+                               at_peak ? live->small_bytes_at_peak : small_bytes_of(live)};
 }
 
-void live_note_failure(const struct event *oom, const struct call_site *call,
-                       struct snapshot *snapshot)
+void live_snapshot_failure(const struct event *oom, const struct call_site *call,
+                           struct snapshot *snapshot)
 {
     struct live_device *live = oom->kind == KIND_PINNED ? NULL : lock_device(oom->device);
     if (!live)
@@ -337,27 +358,27 @@ void live_note_failure(const struct event *oom, const struct call_site *call,
     snapshot->tensors = totals_of(live);
     if (live->has_reports)
         divide_cache(live, &snapshot->tensors);
-    sites_rank(&live->sites, (struct site_query){false, live->has_reports, small_bytes_of(live)},
-               snapshot);
+    sites_rank(&live->sites, query_of(live, false), snapshot);
     sites_name_asker(&live->sites, site_kind_of(oom->kind, call), call, snapshot);
-    log_totals(live, snapshot->tensors);
-    log_rows(oom->device, snapshot);
     lock_release(&live->lock);
 }
 
-void live_finish(uint32_t device, struct live_peaks *peaks)
+void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
 {
-    struct live_device *live = devices[device];
-    if (!live || !thread_lock_within_a_second(&live->lock))
+    struct live_device *live = lock_device(device);
+    if (!live)
         return;
-    *peaks = live->peaks;
-    peaks->snapshot.tensors = totals_of(live);
-    sites_rank(&live->sites,
-               (struct site_query){true, live->has_reports, live->small_bytes_at_peak},
-               &peaks->snapshot);
-    log_totals(live, peaks->snapshot.tensors);
-    log_rows(device, &peaks->snapshot);
-    if (peaks->in_use > 0)
-        queue_add(&(struct event){.type = EVENT_PEAK, .device = device, .size = peaks->in_use}, 0);
+    snapshot->tensors = totals_of(live);
+    sites_rank(&live->sites, query_of(live, true), snapshot);
     lock_release(&live->lock);
+}
+
+size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most)
+{
+    struct live_device *live = lock_device(device);
+    if (!live)
+        return 0;
+    size_t count = sites_list(&live->sites, query_of(live, at_peak), rows, most);
+    lock_release(&live->lock);
+    return count;
 }

@@ -33,20 +33,31 @@ void live_note_tensor(const struct tensor_change *change, const struct call_site
 /* Whether a failure of that call's is all that PyTorch will say of it. */
 bool live_is_tensor_block(enum event_kind kind, const struct call_site *call);
 
-/* Fills the snapshot, and logs it. Its `oom` or `tensor_oom` must be the device's next. */
-void live_note_failure(const struct event *oom, const struct call_site *call,
-                       struct snapshot *snapshot);
+void live_snapshot_failure(const struct event *oom, const struct call_site *call,
+                           struct snapshot *snapshot);
+void live_snapshot_peak(uint32_t device, struct snapshot *snapshot);
 
-/* Logs PyTorch's totals, if they have changed. */
-void live_log_totals(uint32_t device);
+/* As sites_list. */
+size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most);
+
+enum totals_span {
+    TOTALS_OF_RUN,
+    TOTALS_OF_INTERVAL, /* since the last of these two */
+    TOTALS_OF_INTERVAL_IF_CHANGED
+};
+
+/* Makes a `tensors` event. False where there is none to make. */
+bool live_totals(uint32_t device, enum totals_span span, struct event *event);
 
 struct live_peaks {
-    uint64_t in_use;          /* tensors and the other libraries' blocks together */
-    struct snapshot snapshot; /* of that moment */
+    uint64_t in_use; /* tensors and the other libraries' blocks together */
+    uint64_t time;   /* of that */
     uint64_t tensors;
     uint64_t cached; /* at the peak of the tensors; it is all cached once they have gone */
     uint64_t reserved;
 };
 
-/* For use at exit. Logs them too. It leaves them as they are where there are none. */
-void live_finish(uint32_t device, struct live_peaks *peaks);
+struct live_peaks live_peaks_of(uint32_t device);
+
+/* For use at exit, which a signal's handler may call. False where this thread may hold the lock. */
+bool live_is_unlocked(uint32_t device);

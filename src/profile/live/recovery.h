@@ -16,3 +16,6 @@ void recovery_note(uint32_t device, enum event_kind kind, uint64_t size);
 
 /* Takes no lock. */
 enum recovery recovery_state(void);
+
+/* Whether the last failure was of that memory, and has not been recovered from. */
+bool recovery_is_awaited(uint32_t device, enum event_kind kind);

@@ -23,6 +23,17 @@ struct site_label {
     char text[];
 };
 
+/* The sites that differ only in their inner lines. */
+struct site_group {
+    struct group_key {
+        uint64_t mix; /* first, as the hash function wants */
+        const struct site_label *line;
+        const struct site_label *library;
+    } key;
+    UT_hash_handle hh;
+    struct site_row sum;
+};
+
 struct live_site {
     struct site_key {
         uint64_t mix; /* first, as the hash function wants */
@@ -41,6 +52,7 @@ struct live_site {
     struct trend trend;
     bool is_meant_to_grow;
     struct site_label *labels[ROLE_LIBRARY + 1]; /* each may be NULL */
+    struct site_group *group;                    /* the same */
 };
 
 /* Labels. */
@@ -112,6 +124,23 @@ static void label_site(struct sites *sites, struct live_site *site, const struct
             label_for(sites, (struct label_key){ROLE_LIBRARY, basis}, call->library);
 }
 
+static struct site_group *group_for(struct sites *sites, const struct live_site *site)
+{
+    const struct site_label *line = site->labels[ROLE_LINE];
+    const struct site_label *library = site->labels[ROLE_LIBRARY];
+    struct group_key key = {(uintptr_t)line + 3 * (uintptr_t)library, line, library};
+    struct site_group *group;
+    HASH_FIND(hh, sites->groups, &key, sizeof key, group);
+    if (group || !(group = calloc(1, sizeof *group)))
+        return group;
+    group->key = key;
+    HASH_ADD(hh, sites->groups, key, sizeof key, group);
+    if (HASH_WAS_ADDED(group))
+        return group;
+    free(group);
+    return NULL;
+}
+
 /* Sites. */
 
 static struct site_key site_key_of(enum site_kind kind, const struct call_site *call)
@@ -157,6 +186,7 @@ struct live_site *sites_find(struct sites *sites, enum site_kind kind, const str
     if (is_full)
         site->labels[ROLE_LINE] = label_for(sites, (struct label_key){.role = ROLE_LINE},
                                             "lines beyond those that gpupool keeps apart");
+    site->group = group_for(sites, site);
     return site;
 }
 
@@ -218,35 +248,47 @@ static struct site_amount amount_for(const struct sites *sites, const struct liv
     return query.at_peak ? amount_at_peak(sites, site) : site->now;
 }
 
+static uint64_t samples_in_all(const struct sites *sites, struct site_query query)
+{
+    uint64_t samples = 0;
+    for (const struct live_site *site = sites->by_key; site; site = site->hh.next)
+        samples += amount_for(sites, site, query).samples;
+    return samples;
+}
+
+static void add_to_sum(const struct sites *sites, struct site_query query, uint64_t samples,
+                       const struct live_site *site, struct holder_row *sum)
+{
+    struct site_amount amount = amount_for(sites, site, query);
+    uint64_t bytes = amount.bytes;
+    if (amount.samples > 0 && samples > 0) {
+        bytes += query.small_bytes * amount.samples / samples;
+        sum->basis = BASIS_SAMPLED;
+    }
+    sum->bytes += bytes;
+    /* A cache grows whenever sizes vary. */
+    if (sum->basis >= BASIS_RESERVED || site->is_meant_to_grow)
+        return;
+    struct trend_growth growth = trend_growth_at(&site->trend, sites->step);
+    sum->growth += size_min(growth.bytes, bytes);
+    sum->steps = (uint32_t)size_max(sum->steps, growth.steps);
+}
+
 /* Into the labels of one role, from the sites of one line or else of all. */
 static void sum_up(struct sites *sites, struct site_query query, enum event_role role,
                    const char *line)
 {
-    uint64_t samples = 0;
+    uint64_t samples = samples_in_all(sites, query);
     for (struct site_label *label = sites->labels; label; label = label->hh.next)
         label->sum = (struct holder_row){label->text, .basis = label->key.basis};
-    for (const struct live_site *site = sites->by_key; site; site = site->hh.next)
-        samples += amount_for(sites, site, query).samples;
-
     for (const struct live_site *site = sites->by_key; site; site = site->hh.next) {
         bool is_left_out = role == ROLE_LIBRARY && site->key.kind == SITE_TENSORS;
         if (!site->labels[role] || is_left_out ||
             (line && (!site->labels[ROLE_LINE] || site->labels[ROLE_LINE]->text != line)))
             continue;
-        struct holder_row *sum = &site->labels[role]->sum;
-        struct site_amount amount = amount_for(sites, site, query);
-        uint64_t bytes = amount.bytes;
-        if (amount.samples > 0) {
-            bytes += query.small_bytes * amount.samples / samples;
-            sum->basis = BASIS_SAMPLED;
-        }
-        sum->bytes += bytes;
-        /* A cache grows whenever sizes vary. */
-        if (role != ROLE_LINE || sum->basis >= BASIS_RESERVED || site->is_meant_to_grow)
-            continue;
-        struct trend_growth growth = trend_growth_at(&site->trend, sites->step);
-        sum->growth += size_min(growth.bytes, bytes);
-        sum->steps = (uint32_t)size_max(sum->steps, growth.steps);
+        add_to_sum(sites, query, samples, site, &site->labels[role]->sum);
+        if (role != ROLE_LINE)
+            site->labels[role]->sum.growth = 0;
     }
 }
 
@@ -298,6 +340,76 @@ void sites_rank(struct sites *sites, struct site_query query, struct snapshot *s
         return;
     sum_up(sites, query, ROLE_INNER_LINE, lines->of[0].name);
     rank(sites, ROLE_INNER_LINE, snapshot);
+}
+
+static int most_telling_first(const struct site_group *a, const struct site_group *b)
+{
+    int order = size_compare(b->sum.holder.growth > 0, a->sum.holder.growth > 0);
+    return order ? order : size_compare(b->sum.holder.bytes, a->sum.holder.bytes);
+}
+
+static int most_bytes_first(const void *first, const void *second)
+{
+    return size_compare(((const struct site_row *)second)->holder.bytes,
+                        ((const struct site_row *)first)->holder.bytes);
+}
+
+static void sum_up_groups(struct sites *sites, struct site_query query)
+{
+    uint64_t samples = samples_in_all(sites, query);
+    for (struct site_group *group = sites->groups; group; group = group->hh.next) {
+        const struct site_label *line = group->key.line;
+        const struct site_label *library = group->key.library;
+        group->sum = (struct site_row){
+            {line ? line->text : NULL, .basis = library ? library->key.basis : BASIS_NONE},
+            .library = library ? library->text : NULL};
+    }
+    for (const struct live_site *site = sites->by_key; site; site = site->hh.next) {
+        struct site_amount amount = amount_for(sites, site, query);
+        if (!site->group)
+            continue;
+        add_to_sum(sites, query, samples, site, &site->group->sum.holder);
+        site->group->sum.blocks += amount.blocks + amount.samples;
+    }
+    for (struct site_group *group = sites->groups; group; group = group->hh.next) {
+        struct holder_row *sum = &group->sum.holder;
+        sum->growth = sum->name ? growth_that_matters(sum) : 0;
+        sum->steps = sum->growth ? sum->steps : 0;
+    }
+    HASH_SRT(hh, sites->groups, most_telling_first);
+}
+
+/* Of rows from `first` on, the one for what is left of a library. The very last is for any. */
+static struct site_row *rest_of(const struct site_row *row, struct site_row *rows, size_t first,
+                                size_t *count, size_t most)
+{
+    for (size_t i = first; i < *count; i++)
+        if (rows[i].library == row->library || i + 1 == most)
+            return &rows[i];
+    bool is_last = *count + 1 == most;
+    rows[*count] = (struct site_row){.holder.basis = is_last ? BASIS_NONE : row->holder.basis,
+                                     .library = is_last ? NULL : row->library};
+    return &rows[(*count)++];
+}
+
+size_t sites_list(struct sites *sites, struct site_query query, struct site_row *rows, size_t most)
+{
+    size_t most_named = most - size_min(most, 1 + most / 6);
+    size_t count = 0;
+    sum_up_groups(sites, query);
+    for (const struct site_group *group = sites->groups;
+         group && group->sum.holder.bytes > 0 && most > 0; group = group->hh.next) {
+        if (count < most_named) {
+            rows[count++] = group->sum;
+            continue;
+        }
+        struct site_row *rest = rest_of(&group->sum, rows, most_named, &count, most);
+        rest->holder.bytes += group->sum.holder.bytes;
+        rest->blocks += group->sum.blocks;
+    }
+    if (count > 0)
+        qsort(rows, count, sizeof *rows, most_bytes_first);
+    return count;
 }
 
 void sites_name_asker(struct sites *sites, enum site_kind kind, const struct call_site *call,

@@ -27,6 +27,7 @@ struct site_amount {
 struct sites {
     struct live_site *by_key;
     struct site_label *labels;
+    struct site_group *groups;
     uint64_t changes;
     uint64_t changes_at_peak;
     uint64_t frees;
@@ -55,6 +56,19 @@ struct site_query {
 
 /* Adds the largest lines and libraries. */
 void sites_rank(struct sites *sites, struct site_query query, struct snapshot *snapshot);
+
+/* What one line has through one library. Either name may be NULL. */
+struct site_row {
+    struct holder_row holder;
+    const char *library;
+    uint64_t blocks; /* a sampled tensor counts as one */
+};
+
+/*
+ * The largest, and any that grow, with most bytes first. What does not fit is summed by library, in
+ * rows without a line. Gives their count.
+ */
+size_t sites_list(struct sites *sites, struct site_query query, struct site_row *rows, size_t most);
 
 /* Adds the names of one that has asked for memory. */
 void sites_name_asker(struct sites *sites, enum site_kind kind, const struct call_site *call,

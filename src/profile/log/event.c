@@ -79,11 +79,24 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_TENSOR_OOM] = LAYOUT("tensor_oom", FAILURE),
     [EVENT_TENSORS] =
         LAYOUT("tensors", DEVICE, VALUE(allocated, REQUIRED), VALUE(reserved, REQUIRED),
-               VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(size, ALWAYS), VALUE(idle, IF_SET),
-               VALUE(in_graphs, IF_SET), VALUE(in_blocks, IF_SET)),
+               VALUE(most, ALWAYS), VALUE(most_reserved, ALWAYS), VALUE(count, ALWAYS),
+               VALUE(size, ALWAYS), VALUE(idle, IF_SET), VALUE(in_graphs, IF_SET),
+               VALUE(in_blocks, IF_SET)),
     [EVENT_HOLDER] =
         LAYOUT("holder", DEVICE, WORD(role), VALUE(name, REQUIRED), VALUE(size, IF_SET),
                WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET)),
-    [EVENT_PEAK] = LAYOUT("peak", DEVICE, VALUE(size, REQUIRED)),
+    [EVENT_PEAK] = LAYOUT("peak", DEVICE, VALUE(size, REQUIRED), VALUE(age, ALWAYS)),
+    [EVENT_SITE] =
+        LAYOUT("site", DEVICE, VALUE(name, IF_SET), VALUE(library, IF_SET), VALUE(size, REQUIRED),
+               VALUE(blocks, ALWAYS), WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET)),
+    [EVENT_LEVELS] =
+        LAYOUT("levels", DEVICE, WORD(kind), VALUE(live, REQUIRED), VALUE(held, REQUIRED),
+               VALUE(most_live, ALWAYS), VALUE(peak_live, ALWAYS), VALUE(peak_held, ALWAYS),
+               VALUE(used, IF_SET)),
+    [EVENT_COUNTS] =
+        LAYOUT("counts", DEVICE, WORD(kind), VALUE(allocations, ALWAYS), VALUE(frees, ALWAYS),
+               VALUE(hits, ALWAYS), VALUE(pooled, ALWAYS), VALUE(retries, ALWAYS),
+               VALUE(failures, ALWAYS), VALUE(tensor_failures, IF_SET), VALUE(failing, IF_SET)),
+    [EVENT_STATUS] = LAYOUT("status", VALUE(name, IF_SET)),
     [EVENT_MAP] = LAYOUT("map", EXTENT, FIELD(address, FORM_ADDRESS, REQUIRED, NULL)),
 };

@@ -34,6 +34,10 @@ enum __attribute__((packed)) event_type {
     EVENT_HOLDER,
     EVENT_PEAK,
     EVENT_MAP,
+    EVENT_SITE,
+    EVENT_LEVELS,
+    EVENT_COUNTS,
+    EVENT_STATUS,
     EVENT_TYPES
 };
 
@@ -145,19 +149,25 @@ struct event {
         struct {
             uint64_t live;
             uint64_t held;
-            uint64_t stranded;
+            union {
+                uint64_t stranded;
+                uint64_t most_live;
+            };
             uint64_t used;
             union {
                 uint64_t seen;
                 uint64_t avoidable;
+                uint64_t peak_live;
             };
             union {
                 const char *name;
                 uint64_t in_initial;
+                uint64_t peak_held;
             };
             union {
                 const char *uuid;
                 uint64_t retained;
+                const char *library;
             };
         };
         struct {
@@ -167,15 +177,26 @@ struct event {
             uint64_t most;
             uint64_t idle;
             uint64_t in_graphs;
-            bool in_blocks;
+            uint64_t most_reserved;
+        };
+        struct {
+            uint64_t allocations;
+            uint64_t frees;
+            uint64_t hits;
+            uint64_t pooled;
+            uint64_t retries;
+            uint64_t failures;
+            uint64_t tensor_failures;
         };
         struct {
             uint64_t growth;
             uint32_t steps;
             enum event_role role;
             enum event_basis basis;
+            uint64_t blocks;
         };
         uint64_t address;
+        uint64_t age;
         struct {
             const char *path;
             const char *build_id;
@@ -200,6 +221,8 @@ struct event {
     uint32_t dropped;
     uint32_t status;
     enum event_state state;
+    bool in_blocks;
+    bool failing;
     bool in_capture; /* not logged */
 };
 

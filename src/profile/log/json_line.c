@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -108,9 +109,9 @@ static void add_wall_time(struct text *text)
 
 static void add_command(struct text *text)
 {
-    static char words[LONGEST_COMMAND];
+    char *words = malloc(LONGEST_COMMAND);
     int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    ssize_t length = file < 0 ? 0 : read(file, words, sizeof words);
+    ssize_t length = file < 0 || !words ? 0 : read(file, words, LONGEST_COMMAND);
     if (file >= 0)
         close(file);
 
@@ -123,6 +124,7 @@ static void add_command(struct text *text)
         text_add(text, rest.length > 0 ? "," : "");
     }
     text_add(text, "]");
+    free(words);
 }
 
 static void add_settings(struct text *text, const struct settings *settings)
@@ -136,7 +138,7 @@ static void add_settings(struct text *text, const struct settings *settings)
     text_add(text, "}");
 }
 
-void json_line_add_start(struct text *text, const struct settings *settings)
+void json_line_add_start(struct text *text, const struct settings *settings, bool of_status)
 {
     unsigned rank;
     open_line(text, &(struct event){.type = EVENT_START});
@@ -159,6 +161,7 @@ void json_line_add_start(struct text *text, const struct settings *settings)
         text_add(text, ",\"local_rank\":");
         text_add_decimal(text, rank);
     }
+    text_add(text, of_status ? ",\"status\":true" : "");
     text_add(text, ",\"settings\":");
     add_settings(text, settings);
     text_add(text, "}\n");

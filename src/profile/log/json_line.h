@@ -8,4 +8,4 @@
 void json_line_add_event(struct text *text, const struct event *event);
 
 /* The log's first line, which describes this process. */
-void json_line_add_start(struct text *text, const struct settings *settings);
+void json_line_add_start(struct text *text, const struct settings *settings, bool of_status);

@@ -23,10 +23,24 @@ static struct pending_free *pending_frees;
 static bool hurried;
 
 static uint64_t opened_at;
+static atomic_uint wanted_types;
 static atomic_bool is_long;
 static atomic_bool overflowed;
 
-void queue_open(void)
+#define BIT(type) (1U << EVENT_##type)
+#define OF_SAMPLES (BIT(SITE) | BIT(LEVELS) | BIT(COUNTS))
+#define OF_ANY_LOG                                                                     \
+    (BIT(DEVICE) | BIT(CUPTI) | BIT(END) | BIT(OOM) | BIT(TENSOR_OOM) | BIT(TENSORS) | \
+     BIT(HOLDER) | BIT(PEAK))
+
+_Static_assert(EVENT_TYPES <= 32, "a set of types is one word");
+
+bool queue_wants(enum event_type type)
+{
+    return queue_is_open() && atomic_load_explicit(&wanted_types, memory_order_relaxed) >> type & 1;
+}
+
+void queue_open(bool is_summary)
 {
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
@@ -34,6 +48,7 @@ void queue_open(void)
     lock_take(&lock);
     pthread_cond_init(&writer_wanted, &attributes);
     opened_at = clock_now();
+    wanted_types = is_summary ? OF_ANY_LOG | OF_SAMPLES : ~OF_SAMPLES;
     queue_accepts = true;
     lock_release(&lock);
     pthread_condattr_destroy(&attributes);
@@ -70,7 +85,7 @@ static void wake_writer(void)
 static queue_ticket append(const struct event *event, uint64_t began)
 {
     ASSERT_LOCKED(&lock);
-    if (!queue_is_open())
+    if (!queue_wants(event->type))
         return 0;
     /* A log with a hole in it would mislead, so it ends here. */
     if (waiting.count == waiting.capacity && !grow()) {
@@ -117,7 +132,7 @@ static void settle_frees_of(const struct event *allocation)
 
 queue_ticket queue_add(const struct event *event, uint64_t began)
 {
-    if (!queue_is_open())
+    if (!queue_wants(event->type))
         return 0;
     lock_take(&lock);
     if (event->type == EVENT_ALLOC || event->type == EVENT_SEGMENT_ALLOC)

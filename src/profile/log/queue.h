@@ -16,8 +16,11 @@ static inline bool queue_is_open(void)
     return atomic_load_explicit(&queue_accepts, memory_order_relaxed);
 }
 
+/* The same, for one type. A summary has none for single calls, and only a summary has samples. */
+bool queue_wants(enum event_type type);
+
 /* Events' times count from here. */
-void queue_open(void);
+void queue_open(bool is_summary);
 uint64_t queue_time_of(uint64_t clock_time);
 
 /* Takes no lock, so that a forked child may call it. */

@@ -15,6 +15,7 @@
 #define TIMEOUT (2 * SECOND)
 #define TIMEOUT_AT_EXIT (10 * SECOND)
 #define POLL_INTERVAL (50 * MICROSECOND)
+#define LARGE_LOG 1000000000
 
 enum {
     BYTES_A_WRITE = 64 << 10
@@ -25,6 +26,7 @@ static struct log_file file;
 static char buffer[EVENT_LONGEST_LINE];
 static struct text lines;
 static struct batch batch;
+static uint64_t bytes_written;
 
 static pid_t writer_pid; /* the child of a raw clone or a vfork has our memory, and no writer */
 static atomic_bool writer_runs;
@@ -48,6 +50,10 @@ static int write_lines(size_t length)
     writing_since = clock_now();
     int error = log_file_write(&file, buffer, length);
     writing_since = 0;
+    bytes_written += length;
+    if (bytes_written > LARGE_LOG && !settings->log_is_summary)
+        MESSAGE_ONCE("the log has passed 1 GB. For a long job, GPUPOOL_LOG_DETAIL=summary keeps it "
+                     "under 50 MB a week.");
     lines.length -= length;
     memmove(buffer, buffer + length, lines.length);
     return error;
@@ -132,11 +138,11 @@ static void open_log(void)
     if (file.is_own)
         file_list_note_log(file.path);
     lines = TEXT_IN(buffer);
-    json_line_add_start(&lines, settings);
+    json_line_add_start(&lines, settings, false);
     writer_pid = getpid();
     at_quick_exit(writer_flush);
     writer_runs = true;
-    queue_open();
+    queue_open(settings->log_is_summary);
 }
 
 void writer_start(const struct settings *given)

@@ -69,7 +69,7 @@ static const struct call_site *note_site(const char *library, bool is_pytorchs)
 void call_note_stack(void)
 {
     const struct module *caller = NULL;
-    if (queue_is_open())
+    if (queue_wants(EVENT_STACK))
         stack = stack_current(&caller);
     else if (watch_has(WATCH_LIVE))
         native_frames(false, &(uint32_t){0}, &caller);

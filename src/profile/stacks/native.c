@@ -139,7 +139,7 @@ __attribute__((noinline)) size_t native_frames(bool whole, uint32_t *frames,
 
     /* The loader's lock may be held by a thread that waits for the GIL. Only a log takes that risk.
      */
-    if (!queue_is_open() && locate_takes_lock() && python_runtime_may_hold_gil())
+    if (!queue_wants(EVENT_STACK) && locate_takes_lock() && python_runtime_may_hold_gil())
         return 0;
 
     /* On the heap, because the thread may have little stack. */

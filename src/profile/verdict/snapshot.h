@@ -31,6 +31,7 @@ struct tensor_totals {
     /* Parts of the cache, known only at a failure. */
     uint64_t idle;      /* what empty_cache() would give back */
     uint64_t in_graphs; /* what is kept for CUDA graphs */
+    bool in_blocks;     /* each tensor is an allocation of its own */
 };
 
 struct snapshot {

@@ -13,7 +13,17 @@ from collections.abc import Iterator
 from . import _native
 from ._native import Error
 
-__all__ = ["Error", "Stats", "is_loaded", "library_path", "scope", "stats", "trim"]
+__all__ = [
+    "Error",
+    "Holder",
+    "Stats",
+    "holders",
+    "is_loaded",
+    "library_path",
+    "scope",
+    "stats",
+    "trim",
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +47,23 @@ class Stats:
     pinned_cached: int
     staged_copies: int
     staged_bytes: int
+    unpooled: int = 0
+    tensors: int = 0
+    peak_tensors: int = 0
+    framework_cached: int = 0
+    tensor_failures: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Holder:
+    """What one line has in use through one library, as in `gpupool_holder`."""
+
+    line: str | None
+    library: str | None
+    bytes: int
+    growth: int
+    is_sampled: bool
+    is_reserved: bool
 
 
 def library_path() -> str:
@@ -51,15 +78,32 @@ def is_loaded() -> bool:
 
 def stats(device: int | None = None) -> Stats:
     """The figures of a device, by default the thread's current one. All 0 until CUDA starts."""
-    named = _ordinal(device)
-    if not is_loaded():
-        raise Error("gpupool is not loaded: start the program with `gpupool run -- python ...`")
     figures = (ctypes.c_uint64 * len(dataclasses.fields(Stats)))()
-    current = _native.current_device()
-    if current is not None and (named is not None or _device_count() > 0):
-        size = ctypes.c_size_t(ctypes.sizeof(figures))
-        _native.call("gpupool_stats", current if named is None else named, figures, size)
+    ordinal = _started_device(device)
+    if ordinal is not None:
+        _native.call("gpupool_stats", ordinal, figures, ctypes.c_size_t(ctypes.sizeof(figures)))
     return Stats(*figures)
+
+
+def holders(device: int | None = None) -> list[Holder]:
+    """The lines that have most in use on a device now, largest first. The rest are summed."""
+    rows = (_native.Holder * 100)()
+    count = ctypes.c_size_t(len(rows))
+    ordinal = _started_device(device)
+    if ordinal is None:
+        return []
+    _native.call("gpupool_holders", ordinal, rows, ctypes.byref(count))
+    return [
+        Holder(
+            row.line and row.line.decode(),
+            row.library and row.library.decode(),
+            row.bytes,
+            row.growth,
+            bool(row.is_sampled),
+            bool(row.is_reserved),
+        )
+        for row in rows[: count.value]
+    ]
 
 
 def trim(device: int | None = None) -> int:
@@ -103,6 +147,17 @@ def _ordinal(device: int | None) -> int | None:
     if not 0 <= ordinal < 2**31:
         raise Error(f"there is no device {ordinal}")
     return ordinal
+
+
+def _started_device(device: int | None) -> int | None:
+    """That device, or else the thread's current one. None until CUDA starts."""
+    named = _ordinal(device)
+    if not is_loaded():
+        raise Error("gpupool is not loaded: start the program with `gpupool run -- python ...`")
+    current = _native.current_device()
+    if current is None or (named is None and _device_count() == 0):
+        return None
+    return current if named is None else named
 
 
 def _device_count() -> int:

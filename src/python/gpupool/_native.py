@@ -19,6 +19,17 @@ class Error(RuntimeError):
     __module__ = "gpupool"
 
 
+class Holder(ctypes.Structure):
+    _fields_ = (
+        ("line", ctypes.c_char_p),
+        ("library", ctypes.c_char_p),
+        ("bytes", ctypes.c_uint64),
+        ("growth", ctypes.c_uint64),
+        ("is_sampled", ctypes.c_uint32),
+        ("is_reserved", ctypes.c_uint32),
+    )
+
+
 def call(name: str, *arguments: object) -> None:
     if _process[name](*arguments) != 0:
         raise Error(_process.gpupool_message().decode(errors="replace"))

@@ -3,7 +3,7 @@
  *   +BYTES  cudaMalloc        -N  cudaFree of the Nth allocation, from 0
  *   @N      cudaSetDevice     xN  cudaIpcGetMemHandle of the Nth allocation
  *   aBYTES  cudaMallocAsync   !   exit with 1
- *   pBYTES  cudaMallocHost
+ *   pBYTES  cudaMallocHost    .   wait for the end of standard input
  *   fork    a child that exits at once
  */
 #include <cuda_runtime_api.h>
@@ -50,6 +50,8 @@ static int step(const char *word)
         return cudaMallocAsync(&blocks[count++], number, NULL);
     case 'p':
         return cudaMallocHost(&blocks[count++], number);
+    case '.':
+        return getchar() != EOF;
     case '!':
         exit(1);
     case '-':

@@ -1,4 +1,4 @@
-#include "cli/analysis/timeline.h"
+#include "cli/plots/timeline.h"
 
 #include "base/clock.h"
 #include "base/size.h"

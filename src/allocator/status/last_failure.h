@@ -1,0 +1,29 @@
+/* The process's last failure, kept for the exit, the status file and a summary log. */
+#pragma once
+
+#include "allocator/status/sample.h"
+
+struct failure_record {
+    struct shortage shortage;
+    const struct device *device;
+    struct attempt attempt;
+    bool has_attempt;
+    bool is_final; /* PyTorch will not try again */
+    bool was_printed;
+};
+
+/* Also notes who holds the memory now, and starts to watch for a recovery. */
+void last_failure_keep(const struct failure_record *failure);
+
+/* For use at exit. False where it cannot be had. */
+bool last_failure_copy(struct failure_record *failure);
+
+enum failure_part {
+    FAILURE_HOLDERS,    /* what goes before its `oom` */
+    FAILURE_WITH_SITES, /* the same, for a reader that has no single allocations */
+    FAILURE_WHOLE,      /* and the `oom` too */
+    FAILURE_WHOLE_IF_UNLOGGED
+};
+
+/* Nothing, unless it was on that device. */
+void last_failure_put(event_sink *sink, const struct device *device, enum failure_part part);

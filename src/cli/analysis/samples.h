@@ -1,0 +1,23 @@
+/* The events that stand in for single calls, in a summary log or a process's status. */
+#pragma once
+
+#include "cli/analysis/holders.h"
+
+struct account;
+
+/* Starts as all zero. */
+struct samples {
+    uint64_t used;           /* of the card, at the last; or 0 */
+    struct holdings next;    /* the `site` rows for the next failure, peak or levels */
+    struct holdings present; /* those that were last applied */
+    struct holder_row next_growing;
+    struct holder_row growing; /* the line that grows most, at the last levels; or no name */
+};
+
+/* For a `site`, `levels` or `counts`. */
+void samples_add(struct account *account, const struct event *event);
+
+/* Before a failure or a `peak` is counted: the rows so far become the account's holders. */
+void samples_apply_sites(struct account *account, uint64_t t);
+
+void samples_clear(struct samples *samples);

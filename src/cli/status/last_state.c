@@ -1,0 +1,143 @@
+#include "cli/status/last_state.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/shared_folder.h"
+#include "cli/analysis/shortage.h"
+#include "cli/common/host.h"
+#include "cli/common/proc.h"
+#include "cli/common/words.h"
+#include "cli/status/rows.h"
+#include "profile/verdict/wording.h"
+
+#define MARGIN "gpupool:   "
+#define POLL_INTERVAL (20 * MILLISECOND)
+
+enum {
+    MOST_ROWS = 2
+};
+
+char *last_state_mark_job(void)
+{
+    char *mark = host_format("%d-%llx", getpid(), (unsigned long long)clock_now());
+    host_require(setenv(SHARED_RUN_VARIABLE, mark, true) == 0);
+    return mark;
+}
+
+static void add_largest_lines(struct text *text, const struct status_row *row)
+{
+    struct snapshot snapshot = {0};
+    shortage_add_lines(&snapshot, row->account, &row->account->samples.present);
+    const struct holder_row *growing = &row->account->samples.growing;
+    struct holder_rows *lines = &snapshot.rows[ROLE_LINE];
+    for (size_t i = 0; growing->name && i < lines->count; i++) {
+        if (strcmp(lines->of[i].name, growing->name) != 0)
+            continue;
+        lines->of[i].growth = growing->growth;
+        lines->of[i].steps = growing->steps;
+    }
+    wording_add_lines(text, MARGIN, "By line", &snapshot, row->in_use);
+}
+
+static void print_row(const struct status_row *row, int signal)
+{
+    static char buffer[2 * VERDICT_LONGEST_TEXT];
+    const struct account *account = row->account;
+    struct text text = TEXT_IN(buffer);
+    text_format(&text, "gpupool: %s %s%s. Its last known state on device %u, after %s:\n",
+                row->origin->label, signal ? "died of a signal: " : "was killed or crashed",
+                signal ? strsignal(signal) : "", account->device,
+                TIME_TEXT(account->process->duration));
+    text_format(&text, MARGIN "%s in use, and %s at the peak; ", SIZE_TEXT(row->in_use),
+                SIZE_TEXT(row->peak));
+    if (tensors_are_seen(&account->tensors))
+        text_format(&text, "%s free in PyTorch's cache; ", SIZE_TEXT(row->framework_cached));
+    text_format(&text, "%s in gpupool's cache; %s %s.\n", SIZE_TEXT(row->pool_cached),
+                COUNT_OF(account->failures.count, "failure", "failures"));
+    if (account->failures.open_count > 0) {
+        struct shortage shortage = shortage_of(account);
+        text_add(&text, MARGIN "It had run out of memory.\n");
+        wording_add_verdict(&text, MARGIN, &shortage);
+    } else {
+        add_largest_lines(&text, row);
+    }
+    message_send_lines(text.start, text.length);
+}
+
+/* A launcher kills every rank once one has failed, and that one matters most. */
+static int most_telling_first(const void *first, const void *second)
+{
+    const struct status_row *a = first;
+    const struct status_row *b = second;
+    int order =
+        size_compare(b->account->failures.open_count > 0, a->account->failures.open_count > 0);
+    return order ? order : size_compare(b->in_use, a->in_use);
+}
+
+void last_state_print(const char *mark, int signal)
+{
+    struct statuses dead = statuses_read(false);
+    struct statuses ours = {0};
+    for (size_t i = 0; i < dead.count; i++) {
+        const char *run = status_process(&dead.of[i])->run;
+        if (run && strcmp(run, mark) == 0 && unlink(dead.of[i].path) == 0)
+            *HOST_APPEND(ours.of, ours.count) = dead.of[i];
+    }
+    struct status_rows rows = rows_of(&ours);
+    if (rows.of)
+        qsort(rows.of, rows.count, sizeof *rows.of, most_telling_first);
+    for (size_t i = 0; i < rows.count && i < MOST_ROWS; i++)
+        print_row(&rows.of[i], ours.count == 1 ? signal : 0);
+    if (rows.count > MOST_ROWS)
+        MESSAGE("%zu more of the job's processes and devices had no more in use",
+                rows.count - MOST_ROWS);
+    rows_clear(&rows);
+    free(ours.of);
+    statuses_clear(&dead);
+}
+
+/* Or whoever waits for the end of one of the job's pipes would wait for us. */
+static void close_all_but_standard_error(void)
+{
+    DIR *listing = opendir("/proc/self/fd");
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        unsigned file;
+        if (parse_count(parse_span(entry->d_name), INT_MAX, &file) && file != STDERR_FILENO &&
+            (int)file != dirfd(listing))
+            close((int)file);
+    }
+    if (listing)
+        closedir(listing);
+}
+
+/* In a session of its own, which a signal to the job's whole group does not reach. */
+static _Noreturn void watch(unsigned pid, struct proc_state at_first, const char *mark)
+{
+    setsid();
+    prctl(PR_SET_NAME, "gpupool-watch");
+    close_all_but_standard_error();
+    for (struct proc_state now = at_first; now.runs && now.started == at_first.started;
+         now = proc_state_of(pid))
+        clock_sleep(POLL_INTERVAL);
+    last_state_print(mark, 0);
+    _exit(0);
+}
+
+void last_state_watch(const char *mark)
+{
+    unsigned pid = (unsigned)getpid();
+    struct proc_state state = proc_state_of(pid);
+    pid_t child = state.runs ? fork() : -1;
+    if (child == 0 && fork() == 0)
+        watch(pid, state, mark);
+    if (child == 0)
+        _exit(0);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+}

@@ -1,0 +1,83 @@
+#include "cli/status/rows.h"
+
+#include "cli/analysis/ranking.h"
+#include "cli/analysis/shortage.h"
+#include "cli/common/host.h"
+
+static struct holder_row largest_line_of(const struct account *account)
+{
+    struct ranking ranking = ranking_of(&account->samples.present, account->stacks, LINES_BY_BYTES);
+    struct holder_row largest = {0};
+    for (size_t i = 0; i < ranking.count && !largest.name; i++)
+        if (ranking.rows[i].place)
+            largest =
+                (struct holder_row){ranking.rows[i].name, .bytes = ranking.rows[i].blocks.bytes};
+    free(ranking.rows);
+    const struct holder_row *growing = &account->samples.growing;
+    if (largest.name && growing->name && strcmp(largest.name, growing->name) == 0)
+        largest.growth = growing->growth;
+    return largest;
+}
+
+static struct status_row row_of(const struct account *account)
+{
+    const struct tensor_account *tensors = &account->tensors;
+    uint64_t cached = tensor_totals_cached(tensors->next.tensors);
+    uint64_t in_use = size_left(account->live, cached);
+    return (struct status_row){
+        account,
+        account->process->origin,
+        in_use,
+        cached,
+        account->held - account->live,
+        size_max(tensors_are_seen(tensors) ? tensors->peak_in_use : account->peak_live.bytes,
+                 in_use),
+        shortage_policy_of(account).limit,
+        largest_line_of(account)};
+}
+
+bool rows_is_on_card(const struct status_row *row, const struct status_card *card)
+{
+    const char *uuid = row->account->uuid;
+    return uuid && card->first->uuid ? strcmp(uuid, card->first->uuid) == 0
+                                     : row->account == card->first;
+}
+
+/* Each process has asked the driver at a time of its own, and the newest answer counts. */
+static void add_to_card(struct status_rows *rows, const struct status_row *row)
+{
+    size_t found = 0;
+    while (found < rows->card_count && !rows_is_on_card(row, &rows->cards[found]))
+        found++;
+    if (found == rows->card_count)
+        *HOST_APPEND(rows->cards, rows->card_count) = (struct status_card){.first = row->account};
+    struct status_card *card = &rows->cards[found];
+    uint64_t sampled_at = process_last_seen(row->account->process);
+    card->held += row->account->held;
+    if (row->account->samples.used > 0 && sampled_at >= card->sampled_at) {
+        card->used = row->account->samples.used;
+        card->sampled_at = sampled_at;
+    }
+}
+
+struct status_rows rows_of(const struct statuses *statuses)
+{
+    struct status_rows rows = {0};
+    for (const struct status *status = statuses->of; status < statuses->of + statuses->count;
+         status++) {
+        for (size_t i = 0; i < status->job.account_count; i++) {
+            if (status->job.accounts[i]->is_pinned)
+                continue;
+            struct status_row row = row_of(status->job.accounts[i]);
+            *HOST_APPEND(rows.of, rows.count) = row;
+            add_to_card(&rows, &row);
+        }
+    }
+    return rows;
+}
+
+void rows_clear(struct status_rows *rows)
+{
+    free(rows->of);
+    free(rows->cards);
+}

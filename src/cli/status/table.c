@@ -1,0 +1,132 @@
+/* The rows, for a terminal. */
+#include <inttypes.h>
+
+#include "cli/common/host.h"
+#include "cli/status/rows.h"
+
+enum {
+    WIDTH = 80
+};
+
+#define ROW "%7s %4s %3s %7s %7s %7s %7s %7s %5s "
+
+/* "5.83G", "601M": at most 5 characters, for any card. */
+static struct size_text short_size(uint64_t bytes)
+{
+    struct size_text out = {"0"};
+    double scaled = (double)bytes;
+    const char *unit = "BKMGTPE";
+    for (; scaled >= 999.5; unit++)
+        scaled /= 1024;
+    if (bytes > 0)
+        snprintf(out.text, sizeof out.text, "%.*f%c",
+                 *unit == 'B' ? 0 : (scaled < 9.995) + (scaled < 99.95), scaled, *unit);
+    return out;
+}
+
+#define SHORT(bytes) (short_size(bytes).text)
+
+/* Past ASCII, a character is taken to be two columns wide, as the widest are. */
+static void print_clipped(FILE *out, const char *text, int columns)
+{
+    const char *end = text;
+    const char *before_dots = text;
+    for (int used = 0; *end; end++) {
+        bool starts_character = (*end & 0xc0) != 0x80;
+        if (starts_character && used <= columns - 3)
+            before_dots = end;
+        used += starts_character ? 1 + ((unsigned char)*end >= 0x80) : 0;
+        if (used > columns) {
+            fprintf(out, "%.*s...", (int)(before_dots - text), text);
+            return;
+        }
+    }
+    fputs(text, out);
+}
+
+/* Without the interpreter and the folders, which are alike in most jobs. */
+static const char *short_command(const char *command)
+{
+    for (const char *word = command;; word += strcspn(word, " ") + 1) {
+        size_t length = strcspn(word, " ");
+        const char *slash = memrchr(word, '/', length);
+        const char *name = slash ? slash + 1 : word;
+        bool is_skipped = word == command ? strncmp(name, "python", strlen("python")) == 0
+                                          : word[0] == '-' && word[1] != 'c';
+        if (!is_skipped || !word[length])
+            return name;
+    }
+}
+
+static void print_line(FILE *out, const struct holder_row *line)
+{
+    const char *mark = line->growth > 0 ? " (growing)" : "";
+    int used = fprintf(out, "%24s  ", SHORT(line->bytes));
+    print_clipped(out, line->name, WIDTH - used - (int)strlen(mark));
+    fprintf(out, "%s\n", mark);
+}
+
+static void print_row(FILE *out, const struct status_row *row)
+{
+    const struct account *account = row->account;
+    OWNED char *pid = host_format("%" PRIu64, row->origin->pid);
+    OWNED char *rank = host_format(row->origin->has_rank ? "%" PRIu64 : "-", row->origin->rank);
+    OWNED char *device = host_format("%u", account->device);
+    OWNED char *failures = host_format("%" PRIu64 "%s", size_min(account->failures.count, 999),
+                                       account->failures.count > 999 ? "+" : "");
+    int used = fprintf(out, ROW, pid, rank, device, SHORT(row->in_use),
+                       tensors_are_seen(&account->tensors) ? SHORT(row->framework_cached) : "-",
+                       SHORT(row->pool_cached), SHORT(row->peak),
+                       row->limit == SIZE_UNLIMITED ? "-" : SHORT(row->limit), failures);
+    print_clipped(out, short_command(row->origin->command), WIDTH - used);
+    fputc('\n', out);
+    if (row->largest.name)
+        print_line(out, &row->largest);
+    if (account->samples.growing.name && row->largest.growth == 0)
+        print_line(out, &account->samples.growing);
+}
+
+static void print_card(FILE *out, const struct status_card *card)
+{
+    OWNED char *name = host_printable(card->first->name ? card->first->name : "GPU");
+    print_clipped(out, name, 30);
+    fprintf(out, ": %s", SHORT(card->first->capacity));
+    if (card->used)
+        fprintf(out, ", %s free, %s in others and contexts",
+                SHORT(size_left(card->first->capacity, card->used)), SHORT(rows_others_on(card)));
+    fprintf(out, "\n" ROW "COMMAND\n", "PID", "RANK", "DEV", "IN USE", "TORCH", "GPUPOOL", "PEAK",
+            "LIMIT", "FAILS");
+}
+
+void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lines)
+{
+    enum {
+        MOST_FOR_A_ROW = 3 + 3 + 1 /* its card's, its own, and the last remark */
+    };
+    size_t lines = 0;
+    size_t shown = 0;
+    if (rows->count == 0)
+        fputs("None of your processes on this machine is using a GPU under gpupool.\n", out);
+    for (const struct status_card *card = rows->cards; card < rows->cards + rows->card_count;
+         card++) {
+        bool has_title = false;
+        for (const struct status_row *row = rows->of; row < rows->of + rows->count; row++) {
+            if (!rows_is_on_card(row, card) || lines + MOST_FOR_A_ROW > most_lines)
+                continue;
+            if (!has_title) {
+                fputs(shown > 0 ? "\n" : "", out);
+                print_card(out, card);
+                lines += 3;
+            }
+            has_title = true;
+            print_row(out, row);
+            lines +=
+                1U + (row->largest.name != NULL) + (row->account->samples.growing.name != NULL);
+            shown++;
+        }
+    }
+    if (shown < rows->count)
+        fprintf(out, "and %zu more; gpupool top --once shows all\n", rows->count - shown);
+    else if (shown > 0)
+        fputs("TORCH and GPUPOOL are the free bytes in their caches.\n", out);
+}

@@ -1,0 +1,1 @@
+under_test += shared_module('fast-clock', 'fast_clock.c', dependencies: glibc)
