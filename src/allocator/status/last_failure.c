@@ -70,8 +70,9 @@ static void put(event_sink *sink, enum failure_part part)
 void last_failure_put(event_sink *sink, const struct device *device, enum failure_part part)
 {
     lock_take(&lock);
-    bool is_news = !is_logged && (last.is_final || recovery_state() != RECOVERY_DONE);
-    if (last.device == device && (part != FAILURE_WHOLE_IF_UNLOGGED || is_news))
+    bool is_left_out = (part >= FAILURE_WHOLE && !last.is_final) ||
+                       (part == FAILURE_WHOLE_IF_UNLOGGED && is_logged);
+    if (last.device == device && !is_left_out)
         put(sink, part);
     is_logged |= last.device == device && part != FAILURE_WHOLE;
     lock_release(&lock);

@@ -21,7 +21,7 @@ bool last_failure_copy(struct failure_record *failure);
 enum failure_part {
     FAILURE_HOLDERS,    /* what goes before its `oom` */
     FAILURE_WITH_SITES, /* the same, for a reader that has no single allocations */
-    FAILURE_WHOLE,      /* and the `oom` too */
+    FAILURE_WHOLE,      /* and the `oom` too; only if it is final */
     FAILURE_WHOLE_IF_UNLOGGED
 };
 

@@ -170,7 +170,8 @@ static void add_failure(struct account *account, const struct event *event)
 void account_add(struct account *account, const struct event *event, struct pairing *pairing)
 {
     /* A summary has no single calls, and they would not add up with its samples. */
-    if (pairing && account->is_summary)
+    if (account->is_summary && (event_is_of_a_tensor(event) ||
+                                (event->type >= EVENT_ALLOC && event->type <= EVENT_SEGMENT_FREE)))
         return;
     switch (event->type) {
     case EVENT_DEVICE:

@@ -28,12 +28,13 @@ static enum event_basis basis_of(const struct holder *holder, uint64_t total)
 static void add_ranking(struct snapshot *snapshot, enum event_role role, struct ranking ranking,
                         uint64_t total)
 {
-    for (const struct holder *holder = ranking.rows; holder < ranking.rows + ranking.count;
-         holder++)
+    for (size_t i = 0; i < ranking.count; i++) {
+        const struct holder *holder = &ranking.rows[i];
         if (holder->place || holder->module)
             snapshot_add(snapshot, role,
                          (struct holder_row){holder->name, holder->blocks.bytes,
                                              .basis = basis_of(holder, total)});
+    }
     free(ranking.rows);
 }
 

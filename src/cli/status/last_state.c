@@ -92,7 +92,7 @@ void last_state_print(const char *mark, int signal)
     struct status_rows rows = rows_of(&ours);
     if (rows.of)
         qsort(rows.of, rows.count, sizeof *rows.of, most_telling_first);
-    for (size_t i = 0; i < rows.count && i < MOST_ROWS; i++)
+    for (size_t i = 0; rows.of && i < rows.count && i < MOST_ROWS; i++)
         print_row(&rows.of[i], ours.count == 1 ? signal : 0);
     if (rows.count > MOST_ROWS)
         MESSAGE("%zu more of the job's processes and devices had no more in use",
@@ -133,7 +133,8 @@ void last_state_watch(const char *mark)
 {
     unsigned pid = (unsigned)getpid();
     struct proc_state state = proc_state_of(pid);
-    pid_t child = state.runs ? fork() : -1;
+    /* A /proc from another pid namespace would tell of another process. */
+    pid_t child = state.runs && state.parent == (unsigned)getppid() ? fork() : -1;
     if (child == 0 && fork() == 0)
         watch(pid, state, mark);
     if (child == 0)

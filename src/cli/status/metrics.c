@@ -71,14 +71,15 @@ void rows_print_json(FILE *out, const struct status_rows *rows)
     json_object *top = json_out_object();
     json_object *cards = json_out_put_array(top, "cards");
     json_object *processes = json_out_put_array(top, "processes");
-    for (const struct status_card *card = rows->cards; card < rows->cards + rows->card_count;
-         card++) {
+    for (size_t card_number = 0; card_number < rows->card_count; card_number++) {
+        const struct status_card *card = &rows->cards[card_number];
         json_object *object = json_out_append_object(cards);
         json_out_put_text(object, "uuid", card->first->uuid);
         json_out_put_text(object, "name", card->first->name);
         put_metrics(object, metrics_of_card(card), CARD_METRICS);
     }
-    for (const struct status_row *row = rows->of; row < rows->of + rows->count; row++) {
+    for (size_t row_number = 0; row_number < rows->count; row_number++) {
+        const struct status_row *row = &rows->of[row_number];
         json_object *object = json_out_append_object(processes);
         json_out_put_count(object, "pid", row->origin->pid);
         json_out_put(object, "rank",

@@ -63,8 +63,8 @@ static void add_to_card(struct status_rows *rows, const struct status_row *row)
 struct status_rows rows_of(const struct statuses *statuses)
 {
     struct status_rows rows = {0};
-    for (const struct status *status = statuses->of; status < statuses->of + statuses->count;
-         status++) {
+    for (size_t status_number = 0; status_number < statuses->count; status_number++) {
+        const struct status *status = &statuses->of[status_number];
         for (size_t i = 0; i < status->job.account_count; i++) {
             if (status->job.accounts[i]->is_pinned)
                 continue;

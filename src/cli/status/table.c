@@ -107,10 +107,11 @@ void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lin
     size_t shown = 0;
     if (rows->count == 0)
         fputs("None of your processes on this machine is using a GPU under gpupool.\n", out);
-    for (const struct status_card *card = rows->cards; card < rows->cards + rows->card_count;
-         card++) {
+    for (size_t card_number = 0; card_number < rows->card_count; card_number++) {
+        const struct status_card *card = &rows->cards[card_number];
         bool has_title = false;
-        for (const struct status_row *row = rows->of; row < rows->of + rows->count; row++) {
+        for (size_t row_number = 0; row_number < rows->count; row_number++) {
+            const struct status_row *row = &rows->of[row_number];
             if (!rows_is_on_card(row, card) || lines + MOST_FOR_A_ROW > most_lines)
                 continue;
             if (!has_title) {

@@ -103,7 +103,8 @@ static void add_line(struct text *text, const char *margin, const struct holder_
 {
     char size[sizeof(struct size_text) + 1] = "~";
     stpcpy(size + (row->basis == BASIS_SAMPLED), SIZE_TEXT(row->bytes));
-    unsigned percent = (unsigned)((double)row->bytes * 100 / (double)size_max(whole, 1) + 0.5);
+    unsigned percent =
+        (unsigned)((double)size_min(row->bytes, whole) * 100 / (double)size_max(whole, 1) + 0.5);
     text_format(text, "%s  %11s %4u%%  %s" NAME, margin, size, percent, indent, row->name);
     if (row->basis >= BASIS_RESERVED)
         text_add(text, " (reserved)");
