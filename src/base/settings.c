@@ -204,7 +204,7 @@ const struct setting settings_table[] = {
     {PREFIX "LOG_DETAIL", "events", FIELD(log_is_summary), read_detail, "events or summary", NULL,
      .help = "events, for each call; or summary, for a long job"},
     {PREFIX "LOG_COPIES", "on", FIELD(log_copies), read_switch, A_SWITCH, NULL,
-     .help = "log copies too, which is most of what CUPTI costs"},
+     .help = "log each copy too, through CUPTI"},
     {PREFIX "CUPTI", "on", FIELD(cupti), read_switch, A_SWITCH, NULL,
      .help = "log API names, durations and copies too"},
     {PREFIX "STACKS", "off", FIELD(stacks), read_switch, A_SWITCH, NULL,

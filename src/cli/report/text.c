@@ -61,7 +61,8 @@ static void print_processes(FILE *out, const struct job *job)
                     account->process->origin->label, account->device,
                     COUNT_TEXT(account->allocations), SHARE_TEXT(account->hits, account->pooled),
                     SIZE_TEXT(account->peak_live.bytes), SIZE_TEXT(account->peak_held.bytes),
-                    TIME_TEXT(account->driver_time), COUNT_TEXT(account->failures.count),
+                    account->is_summary ? "-" : TIME_TEXT(account->driver_time),
+                    COUNT_TEXT(account->failures.count),
                     account->failures.open_count ? "  never recovered" : "");
     }
 }
