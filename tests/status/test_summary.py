@@ -5,7 +5,7 @@ import re
 
 from tests.cli.logs import bytes_of, device_in, gpupool
 from tests.status.running import WithRunningJobs, eventually
-from tests.support import BUILD, LIBRARY, MIB, PROGRAMS, SANITIZER, not_applicable, run
+from tests.support import BUILD, LIBRARY, MIB, PROGRAMS, ROOT, SANITIZER, not_applicable, run
 from tests.tensors.stand_in import EXPANDABLE, line_of
 
 SUMMARY = {"GPUPOOL_LOG_DETAIL": "summary"}
@@ -74,6 +74,11 @@ class Summary(WithRunningJobs):
         for command in (["replay"], ["export", "--format=perfetto"], ["export", "--format=torch"]):
             errors = gpupool(*command, self.log, status=1).stderr
             self.assertRegex(errors, f"a summary, and gpupool {command[0]} needs each.*=events\n$")
+
+    def test_logs_that_were_written_earlier_keep_their_verdicts(self):
+        for name, cause in (("summary", "leak"), ("tensors", "other_cache")):
+            report = self.report(ROOT / f"tests/fuzz/seeds/{name}.jsonl")
+            self.assertEqual(report["verdict"]["cause"], cause)
 
     def test_stacks_do_nothing_and_say_so(self):
         self.logged("modest", GPUPOOL_STACKS="on", **SUMMARY)
