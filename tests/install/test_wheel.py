@@ -42,7 +42,8 @@ class Wheel(InstalledChecks, unittest.TestCase):
         self.assertEqual(summary_counts(done.stderr), [(10, 90)])
 
     def test_the_program_inherits_nothing_from_the_commands_python(self):
-        describe = "sh -c 'grep SigIgn /proc/self/status; env | grep -v -e ^LD_PRELOAD= -e ^_GPUPOOL_RUN= | sort'"
+        others = "grep -v -e ^LD_PRELOAD= -e ^_GPUPOOL_RUN="
+        describe = f"sh -c 'grep SigIgn /proc/self/status; env | {others} | sort'"
         for locale in ("", "LC_CTYPE=C", "LC_CTYPE=C.UTF-8"):
             start = f"unset LANG LC_ALL LC_CTYPE; {locale}"
             bare, ours = (self.shell(f"{start} {run} {describe}") for run in ("", "gpupool run --"))
