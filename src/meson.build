@@ -89,6 +89,8 @@ library_sources = files(
   'allocator/lookup/owner.c',
   'allocator/lookup/range_cache.c',
   'allocator/reclaim/background.c',
+  'allocator/reclaim/flush_thread.c',
+  'allocator/reclaim/frameworks.c',
   'allocator/reclaim/headroom.c',
   'allocator/reclaim/idle.c',
   'allocator/reclaim/release.c',

@@ -49,6 +49,17 @@ static bool read_free(const struct setting *setting, struct span text, void *fie
     return true;
 }
 
+static bool read_reclaim(const struct setting *setting, struct span text, void *field)
+{
+    bool on = true;
+    bool is_shared = parse_is_word(text, "shared");
+    if (!is_shared && !parse_is_word(text, "process") && !parse_switch(text, &on))
+        return false;
+    enum settings_reclaim switched = on ? RECLAIM_PROCESS : RECLAIM_OFF;
+    *(enum settings_reclaim *)field = is_shared ? RECLAIM_SHARED : switched;
+    return true;
+}
+
 static bool read_amount(const struct setting *setting, struct span text, struct amount *amount)
 {
     text = in_own_words(setting, text);
@@ -188,6 +199,8 @@ const struct setting settings_table[] = {
      NULL, .help = "the most such steps"},
     {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, "unlimited",
      .help = "how long a failing allocation keeps trying", .off = "0"},
+    {PREFIX "RECLAIM", "process", FIELD(reclaim), read_reclaim, "process, shared or off", NULL,
+     .help = "who may have PyTorch's and CuPy's caches: process, shared or off"},
     {PREFIX "FREE", "sync", FIELD(free), read_free, "sync or deferred", NULL,
      .help = "sync; or deferred, for frees that do not wait"},
     {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,

@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 21,
+    SETTINGS_COUNT = 22,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -22,6 +22,12 @@ enum settings_mode {
 enum settings_free {
     FREE_SYNC,
     FREE_DEFERRED
+};
+
+enum settings_reclaim {
+    RECLAIM_OFF,
+    RECLAIM_PROCESS,
+    RECLAIM_SHARED
 };
 
 enum settings_stats {
@@ -49,6 +55,7 @@ struct settings {
 
     /* Those from here on play no part in a replay. */
     uint64_t oom_wait;
+    enum settings_reclaim reclaim;
     enum settings_free free;
     struct amount pinned_max_cached;
     unsigned copy_threads;

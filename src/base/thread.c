@@ -7,14 +7,14 @@
 #include "base/clock.h"
 #include "base/size.h"
 
-bool thread_start(void *(*run)(void *unused))
+bool thread_start(void *(*run)(void *argument), void *argument)
 {
     sigset_t all;
     sigset_t before;
     pthread_t thread;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    bool started = pthread_create(&thread, NULL, run, NULL) == 0;
+    bool started = pthread_create(&thread, NULL, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started && pthread_detach(thread) == 0;
 }

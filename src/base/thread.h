@@ -5,7 +5,7 @@
 #include "base/lock.h"
 
 /* Detached, and with every signal blocked: the program's signals are for the program's threads. */
-bool thread_start(void *(*run)(void *unused));
+bool thread_start(void *(*run)(void *argument), void *argument);
 
 /* For use at exit: exit() in a signal handler can find its own thread holding the lock. */
 bool thread_lock_within_a_second(struct lock *lock);

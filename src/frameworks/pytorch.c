@@ -3,6 +3,7 @@
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/status/sample.h"
 #include "profile/live/recovery.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/stack.h"
@@ -35,6 +36,14 @@ static void log_tensor(const struct tensor_change *change)
     queue_add(&event, 0);
 }
 
+/* Until a log has had any, its readers take the whole cache for memory in use. */
+static SLOW_PATH void log_first_totals(uint32_t device)
+{
+    struct event totals;
+    if (queue_wants(EVENT_ALLOC) && live_totals(device, TOTALS_OF_INTERVAL, &totals))
+        sample_to_log(totals);
+}
+
 void pytorch_note_tensor(const struct tensor_change *change)
 {
     if (!is_counted(change->device))
@@ -43,7 +52,8 @@ void pytorch_note_tensor(const struct tensor_change *change)
     if (process_settings()->stacks && queue_wants(EVENT_TENSOR_ALLOC) && change->size != 0)
         log_tensor(change);
     bool is_named = size >= LIVE_LEAST_EXACT_TENSOR || (size > 0 && is_sampled(size));
-    live_note_tensor(change, is_named ? call_note_tensor_site() : NULL);
+    if (UNLIKELY(live_note_tensor(change, is_named ? call_note_tensor_site() : NULL)))
+        log_first_totals(change->device);
     oom_report_forget_refusal();
     if (UNLIKELY(watch_has(WATCH_RECOVERY)) && size > 0)
         recovery_note(change->device, KIND_DEVICE, size);

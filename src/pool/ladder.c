@@ -32,7 +32,7 @@ static enum ladder_outcome ask_again(struct ladder *ladder, enum ladder_remedy r
     return ask(ladder);
 }
 
-static enum ladder_outcome ask_after_own_cache(struct ladder *ladder)
+static enum ladder_outcome ask_after_own_cache(struct ladder *ladder, enum ladder_remedy remedy)
 {
     ladder->attempt.reclaimed = true;
     for (int round = 0; round < MOST_RECLAIMS; round++) {
@@ -41,11 +41,20 @@ static enum ladder_outcome ask_after_own_cache(struct ladder *ladder)
         if (take(ladder, pool_take))
             return LADDER_SUCCESS;
         ladder->attempt.released += ladder->steps->release_cache(ladder);
-        enum ladder_outcome outcome = ask_again(ladder, REMEDY_OWN_CACHE);
+        enum ladder_outcome outcome = ask_again(ladder, remedy);
         if (outcome != LADDER_OUT_OF_MEMORY || !usage_may_shrink(ladder->pool->usage))
             return outcome;
     }
     return LADDER_OUT_OF_MEMORY;
+}
+
+/* What a framework gives up comes to our own cache first. */
+static enum ladder_outcome ask_after_frameworks(struct ladder *ladder)
+{
+    if (!ladder->steps->ask_frameworks || !ladder->steps->ask_frameworks(ladder))
+        return LADDER_OUT_OF_MEMORY;
+    ladder->attempt.asked_frameworks = true;
+    return ask_after_own_cache(ladder, REMEDY_FRAMEWORKS);
 }
 
 static enum ladder_outcome ask_after_neighbours(struct ladder *ladder)
@@ -62,7 +71,9 @@ static enum ladder_outcome ask_after_neighbours(struct ladder *ladder)
 
 static enum ladder_outcome rescue(struct ladder *ladder)
 {
-    enum ladder_outcome outcome = ask_after_own_cache(ladder);
+    enum ladder_outcome outcome = ask_after_own_cache(ladder, REMEDY_OWN_CACHE);
+    if (outcome == LADDER_OUT_OF_MEMORY)
+        outcome = ask_after_frameworks(ladder);
     if (outcome == LADDER_OUT_OF_MEMORY)
         outcome = ask_after_neighbours(ladder);
     /* The budget is there to prevent failures, so it must not cause one. */

@@ -13,6 +13,7 @@ struct attempt {
     bool limit_refused; /* the last ask; otherwise it was the card */
     bool reclaimed;     /* it finished pending frees, and turned to the cache */
     size_t released;    /* bytes of that cache */
+    bool asked_frameworks;
     bool asked_neighbours;
     uint64_t rescue_began; /* these two are the caller's, in nanoseconds */
     uint64_t waited;
@@ -40,6 +41,7 @@ enum ladder_outcome {
 enum ladder_remedy {
     REMEDY_SMALLER_SEGMENT,
     REMEDY_OWN_CACHE,
+    REMEDY_FRAMEWORKS,
     REMEDY_NEIGHBOURS
 };
 
@@ -58,6 +60,8 @@ struct ladder_steps {
     bool (*pool_lives)(const struct ladder *ladder);
     void (*note_retry)(const struct ladder *ladder, enum ladder_remedy remedy);
     void (*finish_frees)(struct ladder *ladder);
+    /* False where none has emptied its cache. */
+    bool (*ask_frameworks)(struct ladder *ladder);
     /* False where the card has no other process to ask. */
     bool (*ask_neighbours)(struct ladder *ladder);
     /* Until when to go on trying; and a pause that gives false once that time has passed. */

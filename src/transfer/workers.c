@@ -107,7 +107,7 @@ static void *help(void *unused)
 unsigned workers_start(unsigned threads)
 {
     static unsigned started = 1;
-    while (started < threads && thread_start(help))
+    while (started < threads && thread_start(help, NULL))
         started++;
     return started;
 }

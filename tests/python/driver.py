@@ -36,3 +36,23 @@ def allocate(size):
 
 def free(block):
     call("cuMemFree_v2", block)
+
+
+class Fill(ctypes.Structure):
+    """What the simulated driver's one kernel takes."""
+
+    _fields_ = (
+        ("target", ctypes.c_uint64),
+        ("gate", ctypes.POINTER(ctypes.c_int)),
+        ("nanoseconds", ctypes.c_uint64),
+        ("words", ctypes.c_uint),
+        ("value", ctypes.c_uint),
+    )
+
+
+def launch(seconds, gate=None, keeping_gil=False):
+    """In simulation only: a kernel that runs for so long, or until the integer `gate` is set."""
+    fill = Fill(0, gate if gate is None else ctypes.pointer(gate), int(seconds * 1e9))
+    arguments = (ctypes.c_void_p * 1)(ctypes.addressof(fill))
+    driver = ctypes.PyDLL("libcuda.so.1") if keeping_gil else library()
+    assert driver.cuLaunchKernel(b"", 1, 1, 1, 1, 1, 1, 0, None, arguments, None) == 0

@@ -28,6 +28,9 @@ uint64_t tensor_allocate(size_t size);
 void tensor_free(uint64_t address);
 void tensor_report_one_on_cpu(size_t size);
 void tensor_empty_cache(void);
+void tensor_hold_lock(bool holds);
+void tensor_hold_lock_briefly(void);
+bool tensor_is_locked(void);
 void tensor_use_device(int device);
 void tensor_set_cap(size_t bytes);
 

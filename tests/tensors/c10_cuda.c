@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <utlist.h>
 
 #include "base/size.h"
@@ -89,6 +90,7 @@ static void flush(void)
     for (size_t page = 0; page < MOST_PAGES; page++) {
         if (!pages[page] || uses_page(page))
             continue;
+        cudaStreamSynchronize(NULL);
         cuMemUnmap(expandable.address + page * PAGE, PAGE);
         cuMemRelease(pages[page]);
         pages[page] = 0;
@@ -218,6 +220,23 @@ void tensor_empty_cache(void)
     pthread_mutex_lock(&lock);
     flush();
     pthread_mutex_unlock(&lock);
+}
+
+void tensor_hold_lock(bool holds)
+{
+    (holds ? pthread_mutex_lock : pthread_mutex_unlock)(&lock);
+}
+
+void tensor_hold_lock_briefly(void)
+{
+    pthread_mutex_lock(&lock);
+    usleep(200000);
+    pthread_mutex_unlock(&lock);
+}
+
+bool tensor_is_locked(void)
+{
+    return pthread_mutex_trylock(&lock) != 0 || pthread_mutex_unlock(&lock) != 0;
 }
 
 void tensor_use_device(int ordinal)

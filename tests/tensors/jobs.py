@@ -14,16 +14,10 @@ import time
 
 import torch
 import transformers
+from libraries import take
 from torch.nn.modules.module import Module
 
 WORDS = sys.argv[2:]
-
-
-def take(library, size):
-    """As another library would, for good."""
-    path = os.path.join(os.environ["STAND_IN_LIBRARIES"], library)
-    if ctypes.CDLL(path).extension_allocate(ctypes.c_size_t(size << 20)):
-        raise MemoryError(library)
 
 
 def cupy(size):

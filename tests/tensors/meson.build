@@ -8,3 +8,10 @@ foreach suffix : ['', '-renamed']
     link_with: [c10, sim_runtime.get_shared_lib(), sim_driver],
   )
 endforeach
+
+under_test += shared_library(
+  'library',
+  'library.c',
+  dependencies: sim_headers,
+  link_with: [sim_runtime.get_shared_lib(), sim_driver],
+)

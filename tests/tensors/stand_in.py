@@ -3,11 +3,12 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 from tests.cli.logs import WithFiles, gpupool
-from tests.support import BUILD, UNJUDGED, run
+from tests.support import BUILD, ROOT, UNJUDGED, environment, LIBRARY, run
 
 JOBS = Path(__file__).with_name("jobs.py")
 PACKAGES = JOBS.with_name("site-packages")
@@ -30,24 +31,39 @@ def printed_by_gpupool(done):
 
 class WithJobs(WithFiles):
     python = sys.executable
+    jobs = JOBS
 
     def variables(self):
         for name in OTHER_LIBRARIES:
             path = self.folder / "libraries" / name
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(BUILD / "tests/stacks/libextension.so", path)
+                shutil.copy(BUILD / "tests/tensors/liblibrary.so", path)
         return UNJUDGED | {
             "SIM_CAPACITY_MIB": 1000,
             "SIM_CONTEXT_MIB": 4,
-            "PYTHONPATH": PACKAGES,
+            "PYTHONPATH": f"{PACKAGES}:{ROOT}:{ROOT}/src/python",
             "STAND_IN_C10": BUILD / "tests/tensors/libc10_cuda.so",
             "STAND_IN_LIBRARIES": self.folder / "libraries",
         }
 
     def job(self, words, status=0, **variables):
-        command = (self.python, "-B", JOBS, *words.split())
+        command = (self.python, "-B", self.jobs, *words.split())
         return run(*command, status=status, **self.variables() | variables)
+
+    def start(self, words, **variables):
+        """Leaves a job running until the test ends, and waits for its first line."""
+        job = subprocess.Popen(
+            [self.python, "-B", self.jobs, *words.split()],
+            env=environment((LIBRARY,), True, self.variables() | variables),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.addCleanup(lambda: job.returncode is None and job.communicate(timeout=60))
+        self.assertEqual(job.stdout.readline(), "ready\n")
+        return job
 
     def logged(self, words, status=0, **variables):
         """Gives the report. What the job printed is in `done`."""

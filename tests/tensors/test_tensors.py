@@ -151,6 +151,7 @@ class InTheLog(WithJobs):
         for variables, holder in ((STACKS, line_of("the leak")), ({}, "PyTorch's tensors")):
             self.logged("leak", 1, **variables)
             data = self.page_data()
+            self.assertEqual(self.events("tensors")[0]["most"], 300 * MIB)
             slots = device_in(data)["slots"]
             heights = [
                 sum(

@@ -12,6 +12,7 @@ from tests.tensors.stand_in import (
     printed_by_gpupool,
 )
 
+NO_RECLAIM = {"GPUPOOL_RECLAIM": "off"}
 HOLD_HALF_THE_CARD = """
 import sys
 from tests.python import driver
@@ -78,7 +79,7 @@ class Causes(WithJobs):
         self.assert_succeeds("graph eager")
 
     def test_pytorchs_cache(self):
-        for allocator in ({}, EXPANDABLE):
+        for allocator in (NO_RECLAIM, NO_RECLAIM | EXPANDABLE):
             verdict = self.assert_cause("then_cupy", "other_cache", "empty_cache()", **allocator)
             self.assert_has(verdict, library="CuPy", framework_cached_bytes=600 * MIB)
             self.assertIn("never recovered", self.done.stderr)
@@ -189,7 +190,7 @@ class WhenItIsPrinted(WithJobs):
 
     def test_never_with_stats_off(self):
         for words in ("need", "then_cupy"):
-            self.assertEqual(self.verdicts(words, 1, GPUPOOL_STATS="off")[1], [])
+            self.assertEqual(self.verdicts(words, 1, GPUPOOL_STATS="off", **NO_RECLAIM)[1], [])
         self.assertEqual(self.logged("need", 1, GPUPOOL_STATS="off")["verdict"]["cause"], "need")
 
     def test_the_fullest_is_twenty_lines(self):

@@ -3,6 +3,7 @@
 #include "allocator/calls/oom_report.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
 
@@ -12,19 +13,29 @@ static bool count(struct usage *usage, enum event_kind kind, size_t size)
                               : usage_add_unpooled(usage, size);
 }
 
+static bool count_after_caches_relock(struct device *device, enum event_kind kind, size_t size,
+                                      struct attempt *attempt)
+{
+    struct usage *usage = &device->usage;
+    release_finish_frees_relock(device);
+    attempt->released += release_cache_relock(device, usage);
+    attempt->reclaimed = true;
+    if (count(usage, kind, size))
+        return true;
+    retained_release_relock(device, size);
+    return count(usage, kind, size);
+}
+
 static bool reserve(struct device *device, enum event_kind kind, size_t size,
                     struct attempt *attempt)
 {
-    struct usage *usage = &device->usage;
     device_lock(device);
-    bool fits = count(usage, kind, size);
-    if (!fits && size <= usage->policy.limit) {
-        release_finish_frees_relock(device);
-        attempt->released = release_cache_relock(device, usage);
-        attempt->reclaimed = true;
-        if (!(fits = count(usage, kind, size)))
-            retained_release_relock(device, size);
-        fits = fits || count(usage, kind, size);
+    bool fits = count(&device->usage, kind, size);
+    if (!fits && size <= device->usage.policy.limit) {
+        fits = count_after_caches_relock(device, kind, size, attempt);
+        attempt->asked_frameworks = !fits && frameworks_reclaim_relock(device, kind, size);
+        if (attempt->asked_frameworks)
+            fits = count_after_caches_relock(device, kind, size, attempt);
     }
     device_unlock(device);
     return fits;

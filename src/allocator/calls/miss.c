@@ -5,6 +5,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/range_cache.h"
 #include "allocator/reclaim/background.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/headroom.h"
 #include "allocator/reclaim/idle.h"
 #include "allocator/reclaim/release.h"
@@ -12,12 +13,16 @@
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 
+/* For an allocation that waits. */
+#define PAUSE_BETWEEN_FLUSHES (250 * MILLISECOND)
+
 struct miss {
     struct ladder ladder; /* first, so that a step can convert it */
     struct heap *heap;
     struct device *device;
     unsigned long long context_id;
     uint64_t wait_until;
+    uint64_t next_flush_at;
     CUresult error; /* behind a LADDER_ERROR */
     bool unpooled;  /* the driver served it, but the host had no memory for its record */
 };
@@ -84,6 +89,7 @@ static void note_retry(const struct ladder *ladder, enum ladder_remedy remedy)
 {
     static const enum event_step logged_as[] = {[REMEDY_SMALLER_SEGMENT] = STEP_SMALLER,
                                                 [REMEDY_OWN_CACHE] = STEP_CACHE,
+                                                [REMEDY_FRAMEWORKS] = STEP_FRAMEWORKS,
                                                 [REMEDY_NEIGHBOURS] = STEP_NEIGHBOURS};
     const struct miss *miss = MISS_OF(ladder);
     events_retry(miss->device, miss->heap->backing->kind, ladder->attempt.growth.size,
@@ -102,6 +108,16 @@ static size_t release_own_cache(struct ladder *ladder)
     if (ladder->attempt.limit_refused)
         retained_release_relock(device, ladder->attempt.growth.size);
     return bytes;
+}
+
+static bool ask_frameworks(struct ladder *ladder)
+{
+    struct miss *miss = MISS_OF(ladder);
+    if (!heap_is_on_card(miss->heap) || clock_now() < miss->next_flush_at)
+        return false;
+    bool any = frameworks_reclaim_relock(miss->device, KIND_DEVICE, ladder->request);
+    miss->next_flush_at = clock_now() + PAUSE_BETWEEN_FLUSHES;
+    return any;
 }
 
 static bool ask_neighbours(struct ladder *ladder)
@@ -146,6 +162,7 @@ static const struct ladder_steps steps = {.trim_cache = trim_cache,
                                           .pool_lives = pool_lives,
                                           .note_retry = note_retry,
                                           .finish_frees = finish_frees,
+                                          .ask_frameworks = ask_frameworks,
                                           .ask_neighbours = ask_neighbours,
                                           .deadline = deadline_of,
                                           .pause_before = pause_before};

@@ -50,6 +50,8 @@ void oom_report_add_ladder(struct message *message, const struct attempt *attemp
     if (attempt->reclaimed)
         message_add(message, ", then again after finishing pending frees and releasing %s of cache",
                     SIZE_TEXT(attempt->released));
+    if (attempt->asked_frameworks)
+        message_add(message, ", then again after having a framework empty its cache");
     if (attempt->asked_neighbours)
         message_add(message, ", then again after asking other processes for theirs");
     if (attempt->waited > 0)

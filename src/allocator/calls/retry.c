@@ -4,6 +4,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/release.h"
 #include "driver/driver.h"
 
@@ -52,6 +53,14 @@ static bool release_own_cache(struct retry_scope scope)
     return scope.device && release_from(scope.device, &scope.device->usage);
 }
 
+static bool ask_frameworks(struct retry_scope scope)
+{
+    if (!scope.device || !frameworks_reclaim(scope.device, KIND_NONE, 0))
+        return false;
+    release_own_cache(scope);
+    return true;
+}
+
 static bool ask_neighbours(struct retry_scope scope)
 {
     return scope.device && neighbours_ask(shared_folder().path, scope.device->card);
@@ -69,16 +78,19 @@ static bool release_everything(struct retry_scope scope)
     return any;
 }
 
-static const struct {
+static const struct retry_step {
     bool (*release)(struct retry_scope scope);
     enum event_step name;
 } steps[] = {{release_own_cache, STEP_CACHE},
+             {ask_frameworks, STEP_FRAMEWORKS},
              {ask_neighbours, STEP_NEIGHBOURS},
              {release_everything, STEP_CACHE}};
 
+#define STEPS (sizeof steps / sizeof *steps)
+
 static bool release_next(struct retry_scope scope, unsigned *step)
 {
-    while (*step < sizeof steps / sizeof *steps)
+    while (*step < STEPS)
         if (steps[(*step)++].release(scope))
             return true;
     return false;
@@ -107,7 +119,8 @@ static bool card_lacks(size_t size)
 void retry_release_for_managed(size_t size)
 {
     struct retry_scope scope = retry_in_context();
-    unsigned step = 0;
-    while (scope.device && card_lacks(size) && release_next(scope, &step))
-        continue;
+    /* A job that pages by design would have the frameworks start afresh at each allocation. */
+    for (const struct retry_step *step = steps; step < steps + STEPS; step++)
+        if (step->name != STEP_FRAMEWORKS && scope.device && card_lacks(size))
+            step->release(scope);
 }

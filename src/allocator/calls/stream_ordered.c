@@ -7,6 +7,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
 #include "allocator/unpooled/stream_pools.h"
@@ -57,6 +58,11 @@ static bool fits_after_trimming(struct device *device)
     return fits;
 }
 
+static bool fits_after_frameworks(struct device *device)
+{
+    return frameworks_reclaim(device, KIND_ASYNC, 0) && fits_after_cache(device);
+}
+
 static CUresult allocate_on_device(struct stream_request request, struct device *device)
 {
     struct charge *charge = NULL;
@@ -67,7 +73,8 @@ static CUresult allocate_on_device(struct stream_request request, struct device 
     if (!charge)
         return result;
     if (result == CUDA_SUCCESS && device->usage.policy.limit != SIZE_UNLIMITED &&
-        !fits_after_cache(device) && !fits_after_trimming(device)) {
+        !fits_after_cache(device) && !fits_after_trimming(device) &&
+        !fits_after_frameworks(device)) {
         DRIVER(cuMemFreeAsync, *request.address, request.stream);
         charges_discard(charge);
         fits_after_trimming(device);
@@ -143,13 +150,15 @@ CUresult stream_ordered_admit_graph(CUgraphExec graph, CUstream stream)
         return CUDA_SUCCESS;
     struct device *device = context->device;
     size_t wanted = 0;
-    /* The second time, other graphs and the pools have given up what they kept. */
+    /* The second time, other graphs, the pools and the frameworks have given up what they kept. */
     for (int round = 0; round < 2; round++) {
         size_t before = held_by_graphs(device);
         RETRY_ON_OOM(retry_for_stream(stream), DRIVER(cuGraphUpload, graph, stream));
         if (fits_after_cache(device) || (wanted = size_left(held_by_graphs(device), before)) == 0)
             return CUDA_SUCCESS;
         fits_after_trimming(device);
+        if (round == 0)
+            fits_after_frameworks(device);
     }
     return admit_refuse(device, KIND_ASYNC, wanted);
 }

@@ -48,6 +48,10 @@ static void add_summary(struct message *message, const struct device *device)
     if (device->released_idle + device->released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
                      SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
+    if (device->framework_flushes > 0)
+        message_line(message,
+                     "  had PyTorch or CuPy empty its cache %" PRIu64 " %s, when memory ran out",
+                     PLURAL(device->framework_flushes, "time", "times"));
     if (pinned->allocations > 0)
         message_line(message,
                      "  pinned: %" PRIu64 " %s, %" PRIu64 " %s, peak live %s, peak held %s",

@@ -14,6 +14,8 @@
  */
 #define OTHER_CONTEXT_GRACE (20 * MILLISECOND)
 
+#define LONGEST_WAIT_FOR_ALL (5 * SECOND)
+
 struct capture {
     CUstream stream;
     pthread_t thread;
@@ -23,6 +25,8 @@ struct capture {
 
 /* Counted for the whole process, as the driver's global mode is. Too high is slow, but safe. */
 static atomic_int open_count;
+
+static atomic_int forbidding_all;
 
 static struct lock list_lock = LOCK_INITIALIZER(LOCK_CAPTURES);
 static struct capture *listed;
@@ -49,6 +53,31 @@ void capture_allow(struct context *context)
 {
     ASSERT_LOCKED(&context->device->lock);
     context->synchronizing--;
+}
+
+bool capture_forbid_all(void)
+{
+    forbidding_all++;
+    if (!capture_any_open())
+        return true;
+    capture_allow_all();
+    return false;
+}
+
+void capture_allow_all(void)
+{
+    forbidding_all--;
+}
+
+/* Uncounted meanwhile, or whoever has forbidden it would take it for open, and stop half way. */
+static void count_once_allowed(void)
+{
+    uint64_t deadline = clock_now() + LONGEST_WAIT_FOR_ALL;
+    for (open_count++; forbidding_all > 0 && clock_now() < deadline; open_count++) {
+        open_count--;
+        while (forbidding_all > 0 && clock_now() < deadline)
+            clock_sleep(100 * MICROSECOND);
+    }
 }
 
 /* The bare driver, too, holds a capture back while a free waits in the same context. */
@@ -81,7 +110,7 @@ static void close_capture(struct capture *capture)
 
 struct capture *capture_beginning(CUstream stream, const struct context *of_stream)
 {
-    open_count++;
+    count_once_allowed();
     await_synchronizing_threads(of_stream);
 
     struct capture *capture = malloc(sizeof *capture);

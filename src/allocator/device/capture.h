@@ -33,3 +33,7 @@ bool capture_may_be_on(CUstream stream);
  */
 bool capture_forbid(struct context *context);
 void capture_allow(struct context *context);
+
+/* The same for every context, with no lock. A capture waits for a few seconds at most. */
+bool capture_forbid_all(void);
+void capture_allow_all(void);

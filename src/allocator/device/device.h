@@ -68,6 +68,7 @@ struct device {
     uint64_t idle_releases_ended;
     size_t released_idle;
     size_t released_to_neighbours;
+    uint64_t framework_flushes; /* in place of a failure, here or in a neighbour */
     uint64_t staged_copies;
     size_t staged_bytes;
     struct attempt last_rescue; /* no asks where there was none */

@@ -23,7 +23,7 @@ void launch_gate_leave(void);
 /* How many have left it so far. */
 uint64_t launch_gate_passed(void);
 
-/* The rest are for idle.c alone. */
+/* The rest are for the reclaim folder alone. */
 
 void launch_gate_shut(void);
 void launch_gate_open(void);

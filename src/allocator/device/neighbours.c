@@ -132,7 +132,7 @@ static size_t cached_if_responsive(struct shared_file *mapped, struct shared_cac
 static size_t count_and_ask(struct shared_file *mapped, struct shared_cache *shared)
 {
     uint64_t answered = 0;
-    if (shared->cached + shared->on_the_way > 0 &&
+    if ((shared->cached + shared->on_the_way > 0 || shared->offers_frameworks) &&
         atomic_compare_exchange_strong(&shared->asked_at, &answered, clock_now())) {
         mapped->wakeups++;
         syscall(SYS_futex, &mapped->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);

@@ -27,6 +27,7 @@ struct shared_cache {
     _Atomic uint64_t failed_at;
     struct gpu_id card;
     atomic_bool published;
+    atomic_bool offers_frameworks; /* their caches too; older builds have padding here */
 };
 
 /* The side that holds a cache. */

@@ -5,6 +5,7 @@
 
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/idle.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/status_file.h"
@@ -13,10 +14,12 @@
 #include "base/thread.h"
 #include "pool/cache.h"
 #include "profile/cupti/subscriber.h"
+#include "profile/stacks/python_runtime.h"
 
 #define SHORTEST_PAUSE (5 * MILLISECOND)
 #define LONGEST_PAUSE STATUS_INTERVAL
 #define LONGEST_PAUSE_WITH_A_LOG (250 * MILLISECOND)
+#define IDLE_BEFORE_SHARING (3 * SECOND)
 
 static atomic_bool at_work;
 static atomic_bool dismissed;
@@ -31,13 +34,32 @@ static void publish_cache(struct device *device)
     device->shared = neighbours_publish(device->ordinal, device->card);
 }
 
+static unsigned frameworks_on_offer(const struct device *device)
+{
+    bool offers =
+        process_settings()->reclaim == RECLAIM_SHARED && idle_has_lasted(IDLE_BEFORE_SHARING);
+    return offers ? live_caches((uint32_t)device->ordinal) : 0;
+}
+
+static void answer_relock(struct device *device, unsigned frameworks)
+{
+    struct shared_cache *shared = device->shared;
+    device_unlock(device);
+    bool flushed = frameworks_flush(device, frameworks, 0);
+    device_lock(device);
+    device->framework_flushes += flushed;
+    shared_cache_answer(shared,
+                        idle_release_all_relock(device, shared_cache_drain_timeout(shared)));
+}
+
 static void tend_cache(struct device *device)
 {
+    unsigned frameworks = frameworks_on_offer(device);
     publish_cache(device);
-    struct shared_cache *shared = device->shared;
-    if (shared && shared_cache_is_asked(shared)) {
-        bool done = idle_release_all_relock(device, shared_cache_drain_timeout(shared));
-        shared_cache_answer(shared, done);
+    if (device->shared) {
+        device->shared->offers_frameworks = frameworks != 0;
+        if (shared_cache_is_asked(device->shared))
+            answer_relock(device, frameworks);
     }
     idle_release_surplus_relock(device);
 }
@@ -111,13 +133,15 @@ void background_start(void)
     static atomic_flag started = ATOMIC_FLAG_INIT;
     if (atomic_flag_test_and_set(&started))
         return;
+    if (process_settings()->reclaim == RECLAIM_SHARED)
+        python_runtime_guard_exit();
     int error = neighbours_join(shared_folder().path);
     if (!error)
         status_file_start();
     else if (keeps_a_cache())
         MESSAGE("other processes cannot ask for this one's cache: %s: %s", shared_folder().path,
                 strerror(error));
-    if (atexit(dismiss) != 0 || !thread_start(run)) {
+    if (atexit(dismiss) != 0 || !thread_start(run, NULL)) {
         status_file_remove();
         neighbours_leave();
         MESSAGE("cannot start a thread; the cache will not go back to other processes");

@@ -104,22 +104,29 @@ void idle_release_before_growth_relock(struct heap *heap)
     await_releases_for_cap(heap->context->device);
 }
 
-/* For the background thread alone. */
-static bool program_is_launching(uint64_t idle_time)
+enum idle_state idle_state_of_all(void)
+{
+    if (launch_gate_is_clear() && peers_all(NULL, PEERS_ON_ANY_DEVICE, is_idle))
+        return IDLE_NOW;
+    return lacks_context_events || capture_any_open() ? IDLE_NOT_KNOWN : IDLE_NOT_YET;
+}
+
+bool idle_has_lasted(uint64_t span)
 {
     static uint64_t launches;
     static uint64_t last_seen;
     uint64_t passed = launch_gate_passed();
-    if (passed != launches)
+    if (passed != launches || !last_seen)
         last_seen = clock_now();
     launches = passed;
-    return launches > 0 && clock_now() - last_seen < size_min(idle_time, SECOND);
+    return clock_now() - last_seen >= span;
 }
 
 void idle_release_surplus_relock(struct device *device)
 {
     struct context *context;
-    bool is_launching = program_is_launching(device->usage.policy.idle_release);
+    bool is_launching = !idle_has_lasted(size_min(device->usage.policy.idle_release, SECOND)) &&
+                        launch_gate_passed() > 0;
     ASSERT_LOCKED(&device->lock);
     LL_FOREACH (device->contexts, context) {
         release_collect_frees_relock(context);

@@ -1,6 +1,6 @@
 /*
  * Release outside a free: only while nothing runs in the contexts that a free would wait for, and
- * behind the shut gate. These need the device's lock.
+ * behind the shut gate. Those that take a device or a heap need its lock.
  */
 #pragma once
 
@@ -22,3 +22,15 @@ void idle_release_before_growth_relock(struct heap *heap);
  * busy contexts drain. False where one did not, or the driver cannot tell.
  */
 bool idle_release_all_relock(struct device *device, uint64_t timeout);
+
+enum idle_state {
+    IDLE_NOW,
+    IDLE_NOT_YET,
+    IDLE_NOT_KNOWN /* a capture is open, or the driver cannot tell */
+};
+
+/* Of every context on every device. Hold no lock. */
+enum idle_state idle_state_of_all(void);
+
+/* For the background thread alone. Whether it has seen no launch for so long. */
+bool idle_has_lasted(uint64_t span);

@@ -4,6 +4,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+/* Those whose caches can be emptied. A set of them has a bit for each. */
+enum framework {
+    FRAMEWORK_PYTORCH,
+    FRAMEWORK_CUPY,
+    FRAMEWORKS
+};
+
+#define FRAMEWORK_BIT(name) (1U << FRAMEWORK_##name)
+
 struct named_frame {
     uint32_t id; /* 0 for none */
     uint32_t line;

@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "base/tree.h"
 #include "pool/segment.h"
+#include "profile/verdict/blame.h"
 
 struct live_block {
     struct tree_node node;
@@ -16,6 +17,7 @@ struct live_block {
     uint64_t size;
     struct live_site *site;
     bool in_capture;
+    bool is_cupys;
     uint64_t in_tensors; /* only while a snapshot is taken */
 };
 
@@ -33,6 +35,8 @@ struct live_device {
     struct tree blocks[KINDS];
     uint64_t blocks_added;
     uint64_t in_blocks[SITE_BLOCKS + 1]; /* bytes, by their sites' kind */
+    uint64_t in_cupys_blocks;
+    bool has_stream_ordered_tensors;
 
     struct live_tensor *tensors;
     uint64_t in_exact_tensors;
@@ -195,6 +199,27 @@ static enum site_kind site_kind_of(enum event_kind kind, const struct call_site 
     return live_is_tensor_block(kind, call) ? SITE_TENSORS : SITE_TENSOR_CACHE;
 }
 
+unsigned live_cache_of(enum event_kind kind, const struct call_site *call)
+{
+    if (call->is_pytorchs)
+        return live_is_tensor_block(kind, call) ? 0 : FRAMEWORK_BIT(PYTORCH);
+    bool is_cupys = kind == KIND_DEVICE && call->library && strcmp(call->library, BLAME_CUPY) == 0;
+    return is_cupys ? FRAMEWORK_BIT(CUPY) : 0;
+}
+
+unsigned live_caches(uint32_t device)
+{
+    struct live_device *live = lock_device(device);
+    if (!live)
+        return 0;
+    bool has_free_bytes = !live->has_reports || live->reserved > live->allocated;
+    bool of_pytorch = live->has_stream_ordered_tensors ||
+                      (live->in_blocks[SITE_TENSOR_CACHE] > 0 && has_free_bytes);
+    bool of_cupy = live->in_cupys_blocks > 0;
+    lock_release(&live->lock);
+    return (of_pytorch ? FRAMEWORK_BIT(PYTORCH) : 0) | (of_cupy ? FRAMEWORK_BIT(CUPY) : 0);
+}
+
 void live_add_block(const struct event *allocation, const struct call_site *call)
 {
     struct live_device *live =
@@ -209,10 +234,14 @@ void live_add_block(const struct event *allocation, const struct call_site *call
                                      .number = ++live->blocks_added,
                                      .size = allocation->size,
                                      .site = site,
-                                     .in_capture = allocation->in_capture};
+                                     .in_capture = allocation->in_capture,
+                                     .is_cupys = live_cache_of(allocation->kind, call) ==
+                                                 FRAMEWORK_BIT(CUPY)};
         tree_insert(&live->blocks[allocation->kind], BLOCKS_BY_KEY, &block->node);
         sites_add(&live->sites, site, (struct site_amount){1, .bytes = block->size}, call->step);
         live->in_blocks[kind] += block->size;
+        live->in_cupys_blocks += block->is_cupys ? block->size : 0;
+        live->has_stream_ordered_tensors |= call->is_pytorchs && allocation->kind == KIND_ASYNC;
         live->interval.count += kind == SITE_TENSORS;
         if (kind == SITE_TENSOR_CACHE) {
             live->cache_kind = allocation->kind;
@@ -238,6 +267,7 @@ void live_remove_block(const struct event *free_event)
         tree_remove(tree, BLOCKS_BY_KEY, &block->node);
         sites_remove(&live->sites, block->site, (struct site_amount){1, .bytes = block->size});
         live->in_blocks[kind] -= block->size;
+        live->in_cupys_blocks -= block->is_cupys ? block->size : 0;
         /* PyTorch reports nothing of empty_cache(). */
         if (kind == SITE_TENSOR_CACHE)
             live->reserved = size_max(size_left(live->reserved, block->size), live->allocated);
@@ -285,12 +315,13 @@ static void remove_tensor(struct live_device *live, uint64_t address)
     free(tensor);
 }
 
-void live_note_tensor(const struct tensor_change *change, const struct call_site *call)
+bool live_note_tensor(const struct tensor_change *change, const struct call_site *call)
 {
     struct live_device *live = lock_device(change->device);
     if (!live)
-        return;
-    if (!live->has_reports) {
+        return false;
+    bool is_first = !live->has_reports;
+    if (is_first) {
         live->has_reports = true;
         live->peaks.in_use = 0; /* which took in the whole cache */
     }
@@ -306,6 +337,7 @@ void live_note_tensor(const struct tensor_change *change, const struct call_site
         add_tensor(live, change, call);
     note_levels(live);
     lock_release(&live->lock);
+    return is_first;
 }
 
 /* Snapshots. */

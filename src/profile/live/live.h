@@ -27,11 +27,17 @@ struct tensor_change {
     uint64_t reserved;
 };
 
-/* `call` is NULL for a free, and for a small tensor that was not sampled. */
-void live_note_tensor(const struct tensor_change *change, const struct call_site *call);
+/* `call` is NULL for a free, and for a small tensor that was not sampled. True for the first. */
+bool live_note_tensor(const struct tensor_change *change, const struct call_site *call);
 
 /* Whether a failure of that call's is all that PyTorch will say of it. */
 bool live_is_tensor_block(enum event_kind kind, const struct call_site *call);
+
+/* The set of the frameworks whose cache that call would add to: one, or none. */
+unsigned live_cache_of(enum event_kind kind, const struct call_site *call);
+
+/* The set of those that may have memory cached on the device. */
+unsigned live_caches(uint32_t device);
 
 void live_snapshot_failure(const struct event *oom, const struct call_site *call,
                            struct snapshot *snapshot);

@@ -12,7 +12,8 @@ const char *const event_basis_words[] = {"", "sampled", "reserved", "preallocate
 static const char *const event_role_words[] = {
     "", "line", "inner_line", "library", "asking_line", "asking_library", NULL};
 static const char *const event_source_words[] = {"", "pool", "driver", "cupti", "teardown", NULL};
-static const char *const event_step_words[] = {"", "smaller", "cache", "neighbours", NULL};
+static const char *const event_step_words[] = {"",           "smaller",    "cache",
+                                               "neighbours", "frameworks", NULL};
 
 #define FIELD(member, form, presence, words) \
     {#member, sizeof #member - 1, offsetof(struct event, member), form, FIELD_##presence, words}

@@ -74,7 +74,8 @@ enum __attribute__((packed)) event_step {
     STEP_NONE,
     STEP_SMALLER,
     STEP_CACHE,
-    STEP_NEIGHBOURS
+    STEP_NEIGHBOURS,
+    STEP_FRAMEWORKS
 };
 
 enum __attribute__((packed)) event_direction {

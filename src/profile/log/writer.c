@@ -154,7 +154,8 @@ void writer_start(const struct settings *given)
     settings = given;
     pthread_once(&once, open_log);
     /* Outside the once: some glibcs take the loader's lock to start a thread. */
-    if (!atomic_flag_test_and_set(&thread_started) && writer_runs && !thread_start(write_log)) {
+    if (!atomic_flag_test_and_set(&thread_started) && writer_runs &&
+        !thread_start(write_log, NULL)) {
         queue_close();
         writer_runs = false;
         complain("the program goes on with no log", "cannot start a thread");

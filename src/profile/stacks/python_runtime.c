@@ -25,38 +25,13 @@ static const struct interpreter_layout layouts[] = {
     {14, true, {72, false, 0}, {0, 8, 56, 78}, {84, 128, 136, 152, 208, 0}, 32, {8, 56, 72}},
 };
 
-/* PyMethodDef. */
-struct method {
-    const char *name;
-    void *(*call)(void *self, void *arguments);
-    int flags;
-    const char *doc;
+struct runtime {
+    struct python_api api;          /* first, so that it can be converted */
+    struct interpreter interpreter; /* it has no layout unless we know this build */
 };
 
-/* X(result, name, parameters). The first three need no GIL, and the rest are called with it. */
-#define CALLED(X)                                                             \
-    X(void *, PyGILState_GetThisThreadState, (void))                          \
-    X(int, PyGILState_Check, (void))                                          \
-    X(int, Py_AddPendingCall, (int (*)(void *), void *))                      \
-    X(void *, PyImport_ImportModule, (const char *))                          \
-    X(void *, PyCFunction_NewEx, (const struct method *, void *, void *))     \
-    X(void *, PyObject_CallMethod, (void *, const char *, const char *, ...)) \
-    X(void *, PyBool_FromLong, (long))                                        \
-    X(int, PyErr_ExceptionMatches, (void *))                                  \
-    X(void, PyErr_Clear, (void))                                              \
-    X(void, Py_DecRef, (void *))
-
-struct api {
-#define DECLARE(result, name, parameters) \
-    result(*name) parameters; // NOLINT(bugprone-macro-parentheses)
-    CALLED(DECLARE)
-    int (*is_finalizing)(void);
-    void **ordinary_error;
-    struct interpreter interpreter;
-};
-
-static const struct api *_Atomic api; /* NULL unless there is an interpreter that we know */
-static _Atomic uintptr_t home;        /* an address in the interpreter, known or not */
+static const struct python_api *_Atomic api; /* NULL unless there is a CPython */
+static _Atomic uintptr_t home;               /* an address in the interpreter, known or not */
 
 /* Finding it. */
 
@@ -75,22 +50,29 @@ static const struct interpreter_layout *layout_of(const char *version)
     return NULL;
 }
 
-static bool find_functions(struct api *found, void *handle, const struct interpreter_layout *layout)
+static bool find_functions(struct python_api *found, void *handle)
 {
     dlsym_function *find = libc_dlsym();
     bool whole = true;
 #define FIND(result, name, parameters) whole &= (found->name = find(handle, #name)) != NULL;
-    CALLED(FIND)
-    found->is_finalizing =
-        find(handle, layout->minor < 13 ? "_Py_IsFinalizing" : "Py_IsFinalizing");
+    PYTHON_CALLED(FIND)
+    found->is_finalizing = find(handle, "Py_IsFinalizing");
+    if (!found->is_finalizing) /* before 3.13 */
+        found->is_finalizing = find(handle, "_Py_IsFinalizing");
     found->ordinary_error = (void **)find(handle, "PyExc_Exception");
-    found->interpreter = (struct interpreter){layout, find(handle, "PyCode_Type"),
-                                              find(handle, "PyUnstable_InterpreterFrame_GetLasti")};
+    return whole && found->is_finalizing && found->ordinary_error;
+}
+
+static struct interpreter interpreter_of(void *handle, const struct interpreter_layout *layout)
+{
+    dlsym_function *find = libc_dlsym();
+    struct interpreter found = {layout, find(handle, "PyCode_Type"),
+                                find(handle, "PyUnstable_InterpreterFrame_GetLasti")};
     /* Until 3.13, a build that traces references has larger objects. */
-    bool is_usual =
-        find(handle, "_PyRuntime") && (layout->minor >= 13 || !find(handle, "_Py_ForgetReference"));
-    return whole && is_usual && found->is_finalizing && found->ordinary_error &&
-           found->interpreter.code_type && (layout->minor < 12 || found->interpreter.byte_index_of);
+    bool is_usual = layout && find(handle, "_PyRuntime") &&
+                    (layout->minor >= 13 || !find(handle, "_Py_ForgetReference"));
+    bool whole = is_usual && found.code_type && (layout->minor < 12 || found.byte_index_of);
+    return whole ? found : (struct interpreter){0};
 }
 
 static void say_unknown(const char *version)
@@ -117,14 +99,15 @@ static void look_through(void *handle, bool warns)
     const char *(*version_of)(void) = libc_dlsym()(handle, "Py_GetVersion");
     if (!version_of)
         version_of = libc_dlsym()(handle, "PyPy_GetVersion");
-    struct api *found = version_of && !home ? malloc(sizeof *found) : NULL;
+    struct runtime *found = version_of && !home ? malloc(sizeof *found) : NULL;
     if (found) {
         char version[256];
         copy_version(version_of, version, sizeof version);
-        const struct interpreter_layout *layout = layout_of(version);
-        bool is_known = layout && find_functions(found, handle, layout);
-        const struct api *none = NULL;
-        if (!is_known || !atomic_compare_exchange_strong(&api, &none, found))
+        found->interpreter = interpreter_of(handle, layout_of(version));
+        bool can_call = find_functions(&found->api, handle);
+        bool is_known = can_call && found->interpreter.layout;
+        const struct python_api *none = NULL;
+        if (!can_call || !atomic_compare_exchange_strong(&api, &none, &found->api))
             free(found);
         if (!atomic_exchange(&home, (uintptr_t)version_of) && !is_known && warns)
             say_unknown(version);
@@ -156,18 +139,30 @@ bool python_runtime_is_in(const struct module *module)
 /*
  * At exit the interpreter frees the frames of daemon threads, even those that are in a call without
  * the GIL. Before that it runs atexit's callbacks, and ours waits for the threads that are reading.
+ * It waits for our calls into Python too: the interpreter would end their threads in mid-call.
  */
 
 static atomic_uint readers;
+static atomic_uint callers;
 static atomic_bool is_leaving;
+
+static void await_none(const atomic_uint *users, uint64_t longest)
+{
+    uint64_t deadline = clock_now() + longest;
+    /* In a forked child nothing is watched, and the other threads did not come along. */
+    while (*users > 0 && watch_is_on() && clock_now() < deadline)
+        clock_sleep(10 * MICROSECOND);
+}
 
 static void *await_readers(void *self, void *no_arguments)
 {
     is_leaving = true;
-    /* In a forked child nothing is watched, and the readers did not come along. */
-    uint64_t deadline = clock_now() + SECOND;
-    while (readers > 0 && watch_is_on() && clock_now() < deadline)
-        clock_sleep(10 * MICROSECOND);
+    await_none(&readers, SECOND);
+    if (callers > 0) {
+        void *thread_state = api->PyEval_SaveThread();
+        await_none(&callers, 5 * SECOND);
+        api->PyEval_RestoreThread(thread_state);
+    }
     return api->PyBool_FromLong(true);
 }
 
@@ -177,7 +172,8 @@ static int register_at_exit(void *unused)
     enum {
         METH_NOARGS = 4
     };
-    static const struct method method = {"gpupool_await_readers", await_readers, METH_NOARGS, NULL};
+    static const struct python_method method = {"gpupool_await_readers", await_readers, METH_NOARGS,
+                                                NULL};
 
     void *module = api->PyImport_ImportModule("atexit");
     void *callback = module ? api->PyCFunction_NewEx(&method, NULL, NULL) : NULL;
@@ -206,16 +202,17 @@ static bool is_main_thread(void)
 }
 
 /* With the GIL too: once a subinterpreter has existed, Python says that every thread has it. */
-static void guard_exit(void)
+void python_runtime_guard_exit(void)
 {
     static atomic_bool guarded;
-    if (!guarded && !atomic_exchange(&guarded, true))
+    if (api && !guarded && !api->is_finalizing() && !atomic_exchange(&guarded, true))
         guarded = api->Py_AddPendingCall(register_at_exit, NULL) == 0;
 }
 
 const struct interpreter *python_runtime_enter(const void **thread_state)
 {
-    if (!api)
+    const struct runtime *runtime = (const struct runtime *)api;
+    if (!runtime || !runtime->interpreter.layout)
         return NULL;
     readers++;
     bool may_read = (is_main_thread() || !is_leaving) && !api->is_finalizing();
@@ -225,13 +222,27 @@ const struct interpreter *python_runtime_enter(const void **thread_state)
         return NULL;
     }
     if (!is_main_thread())
-        guard_exit();
-    return &api->interpreter;
+        python_runtime_guard_exit();
+    return &runtime->interpreter;
 }
 
 void python_runtime_leave(void)
 {
     readers--;
+}
+
+const struct python_api *python_runtime_begin_calls(void)
+{
+    callers++;
+    if (api && !is_leaving && !api->is_finalizing())
+        return api;
+    python_runtime_end_calls();
+    return NULL;
+}
+
+void python_runtime_end_calls(void)
+{
+    callers--;
 }
 
 bool python_runtime_may_hold_gil(void)

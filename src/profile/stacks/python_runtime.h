@@ -1,9 +1,10 @@
-/* The process's CPython, if it has one that we know, and when its threads' frames may be read. */
+/* The process's CPython, if it has one, and when it may be called or its frames read. */
 #pragma once
 
 #include <stddef.h>
 
 #include "profile/stacks/modules.h"
+#include "profile/stacks/python_api.h"
 
 /* Offsets in CPython's structures, from its headers. They stay put within a minor version. */
 struct interpreter_layout {
@@ -54,6 +55,15 @@ bool python_runtime_is_in(const struct module *module);
  */
 const struct interpreter *python_runtime_enter(const void **thread_state);
 void python_runtime_leave(void);
+
+/* Has a thread of the program's prepare the interpreter's exit for the two below. It never waits.
+ */
+void python_runtime_guard_exit(void);
+
+/* NULL, with no need to end, where there is no interpreter or it is exiting. Its exit then waits.
+ */
+const struct python_api *python_runtime_begin_calls(void);
+void python_runtime_end_calls(void);
 
 /* Of the calling thread. */
 bool python_runtime_may_hold_gil(void);

@@ -1,0 +1,264 @@
+"""Usage: rescues.py NAME [WORD...]. Jobs in which one library needs what another has cached."""
+
+import contextlib
+import ctypes
+import importlib
+import os
+import random
+import sys
+import threading
+import time
+
+import libraries
+import torch
+
+from tests.python import driver
+
+WORDS = sys.argv[2:]
+CUBLAS = "libcublas.so.13"
+SIZE = 512 << 20
+
+
+def cupy():
+    return importlib.import_module("cupy")
+
+
+def fill_pytorchs_cache():
+    torch.empty(600)
+    assert torch.memory_reserved() >= 600 << 20
+
+
+def gets(size, **how):
+    with contextlib.suppress(MemoryError):
+        return libraries.load(CUBLAS).library_free(libraries.take(CUBLAS, size, **how))
+    return False
+
+
+def in_thread(work):
+    def run():
+        driver.use(0)
+        work()
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    return thread
+
+
+def cupy_after_pytorch():
+    kept = torch.empty(100)
+    fill_pytorchs_cache()
+    cupy().empty(500)
+    assert (torch.flushed_devices, cupy().flushed_devices) == ([0], [])
+    return kept
+
+
+def pytorch_after_cupy():
+    torch.empty(2)
+    cupy().empty(600)
+    torch.empty(500)
+    assert (torch.flushed_devices, cupy().flushed_devices) == ([], [0])
+
+
+def after_both():
+    torch.empty(400)
+    cupy().empty(400)
+    libraries.take(CUBLAS, 900)
+
+
+def second_device():
+    torch.native.tensor_use_device(1)
+    fill_pytorchs_cache()
+    libraries.take(CUBLAS, 500)
+    assert torch.flushed_devices == [1]
+
+
+def unpooled():
+    """Each of the driver's other ways of taking memory, from a library that does not retry."""
+    out = ctypes.c_uint64()
+    properties = (ctypes.c_int * 8)(1, 0, 1)
+    shape = (ctypes.c_size_t * 3)(8192, 4096, 4 << 32 | 0x20)
+    image = ctypes.create_string_buffer(b".global .align 4 .b8 table[%d];" % SIZE)
+    arguments = {
+        "cuMemAllocAsync": (SIZE, 0, 0),
+        "cuMemCreate": (SIZE, ctypes.addressof(properties), 0),
+        "cuArrayCreate_v2": (ctypes.addressof(shape), 0, 0),
+        "cuModuleLoadData": (ctypes.addressof(image), 0, 0),
+    }[WORDS[0]]
+    fill_pytorchs_cache()
+    words = (ctypes.c_size_t * 4)(ctypes.addressof(out), *arguments)
+    assert libraries.load(CUBLAS).library_call(driver.library()[WORDS[0]], words)
+
+
+def not_imported():
+    libraries.take("cupy_backends/runtime.so", 600)
+    assert not gets(500)
+    assert "cupy" not in sys.modules
+
+
+def hopeless():
+    fill_pytorchs_cache()
+    assert not gets(1001)
+    assert torch.flushed_devices == []
+
+
+def raising():
+    fill_pytorchs_cache()
+    torch._C._cuda_emptyCache = lambda: 1 / 0
+    assert not gets(500)
+    del torch._C._cuda_emptyCache
+    assert gets(500)
+
+
+def asker_has_the_gil():
+    fill_pytorchs_cache()
+    assert not gets(500, keeping_gil=True)
+    time.sleep(0.1)
+    assert torch.memory_reserved() > 0, "a flush that was given up must not happen later"
+    assert gets(500)
+
+
+def another_thread_has_the_gil():
+    """And gives it up only once the allocation has returned."""
+    path = os.path.join(os.path.dirname(os.environ["STAND_IN_C10"]), "../stacks/libextension.so")
+    fill_pytorchs_cache()
+    library = ctypes.CDLL(path)
+    thread = in_thread(lambda: library.extension_allocate_once_held(ctypes.c_size_t(SIZE)))
+    while not library.extension_is_waiting():
+        time.sleep(0.001)
+    ctypes.PyDLL(path).extension_hold_until_allocated()
+    thread.join()
+    assert torch.memory_reserved() > 0
+
+
+def asker_has_pytorchs_lock():
+    fill_pytorchs_cache()
+    torch.native.tensor_hold_lock(True)
+    assert not gets(500)
+    driver.launch(0)
+    torch.native.tensor_hold_lock(False)
+    assert any(gets(500) or time.sleep(0.01) for _ in range(500))
+
+
+def collective():
+    """The kernel ends only after the allocation has returned, and the program has gone on."""
+    gate = ctypes.c_int()
+    fill_pytorchs_cache()
+    driver.launch(100, gate)
+    threading.Timer(0.05, lambda: (driver.use(0), driver.launch(0))).start()
+    assert not gets(500)
+    began = time.monotonic()
+    assert not gets(500)
+    assert time.monotonic() - began < 2, "it waited for the same kernel again"
+    torch.empty(1)
+    gate.value = 1
+    driver.call("cuCtxSynchronize")
+    assert gets(500)
+
+
+def busy_device():
+    fill_pytorchs_cache()
+    done = threading.Event()
+
+    def launch_on():
+        while not done.is_set():
+            driver.launch(0.02, keeping_gil="launches_keep_gil" in WORDS)
+            time.sleep(0.015)
+
+    driver.launch(0.1)
+    thread = in_thread(launch_on)
+    assert gets(500)
+    done.set()
+    thread.join()
+
+
+def capture():
+    fill_pytorchs_cache()
+    torch.native.tensor_capture(True)
+    assert not gets(500)
+    assert torch.flushed_devices == []
+    torch.native.tensor_capture(False)
+    assert gets(500)
+
+
+def exit_during_a_flush():
+    begun = threading.Event()
+
+    def flush_slowly():
+        begun.set()
+        time.sleep(0.2)
+        os.write(1, b"whole\n")
+
+    fill_pytorchs_cache()
+    torch._C._cuda_emptyCache = flush_slowly
+    in_thread(lambda: gets(500))
+    begun.wait()
+
+
+def fork_during_a_flush():
+    inherited = torch.empty(1)
+    fill_pytorchs_cache()
+    torch._C._cuda_emptyCache = torch.native.tensor_hold_lock_briefly
+    torch.native.tensor_is_locked.restype = ctypes.c_bool
+    thread = in_thread(lambda: gets(500))
+    while thread.is_alive() and not torch.native.tensor_is_locked():
+        time.sleep(0.001)
+    if os.fork() == 0:
+        del inherited
+        os._exit(0)
+    assert os.wait()[1] == 0
+    thread.join()
+
+
+def notebook():
+    fill_pytorchs_cache()
+    if "busy" in WORDS:
+        in_thread(lambda: [(driver.launch(0), time.sleep(0.1)) for _ in range(1000)])
+    print("ready", flush=True)
+    sys.stdin.read()
+
+
+def beside_a_notebook():
+    """Prints whether it fitted at first, and after a few seconds."""
+    driver.use(0)
+    at_first = gets(500)
+    time.sleep(float(WORDS[0]))
+    print(at_first, gets(500) or any(gets(500) or time.sleep(0.1) for _ in range(int(WORDS[1]))))
+
+
+def stress():
+    """Three libraries fight for the card, beside launches, captures and forks."""
+    end = time.monotonic() + float(WORDS[0])
+    pool = cupy()
+
+    def capture_once(_):
+        stream = ctypes.c_void_p()
+        driver.call("cuStreamCreate", ctypes.byref(stream), 1)
+        driver.call("cuStreamBeginCapture_v2", stream, 2)
+        time.sleep(0.001)
+        driver.call("cuStreamEndCapture", stream, ctypes.byref(ctypes.c_void_p()))
+        driver.call("cuStreamDestroy_v2", stream)
+        time.sleep(0.02)
+
+    def fork_once(_):
+        if os.fork() == 0:
+            os._exit(0)
+        assert os.wait()[1] == 0
+        time.sleep(0.2)
+
+    def repeat(step, chance):
+        while time.monotonic() < end:
+            with contextlib.suppress(MemoryError, torch.OutOfMemoryError):
+                step(chance.randrange(100, 700))
+            time.sleep(0.001)
+
+    threading.excepthook = lambda failure: (print(failure, file=sys.stderr), os._exit(1))
+    steps = (torch.empty, pool.empty, gets, lambda _: driver.launch(0.0002), capture_once)
+    threads = [in_thread(lambda s=s: repeat(s, random.Random(steps.index(s)))) for s in steps]
+    repeat(fork_once, random.Random(0))
+    for thread in threads:
+        thread.join()
+    assert torch.flushed_devices
+    assert pool.flushed_devices
+
+
+globals()[sys.argv[1]]()

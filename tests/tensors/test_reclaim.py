@@ -1,0 +1,89 @@
+"""GPUPOOL_RECLAIM: one library gets what another has cached, and nothing ever hangs for it."""
+
+from tests.log.checks import assert_consistent, parse
+from tests.tensors.stand_in import EXPANDABLE, JOBS, WithJobs, printed_by_gpupool
+
+UNDER_A_LIMIT = {"SIM_CAPACITY_MIB": 4000, "GPUPOOL_LIMIT": "996M"}
+OLD_PYTORCH = {"STAND_IN_KEEPS_GIL": 1}
+
+
+class WithRescues(WithJobs):
+    jobs = JOBS.with_name("rescues.py")
+
+    def assert_rescued(self, words, **variables):
+        self.job(words, 1, GPUPOOL_RECLAIM="off", **variables)
+        self.assertEqual(printed_by_gpupool(self.job(words, **variables)), [])
+
+
+class Rescues(WithRescues):
+    def test_each_framework_gets_the_others_cache_and_is_not_asked_for_its_own(self):
+        for words in ("cupy_after_pytorch", "pytorch_after_cupy", "after_both"):
+            for variables in ({}, UNDER_A_LIMIT | OLD_PYTORCH, EXPANDABLE):
+                with self.subTest((words, variables)):
+                    self.assert_rescued(words, **variables)
+
+    def test_calls_that_are_not_pooled(self):
+        for call in ("cuMemAllocAsync", "cuMemCreate", "cuArrayCreate_v2"):
+            with self.subTest(call):
+                self.assert_rescued(f"unpooled {call}")
+                self.assert_rescued(f"unpooled {call}", **UNDER_A_LIMIT)
+        self.assert_rescued("unpooled cuModuleLoadData")
+
+    def test_whatever_else_is_set(self):
+        for name, value in (("TENSORS", "off"), ("MODE", "observe"), ("FREE", "deferred")):
+            self.job("cupy_after_pytorch", **{f"GPUPOOL_{name}": value})
+        self.job("second_device")
+
+    def test_the_log_and_the_summary_tell_of_it(self):
+        self.assertIsNone(self.logged("after_both", GPUPOOL_STATS="on")["verdict"])
+        assert_consistent(parse(self.log.read_text()))
+        self.assertEqual([event["step"] for event in self.events("retry")], ["cache", "frameworks"])
+        self.assertIn("then again after having a framework empty its cache", self.done.stderr)
+        self.assertIn("had PyTorch or CuPy empty its cache 1 time,", self.done.stderr)
+
+    def test_nothing_is_imported_or_flushed_in_vain(self):
+        self.job("not_imported")
+        self.job("hopeless")
+
+    def test_an_exception_stays_out_of_the_program(self):
+        self.assertNotIn("Error", self.job("raising").stderr)
+
+    def test_a_device_that_is_never_idle_by_itself(self):
+        self.job("busy_device")
+        self.job("busy_device launches_keep_gil")
+
+
+class NoHang(WithRescues):
+    def test_whoever_has_the_gil(self):
+        self.job("asker_has_the_gil")
+        self.job("another_thread_has_the_gil")
+
+    def test_whoever_has_the_frameworks_lock(self):
+        self.job("asker_has_pytorchs_lock")
+
+    def test_during_a_collective(self):
+        self.job("collective", **OLD_PYTORCH)
+
+    def test_during_a_capture(self):
+        self.job("capture")
+
+    def test_at_exit(self):
+        self.assertEqual(self.job("exit_during_a_flush").stdout, "whole\n")
+
+    def test_at_a_fork(self):
+        self.job("fork_during_a_flush")
+
+    def test_under_stress(self):
+        self.job("stress 1.5")
+
+
+class Neighbours(WithRescues):
+    def test_only_one_that_is_idle_and_has_chosen_to_share_gives_up_its_cache(self):
+        shared = {"GPUPOOL_RECLAIM": "shared"}
+        holders = [("notebook", {}), ("notebook busy", shared), ("notebook", shared)]
+        machines = [{"SIM_MACHINE_FILE": self.folder / f"machine{i}"} for i in range(len(holders))]
+        for (words, variables), machine in zip(holders, machines):
+            self.start(words, **variables, **machine)
+        self.assertEqual(self.job("beside_a_notebook 3 100", **machines[2]).stdout, "False True\n")
+        for machine in machines[:2]:
+            self.assertEqual(self.job("beside_a_notebook 0 0", **machine).stdout, "False False\n")
