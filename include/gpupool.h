@@ -60,7 +60,7 @@ gpupool_status gpupool_free(void *pointer);
 /* The longest that GPUPOOL_WAIT waits, in any thread. At first it is a minute. */
 gpupool_status gpupool_set_wait_limit(unsigned milliseconds);
 
-/* Gives the cache back to the driver, pinned memory too. `released_bytes` may be null. */
+/* Gives the cache back to the driver, host memory too. `released_bytes` may be null. */
 gpupool_status gpupool_trim(int device, size_t *released_bytes);
 
 /* Later versions add members at the end. Sizes are in bytes. */
@@ -87,6 +87,8 @@ typedef struct gpupool_statistics {
     uint64_t peak_tensors;
     uint64_t framework_cached; /* free in its cache */
     uint64_t tensor_failures;  /* out-of-memory errors that it has raised */
+    uint64_t spilled;          /* in host memory, under GPUPOOL_SPILL; not in `live` */
+    uint64_t peak_spilled;
 } gpupool_statistics;
 
 /* Pass `sizeof *statistics`. Members that the library does not know are set to 0. */

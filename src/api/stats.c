@@ -4,6 +4,7 @@
 
 #include "allocator/device/process.h"
 #include "allocator/reclaim/release.h"
+#include "allocator/spill/handles.h"
 #include "api/devices.h"
 #include "profile/live/live.h"
 
@@ -26,7 +27,7 @@ static gpupool_statistics statistics_of(struct device *device)
                                      .peak_held = usage->peak_held,
                                      .allocations = usage->counters.allocations,
                                      .hits = usage->counters.hits,
-                                     .frees = usage->counters.frees,
+                                     .frees = device_counters(device).frees,
                                      .retries = usage->counters.retries,
                                      .failures = usage->counters.failures,
                                      .pinned_live = device->pinned.live,
@@ -35,7 +36,9 @@ static gpupool_statistics statistics_of(struct device *device)
                                      .staged_copies = device->staged_copies,
                                      .staged_bytes = device->staged_bytes,
                                      .unpooled = device->totals.unpooled,
-                                     .tensor_failures = device->totals.tensor_failures};
+                                     .tensor_failures = device->totals.tensor_failures,
+                                     .spilled = device_spilled(device),
+                                     .peak_spilled = device->spill.peak};
     device_unlock(device);
     struct event tensors;
     if (live_totals((uint32_t)device->ordinal, TOTALS_OF_RUN, &tensors)) {
@@ -92,6 +95,7 @@ static size_t trim(struct device *device)
     release_finish_frees_relock(device);
     size_t released = release_cache_relock(device, &device->usage);
     released += release_cache_relock(device, &device->pinned);
+    released += handles_release_all_spilled_relock(device);
     device_unlock(device);
     return released;
 }

@@ -197,6 +197,8 @@ const struct setting settings_table[] = {
      .help = "the share of a refused segment to ask for next"},
     {PREFIX "RETRY_COUNT", "10", FIELD(retry_count), read_retries, "a whole number from 0 to 1000",
      NULL, .help = "the most such steps"},
+    {PREFIX "SPILL", "0", FIELD(spill), read_device_sizes, A_SIZE, NULL,
+     .help = "host memory that may stand in for each full device", .off = "0"},
     {PREFIX "OOM_WAIT", "0", FIELD(oom_wait), read_time, A_TIME, "unlimited",
      .help = "how long a failing allocation keeps trying", .off = "0"},
     {PREFIX "RECLAIM", "process", FIELD(reclaim), read_reclaim, "process, shared or off", NULL,

@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 22,
+    SETTINGS_COUNT = 23,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -52,6 +52,7 @@ struct settings {
     uint64_t idle_release; /* or SETTINGS_NEVER */
     double retry_rate;
     unsigned retry_count;
+    struct device_amounts spill;
 
     /* Those from here on play no part in a replay. */
     uint64_t oom_wait;

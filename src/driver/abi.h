@@ -43,7 +43,9 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end);
 /* A library built with older headers must still serve newer programs. */
 enum {
     ABI_CTX_SYNC_MEMOPS = 0x80,
+    ABI_ATTRIBUTE_HOST_NUMA_ID = 134,
     ABI_LOCATION_HOST = 2,
+    ABI_LOCATION_HOST_NUMA = 3,
     ABI_LOCATION_HOST_NUMA_CURRENT = 4,
     ABI_OPERAND_POINTER = 1,
     ABI_LOCATION_LOCALITY_DOMAIN = 6, /* its id has the device in the lowest byte */

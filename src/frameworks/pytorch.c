@@ -3,6 +3,8 @@
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/spill/ending.h"
+#include "allocator/spill/permit.h"
 #include "allocator/status/sample.h"
 #include "profile/live/recovery.h"
 #include "profile/stacks/call.h"
@@ -44,8 +46,19 @@ static SLOW_PATH void log_first_totals(uint32_t device)
         sample_to_log(totals);
 }
 
+static void note_for_spill(const struct tensor_change *change)
+{
+    struct device *device = watch_has(WATCH_LIVE) ? device_at((int)change->device) : NULL;
+    if (LIKELY(!device || device->usage.policy.spill == 0))
+        return;
+    if (change->size > 0)
+        permit_note_tensor();
+    ending_note_tensor(device, change);
+}
+
 void pytorch_note_tensor(const struct tensor_change *change)
 {
+    note_for_spill(change);
     if (!is_counted(change->device))
         return;
     uint64_t size = change->size > 0 ? (uint64_t)change->size : 0;
@@ -61,6 +74,7 @@ void pytorch_note_tensor(const struct tensor_change *change)
 
 void pytorch_note_failure(const struct tensor_change *request)
 {
+    permit_note_tensor();
     /* A first request that PyTorch refuses itself comes before any call to the driver. */
     if (process_was_active() && !device_at((int)request->device))
         context_current();

@@ -104,7 +104,11 @@ static enum ladder_outcome add_segment(struct ladder *ladder)
     while (outcome == LADDER_OUT_OF_MEMORY &&
            growth_step_down(&attempt->growth, &ladder->pool->usage->policy))
         outcome = ask_again(ladder, REMEDY_SMALLER_SEGMENT);
-    return outcome == LADDER_OUT_OF_MEMORY ? rescue_until_deadline(ladder) : outcome;
+    if (outcome == LADDER_OUT_OF_MEMORY)
+        outcome = rescue_until_deadline(ladder);
+    attempt->spilled = outcome == LADDER_OUT_OF_MEMORY && ladder->pool->usage->policy.spill > 0 &&
+                       ladder->steps->spill && ladder->steps->spill(ladder);
+    return attempt->spilled ? LADDER_SUCCESS : outcome;
 }
 
 static void trim_for_request(struct ladder *ladder)

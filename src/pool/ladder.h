@@ -15,6 +15,7 @@ struct attempt {
     size_t released;    /* bytes of that cache */
     bool asked_frameworks;
     bool asked_neighbours;
+    bool spilled;
     uint64_t rescue_began; /* these two are the caller's, in nanoseconds */
     uint64_t waited;
 };
@@ -53,6 +54,9 @@ struct ladder_steps {
     enum ladder_outcome (*ask_driver)(struct ladder *ladder);
     /* Gives the bytes released. */
     size_t (*release_cache)(struct ladder *ladder);
+
+    /* Serves the request from host memory, and sets `address`. NULL for a pool that cannot. */
+    bool (*spill)(struct ladder *ladder);
 
     /* The rest may be NULL, where there are no other threads or processes. */
 

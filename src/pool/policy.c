@@ -20,6 +20,7 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
         .max_cached = settings_bytes(settings->max_cached.of[ordinal], whole, POLICY_AUTO_CACHE),
         .max_stranded = settings_bytes(settings->max_stranded.of[ordinal], whole, SIZE_UNLIMITED),
         .headroom = settings_bytes(settings->headroom.of[ordinal], capacity, 0),
+        .spill = settings_bytes(settings->spill.of[ordinal], whole, 0),
         .idle_release = settings->idle_release,
         .releases_one_offs = is_sparing,
         .retry_rate = settings->retry_rate,
@@ -37,5 +38,16 @@ struct policy policy_for_pinned(const struct settings *settings, size_t host_mem
         .max_stranded = cap / 4,
         .idle_release = settings->idle_release,
         .releases_one_offs = settings->idle_release != SETTINGS_NEVER,
+    };
+}
+
+/* Pinning is slow, so all of it is kept for the next spike. */
+struct policy policy_for_spilled(const struct policy *of_device)
+{
+    return (struct policy){
+        .limit = of_device->spill,
+        .max_cached = of_device->observe ? 0 : of_device->spill,
+        .max_stranded = SIZE_UNLIMITED,
+        .idle_release = SETTINGS_NEVER,
     };
 }

@@ -9,3 +9,4 @@ size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t 
 
 struct policy policy_for_device(const struct settings *settings, int ordinal, size_t capacity);
 struct policy policy_for_pinned(const struct settings *settings, size_t host_memory);
+struct policy policy_for_spilled(const struct policy *of_device);

@@ -18,6 +18,7 @@ struct policy {
     size_t max_cached;     /* or POLICY_AUTO_CACHE */
     size_t max_stranded;   /* or SIZE_UNLIMITED */
     size_t headroom;       /* of the card, to be kept free of cache */
+    size_t spill;          /* host memory that may stand in for the card's */
     uint64_t idle_release; /* nanoseconds, or UINT64_MAX for never */
     double retry_rate;
     unsigned retry_count;

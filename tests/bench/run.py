@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.bench import compare, instructions, reading, report
+from tests.bench import compare, instructions, reading, report, spill
 from tests.bench.build import build_worker, has_rmm
 from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
@@ -40,6 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--chart", type=Path, metavar="SVG", help="needs matplotlib")
     parser.add_argument("--against", type=Path, metavar="LIBRARY", help="compare two builds")
     parser.add_argument("--build", action="store_true", help="only build, for another machine")
+    parser.add_argument("--spill", action="store_true", help="time a spike under GPUPOOL_SPILL")
     parser.add_argument("--reading", action="store_true", help="time gpupool report; needs no GPU")
     parser.add_argument(
         "--instructions", action="store_true", help="count those in one pair; needs no GPU"
@@ -135,6 +136,8 @@ def main() -> int:
     if not has_gpu():
         note("The benchmarks need a GPU, and there is none.")
         return 77
+    if options.spill:
+        return spill.main(Card().name(), options.chart)
     with tempfile.TemporaryDirectory() as scratch:
         rows = [row for row in available_rows(Path(scratch)) if options.only.search(row.name)]
         if not rows:

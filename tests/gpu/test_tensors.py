@@ -7,7 +7,7 @@ import sys
 from tests.cli.logs import WithFiles, bytes_of, gpupool
 from tests.gpu.test_stacks import READ_SNAPSHOT
 from tests.support import MIB, ROOT, needs, run, shares_card
-from tests.tensors.stand_in import ASYNC, EXPANDABLE, line_of, printed_by_gpupool
+from tests.tensors.stand_in import ASYNC, EXPANDABLE, NO_RECLAIM, line_of, printed_by_gpupool
 
 SHORTAGES = ROOT / "tests/gpu/workloads/shortages.py"
 COUNTED = SHORTAGES.with_name("counted.py")
@@ -102,13 +102,15 @@ class Verdicts(WithPyTorch):
 
     @needs("cupy")
     def test_pytorchs_cache(self):
-        self.assert_verdict(SHORTAGES, "then_cupy", "8G", "another library's cache")
-        self.assert_fits(SHORTAGES, "then_cupy changed", "8G")
+        self.assert_verdict(SHORTAGES, "then_cupy", "8G", "another library's cache", **NO_RECLAIM)
+        self.assert_fits(SHORTAGES, "then_cupy changed", "8G", **NO_RECLAIM)
 
     @needs("cupy")
     def test_cupys_cache(self):
-        self.assert_verdict(SHORTAGES, "after_cupy", "8G", "another library. CuPy has 5 GiB")
-        self.assert_fits(SHORTAGES, "after_cupy changed", "8G")
+        self.assert_verdict(
+            SHORTAGES, "after_cupy", "8G", "another library. CuPy has 5 GiB", **NO_RECLAIM
+        )
+        self.assert_fits(SHORTAGES, "after_cupy changed", "8G", **NO_RECLAIM)
 
     @needs("jax")
     def test_jaxs_preallocation(self):

@@ -22,6 +22,7 @@ portable_scenarios = files(
   'scenarios/pinned.c',
   'scenarios/scenario.c',
   'scenarios/sharing.c',
+  'scenarios/spill.c',
   'scenarios/staging.c',
   'scenarios/stream_ordered.c',
   'scenarios/stress.c',

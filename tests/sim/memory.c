@@ -85,7 +85,7 @@ static struct range *allocate(CUcontext context, size_t size, enum memory_kind k
         sim_abort("out of addresses", size);
     run->context = context;
     run->kind = kind;
-    if (memory_is_pinned(run))
+    if (memory_is_pinned(run) && kind != MEMORY_LASTING_ON_HOST)
         map_pages(run, false);
     return first_fit(&run->allocations, run, size);
 }
@@ -100,18 +100,21 @@ static struct range *around(struct range *list, CUdeviceptr address)
 struct range *memory_allocation_around(CUdeviceptr address)
 {
     struct range *run = around(runs, address);
-    return run ? around(run->allocations, address) : NULL;
+    return run ? around(run->allocations, address) : mapping_around(address);
 }
 
 static struct range *allocation_at(CUdeviceptr address)
 {
     struct range *allocation = memory_allocation_around(address);
-    return allocation && allocation->start == address ? allocation : NULL;
+    return allocation && allocation->run && allocation->start == address ? allocation : NULL;
 }
 
 bool memory_is_allocated(CUdeviceptr address, size_t size)
 {
     const struct range *allocation = memory_allocation_around(address);
+    /* A range may go on from one mapping to the next. */
+    while (allocation && !allocation->run && address + size > allocation->start + allocation->size)
+        allocation = mapping_around(allocation->start + allocation->size);
     return allocation && address + size <= allocation->start + allocation->size;
 }
 
@@ -141,7 +144,7 @@ void memory_drop_all(CUcontext context)
 {
     for (;;) {
         struct range *run = runs;
-        while (run && (run->context != context || run->kind == MEMORY_LASTING))
+        while (run && (run->context != context || run->kind >= MEMORY_LASTING))
             run = run->next;
         if (!run)
             return;

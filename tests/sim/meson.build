@@ -11,6 +11,7 @@ sim_objects = static_library(
   'copies.c',
   'ipc.c',
   'kernels.c',
+  'mapped.c',
   'memory.c',
   'pointers.c',
   'resolver.c',

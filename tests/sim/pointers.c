@@ -52,7 +52,7 @@ static unsigned long long answer_for(struct range *allocation, CUpointer_attribu
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return true;
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
-        return allocation->run->start;
+        return allocation->run ? allocation->run->start : allocation->start;
     default:
         return 0;
     }

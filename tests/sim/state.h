@@ -151,7 +151,8 @@ enum memory_kind {
     MEMORY_PINNED,
     MEMORY_WRITE_COMBINED,
     MEMORY_MANAGED,
-    MEMORY_LASTING /* outlives its context */
+    MEMORY_LASTING, /* these two outlive their context */
+    MEMORY_LASTING_ON_HOST
 };
 
 /* A run of pages, or an allocation inside one. Lists are in address order. */
@@ -172,7 +173,8 @@ struct range {
 
 static inline bool memory_is_pinned(const struct range *range)
 {
-    return range->kind == MEMORY_PINNED || range->kind == MEMORY_WRITE_COMBINED;
+    return range->kind == MEMORY_PINNED || range->kind == MEMORY_WRITE_COMBINED ||
+           range->kind == MEMORY_LASTING_ON_HOST;
 }
 
 /* All memory is one file, which importers map. */
@@ -188,6 +190,11 @@ struct range *memory_allocation_around(CUdeviceptr address);
 bool memory_is_allocated(CUdeviceptr address, size_t size);
 void memory_release(CUdeviceptr address);
 void memory_drop_all(CUcontext context);
+
+/* mapped.c */
+
+/* It has no run. */
+struct range *mapping_around(CUdeviceptr address);
 
 /* stream_pools.c */
 

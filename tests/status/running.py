@@ -2,13 +2,11 @@
 
 import json
 import os
-import subprocess
 import time
 from pathlib import Path
 
 from tests.cli.logs import gpupool
-from tests.support import LIBRARY, environment
-from tests.tensors.stand_in import JOBS, WithJobs
+from tests.tensors.stand_in import WithJobs
 
 FOLDER = Path(f"/dev/shm/gpupool-{os.geteuid()}")
 
@@ -28,19 +26,8 @@ def eventually(find, seconds=30):
 
 
 class WithRunningJobs(WithJobs):
-    def start(self, *words, launcher=(), preload=(LIBRARY,), **variables):
-        job = subprocess.Popen(
-            [*map(str, (*launcher, self.python, "-B", JOBS, "waits", *words))],
-            env=environment(preload, True, self.variables() | variables),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
-        self.addCleanup(job.communicate)
-        self.assertEqual(job.stdout.readline(), "ready\n")
-        return job
+    def start(self, *words, **options):
+        return self.start_job(("waits", *words), **options)
 
     def tell(self, job, statement):
         print(statement, file=job.stdin, flush=True)

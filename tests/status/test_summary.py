@@ -6,7 +6,7 @@ import re
 from tests.cli.logs import bytes_of, device_in, gpupool
 from tests.status.running import WithRunningJobs, eventually
 from tests.support import BUILD, LIBRARY, MIB, PROGRAMS, ROOT, SANITIZER, not_applicable, run
-from tests.tensors.stand_in import EXPANDABLE, line_of
+from tests.tensors.stand_in import EXPANDABLE, NO_RECLAIM, line_of
 
 SUMMARY = {"GPUPOOL_LOG_DETAIL": "summary"}
 DAY = 24 * 3600 * 10**9
@@ -14,7 +14,11 @@ DAY = 24 * 3600 * 10**9
 
 class Summary(WithRunningJobs):
     def test_the_report_is_that_of_an_event_log(self):
-        for words, variables in (("leak", {}), ("fragments", {}), ("then_cupy", EXPANDABLE)):
+        for words, variables in (
+            ("leak", {}),
+            ("fragments", {}),
+            ("then_cupy", EXPANDABLE | NO_RECLAIM),
+        ):
             with self.subTest(words):
                 full = self.logged(words, 1, GPUPOOL_STACKS="on", **variables)
                 self.assertEqual(self.verdict(words, **SUMMARY, **variables), full["verdict"])

@@ -15,3 +15,4 @@ under_test += shared_library(
   dependencies: sim_headers,
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
+under_test += shared_library('other_host', 'other_host.c', dependencies: glibc)

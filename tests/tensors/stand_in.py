@@ -8,13 +8,14 @@ import sys
 from pathlib import Path
 
 from tests.cli.logs import WithFiles, gpupool
-from tests.support import BUILD, ROOT, UNJUDGED, environment, LIBRARY, run
+from tests.support import BUILD, LIBRARY, ROOT, UNJUDGED, environment, run
 
 JOBS = Path(__file__).with_name("jobs.py")
 PACKAGES = JOBS.with_name("site-packages")
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
 ASYNC = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
 UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+NO_RECLAIM = {"GPUPOOL_RECLAIM": "off"}
 OTHER_LIBRARIES = ("cupy_backends/runtime.so", "jax_plugins/xla.so", "libcublas.so.13")
 
 
@@ -51,17 +52,18 @@ class WithJobs(WithFiles):
         command = (self.python, "-B", self.jobs, *words.split())
         return run(*command, status=status, **self.variables() | variables)
 
-    def start(self, words, **variables):
+    def start_job(self, words, launcher=(), preload=(LIBRARY,), **variables):
         """Leaves a job running until the test ends, and waits for its first line."""
         job = subprocess.Popen(
-            [self.python, "-B", self.jobs, *words.split()],
-            env=environment((LIBRARY,), True, self.variables() | variables),
+            [*map(str, (*launcher, self.python, "-B", self.jobs, *words))],
+            env=environment(preload, True, self.variables() | variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            start_new_session=True,
         )
-        self.addCleanup(lambda: job.returncode is None and job.communicate(timeout=60))
+        self.addCleanup(job.communicate)
         self.assertEqual(job.stdout.readline(), "ready\n")
         return job
 

@@ -1,7 +1,7 @@
 """GPUPOOL_RECLAIM: one library gets what another has cached, and nothing ever hangs for it."""
 
 from tests.log.checks import assert_consistent, parse
-from tests.tensors.stand_in import EXPANDABLE, JOBS, WithJobs, printed_by_gpupool
+from tests.tensors.stand_in import EXPANDABLE, JOBS, NO_RECLAIM, WithJobs, printed_by_gpupool
 
 UNDER_A_LIMIT = {"SIM_CAPACITY_MIB": 4000, "GPUPOOL_LIMIT": "996M"}
 OLD_PYTORCH = {"STAND_IN_KEEPS_GIL": 1}
@@ -11,7 +11,7 @@ class WithRescues(WithJobs):
     jobs = JOBS.with_name("rescues.py")
 
     def assert_rescued(self, words, **variables):
-        self.job(words, 1, GPUPOOL_RECLAIM="off", **variables)
+        self.job(words, 1, **NO_RECLAIM, **variables)
         self.assertEqual(printed_by_gpupool(self.job(words, **variables)), [])
 
 
@@ -74,7 +74,8 @@ class NoHang(WithRescues):
         self.job("fork_during_a_flush")
 
     def test_under_stress(self):
-        self.job("stress 1.5")
+        self.job("stress 1")
+        self.assertIn("is spilling", self.job("stress 1", GPUPOOL_SPILL="800M").stderr)
 
 
 class Neighbours(WithRescues):
@@ -82,8 +83,8 @@ class Neighbours(WithRescues):
         shared = {"GPUPOOL_RECLAIM": "shared"}
         holders = [("notebook", {}), ("notebook busy", shared), ("notebook", shared)]
         machines = [{"SIM_MACHINE_FILE": self.folder / f"machine{i}"} for i in range(len(holders))]
-        for (words, variables), machine in zip(holders, machines):
-            self.start(words, **variables, **machine)
+        for (words, variables), machine in zip(holders, machines, strict=True):
+            self.start_job(words.split(), **variables, **machine)
         self.assertEqual(self.job("beside_a_notebook 3 100", **machines[2]).stdout, "False True\n")
         for machine in machines[:2]:
             self.assertEqual(self.job("beside_a_notebook 0 0", **machine).stdout, "False False\n")

@@ -6,13 +6,13 @@ from tests.support import MIB, ROOT, SANITIZER, UNJUDGED, environment
 from tests.tensors.stand_in import (
     ASYNC,
     EXPANDABLE,
+    NO_RECLAIM,
     UNCACHED,
     WithJobs,
     line_of,
     printed_by_gpupool,
 )
 
-NO_RECLAIM = {"GPUPOOL_RECLAIM": "off"}
 HOLD_HALF_THE_CARD = """
 import sys
 from tests.python import driver

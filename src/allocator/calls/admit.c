@@ -2,7 +2,6 @@
 
 #include "allocator/calls/oom_report.h"
 #include "allocator/lookup/current.h"
-#include "allocator/lookup/open.h"
 #include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
@@ -26,9 +25,15 @@ static bool count_after_caches_relock(struct device *device, enum event_kind kin
     return count(usage, kind, size);
 }
 
-static bool reserve(struct device *device, enum event_kind kind, size_t size,
-                    struct attempt *attempt)
+static struct attempt refusal_of(size_t size)
 {
+    return (struct attempt){.growth = growth_exact(size), .limit_refused = true};
+}
+
+bool admit_reserve(struct device *device, enum event_kind kind, size_t size,
+                   struct attempt *attempt)
+{
+    *attempt = refusal_of(size);
     device_lock(device);
     bool fits = count(&device->usage, kind, size);
     if (!fits && size <= device->usage.policy.limit) {
@@ -39,11 +44,6 @@ static bool reserve(struct device *device, enum event_kind kind, size_t size,
     }
     device_unlock(device);
     return fits;
-}
-
-static struct attempt refusal_of(size_t size)
-{
-    return (struct attempt){.growth = growth_exact(size), .limit_refused = true};
 }
 
 static CUresult refuse(struct device *device, enum event_kind kind, const struct attempt *attempt)
@@ -63,8 +63,8 @@ static CUresult admit(struct charge **charge, struct device *device, const struc
 {
     if (!device || size == 0)
         return CUDA_SUCCESS;
-    struct attempt attempt = refusal_of(size);
-    if (!reserve(device, kind, size, &attempt))
+    struct attempt attempt;
+    if (!admit_reserve(device, kind, size, &attempt))
         return refuse(device, kind, &attempt);
     *charge = charges_create(device, context, kind, size);
     return CUDA_SUCCESS;
@@ -79,11 +79,6 @@ CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t s
 CUresult admit_stream_ordered(struct charge **charge, struct device *device, size_t size)
 {
     return admit(charge, device, NULL, KIND_ASYNC, size);
-}
-
-CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size)
-{
-    return admit(charge, open_device(ordinal), NULL, KIND_MAPPED, size);
 }
 
 void admit_finish(struct charge *charge, CUresult result, uint64_t key)

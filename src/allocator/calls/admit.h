@@ -9,7 +9,10 @@
  */
 CUresult admit_in_context(struct charge **charge, enum event_kind kind, size_t size);
 CUresult admit_stream_ordered(struct charge **charge, struct device *device, size_t size);
-CUresult admit_on_device(struct charge **charge, CUdevice ordinal, size_t size);
+
+/* The same for a caller that reports a refusal itself. On success, a charge is to be created. */
+bool admit_reserve(struct device *device, enum event_kind kind, size_t size,
+                   struct attempt *attempt);
 
 /* After the driver's call. The key is 0 where that failed. */
 void admit_finish(struct charge *charge, CUresult result, uint64_t key);

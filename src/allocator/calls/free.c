@@ -101,7 +101,7 @@ static SLOW_PATH CUresult free_on_stream_relock(struct heap *heap, struct block 
     if (!end_free(heap, block, pending, result))
         free(mark);
     else if (mark)
-        async_free_add(heap->context, mark, block);
+        async_free_add(heap, mark, block);
     else if (result == CUDA_SUCCESS)
         pool_finish_free(&heap->pool, block);
     return result;
@@ -143,7 +143,7 @@ static CUresult free_block_relock(struct heap *heap, struct block *block, struct
 {
     if (UNLIKELY(block->in_range_cache))
         range_cache_forget_block(block);
-    if (UNLIKELY(block->kind == SEGMENT_DEDICATED))
+    if (UNLIKELY(block->kind == SEGMENT_DEDICATED) && !heap_is_spilled(heap))
         return free_with_segment_relock(heap, block, call);
     if (call.backing->is_shared_by_fork)
         forks_retire_live_blocks(heap);
@@ -170,7 +170,8 @@ static CUresult free_by_owner(struct free_call call)
 
     /* Never the driver's to judge: at a segment's start it would free all the neighbours too. */
     CUresult result = CUDA_ERROR_INVALID_VALUE;
-    if (LIKELY(owner.block && owner.heap->backing == call.backing))
+    if (LIKELY(owner.block && (LIKELY(owner.heap->backing == call.backing) ||
+                               owner.heap->backing->kind == call.backing->kind)))
         result = free_block_relock(owner.heap, owner.block, call);
     heap_counters(owner.heap)->frees += result == CUDA_SUCCESS;
     owner_unlock(&owner);
@@ -216,6 +217,6 @@ CUresult free_async(CUdeviceptr address, CUstream stream)
 CUresult free_any(void *address)
 {
     unsigned type = 0;
-    DRIVER(cuPointerGetAttribute, &type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)address);
+    pointer_get_attribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)address);
     return type == CU_MEMORYTYPE_HOST ? free_pinned(address) : free_device((CUdeviceptr)address);
 }

@@ -138,6 +138,13 @@ static CUresult narrow_to_block(CUipcMemHandle *handle, struct placement block)
     return CUDA_SUCCESS;
 }
 
+CUresult ipc_refuse_spilled(void)
+{
+    MESSAGE_ONCE("cannot share memory with another process: it was spilled to the host, under "
+                 "GPUPOOL_SPILL, because the card was full");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
 {
     struct owner owner;
@@ -148,6 +155,8 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
     bool live = block && block->state == BLOCK_LIVE;
     if (!live || segment->kind == SEGMENT_DEDICATED || !owner.heap->backing->can_be_exported) {
         owner_unlock(&owner);
+        if (live && heap_is_spilled(owner.heap))
+            return ipc_refuse_spilled();
         return DRIVER(cuIpcGetMemHandle, handle, live ? address : POINTER_NOWHERE);
     }
     struct placement placement = {.segment = segment->address,

@@ -4,3 +4,6 @@
 #include "driver/abi.h"
 
 CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address);
+
+/* Says why spilled memory cannot be exported, and gives the error. */
+CUresult ipc_refuse_spilled(void);

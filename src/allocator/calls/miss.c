@@ -10,6 +10,9 @@
 #include "allocator/reclaim/idle.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
+#include "allocator/spill/handles.h"
+#include "allocator/spill/permit.h"
+#include "allocator/spill/spell.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 
@@ -20,6 +23,7 @@ struct miss {
     struct ladder ladder; /* first, so that a step can convert it */
     struct heap *heap;
     struct device *device;
+    struct heap *spilled_to; /* where that was tried */
     unsigned long long context_id;
     uint64_t wait_until;
     uint64_t next_flush_at;
@@ -77,6 +81,10 @@ static enum ladder_outcome ask_driver(struct ladder *ladder)
     miss->unpooled = outcome == GROWTH_NO_HOST_MEMORY;
     if (!miss->unpooled)
         events_segment_alloc((struct heap_range){miss->heap, segment, growth->size}, began);
+    if (miss->unpooled && heap_is_spilled(miss->heap)) {
+        release_unrecorded_relock(miss->heap, segment);
+        return LADDER_OUT_OF_MEMORY;
+    }
     /* With no record of it, the program would be left with the whole segment. */
     if (miss->unpooled && size != growth->request)
         release_unrecorded_relock(miss->heap, segment);
@@ -156,9 +164,48 @@ static bool pause_before(struct ladder *ladder, uint64_t deadline)
     return true;
 }
 
+static size_t release_spilled_cache(struct ladder *ladder)
+{
+    return handles_release_all_spilled_relock(MISS_OF(ladder)->device);
+}
+
+static const struct ladder_steps steps_on_host = {.trim_cache = trim_cache,
+                                                  .ask_driver = ask_driver,
+                                                  .release_cache = release_spilled_cache,
+                                                  .pool_lives = pool_lives,
+                                                  .finish_frees = finish_frees};
+
+/* The context's heap of spilled memory has a short ladder of its own. 0 where that fails. */
+static CUdeviceptr take_spilled_relock(const struct miss *miss, struct heap *heap)
+{
+    struct miss on_host = {.ladder = {&steps_on_host, &heap->pool, .request = miss->ladder.request},
+                           .heap = heap,
+                           .device = miss->device,
+                           .context_id = miss->context_id};
+    device_update_peaks(miss->device);
+    const struct block *block = pool_take(&heap->pool, miss->ladder.request);
+    if (block)
+        return block->address;
+    return ladder_run(&on_host.ladder) == LADDER_SUCCESS ? on_host.ladder.address : 0;
+}
+
+static bool spill(struct ladder *ladder)
+{
+    struct miss *miss = MISS_OF(ladder);
+    device_unlock(miss->device);
+    bool is_permitted = permit_spill(miss->device, KIND_DEVICE, ladder->request);
+    device_lock(miss->device);
+    if (is_permitted && pool_lives(ladder))
+        miss->spilled_to = context_heap(miss->heap->context, &backing_spilled, 0);
+    if (miss->spilled_to)
+        ladder->address = take_spilled_relock(miss, miss->spilled_to);
+    return ladder->address != 0;
+}
+
 static const struct ladder_steps steps = {.trim_cache = trim_cache,
                                           .ask_driver = ask_driver,
                                           .release_cache = release_own_cache,
+                                          .spill = spill,
                                           .pool_lives = pool_lives,
                                           .note_retry = note_retry,
                                           .finish_frees = finish_frees,
@@ -177,8 +224,9 @@ static CUresult run_ladder(struct miss *miss)
         return outcome == LADDER_ERROR ? miss->error : CUDA_ERROR_OUT_OF_MEMORY;
     if (heap_is_on_card(miss->heap) && (attempt->asks > 1 || attempt->reclaimed))
         miss->device->last_rescue = *attempt;
+    struct heap *heap = attempt->spilled ? miss->spilled_to : miss->heap;
     if (!miss->unpooled)
-        events_alloc(miss->heap, pool_block_at(&miss->heap->pool, miss->ladder.address), false);
+        events_alloc(heap, pool_block_at(&heap->pool, miss->ladder.address), false);
     return CUDA_SUCCESS;
 }
 
@@ -186,6 +234,10 @@ static CUresult run_ladder(struct miss *miss)
 static void report(const struct miss *miss, CUresult result)
 {
     const struct ladder *ladder = &miss->ladder;
+    if (ladder->attempt.spilled)
+        spell_note_spill(miss->device, KIND_DEVICE);
+    else if (miss->spilled_to)
+        permit_explain_failure(miss->device, ladder->request);
     if (result == CUDA_ERROR_OUT_OF_MEMORY && heap_is_on_card(miss->heap))
         oom_report(miss->device, (struct refusal){KIND_DEVICE, ladder->request, cause_of(miss),
                                                   &ladder->attempt});

@@ -56,6 +56,8 @@ void oom_report_add_ladder(struct message *message, const struct attempt *attemp
         message_add(message, ", then again after asking other processes for theirs");
     if (attempt->waited > 0)
         message_add(message, ", and kept on for %" PRIu64 " ms", attempt->waited / MILLISECOND);
+    if (attempt->spilled)
+        message_add(message, ", and then spilled it");
 }
 
 /* What a segment costs beyond the whole pages that the bare driver would spend on its blocks. */
@@ -99,8 +101,9 @@ static void describe_and_lock(struct device *device, struct shortage *shortage)
 
     device_lock(device);
     shortage->policy = usage->policy;
-    oom->live = usage->live + usage->unpooled;
-    oom->held = usage->held + usage->unpooled;
+    oom->spilled = is_pinned ? 0 : device_spilled(device);
+    oom->live = usage->live + usage->unpooled + oom->spilled;
+    oom->held = usage->held + usage->unpooled + oom->spilled;
     oom->stranded = usage_stranded(usage);
     add_up_segments(usage, shortage);
     live_snapshot_failure(oom, call_site(), &shortage->snapshot);

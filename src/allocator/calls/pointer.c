@@ -5,6 +5,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/reuse/deferred.h"
+#include "allocator/spill/handles.h"
 #include "base/lock.h"
 #include "driver/driver.h"
 
@@ -16,7 +17,9 @@ static struct lock sync_memops_lock = LOCK_INITIALIZER(LOCK_SYNC_MEMOPS);
 
 struct view {
     CUdeviceptr ask; /* the address to ask the driver about */
-    bool carved;     /* the rest is valid, and overrules the driver */
+    bool is_spilled;
+    uint32_t ordinal; /* of the device that it stands in for */
+    bool carved;      /* the rest is valid, and overrules the driver */
     CUdeviceptr start;
     size_t size;
     unsigned long long buffer_id;
@@ -27,8 +30,12 @@ static struct view view_of(CUdeviceptr address)
 {
     struct owner owner;
     struct view view = {.ask = address};
-    if (!process_active() || !owner_lock(address, &owner))
+    if (!process_active())
         return view;
+    if (!owner_lock(address, &owner)) {
+        view.is_spilled = handles_mapped_in(address, 1, &view.ordinal) > 0;
+        return view;
+    }
     struct block *block = pool_block_around(owner.segment, address);
     if (!block || block->state != BLOCK_LIVE) {
         view.ask = POINTER_NOWHERE;
@@ -42,6 +49,8 @@ static struct view view_of(CUdeviceptr address)
                              .buffer_id = block->buffer_id,
                              .sync_memops = block->sync_memops};
     }
+    view.is_spilled = view.ask == address && heap_is_spilled(owner.heap);
+    view.ordinal = (uint32_t)owner.heap->context->device->ordinal;
     owner_unlock(&owner);
     return view;
 }
@@ -129,13 +138,27 @@ static void describe_block(const struct view *view, CUpointer_attribute attribut
     }
 }
 
+/* A library that took it for host memory would read it without waiting for the device. */
+static void describe_as_on_card(const struct view *view, CUpointer_attribute attribute, void *value)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+        memcpy(value, &(unsigned){CU_MEMORYTYPE_DEVICE}, sizeof(unsigned));
+    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
+        memcpy(value, &view->ordinal, sizeof view->ordinal);
+    else if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+        memset(value, 0, sizeof(void *));
+}
+
 CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
 {
     struct view view = view_of(address);
     CUresult result = DRIVER(cuPointerGetAttribute, value, attribute, view.ask);
     if (result == CUDA_SUCCESS && view.carved)
         describe_block(&view, attribute, value);
-    return result;
+    if (result != CUDA_SUCCESS || !view.is_spilled)
+        return result;
+    describe_as_on_card(&view, attribute, value);
+    return attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER ? CUDA_ERROR_INVALID_VALUE : result;
 }
 
 /* The driver takes an address that it does not know for ordinary host memory, and echoes it. */
@@ -158,6 +181,8 @@ CUresult pointer_get_attributes(unsigned count, CUpointer_attribute *attributes,
             describe_block(&view, attributes[i], values[i]);
         else if (values[i] && view.ask != address)
             restore_echo(attributes[i], values[i], address);
+        if (values[i] && view.is_spilled)
+            describe_as_on_card(&view, attributes[i], values[i]);
     }
     return result;
 }
@@ -173,14 +198,18 @@ CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
     return result;
 }
 
-CUresult pointer_get_host_flags(unsigned *flags, void *address)
+static void *on_host(void *address)
 {
     struct view view = view_of((CUdeviceptr)address);
-    return DRIVER(cuMemHostGetFlags, flags, (void *)view.ask);
+    return (void *)(view.is_spilled ? POINTER_NOWHERE : view.ask);
+}
+
+CUresult pointer_get_host_flags(unsigned *flags, void *address)
+{
+    return DRIVER(cuMemHostGetFlags, flags, on_host(address));
 }
 
 CUresult pointer_get_device_pointer(CUdeviceptr *on_device, void *address, unsigned flags)
 {
-    struct view view = view_of((CUdeviceptr)address);
-    return DRIVER(cuMemHostGetDevicePointer_v2, on_device, (void *)view.ask, flags);
+    return DRIVER(cuMemHostGetDevicePointer_v2, on_device, on_host(address), flags);
 }

@@ -6,6 +6,7 @@
 #include "allocator/lookup/open.h"
 #include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/release.h"
+#include "allocator/spill/handles.h"
 #include "driver/driver.h"
 
 static struct device *device_of(const struct context *context)
@@ -66,6 +67,14 @@ static bool ask_neighbours(struct retry_scope scope)
     return scope.device && neighbours_ask(shared_folder().path, scope.device->card);
 }
 
+static bool release_spilled(struct device *device)
+{
+    device_lock(device);
+    bool any = device->spill.spells > 0 && handles_release_all_spilled_relock(device) > 0;
+    device_unlock(device);
+    return any;
+}
+
 static bool release_everything(struct retry_scope scope)
 {
     bool any = false;
@@ -73,6 +82,7 @@ static bool release_everything(struct retry_scope scope)
         return false;
     FOR_EACH_DEVICE (device) {
         any |= release_from(device, &device->pinned);
+        any |= release_spilled(device);
         any |= device != scope.device && release_from(device, &device->usage);
     }
     return any;

@@ -5,6 +5,7 @@
 
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
+#include "allocator/spill/spell.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/summary_log.h"
 #include "base/thread.h"
@@ -13,7 +14,8 @@
 
 static void add_device_memory(struct message *message, const struct device *device)
 {
-    const struct counters *counters = &device->usage.counters;
+    struct counters all = device_counters(device);
+    const struct counters *counters = &all;
     uint64_t hit_permille = counters->hits * 1000 / counters->allocations;
     message_line(message,
                  "  %" PRIu64 " %s, %" PRIu64 " %s, hit rate %" PRIu64 ".%" PRIu64 "%%, %" PRIu64
@@ -48,6 +50,11 @@ static void add_summary(struct message *message, const struct device *device)
     if (device->released_idle + device->released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
                      SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
+    if (device->spill.spells > 0)
+        message_line(message,
+                     "  spilled to host memory %" PRIu64 " %s, for %" PRIu64 " ms in all; peak %s",
+                     PLURAL(device->spill.spells, "time", "times"),
+                     device->spill.duration / MILLISECOND, SIZE_TEXT(device->spill.peak));
     if (device->framework_flushes > 0)
         message_line(message,
                      "  had PyTorch or CuPy empty its cache %" PRIu64 " %s, when memory ran out",
@@ -121,6 +128,8 @@ __attribute__((destructor)) static void report_at_exit(void)
     FOR_EACH_DEVICE (device)
         if (!live_is_unlocked((uint32_t)device->ordinal))
             return;
+    FOR_EACH_DEVICE (device)
+        spell_finish_at_exit(device);
     summary_log_finish();
     FOR_EACH_DEVICE (device) {
         if (queue_wants(EVENT_ALLOC))

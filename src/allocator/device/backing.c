@@ -1,5 +1,6 @@
 #include "allocator/device/backing.h"
 
+#include "base/host_room.h"
 #include "base/size.h"
 #include "driver/driver.h"
 
@@ -38,3 +39,20 @@ const struct backing backing_pinned = {.kind = KIND_PINNED,
                                        .quick_free = 4 * MIB,
                                        .allocate = allocate_on_host,
                                        .free = free_on_host};
+
+static CUresult allocate_spilled(CUdeviceptr *segment, size_t size, unsigned flags)
+{
+    int turn;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (host_room_begin(size, &turn))
+        result =
+            allocate_on_host(segment, size, CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+    host_room_end(turn);
+    return result;
+}
+
+const struct backing backing_spilled = {.kind = KIND_DEVICE,
+                                        .is_spilled = true,
+                                        .quick_free = 4 * MIB,
+                                        .allocate = allocate_spilled,
+                                        .free = free_on_host};

@@ -8,6 +8,7 @@ struct backing {
     enum event_kind kind;
     /* If so it counts against the limit. If not it is the host's, which every context reaches. */
     bool is_on_card;
+    bool is_spilled;      /* the host's, though the program takes it for the card's */
     bool can_be_exported; /* by cuIpcGetMemHandle */
     bool is_shared_by_fork;
     size_t quick_free; /* the largest segment that the driver frees within about a millisecond */
@@ -19,3 +20,4 @@ struct backing {
 
 extern const struct backing backing_device;
 extern const struct backing backing_pinned;
+extern const struct backing backing_spilled;

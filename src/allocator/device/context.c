@@ -21,7 +21,8 @@ static bool init_heap(struct heap *heap, struct context *context, const struct b
     heap->context = context;
     heap->backing = backing;
     heap->flags = flags;
-    return pool_init(&heap->pool, backing->is_on_card ? &device->usage : &device->pinned);
+    struct usage *on_host = backing->is_spilled ? &device->spilled : &device->pinned;
+    return pool_init(&heap->pool, backing->is_on_card ? &device->usage : on_host);
 }
 
 static struct context *unused_record(struct device *device)

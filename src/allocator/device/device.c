@@ -50,6 +50,7 @@ struct device *device_create(CUdevice ordinal)
     device->lock = (struct lock)LOCK_INITIALIZER(LOCK_DEVICE);
     usage_init(&device->usage, policy_for_device(process_settings(), ordinal, device->capacity));
     usage_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
+    usage_init(&device->spilled, policy_for_spilled(&device->usage.policy));
     device->pinned_cap = device->pinned.policy.max_cached;
     return device;
 }
@@ -82,7 +83,8 @@ void device_lock(struct device *device)
 static const char *check(const struct device *device)
 {
     const char *problem = check_usage(&device->usage);
-    return problem ? problem : check_usage(&device->pinned);
+    problem = problem ? problem : check_usage(&device->pinned);
+    return problem ? problem : check_usage(&device->spilled);
 }
 
 void device_unlock(struct device *device)
@@ -109,11 +111,12 @@ void device_update_peaks(struct device *device)
     struct device_totals *totals = &device->totals;
     ASSERT_LOCKED(&device->lock);
     totals->recent_peak_live =
-        size_max(totals->recent_peak_live, usage->recent_peak_live + totals->unpooled);
+        size_max(totals->recent_peak_live, usage->recent_peak_live + device_beyond_pool(device));
     usage->recent_peak_live = usage->live;
     totals->peak_live = size_max(totals->peak_live, totals->recent_peak_live);
-    totals->peak_held = size_max(size_max(totals->peak_held, usage->held + totals->unpooled),
-                                 size_max(usage->peak_held, totals->peak_live));
+    totals->peak_held =
+        size_max(size_max(totals->peak_held, usage->held + device_beyond_pool(device)),
+                 size_max(usage->peak_held, totals->peak_live));
 }
 
 void device_count_unpooled(struct device *device, size_t size, bool is_given)

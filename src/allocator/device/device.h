@@ -42,6 +42,14 @@ struct device_totals {
     size_t used_on_card; /* as last measured, or 0 */
 };
 
+/* A spell lasts from the first spilled byte until there has been none for a while. */
+struct spill_totals {
+    size_t in_handles; /* from cuMemCreate, and in use */
+    size_t peak;
+    uint64_t spells;
+    uint64_t duration; /* of them all */
+};
+
 struct device {
     /* Fixed. */
     int ordinal;
@@ -56,8 +64,9 @@ struct device {
 
     /* The lock, and what it guards. */
     struct lock lock;
-    struct usage usage;          /* of the card's memory */
-    struct usage pinned;         /* host memory that this device's contexts have pinned */
+    struct usage usage;   /* of the card's memory */
+    struct usage pinned;  /* host memory that this device's contexts have pinned */
+    struct usage spilled; /* host memory in place of the card's; `unpooled` is all in handles */
     struct shared_cache *shared; /* what other processes see; NULL before the first segment */
     struct context *contexts;    /* only grows, so a walk may drop the lock on the way */
     struct inflight *inflight;   /* newest first */
@@ -73,6 +82,7 @@ struct device {
     size_t staged_bytes;
     struct attempt last_rescue; /* no asks where there was none */
     struct device_totals totals;
+    struct spill_totals spill;
     struct card_sample last_sample;
 };
 
@@ -98,6 +108,25 @@ void device_lock(struct device *device);
 void device_unlock(struct device *device);
 
 /* The rest need the lock. */
+
+static inline size_t device_spilled(const struct device *device)
+{
+    return device->spilled.live + device->spill.in_handles;
+}
+
+/* What is live outside the pools on the card. */
+static inline size_t device_beyond_pool(const struct device *device)
+{
+    return device->totals.unpooled + device->spilled.live;
+}
+
+/* Of the program's calls for device memory, wherever their blocks lay. */
+static inline struct counters device_counters(const struct device *device)
+{
+    struct counters counters = device->usage.counters;
+    counters.frees += device->spilled.counters.frees;
+    return counters;
+}
 
 void device_update_peaks(struct device *device);
 

@@ -20,6 +20,18 @@ void events_device(const struct device *device)
     queue_add(&event, 0);
 }
 
+struct event events_describe_spill(const struct device *device)
+{
+    struct event event = {.type = EVENT_SPILL,
+                          .device = (uint32_t)device->ordinal,
+                          .size = device_spilled(device),
+                          .duration = device->spill.duration};
+    event.count = device->spill.spells;
+    event.most = device->spill.peak;
+    event.reserved = device->spilled.held + device->spilled.unpooled;
+    return event;
+}
+
 void events_retry(const struct device *device, enum event_kind kind, size_t size,
                   enum event_cause cause, enum event_step step)
 {
@@ -42,7 +54,7 @@ static struct event event_of(enum event_type type, struct heap_range range)
                           .ptr = range.address,
                           .size = range.size,
                           .kind = range.heap->backing->kind,
-                          .source = SOURCE_POOL,
+                          .source = heap_is_spilled(range.heap) ? SOURCE_SPILL : SOURCE_POOL,
                           .thread = call_thread()};
 }
 
@@ -81,7 +93,7 @@ uint64_t events_clock(void)
 
 void events_segment_alloc(struct heap_range segment, uint64_t began)
 {
-    if (!queue_is_open())
+    if (!queue_is_open() || heap_is_spilled(segment.heap))
         return;
     struct event event = event_of(EVENT_SEGMENT_ALLOC, segment);
     queue_add(&event, began);
@@ -89,7 +101,7 @@ void events_segment_alloc(struct heap_range segment, uint64_t began)
 
 void events_release_begin(struct release_note *note, struct heap_range segment, size_t requested)
 {
-    note->has_segment = queue_is_open();
+    note->has_segment = queue_is_open() && !heap_is_spilled(segment.heap);
     note->has_block = watch_is_on() && requested > 0;
     if (note->has_block) {
         struct heap_range block = segment;
@@ -123,7 +135,8 @@ void events_teardown(const struct heap *heap)
         for (const struct block *block = segment->lowest; block; block = block->higher)
             if (block->state == BLOCK_LIVE)
                 call_log_teardown(event_of(EVENT_FREE, heap_range_of_block(heap, block)));
-        call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment)));
+        if (!heap_is_spilled(heap))
+            call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment)));
     }
 }
 

@@ -8,6 +8,9 @@
 struct event events_describe_device(const struct device *device);
 void events_device(const struct device *device);
 
+/* Needs the device's lock. */
+struct event events_describe_spill(const struct device *device);
+
 /* The size is 0 for a call that the pools do not serve. */
 void events_retry(const struct device *device, enum event_kind kind, size_t size,
                   enum event_cause cause, enum event_step step);

@@ -19,6 +19,11 @@ static inline bool heap_is_on_card(const struct heap *heap)
     return heap->backing->is_on_card;
 }
 
+static inline bool heap_is_spilled(const struct heap *heap)
+{
+    return heap->backing->is_spilled;
+}
+
 static inline struct counters *heap_counters(const struct heap *heap)
 {
     return &heap->pool.usage->counters;

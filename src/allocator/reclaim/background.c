@@ -23,6 +23,7 @@
 
 static atomic_bool at_work;
 static atomic_bool dismissed;
+static background_task *_Atomic added_task;
 
 static bool keeps_a_cache(void)
 {
@@ -48,8 +49,8 @@ static void answer_relock(struct device *device, unsigned frameworks)
     bool flushed = frameworks_flush(device, frameworks, 0);
     device_lock(device);
     device->framework_flushes += flushed;
-    shared_cache_answer(shared,
-                        idle_release_all_relock(device, shared_cache_drain_timeout(shared)));
+    shared_cache_answer(shared, idle_release_all_relock(device, &device->usage,
+                                                        shared_cache_drain_timeout(shared)));
 }
 
 static void tend_cache(struct device *device)
@@ -82,6 +83,8 @@ static void tend(struct device *device, bool measures)
         events_sample_card_relock(context);
     if (measures)
         measure_card_relock(device);
+    if (added_task)
+        added_task(device);
     if (queue_wants(EVENT_ALLOC) &&
         live_totals((uint32_t)device->ordinal, TOTALS_OF_INTERVAL_IF_CHANGED, &tensors))
         sample_to_log(tensors);
@@ -156,4 +159,9 @@ void background_watch(struct device *device)
     if (!device->shared)
         publish_cache(device);
     device_unlock(device);
+}
+
+void background_add_task(background_task *task)
+{
+    added_task = task;
 }

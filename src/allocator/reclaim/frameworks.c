@@ -56,7 +56,7 @@ static bool await_drained(uint64_t timeout)
 static uint64_t frees_on(struct device *device)
 {
     device_lock(device);
-    uint64_t frees = device->usage.counters.frees + device->totals.unpooled_frees;
+    uint64_t frees = device_counters(device).frees + device->totals.unpooled_frees;
     device_unlock(device);
     return frees;
 }
@@ -124,17 +124,29 @@ bool frameworks_flush(struct device *device, unsigned set, uint64_t patience)
     return any;
 }
 
-bool frameworks_reclaim(struct device *device, enum event_kind kind, size_t size)
+static unsigned worth_flushing(const struct device *device, enum event_kind kind, size_t size)
 {
     unsigned set = live_caches((uint32_t)device->ordinal);
-    if (!set || process_settings()->reclaim == RECLAIM_OFF ||
+    bool may_spill = device->usage.policy.spill > 0;
+    bool reclaims = process_settings()->reclaim != RECLAIM_OFF;
+    if (!set || !(reclaims || may_spill) ||
         size > size_min(device->capacity, device->usage.policy.limit))
-        return false;
+        return 0;
     /* Launches and loads do not note their caller. PyTorch's allocator has its lock in any call. */
     call_note_stack();
-    set &= ~(call_site()->is_pytorchs ? FRAMEWORK_BIT(PYTORCH) : live_cache_of(kind, call_site()));
-    if (set)
-        python_runtime_guard_exit();
+    unsigned own =
+        call_site()->is_pytorchs ? FRAMEWORK_BIT(PYTORCH) : live_cache_of(kind, call_site());
+    /* CuPy retries only if its pool is on, so it spills at once, and we flush in its place. */
+    unsigned before_spilling = may_spill ? own & FRAMEWORK_BIT(CUPY) : 0;
+    return set & ((reclaims ? ~own : 0) | before_spilling);
+}
+
+bool frameworks_reclaim(struct device *device, enum event_kind kind, size_t size)
+{
+    unsigned set = worth_flushing(device, kind, size);
+    if (!set)
+        return false;
+    python_runtime_guard_exit();
     bool any = frameworks_flush(device, set, FRAMEWORKS_PATIENCE);
     device_lock(device);
     device->framework_flushes += any;

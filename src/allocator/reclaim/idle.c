@@ -142,25 +142,27 @@ void idle_release_surplus_relock(struct device *device)
 }
 
 /* True where nothing is left to wait for. */
-static bool release_from_drained_contexts(struct device *device)
+static bool release_from_drained_contexts(struct device *device, const struct usage *usage)
 {
     bool all_drained = true;
     struct context *context;
     LL_FOREACH (device->contexts, context) {
-        struct heap *heap = &context->heap;
         release_collect_frees_relock(context);
-        if (!heap->pool.cache)
-            continue;
-        if (free_would_not_wait(heap))
-            device->released_to_neighbours +=
-                release_counted(heap, (struct release_choice){.which = RELEASE_ALL});
-        else
-            all_drained = false;
+        FOR_EACH_HEAP (heap, context) {
+            if (heap->pool.usage != usage || !heap->pool.cache)
+                continue;
+            bool is_drained = free_would_not_wait(heap);
+            size_t bytes =
+                is_drained ? release_counted(heap, (struct release_choice){.which = RELEASE_ALL})
+                           : 0;
+            device->released_to_neighbours += heap_is_on_card(heap) ? bytes : 0;
+            all_drained &= is_drained;
+        }
     }
     return all_drained;
 }
 
-bool idle_release_all_relock(struct device *device, uint64_t timeout)
+bool idle_release_all_relock(struct device *device, const struct usage *usage, uint64_t timeout)
 {
     uint64_t deadline = clock_now() + timeout;
     bool done = false;
@@ -168,8 +170,8 @@ bool idle_release_all_relock(struct device *device, uint64_t timeout)
     launch_gate_shut();
     for (;;) {
         /* A free that is under way now has segments to add. */
-        bool settled = device->usage.pending + device->usage.releasing == 0;
-        done = release_from_drained_contexts(device) && settled;
+        bool settled = usage->pending + usage->releasing == 0;
+        done = release_from_drained_contexts(device, usage) && settled;
         /* Without those events we would never see the work drain, so we decline at once. */
         if (done || (settled && lacks_context_events) || clock_now() >= deadline)
             break;

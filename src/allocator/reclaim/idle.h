@@ -18,10 +18,10 @@ void idle_release_surplus_relock(struct device *device);
 void idle_release_before_growth_relock(struct heap *heap);
 
 /*
- * For another process that is about to fail. Holds launches back for up to `timeout`, so that
- * busy contexts drain. False where one did not, or the driver cannot tell.
+ * For another process that is about to fail, or a host that is short. Holds launches back for up to
+ * `timeout`, so that busy contexts drain. False where one did not, or the driver cannot tell.
  */
-bool idle_release_all_relock(struct device *device, uint64_t timeout);
+bool idle_release_all_relock(struct device *device, const struct usage *usage, uint64_t timeout);
 
 enum idle_state {
     IDLE_NOW,

@@ -15,6 +15,7 @@ enum {
 /* It stays listed while a thread asks the driver about it, so that no other thread misses it. */
 struct async_free {
     struct block *block; /* NULL once it is off the list */
+    struct pool *pool;
     CUevent event;
     /* The stream's context, which need not be the block's and can die before it. */
     struct context *event_context;
@@ -68,10 +69,12 @@ CUresult async_free_mark(struct context *of_stream, CUstream stream, struct asyn
     return IN_RELAXED_MODE(DRIVER(cuStreamSynchronize, stream));
 }
 
-void async_free_add(struct context *owner, struct async_free *mark, struct block *pending)
+void async_free_add(struct heap *heap, struct async_free *mark, struct block *pending)
 {
+    struct context *owner = heap->context;
     ASSERT_LOCKED(&owner->device->lock);
     mark->block = pending;
+    mark->pool = &heap->pool;
     DL_APPEND(owner->async_frees, mark);
 }
 
@@ -132,7 +135,7 @@ static bool settle_first(struct context *owner, enum event_use use)
         return false;
     }
     if (mark->block) {
-        pool_finish_free(&owner->heap.pool, mark->block);
+        pool_finish_free(mark->pool, mark->block);
         take_off_list(owner, mark);
     }
     if (mark->askers == 0) {

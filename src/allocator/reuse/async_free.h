@@ -17,7 +17,7 @@ CUresult async_free_mark(struct context *of_stream, CUstream stream, struct asyn
 
 /* The rest need the device's lock. */
 
-void async_free_add(struct context *owner, struct async_free *mark, struct block *pending);
+void async_free_add(struct heap *heap, struct async_free *mark, struct block *pending);
 
 /* Frees blocks whose streams have got that far, without waiting. */
 void async_free_collect_relock(struct context *owner);

@@ -8,7 +8,7 @@
 /* The ordinals of their devices, as a set of bits. */
 static inline uint64_t peers_devices(const struct heap *heap)
 {
-    return heap_is_on_card(heap) ? heap->context->peer_devices : PEERS_ON_ANY_DEVICE;
+    return heap->backing->kind == KIND_DEVICE ? heap->context->peer_devices : PEERS_ON_ANY_DEVICE;
 }
 
 /*

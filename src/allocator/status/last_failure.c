@@ -57,6 +57,7 @@ static void put(event_sink *sink, enum failure_part part)
     tensors.reserved = tensors.most_reserved = totals.reserved;
     tensors.idle = totals.idle;
     tensors.in_graphs = totals.in_graphs;
+    tensors.swings = totals.swings;
     if (totals.are_seen)
         sink(tensors);
     sample_put_holders(sink, oom.device, &last.shortage.snapshot);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "allocator/device/events.h"
 #include "base/clock.h"
 #include "profile/live/recovery.h"
 #include "profile/log/queue.h"
@@ -68,10 +69,9 @@ void sample_put_peak(event_sink *sink, uint32_t device, size_t most_sites)
                         .age = clock_now() - peaks.time});
 }
 
-static struct event counts_of(const struct device *device, const struct usage *usage,
+static struct event counts_of(const struct device *device, const struct counters *counters,
                               enum event_kind kind)
 {
-    const struct counters *counters = &usage->counters;
     struct event counts = {.type = EVENT_COUNTS, .device = (uint32_t)device->ordinal, .kind = kind};
     counts.allocations = counts.pooled = size_left(counters->allocations, counters->failures);
     counts.frees = counters->frees;
@@ -84,7 +84,7 @@ static struct event counts_of(const struct device *device, const struct usage *u
 static void put_pinned(event_sink *sink, const struct device *device)
 {
     const struct usage *usage = &device->pinned;
-    struct event counts = counts_of(device, usage, KIND_PINNED);
+    struct event counts = counts_of(device, &usage->counters, KIND_PINNED);
     struct event levels = {.type = EVENT_LEVELS, .device = counts.device, .kind = KIND_PINNED};
     if (counts.allocations == 0 && !counts.failing)
         return;
@@ -101,16 +101,19 @@ void sample_put_present(event_sink *sink, struct device *device, size_t most_sit
 {
     ASSERT_LOCKED(&device->lock);
     struct device_totals *totals = &device->totals;
-    struct event counts = counts_of(device, &device->usage, KIND_DEVICE);
+    struct counters counters = device_counters(device);
+    struct event counts = counts_of(device, &counters, KIND_DEVICE);
     struct event levels = {.type = EVENT_LEVELS, .device = counts.device, .kind = KIND_DEVICE};
     struct event tensors;
     if (live_totals(counts.device, begins_interval ? TOTALS_OF_INTERVAL : TOTALS_OF_RUN, &tensors))
         sink(tensors);
+    if (device->spill.spells > 0)
+        sink(events_describe_spill(device));
     put_largest_sites(sink, counts.device, most_sites, false);
 
     device_update_peaks(device);
-    levels.live = device->usage.live + totals->unpooled;
-    levels.held = device->usage.held + totals->unpooled;
+    levels.live = device->usage.live + device_beyond_pool(device);
+    levels.held = device->usage.held + device_beyond_pool(device);
     levels.most_live = begins_interval ? totals->recent_peak_live : levels.live;
     levels.peak_live = totals->peak_live;
     levels.peak_held = totals->peak_held;

@@ -95,6 +95,8 @@ static void drop(struct charge *charge, bool logged)
         return;
     if (!logged)
         log_event(charge, EVENT_FREE);
+    if (charge->on_end)
+        charge->on_end(charge->key);
     charges_discard(charge);
 }
 
@@ -113,7 +115,8 @@ static void add_claim(struct charge *charge, enum claim_kind kind, uint64_t key,
     struct claim *claim = malloc(sizeof *claim);
     if (!claim) {
         note_lost_count();
-        drop(charge, false);
+        if (!charge->on_end) /* which would reuse the memory under the program */
+            drop(charge, false);
         return;
     }
     *claim = (struct claim){.key = key, .kind = kind, .charge = charge, .span = span};
@@ -163,6 +166,42 @@ void charges_note_bypass(const struct context *context, enum event_kind kind, ui
                                     .kind = kind,
                                     .source = SOURCE_DRIVER},
                      context);
+}
+
+bool charges_note_spilled(uint32_t ordinal, uint64_t handle, size_t size,
+                          void (*on_end)(uint64_t key))
+{
+    struct charge *charge = malloc(sizeof *charge);
+    if (!charge)
+        return false;
+    *charge = (struct charge){.ordinal = ordinal,
+                              .kind = KIND_MAPPED,
+                              .source = SOURCE_SPILL,
+                              .size = size,
+                              .claims = 1,
+                              .on_end = on_end};
+    charges_open(charge, handle);
+    return true; // NOLINT(clang-analyzer-unix.Malloc): as above
+}
+
+size_t charges_spilled_in(uint64_t address, size_t size, uint32_t *ordinal)
+{
+    const struct tree *tree = &claims_by_key[CLAIM_MAPPING];
+    size_t bytes = 0;
+    lock_take(&claims_lock);
+    struct tree_node *node = tree_floor(tree, BY_KEY, (struct tree_key){address, UINT64_MAX});
+    for (node = node ? node : tree_first(tree, BY_KEY); node && key_of(node).major < address + size;
+         node = tree_next(tree, BY_KEY, node)) {
+        const struct claim *claim = (const struct claim *)node;
+        size_t shared = size_left(size_min(claim->key + claim->span, address + size),
+                                  size_max(claim->key, address));
+        if (shared > 0 && claim->charge->source == SOURCE_SPILL) {
+            bytes += shared;
+            *ordinal = claim->charge->ordinal;
+        }
+    }
+    lock_release(&claims_lock);
+    return bytes;
 }
 
 /* The charge behind the claim that covers a key, with one more claim counted. */

@@ -25,6 +25,7 @@ struct charge {
     uint64_t key;
     size_t size;
     atomic_uint claims;
+    void (*on_end)(uint64_t key); /* or NULL */
 };
 
 struct claim;
@@ -43,6 +44,13 @@ void charges_note(struct event allocation, const struct context *context);
 /* The same for memory of a kind that we pool, which the driver has served itself. */
 void charges_note_bypass(const struct context *context, enum event_kind kind, uint64_t address,
                          size_t size);
+
+/* A handle of host memory that stands in for a device's. False where the host has no memory. */
+bool charges_note_spilled(uint32_t ordinal, uint64_t handle, size_t size,
+                          void (*on_end)(uint64_t key));
+
+/* How many bytes of a range are mapped to such handles. If any are, it sets their device. */
+size_t charges_spilled_in(uint64_t address, size_t size, uint32_t *ordinal);
 
 void charges_note_mapping(uint64_t handle, uint64_t address, size_t size);
 void charges_note_retain(uint64_t handle, uint64_t address);

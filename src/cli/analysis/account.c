@@ -224,6 +224,9 @@ void account_add(struct account *account, const struct event *event, struct pair
     case EVENT_COPY:
         add_copy(account, event);
         return;
+    case EVENT_SPILL:
+        account->spill = *event;
+        return;
     case EVENT_CARD:
         account->card_sampled = true;
         raise_peak(&account->unseen, size_left(event->used, event->seen), event->t);

@@ -66,6 +66,7 @@ struct account {
     struct holders holders; /* of tensors in place of their cache, where the log has each */
     struct tensor_account tensors;
     struct samples samples;
+    struct event spill; /* the last; all zero where nothing was spilled */
     struct tally left_live;
     struct event largest_left[ACCOUNT_LARGEST_KEPT];
     bool card_sampled;

@@ -92,6 +92,17 @@ static char *growth(const struct account *account)
                        framework, SIZE_TEXT(bytes));
 }
 
+static char *spilling(const struct account *account)
+{
+    if (!takes_percent(account, account->spill.duration, 10))
+        return NULL;
+    return host_format("up to %s was spilled to host memory, during %s of the run, and work on it "
+                       "is many times slower. Keep less on the card at once, for instance with "
+                       "smaller batches.",
+                       SIZE_TEXT(account->spill.most),
+                       SHARE_TEXT(account->spill.duration, account->process->duration));
+}
+
 /* Any program must get its peak from the driver once; only what it gets again can be saved. */
 static bool asks_driver_again(const struct account *account)
 {
@@ -191,6 +202,7 @@ static const struct {
     rule *apply;
 } rules[] = {{"failure", failure},
              {"growth", growth},
+             {"spilling", spilling},
              {"not_pooled", not_pooled},
              {"misses", misses},
              {"pinned_misses", pinned_misses},

@@ -20,8 +20,9 @@ void tensors_add(struct tensor_account *tensors, const struct event *event, stru
         tensors->at_peak = tensors_take_snapshot(tensors);
     } else {
         tensors->next.tensors =
-            (struct tensor_totals){true,        event->allocated, event->reserved,
-                                   event->idle, event->in_graphs, event->in_blocks};
+            (struct tensor_totals){true,         event->allocated, event->reserved,
+                                   event->idle,  event->in_graphs, event->in_blocks,
+                                   event->swings};
         tensors->allocations += event->count;
         tensors->peak = size_max(tensors->peak, size_max(event->most, event->allocated));
         tensors->peak_reserved =

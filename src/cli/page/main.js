@@ -61,6 +61,7 @@ function figuresOf(account) {
     ...(tensors ? [["peak in tensors", sizeText(tensors.peak_bytes)]] : []),
     ["peak live", sizeText(account.peak_live_bytes)],
     ["peak held", sizeText(account.peak_held_bytes)],
+    ...(account.spills ? [["peak spilled", sizeText(account.peak_spilled_bytes)]] : []),
     ...(tensors ? [["tensors made", countText(tensors.allocations)]] : ofPool),
   ];
   const card = account.name && `${account.name}, ${sizeText(account.size)}`;

@@ -11,6 +11,7 @@ struct model {
     struct usage usage;
     struct pool pool;
     size_t paged; /* the part of `usage.unpooled` that needs no room on the card */
+    size_t spilled;
     uint64_t next_address;
     uint64_t next_round;
     struct outcome outcome;
@@ -80,8 +81,24 @@ static size_t release_own_cache(struct ladder *miss)
     return release_cache((struct model *)miss);
 }
 
-static const struct ladder_steps steps = {
-    .trim_cache = trim_cache, .ask_driver = ask_card, .release_cache = release_own_cache};
+static bool take_spilled(struct model *model, size_t size)
+{
+    bool fits = size <= model->usage.policy.spill - model->spilled;
+    model->spilled += fits ? size : 0;
+    return fits;
+}
+
+static bool spill(struct ladder *miss)
+{
+    struct model *model = (struct model *)miss;
+    miss->address = take_spilled(model, miss->request); /* it needs none of its own */
+    return miss->address;
+}
+
+static const struct ladder_steps steps = {.trim_cache = trim_cache,
+                                          .ask_driver = ask_card,
+                                          .release_cache = release_own_cache,
+                                          .spill = spill};
 
 /* 0 for a refusal. */
 static uint64_t allocate(struct model *model, size_t size)
@@ -107,23 +124,30 @@ static bool try_unpooled(struct model *model, const struct call *call)
 
 static bool allocate_unpooled(struct model *model, const struct call *call)
 {
-    return try_unpooled(model, call) || (release_cache(model) > 0 && try_unpooled(model, call));
+    return try_unpooled(model, call) || (release_cache(model) > 0 && try_unpooled(model, call)) ||
+           (call->can_spill && take_spilled(model, call->size));
 }
 
 static void take(struct model *model, struct call *call)
 {
     const struct usage *usage = &model->usage;
     struct outcome *outcome = &model->outcome;
+    size_t spilled_before = model->spilled;
     call->allocation = call->pooled ? allocate(model, call->size) : allocate_unpooled(model, call);
     outcome->allocations++;
     outcome->refusals += !call->allocation;
-    outcome->peak_live = size_max(outcome->peak_live, usage->live + usage->unpooled);
-    outcome->peak_held = size_max(outcome->peak_held, usage->held + usage->unpooled);
+    call->is_spilled = model->spilled > spilled_before;
+    outcome->peak_spilled = size_max(outcome->peak_spilled, model->spilled);
+    outcome->peak_live =
+        size_max(outcome->peak_live, usage->live + usage->unpooled + model->spilled);
+    outcome->peak_held =
+        size_max(outcome->peak_held, usage->held + usage->unpooled + model->spilled);
 }
 
 static void give_back(struct model *model, const struct call *taken)
 {
-    if (!taken->allocation)
+    model->spilled -= taken->is_spilled ? taken->size : 0;
+    if (!taken->allocation || taken->is_spilled)
         return;
     if (!taken->pooled) {
         usage_remove_unpooled(&model->usage, taken->size);
@@ -169,6 +193,7 @@ size_t model_smallest_limit(struct recording *recording, const struct settings *
 {
     static struct settings trial;
     trial = *settings;
+    trial.spill.of[recording->device] = (struct amount){.form = AMOUNT_BYTES};
     size_t enough = size_round_up(recording->capacity, MIB) / MIB;
     struct outcome whole_card = replay_under(recording, &trial, enough);
     if (whole_card.refusals > 0)

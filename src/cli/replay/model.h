@@ -11,6 +11,8 @@ struct call {
     uint64_t allocation;
     bool pooled;
     bool pages_out; /* managed memory, which only the limit refuses */
+    bool can_spill;
+    bool is_spilled; /* for the model to fill */
 };
 
 /* What one process asked of one device. */
@@ -29,12 +31,13 @@ struct outcome {
     uint64_t refusals;
     uint64_t peak_live;
     uint64_t peak_held;
+    uint64_t peak_spilled;
 };
 
 struct outcome model_replay(struct recording *recording, const struct settings *settings);
 
 /*
- * In whole MiB: a limit under which nothing is refused, though something is with 1 MiB less. It is
- * SIZE_UNLIMITED where the card itself is too small.
+ * In whole MiB: a limit under which nothing is refused or spilled, though something is with 1 MiB
+ * less. It is SIZE_UNLIMITED where the card itself is too small.
  */
 size_t model_smallest_limit(struct recording *recording, const struct settings *settings);

@@ -48,10 +48,11 @@ static void visit(void *data, const struct event *event, struct pairing *pairing
         *HOST_APPEND(recording->calls, recording->count) =
             (struct call){event->t, .allocation = pairing->note};
     } else if (event->type == EVENT_ALLOC) {
+        bool is_spilled_block = event->source == SOURCE_SPILL && event->kind == KIND_DEVICE;
         pairing->note = recording->count;
-        *HOST_APPEND(recording->calls, recording->count) =
-            (struct call){event->t, event->size, .pooled = pairing->is_pooled,
-                          .pages_out = event->kind == KIND_MANAGED};
+        *HOST_APPEND(recording->calls, recording->count) = (struct call){
+            event->t, event->size, .pooled = pairing->is_pooled || is_spilled_block,
+            .can_spill = event->kind == KIND_MAPPED, .pages_out = event->kind == KIND_MANAGED};
     }
 }
 
@@ -139,6 +140,8 @@ static void print_result(FILE *out, const struct result *result)
     fprintf(out, "  refused         %s\n", COUNT_TEXT(outcome->refusals));
     fprintf(out, "  peak live       %s\n", SIZE_TEXT(outcome->peak_live));
     fprintf(out, "  peak held       %s\n", SIZE_TEXT(outcome->peak_held));
+    if (outcome->peak_spilled > 0)
+        fprintf(out, "  peak spilled    %s\n", SIZE_TEXT(outcome->peak_spilled));
     print_limits(out, result);
     if (result->failures_left_out > 0)
         fprintf(out, "  left out        %s %s that failed when recorded\n",
@@ -158,6 +161,7 @@ static void put_result(json_object *row, const struct result *result)
     json_out_put_count(row, "refused", outcome->refusals);
     json_out_put_count(row, "peak_live_bytes", outcome->peak_live);
     json_out_put_count(row, "peak_held_bytes", outcome->peak_held);
+    json_out_put_count(row, "peak_spilled_bytes", outcome->peak_spilled);
     json_out_put(row, "smallest_limit_bytes", limit_or_null(result->smallest_limit));
     json_out_put(row, "safe_limit_bytes", limit_or_null(safe_limit(result)));
     json_out_put_count(row, "left_out", result->failures_left_out);

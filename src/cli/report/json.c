@@ -51,6 +51,9 @@ static void put_figures(json_object *object, const struct account *account)
     json_out_put_count(object, "peak_live_t", account->peak_live.t);
     json_out_put_count(object, "peak_held_bytes", account->peak_held.bytes);
     json_out_put_count(object, "peak_held_t", account->peak_held.t);
+    json_out_put_count(object, "spills", account->spill.count);
+    json_out_put_count(object, "spilled_ns", account->spill.duration);
+    json_out_put_count(object, "peak_spilled_bytes", account->spill.most);
     json_out_put(object, "unseen_bytes",
                  account->card_sampled ? json_out_count(account->unseen.bytes) : NULL);
     json_out_put_count(object, "driver_ns", account->driver_time);

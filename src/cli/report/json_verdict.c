@@ -45,6 +45,7 @@ json_object *report_json_verdict(const struct account *account)
     put_if(object, "tensor_bytes", tensors.are_seen, tensors.live);
     put_if(object, "framework_cached_bytes", tensors.are_seen, tensor_totals_cached(tensors));
     json_out_put_count(object, "gpupool_bytes", shortage_spare_bytes(&shortage));
+    json_out_put_count(object, "spilled_bytes", oom->spilled);
     put_if(object, "others_bytes", oom->used, shortage_others_bytes(&shortage));
     put_if(object, "free_bytes", oom->used, size_left(shortage.capacity, oom->used));
     put_snapshot(object, &shortage.snapshot);

@@ -72,6 +72,18 @@ static void print_counts(FILE *out, const struct account *account, bool of_pooli
                 "not seen", SIZE_TEXT(account->unseen.bytes));
 }
 
+static void print_spill(FILE *out, const struct event *spill, bool is_running)
+{
+    if (spill->count == 0)
+        return;
+    fprintf(out, LABEL "up to %s in host memory; %s %s, for %s in all", "spilled",
+            SIZE_TEXT(spill->most), COUNT_OF(spill->count, "time", "times"),
+            TIME_TEXT(spill->duration));
+    if (spill->size > 0)
+        fprintf(out, "; %s %s", SIZE_TEXT(spill->size), is_running ? "now" : "at the end");
+    fputc('\n', out);
+}
+
 static void print_times(FILE *out, const struct account *account)
 {
     struct saving saving = account_saving(account);
@@ -192,6 +204,7 @@ void report_account(FILE *out, const struct account *account, enum report_depth 
     print_title(out, account);
     print_tensors(out, &account->tensors, account->process->is_status);
     print_counts(out, account, of_pooling);
+    print_spill(out, &account->spill, account->process->is_status);
     if (of_pooling && !account->is_summary)
         print_times(out, account);
     if (has_details || (account->failures.count > 0 && !account->tensors.failures))

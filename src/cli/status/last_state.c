@@ -58,6 +58,8 @@ static void print_row(const struct status_row *row, int signal)
                 SIZE_TEXT(row->peak));
     if (tensors_are_seen(&account->tensors))
         text_format(&text, "%s free in PyTorch's cache; ", SIZE_TEXT(row->framework_cached));
+    if (account->spill.size > 0)
+        text_format(&text, "%s spilled to host memory; ", SIZE_TEXT(account->spill.size));
     text_format(&text, "%s in gpupool's cache; %s %s.\n", SIZE_TEXT(row->pool_cached),
                 COUNT_OF(account->failures.count, "failure", "failures"));
     if (account->failures.open_count > 0) {

@@ -14,7 +14,7 @@ struct metric {
 };
 
 enum {
-    ROW_METRICS = 10,
+    ROW_METRICS = 12,
     CARD_METRICS = 3
 };
 
@@ -37,6 +37,8 @@ static struct metrics metrics_of_row(const struct status_row *row)
         {"peak_bytes", "The most that has been in use.", row->peak},
         {"limit_bytes", "GPUPOOL_LIMIT.", row->limit == SIZE_UNLIMITED ? NOT_KNOWN : row->limit},
         {"failures_total", "Allocations that failed.", row->account->failures.count},
+        {"spilled_bytes", "In host memory, in place of the card's.", row->account->spill.size},
+        {"spills_total", "How often spilling has begun.", row->account->spill.count},
         {"largest_line_bytes", "In use from the largest line.",
          has_line ? row->largest.bytes : NOT_KNOWN},
         {"largest_line_growth_bytes", "By how much that line has kept growing.",

@@ -53,7 +53,7 @@ static void add_to_card(struct status_rows *rows, const struct status_row *row)
         *HOST_APPEND(rows->cards, rows->card_count) = (struct status_card){.first = row->account};
     struct status_card *card = &rows->cards[found];
     uint64_t sampled_at = process_last_seen(row->account->process);
-    card->held += row->account->held;
+    card->held += size_left(row->account->held, row->account->spill.size);
     if (row->account->samples.used > 0 && sampled_at >= card->sampled_at) {
         card->used = row->account->samples.used;
         card->sampled_at = sampled_at;

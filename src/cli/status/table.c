@@ -80,6 +80,8 @@ static void print_row(FILE *out, const struct status_row *row)
                        row->limit == SIZE_UNLIMITED ? "-" : SHORT(row->limit), failures);
     print_clipped(out, short_command(row->origin->command), WIDTH - used);
     fputc('\n', out);
+    if (account->spill.size > 0)
+        fprintf(out, "%24s  spilled to host memory\n", SHORT(account->spill.size));
     if (row->largest.name)
         print_line(out, &row->largest);
     if (account->samples.growing.name && row->largest.growth == 0)
@@ -101,7 +103,7 @@ static void print_card(FILE *out, const struct status_card *card)
 void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lines)
 {
     enum {
-        MOST_FOR_A_ROW = 3 + 3 + 1 /* its card's, its own, and the last remark */
+        MOST_FOR_A_ROW = 3 + 4 + 1 /* its card's, its own, and the last remark */
     };
     size_t lines = 0;
     size_t shown = 0;
@@ -121,8 +123,8 @@ void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lin
             }
             has_title = true;
             print_row(out, row);
-            lines +=
-                1U + (row->largest.name != NULL) + (row->account->samples.growing.name != NULL);
+            lines += 1U + (row->account->spill.size > 0) + (row->largest.name != NULL) +
+                     (row->account->samples.growing.name != NULL);
             shown++;
         }
     }

@@ -1,6 +1,6 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
 #include "allocator/calls/admit.h"
-#include "allocator/unpooled/stream_pools.h"
+#include "allocator/calls/mapped.h"
 #include "driver/array_size.h"
 #include "preload/hooks/hook.h"
 
@@ -32,15 +32,13 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
              cuMemAllocManaged, address, size, flags);
 }
 
-/* Memory from cuMemCreate lasts until its last handle and its last mapping have gone. */
+/* Mapped memory. */
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     ALLOCATION_BY("cuMemCreate");
-    CUdevice device = properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID;
-    ALLOCATE(admit_on_device(&charge, device, size), retry_on_device(device), handle, cuMemCreate,
-             handle, size, properties, flags);
+    return mapped_create(handle, size, properties, flags);
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
@@ -57,10 +55,14 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
     driver_load();
-    CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, address);
-    if (result == CUDA_SUCCESS)
-        charges_note_retain(*handle, (uintptr_t)address);
-    return result;
+    return mapped_retain(handle, address);
+}
+
+CUresult cuMemExportToShareableHandle(void *exported, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags)
+{
+    driver_load();
+    return mapped_export(exported, handle, type, flags);
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
@@ -72,7 +74,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
     CALL_OF("cuMemRelease");
-    RELEASE(CLAIM_HANDLE, handle, 1, cuMemRelease, handle);
+    return mapped_release(handle);
 }
 
 /* Arrays. */

@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "base/tree.h"
 #include "pool/segment.h"
+#include "profile/live/trend.h"
 #include "profile/verdict/blame.h"
 
 struct live_block {
@@ -51,6 +52,7 @@ struct live_device {
         uint64_t most_reserved;
     } run, interval;
     bool totals_have_changed;
+    struct swings swings;
 
     struct live_peaks peaks;
     uint64_t small_bytes_at_peak;
@@ -114,6 +116,7 @@ static void note_levels(struct live_device *live)
     live->interval.most = size_max(live->interval.most, totals.live);
     live->interval.most_reserved = size_max(live->interval.most_reserved, totals.reserved);
     live->totals_have_changed = totals.are_seen;
+    swings_note(&live->swings, totals.live);
     if (in_use <= peaks->in_use)
         return;
     peaks->in_use = in_use;
@@ -388,6 +391,7 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
     if (!live)
         return;
     snapshot->tensors = totals_of(live);
+    snapshot->tensors.swings = swings_count(&live->swings, snapshot->tensors.live);
     if (live->has_reports)
         divide_cache(live, &snapshot->tensors);
     sites_rank(&live->sites, query_of(live, false), snapshot);

@@ -52,3 +52,19 @@ struct trend_growth trend_growth_at(const struct trend *trend, uint64_t step)
         return (struct trend_growth){0};
     return (struct trend_growth){trend->bytes.high - trend->bytes.base, trend->bytes.highs};
 }
+
+void swings_note(struct swings *swings, uint64_t level)
+{
+    uint64_t turn = swings->turn;
+    bool goes_on = swings->is_falling ? level < turn : level > turn;
+    bool turns = swings->is_falling ? level > turn + turn / 8 : level < turn - turn / 8;
+    if (goes_on || turns)
+        swings->turn = level;
+    if (!turns || !(swings->is_falling = !swings->is_falling))
+        return;
+    if (turn > 2 * swings->top)
+        swings->count = 0;
+    if (swings->count == 0 || turn > swings->top)
+        swings->top = turn;
+    swings->count += turn >= swings->top / 2;
+}

@@ -1,6 +1,7 @@
 /* Whether what one place in a program keeps is growing from step to step. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A run of new highs, which ends where the level falls back by a quarter of its climb. */
@@ -29,3 +30,20 @@ struct trend_growth {
 };
 
 struct trend_growth trend_growth_at(const struct trend *trend, uint64_t step);
+
+/* How often a level has fallen from near its highest, as tensors do in each step. Starts as zero.
+ */
+struct swings {
+    uint64_t turn; /* the furthest that it has gone in its present direction */
+    uint64_t top;
+    uint64_t count;
+    bool is_falling;
+};
+
+void swings_note(struct swings *swings, uint64_t level);
+
+/* 0 where they were all slight beside that level, as while a model is loaded. */
+static inline uint64_t swings_count(const struct swings *swings, uint64_t level)
+{
+    return swings->top >= level / 4 ? swings->count : 0;
+}

@@ -11,7 +11,8 @@ const char *const event_state_words[] = {"",       "on",    "off",         "abse
 const char *const event_basis_words[] = {"", "sampled", "reserved", "preallocated", NULL};
 static const char *const event_role_words[] = {
     "", "line", "inner_line", "library", "asking_line", "asking_library", NULL};
-static const char *const event_source_words[] = {"", "pool", "driver", "cupti", "teardown", NULL};
+static const char *const event_source_words[] = {"",         "pool",  "driver", "cupti",
+                                                 "teardown", "spill", NULL};
 static const char *const event_step_words[] = {"",           "smaller",    "cache",
                                                "neighbours", "frameworks", NULL};
 
@@ -35,11 +36,11 @@ static const char *const event_step_words[] = {"",           "smaller",    "cach
 #define CALL VALUE(thread, ALWAYS), VALUE(api, IF_SET), VALUE(duration, IF_SET)
 #define SEGMENT RANGE, VALUE(thread, ALWAYS), VALUE(duration, IF_SET)
 
-#define FAILURE                                                                        \
-    DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause), VALUE(live, ALWAYS),       \
-        VALUE(held, ALWAYS), VALUE(stranded, ALWAYS), VALUE(avoidable, ALWAYS),        \
-        VALUE(in_initial, ALWAYS), VALUE(retained, IF_SET), VALUE(used, IF_SET), CALL, \
-        VALUE(stack, IF_SET)
+#define FAILURE                                                                     \
+    DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause), VALUE(live, ALWAYS),    \
+        VALUE(held, ALWAYS), VALUE(stranded, ALWAYS), VALUE(avoidable, ALWAYS),     \
+        VALUE(in_initial, ALWAYS), VALUE(retained, IF_SET), VALUE(spilled, IF_SET), \
+        VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)
 
 #define LAYOUT(name, ...)                          \
     {                                              \
@@ -82,7 +83,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
         LAYOUT("tensors", DEVICE, VALUE(allocated, REQUIRED), VALUE(reserved, REQUIRED),
                VALUE(most, ALWAYS), VALUE(most_reserved, ALWAYS), VALUE(count, ALWAYS),
                VALUE(size, ALWAYS), VALUE(idle, IF_SET), VALUE(in_graphs, IF_SET),
-               VALUE(in_blocks, IF_SET)),
+               VALUE(swings, IF_SET), VALUE(in_blocks, IF_SET)),
     [EVENT_HOLDER] =
         LAYOUT("holder", DEVICE, WORD(role), VALUE(name, REQUIRED), VALUE(size, IF_SET),
                WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET)),
@@ -99,5 +100,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
                VALUE(hits, ALWAYS), VALUE(pooled, ALWAYS), VALUE(retries, ALWAYS),
                VALUE(failures, ALWAYS), VALUE(tensor_failures, IF_SET), VALUE(failing, IF_SET)),
     [EVENT_STATUS] = LAYOUT("status", VALUE(name, IF_SET)),
+    [EVENT_SPILL] = LAYOUT("spill", DEVICE, VALUE(size, REQUIRED), VALUE(reserved, ALWAYS),
+                           VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(duration, ALWAYS)),
     [EVENT_MAP] = LAYOUT("map", EXTENT, FIELD(address, FORM_ADDRESS, REQUIRED, NULL)),
 };

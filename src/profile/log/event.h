@@ -38,6 +38,7 @@ enum __attribute__((packed)) event_type {
     EVENT_LEVELS,
     EVENT_COUNTS,
     EVENT_STATUS,
+    EVENT_SPILL,
     EVENT_TYPES
 };
 
@@ -59,7 +60,8 @@ enum __attribute__((packed)) event_source {
     SOURCE_POOL,
     SOURCE_DRIVER,
     SOURCE_CUPTI,
-    SOURCE_TEARDOWN
+    SOURCE_TEARDOWN,
+    SOURCE_SPILL
 };
 
 enum __attribute__((packed)) event_cause {
@@ -131,7 +133,11 @@ struct event {
     uint64_t t;
     uint64_t ptr;
     uint64_t size;
-    uint64_t actual;
+    union {
+        uint64_t actual;
+        uint64_t spilled;
+        uint64_t swings;
+    };
     uint64_t duration;
     const char *api;
     uint32_t device;

@@ -32,6 +32,7 @@ struct tensor_totals {
     uint64_t idle;      /* what empty_cache() would give back */
     uint64_t in_graphs; /* what is kept for CUDA graphs */
     bool in_blocks;     /* each tensor is an allocation of its own */
+    uint64_t swings;    /* of the tensors' total before a failure: about one for each step */
 };
 
 struct snapshot {

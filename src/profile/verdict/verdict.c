@@ -259,6 +259,17 @@ static bool explain_by_waste(const struct judging *judging)
 
 /* What is left. */
 
+/* Where the tensors have come and gone many times and fitted, this step is a rare large one. */
+static bool is_a_small_spike(const struct judging *judging, uint64_t whole)
+{
+    enum {
+        LEAST_STEPS = 8
+    };
+    return judging->shortage->policy.spill == 0 && is_asking(judging, BLAME_PYTORCH) &&
+           judging->oom->kind != KIND_ASYNC && judging->snapshot->tensors.swings >= LEAST_STEPS &&
+           judging->shortfall <= whole / 4;
+}
+
 static void explain_need(const struct judging *judging)
 {
     const struct event *oom = judging->oom;
@@ -276,7 +287,15 @@ static void explain_need(const struct judging *judging)
     }
     CONCLUDE(VERDICT_NEED, "real need. %s is in use, and the card has no room for %s more.",
              SIZE_TEXT(in_use), SIZE_TEXT(oom->size));
-    SAY(remedy, "keep less on the card at once, for instance with smaller batches.");
+    uint64_t whole = size_min(judging->shortage->capacity, judging->shortage->policy.limit);
+    size_t unit = whole >= 8 * GIB ? GIB : MIB;
+    if (is_a_small_spike(judging, whole))
+        SAY(remedy,
+            "earlier steps fitted, so set GPUPOOL_SPILL=%zu%c to let a rare large one finish, "
+            "slowly, in host memory. If many are this large, use smaller batches.",
+            (size_t)(whole / 2 / unit), unit == GIB ? 'G' : 'M');
+    else
+        SAY(remedy, "keep less on the card at once, for instance with smaller batches.");
 }
 
 static void explain_the_rest(const struct judging *judging)
@@ -313,7 +332,8 @@ static void explain_the_rest(const struct judging *judging)
 static uint64_t shortfall_of(const struct judging *judging)
 {
     const struct event *oom = judging->oom;
-    uint64_t under_limit = size_left(judging->shortage->policy.limit, oom->held + oom->retained);
+    uint64_t under_limit = size_left(judging->shortage->policy.limit,
+                                     size_left(oom->held, oom->spilled) + oom->retained);
     uint64_t room = oom->cause == CAUSE_LIMIT ? under_limit : judging->card_free;
     if (oom->used)
         room = size_min(under_limit, judging->card_free);

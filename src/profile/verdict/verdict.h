@@ -45,10 +45,11 @@ struct verdict {
 
 void verdict_judge(const struct shortage *shortage, struct verdict *verdict);
 
-/* What the process has from the driver, and what the rest of the card's use then comes to. */
+/* What the process has of the card, and what the rest of the card's use then comes to. */
 static inline uint64_t shortage_own_bytes(const struct shortage *shortage)
 {
-    return shortage->oom.held + shortage->oom.retained + shortage->page_tails;
+    return size_left(shortage->oom.held, shortage->oom.spilled) + shortage->oom.retained +
+           shortage->page_tails;
 }
 
 static inline uint64_t shortage_others_bytes(const struct shortage *shortage)

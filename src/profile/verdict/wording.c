@@ -75,13 +75,16 @@ static void add_split(struct text *text, const char *margin, const struct shorta
     const struct event *oom = &shortage->oom;
     struct tensor_totals tensors = shortage->snapshot.tensors;
     if (oom->used)
-        text_format(text, "%sOf the card's %s, %s was free. The rest:\n", margin,
+        text_format(text, "%sOf the card's %s, %s was free. The rest", margin,
                     SIZE_TEXT(shortage->capacity),
                     SIZE_TEXT(size_left(shortage->capacity, oom->used)));
     else if (oom->held > 0)
-        text_format(text, "%sThe process had:\n", margin);
+        text_format(text, "%sThe process had", margin);
     else
         return;
+    if (oom->spilled > 0)
+        text_format(text, ", with %s spilled to host memory", SIZE_TEXT(oom->spilled));
+    text_add(text, ":\n");
     if (tensors.are_seen) {
         add_part(text, margin, tensors.live, "PyTorch's tensors");
         start_part(text, margin, tensor_totals_cached(tensors));

@@ -52,6 +52,8 @@ class Stats:
     peak_tensors: int = 0
     framework_cached: int = 0
     tensor_failures: int = 0
+    spilled: int = 0
+    peak_spilled: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

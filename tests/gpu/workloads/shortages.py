@@ -1,4 +1,7 @@
-"""Usage: shortages.py NAME [changed]. Ways to run out of memory; `changed` follows the advice."""
+"""Usage: shortages.py NAME [changed] [full]. Ways to run out of memory.
+
+`changed` follows the advice. `full` first takes all of the card but 8 GiB.
+"""
 
 import sys
 
@@ -58,6 +61,38 @@ def after_cupy():
     tensor(4 << 10)
 
 
+def fill_the_cache():
+    tensor((torch.cuda.mem_get_info()[0] >> 20) - 4)
+
+
+def then_cublas():
+    square = torch.ones(64, 64, device="cuda")
+    fill_the_cache()
+    assert (square @ square)[0, 0] == 64
+
+
+def then_nccl():
+    summed = torch.ones(4, device="cuda")
+    torch.distributed.init_process_group(
+        "nccl", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    fill_the_cache()
+    torch.distributed.all_reduce(summed)
+    torch.cuda.synchronize()
+    torch.distributed.destroy_process_group()
+
+
+def notebook():
+    torch.ones(1, device="cuda")
+    fill_the_cache()
+    print("ready", flush=True)
+    sys.stdin.read()
+
+
+def modest():
+    tensor(4 << 10).zero_()
+
+
 def after_jax():
     import jax.numpy
 
@@ -73,4 +108,7 @@ def skips_batches():
             [tensor(1) for _ in range(100)]
 
 
+if "full" in sys.argv:
+    torch.ones(1, device="cuda")
+    ballast = tensor((torch.cuda.mem_get_info()[0] >> 20) - (8 << 10))
 globals()[sys.argv[1]]()

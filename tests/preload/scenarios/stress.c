@@ -13,6 +13,7 @@ enum {
 };
 
 static struct kernels kernels;
+static bool has_captures = true;
 
 /* Threads swap blocks through these, so that most are freed by another than their allocator. */
 static void *_Atomic slots[SLOTS];
@@ -46,7 +47,7 @@ static void work(void *seed)
     cudaStream_t stream = new_stream();
     cudaStream_t captured = new_stream();
     for (int step = 0; step < STEPS; step++) {
-        bool capturing = random_below(&state, 50) == 0;
+        bool capturing = random_below(&state, 50) == 0 && has_captures;
         if (capturing)
             OK(cudaStreamBeginCapture(captured, cudaStreamCaptureModeRelaxed));
         void *block = allocate_and_mark(&state, stream);
@@ -79,6 +80,14 @@ SCENARIO(stress_under_a_tight_limit, POOLED_ONLY)
     setenv("GPUPOOL_GROW", "8M", 1);
     setenv("GPUPOOL_MAX_STRANDED", "8M", 1);
     setenv("GPUPOOL_OOM_WAIT", "20s", 1);
+    stress();
+}
+
+SCENARIO(stress_with_spilling, POOLED_ONLY)
+{
+    setenv("GPUPOOL_LIMIT", "8M", 1);
+    setenv("GPUPOOL_SPILL", "1G", 1);
+    has_captures = false; /* during which nothing is spilled */
     stress();
 }
 

@@ -1,0 +1,164 @@
+#include "allocator/spill/ending.h"
+
+#include <stdlib.h>
+
+#include "allocator/device/context.h"
+#include "allocator/device/process.h"
+#include "allocator/reclaim/frameworks.h"
+#include "allocator/spill/handles.h"
+#include "profile/stacks/python_runtime.h"
+
+/* How long the job must have fitted. It doubles with each flush that did not end the spilling. */
+#define LEAST_CALM (500 * MILLISECOND)
+#define MOST_CALM (32 * SECOND)
+#define LEAST_GAIN SECOND /* without spilling, for a flush to have been worth it */
+
+/* Each device's lock guards its own. */
+static struct ending {
+    uint64_t calm;
+    uint64_t calm_since;
+    uint64_t flushed_at;
+    size_t room; /* for tensors, on the card */
+    size_t allocated;
+    size_t reserved;
+
+    size_t in_spilled; /* bytes of tensors */
+    size_t least_in_spilled;
+    size_t good_enough; /* of those, to flush at */
+    atomic_uint frameworks;
+    bool is_due;
+    bool is_called; /* the main thread has been asked to flush, or is at it */
+} endings[SETTINGS_MAX_DEVICES];
+
+static void begin_calm(struct ending *ending)
+{
+    ending->calm_since = clock_now();
+    ending->is_due = false;
+    ending->least_in_spilled = SIZE_MAX;
+}
+
+void ending_note_spill(struct device *device, unsigned frameworks)
+{
+    struct ending *ending = &endings[device->ordinal];
+    if (frameworks)
+        python_runtime_guard_exit();
+    device_lock(device);
+    if (!ending->calm || (ending->flushed_at && clock_now() - ending->flushed_at >= LEAST_GAIN))
+        ending->calm = LEAST_CALM;
+    ending->flushed_at = 0;
+    ending->frameworks |= frameworks;
+    begin_calm(ending);
+    device_unlock(device);
+}
+
+static void flush_relock(struct device *device, uint64_t patience)
+{
+    struct ending *ending = &endings[device->ordinal];
+    device_unlock(device);
+    frameworks_flush(device, ending->frameworks, patience);
+    device_lock(device);
+    ending->calm = size_min(2 * ending->calm, MOST_CALM);
+    ending->flushed_at = device_spilled(device) == 0 ? clock_now() : 0;
+    begin_calm(ending);
+}
+
+static bool is_the_moment(const struct ending *ending)
+{
+    return ending->is_due && ending->in_spilled <= ending->good_enough;
+}
+
+/* Python calls it as it would a signal's handler, so the program allocates nothing meanwhile. */
+static int flush_on_main_thread(void *argument)
+{
+    struct device *device = argument;
+    struct ending *ending = &endings[device->ordinal];
+    const struct python_api *python = process_exits_active() ? python_runtime_begin_calls() : NULL;
+    if (!python)
+        return 0;
+    void *thread_state = python->PyEval_SaveThread();
+    device_lock(device);
+    if (is_the_moment(ending))
+        flush_relock(device, FRAMEWORKS_PATIENCE + ending->calm);
+    ending->is_called = false;
+    device_unlock(device);
+    python->PyEval_RestoreThread(thread_state);
+    python_runtime_end_calls();
+    return 0;
+}
+
+static void call_main_thread(struct device *device)
+{
+    const struct python_api *python = python_runtime_begin_calls();
+    bool is_called = python && python->Py_AddPendingCall(flush_on_main_thread, device) == 0;
+    if (python)
+        python_runtime_end_calls();
+    if (is_called)
+        return;
+    device_lock(device);
+    endings[device->ordinal].is_called = false;
+    device_unlock(device);
+}
+
+static size_t spilled_part(struct device *device, uint64_t address, size_t size)
+{
+    for (struct context *context = device->contexts; context; context = context->next)
+        FOR_EACH_HEAP (heap, context)
+            if (heap_is_spilled(heap) && pool_segment_around(&heap->pool, address))
+                return size;
+    return handles_mapped_in(address, size, &(uint32_t){0});
+}
+
+void ending_note_tensor(struct device *device, const struct tensor_change *change)
+{
+    struct ending *ending = &endings[device->ordinal];
+    bool is_free = change->size < 0;
+    if (!(ending->frameworks & FRAMEWORK_BIT(PYTORCH)))
+        return;
+    device_lock(device);
+    size_t part = spilled_part(device, change->address, (size_t)llabs(change->size));
+    ending->in_spilled = is_free ? size_left(ending->in_spilled, part) : ending->in_spilled + part;
+    ending->least_in_spilled = size_min(ending->least_in_spilled, ending->in_spilled);
+    ending->allocated = change->allocated;
+    ending->reserved = change->reserved;
+    if (ending->allocated > ending->room)
+        begin_calm(ending);
+    bool calls = is_free && part > 0 && is_the_moment(ending) && !ending->is_called;
+    ending->is_called |= calls;
+    device_unlock(device);
+    if (calls)
+        call_main_thread(device);
+}
+
+static size_t room_for_tensors(const struct device *device, const struct ending *ending)
+{
+    const struct usage *usage = &device->usage;
+    size_t unused = size_min(size_left(device->capacity, device->totals.used_on_card),
+                             size_left(usage->policy.limit, usage_charged(usage)));
+    return size_left(ending->reserved, device_spilled(device)) + usage->cached + unused;
+}
+
+/* It waits for no tensor to be spilled; then for as few as it has seen; and then for nothing. */
+void ending_tend_relock(struct device *device)
+{
+    struct ending *ending = &endings[device->ordinal];
+    uint64_t wait = 2 * SECOND + ending->calm;
+    ending->room = room_for_tensors(device, ending);
+    if (ending->allocated > ending->room)
+        begin_calm(ending);
+    uint64_t calm_for = clock_now() - ending->calm_since;
+    ending->is_due = ending->frameworks && calm_for >= ending->calm;
+    if (!ending->is_due)
+        return;
+    ending->good_enough = calm_for < ending->calm + wait ? 0 : ending->least_in_spilled;
+    if ((is_the_moment(ending) && !ending->is_called) || calm_for >= ending->calm + 2 * wait)
+        flush_relock(device, SECOND);
+}
+
+void ending_stop(struct device *device)
+{
+    struct ending *ending = &endings[device->ordinal];
+    ASSERT_LOCKED(&device->lock);
+    ending->frameworks = 0;
+    ending->calm = ending->allocated = ending->in_spilled = 0;
+    ending->is_due = false;
+}

@@ -1,0 +1,144 @@
+"""GPUPOOL_SPILL under the frameworks: when it starts, that it ends, and what is said of it."""
+
+import json
+import re
+
+from tests.cli.logs import gpupool
+from tests.log.checks import assert_consistent, parse
+from tests.status.running import eventually, rows_of
+from tests.support import BUILD, LIBRARY, MIB, SANITIZER, not_applicable
+from tests.tensors.stand_in import ASYNC, EXPANDABLE, JOBS, UNCACHED, WithJobs, printed_by_gpupool
+
+SPILL = {"GPUPOOL_SPILL": "600M"}
+FAST_CLOCK = (LIBRARY, BUILD / "tests/status/libfast-clock.so")
+
+
+class WithSpikes(WithJobs):
+    jobs = JOBS.with_name("spikes.py")
+
+
+class Ending(WithSpikes):
+    def test_one_line_when_it_starts_and_one_when_it_has_ended_by_itself(self):
+        self.assertRegex(
+            self.job("spike_and_wait", **SPILL).stderr,
+            r"\Agpupool: device 0 is full, so pid \d+ is spilling to host memory, up to 600 MiB.*\n"
+            r"gpupool: pid \d+ has stopped spilling on device 0, after \d+\.\d s and at most "
+            r"450 MiB.\nafter\n\Z",
+        )
+
+    def test_whatever_else_is_set(self):
+        for variables in (
+            EXPANDABLE | {"SIM_NUMA": 0, "SIM_CAPACITY_MIB": 4000, "GPUPOOL_LIMIT": "1000M"},
+            {"GPUPOOL_TENSORS": "off", "GPUPOOL_RECLAIM": "off", "GPUPOOL_STATS": "off"},
+            {"GPUPOOL_MODE": "observe", "STAND_IN_KEEPS_GIL": 1},
+            UNCACHED,
+        ):
+            with self.subTest(variables):
+                self.assertIn("has stopped", self.job("spike", **SPILL, **variables).stderr)
+
+    def test_a_second_spike_pins_nothing(self):
+        self.job("two_spikes", **SPILL)
+        self.job("two_spikes", **SPILL, **EXPANDABLE)
+
+    def test_a_job_that_never_fits_is_left_alone(self):
+        self.assertIn("is exiting, and was still", self.job("always_too_large", **SPILL).stderr)
+
+    def test_a_tensor_that_lives_on_keeps_only_its_own_segment(self):
+        self.job("one_tensor_lives_on", **SPILL)
+
+    def test_off_the_main_thread(self):
+        self.job("off_the_main_thread", **SPILL)
+
+    def test_what_is_kept_goes_back_when_the_host_runs_short(self):
+        other_host = {
+            "preload": (LIBRARY, BUILD / "tests/tensors/libother_host.so"),
+            "OTHER_MEMINFO": self.folder / "meminfo",
+        }
+        for variables in ({}, EXPANDABLE):
+            done = self.job("host_runs_short", **other_host, **SPILL, **variables)
+            self.assertIn("can spare only 0 B", done.stderr)
+
+    @not_applicable(SANITIZER, "a sanitizer has its own clock_gettime")
+    def test_a_job_that_spills_again_and_again_does_not_fill_the_terminal(self):
+        fast = {"preload": FAST_CLOCK, "FAST_CLOCK": 100, "GPUPOOL_IDLE_RELEASE": 0}
+        lines = printed_by_gpupool(self.job("many_times", **fast, **SPILL))
+        self.assertEqual(len(lines), 20)
+        self.assertIn("That makes 10 times", lines[-1])
+
+    def test_in_cupy(self):
+        self.job("in_cupy", **SPILL)
+
+
+class Starting(WithSpikes):
+    def test_only_after_the_frameworks_own_flush(self):
+        for words in ("own_flush_first", "after_a_caught_failure"):
+            for variables in ({}, EXPANDABLE, {"GPUPOOL_TENSORS": "off"}):
+                self.job(words, **SPILL, **variables)
+
+    def test_each_refusal_has_its_reason(self):
+        whole_host = {"GPUPOOL_SPILL": "1024T", "SIM_HOST_MIB": 100}
+        for words, variables, reason in (
+            ("never_retries 601", SPILL, "GPUPOOL_SPILL allows 600 MiB, and 0 B is taken"),
+            ("never_retries 1000000000", whole_host, "the host, or this process's cgroup, can"),
+            ("never_retries 200", whole_host, "the driver would not pin it"),
+            ("larger_than_the_card", SPILL | EXPANDABLE, "larger than device 0"),
+        ):
+            with self.subTest(words):
+                self.assertRegex(self.job(words, 1, **variables).stderr, f"cannot spill.*{reason}")
+        self.job("larger_than_the_card", GPUPOOL_SPILL="2G")
+
+
+class Figures(WithSpikes):
+    def test_in_the_summary_and_both_kinds_of_log(self):
+        for detail, variables, most in (("summary", EXPANDABLE, 220), ("events", {}, 450)):
+            report = self.logged(
+                "spike", GPUPOOL_STATS="on", GPUPOOL_LOG_DETAIL=detail, **SPILL, **variables
+            )
+            (device,) = report["processes"][0]["devices"]
+            self.assert_has(
+                device, spills=1, peak_spilled_bytes=most * MIB, peak_live_bytes=1200 * MIB
+            )
+            self.assertRegex(
+                self.done.stderr, rf"memory 1 time, for \d+ ms in all; peak {most} MiB"
+            )
+            self.assertRegex(gpupool("report", self.log).stdout, f"spilled +up to {most} MiB")
+            self.assertIn("spilling", [piece["topic"] for piece in report["advice"]])
+        assert_consistent(parse(self.log.read_text()))
+        spilled = [event for event in self.events("alloc") if event["source"] == "spill"]
+        self.assertEqual([event["size"] for event in spilled], [450 * MIB])
+
+        def replayed(*flags):
+            return json.loads(gpupool("replay", "--json", *flags, self.log).stdout)[0]
+
+        self.assert_has(
+            replayed(), refused=0, peak_spilled_bytes=450 * MIB, smallest_limit_bytes=None
+        )
+        self.assert_has(replayed("--spill", "0"), refused=1, peak_spilled_bytes=0)
+        self.assert_has(replayed("--card-size", "2G"), refused=0, peak_spilled_bytes=0)
+
+    def test_in_top(self):
+        job = self.start_job(("never_retries", 200), **SPILL)
+        (row,) = eventually(lambda: [row for row in rows_of(job.pid) if row["spilled_bytes"]])
+        self.assert_has(row, spilled_bytes=200 * MIB, in_use_bytes=1100 * MIB, spills_total=1)
+        self.assertRegex(gpupool("top", "--once").stdout, rf"{job.pid} .*\n +200M  spilled to host")
+
+    def test_in_the_verdict_which_does_not_count_it_against_the_card(self):
+        verdict = self.verdict("spike huge", GPUPOOL_SPILL="100M", **EXPANDABLE)
+        self.assertNotIn("SPILL", verdict["remedy"])
+        self.jobs = JOBS
+        verdict = self.verdict("everything", GPUPOOL_SPILL="100M", GPUPOOL_STATS="auto")
+        self.assert_has(verdict, others_bytes=4 * MIB, spilled_bytes=100 * MIB)
+        self.assertIn("The rest, with 100 MiB spilled to host memory:", self.printed)
+
+
+class Advice(WithSpikes):
+    def test_it_is_suggested_for_a_small_spike_and_lets_the_job_finish(self):
+        for variables in ({}, EXPANDABLE, UNCACHED):
+            remedy = self.verdict("spike", **variables)["remedy"]
+            (size,) = re.findall(r"set GPUPOOL_SPILL=(\w+)", remedy)
+            self.job("spike", GPUPOOL_SPILL=size, **variables)
+
+    def test_not_for_a_first_step_a_large_shortfall_or_an_allocator_that_it_does_not_cover(self):
+        for words, variables in (("spike at_once", {}), ("spike huge", {}), ("spike", ASYNC)):
+            done = self.job(words, 1, **variables)
+            self.assertIn("To do: keep less", printed_by_gpupool(done)[-1])
