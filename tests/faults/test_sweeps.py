@@ -4,7 +4,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from tests.support import BUILD, run
+from tests.support import BUILD, SANITIZER, run
 
 FOLDER = BUILD / "tests/faults"
 FOR_GOOD = 1 << 30
@@ -15,6 +15,11 @@ LOGGED = {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"}
 VARIANTS = ({}, {"GPUPOOL_INITIAL": "32M"}, {"GPUPOOL_FREE": "deferred"})
 
 
+def firsts_of(calls, turn):
+    """A sanitizer is slow to start, so there the variants share the calls out among them."""
+    return range(turn % 3, calls, 3) if SANITIZER else range(calls)
+
+
 def workload(target, first, count, settings):
     library = FOLDER / "libfaulty.so"
     done = run(FOLDER / "workload", target, first, count, preload=[library], **settings)
@@ -22,26 +27,26 @@ def workload(target, first, count, settings):
 
 
 class Sweeps(unittest.TestCase):
-    def sweep(self, target, count, **more):
+    def sweep(self, target, count, turn=0, **more):
         """Gives how many calls were refused in each run."""
         settings = SETTINGS | more
         clean = workload(target, 0, 0, settings)
         self.assertEqual(clean["refusals"], 0)
         self.assertGreater(clean["calls"], 3)
         with ThreadPoolExecutor(2) as threads:
-            firsts = range(clean["calls"])
+            firsts = firsts_of(clean["calls"], turn) if target == "host" else range(clean["calls"])
             outcomes = list(threads.map(lambda n: workload(target, n, count, settings), firsts))
         # What stays is the record of the device and of its context, with their empty tables.
         self.assertLess(clean["unfreed"], 10)
-        for first, outcome in enumerate(outcomes):
+        for first, outcome in zip(firsts, outcomes, strict=True):
             self.assertLessEqual(outcome["unfreed"], clean["unfreed"], f"from call {first}")
         return [outcome["refusals"] for outcome in outcomes]
 
     def test_the_host_fails_and_the_program_never_sees_it(self):
         for count in (1, FOR_GOOD):
-            for more in (*VARIANTS, {"GPUPOOL_MODE": "observe"}):
+            for turn, more in enumerate((*VARIANTS, {"GPUPOOL_MODE": "observe"})):
                 with self.subTest(count=count, **more):
-                    self.assertEqual(set(self.sweep("host", count, **more)), {0})
+                    self.assertEqual(set(self.sweep("host", count, turn, **more)), {0})
 
     def test_the_host_fails_under_a_log(self):
         for count in (1, FOR_GOOD):
@@ -49,7 +54,7 @@ class Sweeps(unittest.TestCase):
                 calls = workload("host", 0, 0, SETTINGS | LOGGED)["calls"]
                 with ThreadPoolExecutor(2) as threads:
                     sweep = partial(workload, "host", count=count, settings=SETTINGS | LOGGED)
-                    outcomes = list(threads.map(sweep, range(calls)))
+                    outcomes = list(threads.map(sweep, firsts_of(calls, count == 1)))
                 self.assertEqual({outcome["refusals"] for outcome in outcomes}, {0})
 
     def test_the_driver_fails_once_and_the_call_is_rescued(self):

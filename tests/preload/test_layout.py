@@ -24,28 +24,26 @@ def includes(path):
     return [SRC / name for name in found]
 
 
-def symbols(target, option):
-    listed = subprocess.check_output(["nm", "-g", "-P", option, target], text=True)
-    return {line.split()[0] for line in listed.splitlines()}
+def symbols(objects, option):
+    """Pairs of an object and a name. The target spares nm the compiler's slow plug-in."""
+    command = ["nm", "-A", "-g", "-P", "--target=elf64-little", option, *objects]
+    listed = subprocess.check_output(command, text=True)
+    return re.findall(r"(?m)^(.+): (\S+) ", listed)
 
 
 def calls_between(is_part):
     """For each source file that is a part, those whose functions or variables it uses."""
-    objects = {
-        source: BUILD / entry["output"]
+    sources = {
+        str(BUILD / entry["output"]): source
         for entry in json.loads((BUILD / "compile_commands.json").read_text())
         if entry["output"].startswith("src/")
         and is_part(source := (BUILD / entry["file"]).resolve())
     }
-    homes = {
-        name: source for source in objects for name in symbols(objects[source], "--defined-only")
-    }
-    return {
-        source: {
-            homes[name] for name in symbols(objects[source], "--undefined-only") if name in homes
-        }
-        for source in objects
-    }
+    homes = {name: sources[path] for path, name in symbols(sources, "--defined-only")}
+    graph = {source: set() for source in sources.values()}
+    for path, name in symbols(sources, "--undefined-only"):
+        graph[sources[path]] |= {homes[name]} if name in homes else set()
+    return graph
 
 
 class Layout(unittest.TestCase):

@@ -27,6 +27,8 @@ NEED_12_5 = [
     "no_launch_slips",
 ]
 NEED_12_4 = ["every_way_to_begin_a_capture", "green_context"]
+# These are slow, and call nothing that the two drivers differ in.
+RUN_ONCE = ["large_cop", "staged_copy", "stress", "spill"]
 
 
 class OlderDriver:
@@ -59,7 +61,7 @@ class Cuda120(OlderDriver, unittest.TestCase):
 class Cuda124(OlderDriver, unittest.TestCase):
     driver = older_driver("12.4")
     newest, lacked = "cuGreenCtxCreate", "cuCtxWaitEvent"
-    left_out = NEED_12_5
+    left_out = NEED_12_5 + RUN_ONCE
 
 
 for test_class in (Cuda120, Cuda124):

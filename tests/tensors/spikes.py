@@ -107,21 +107,17 @@ def always_too_large():
 
 
 def own_flush_first():
-    spilled_before = gpupool.stats(0).peak_spilled
-    torch.empty(600)
-    kept = torch.empty(700)
-    assert not spilled()
-    del kept
-    pool = importlib.import_module("cupy")
-    pool.empty(600)
-    pool.empty(700)
-    assert gpupool.stats(0).peak_spilled == spilled_before
-
-
-def after_a_caught_failure():
+    kept = torch.empty(600)
     with contextlib.suppress(torch.OutOfMemoryError):
         torch.empty(3000)
-    own_flush_first()
+    spilled_before = gpupool.stats(0).peak_spilled
+    del kept
+    for empty in (torch.empty, importlib.import_module("cupy").empty):
+        for size in (700, 800):
+            kept = empty(size)
+            assert not spilled()
+            del kept
+    assert gpupool.stats(0).peak_spilled == spilled_before
 
 
 def one_tensor_lives_on():

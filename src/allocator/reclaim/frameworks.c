@@ -33,10 +33,15 @@ static void await_idle_or_launch(uint64_t patience)
         clock_sleep(POLL_INTERVAL);
 }
 
-static bool await_ready(enum framework framework)
+/* One that was cancelled a moment ago needs the GIL too, in order to end. */
+static bool start_and_await_ready(enum framework framework, int ordinal)
 {
     uint64_t deadline = clock_now() + (python_runtime_may_hold_gil() ? LONGEST_WAIT_FOR_OWN_GIL
                                                                      : LONGEST_WAIT_FOR_GIL);
+    while (flush_thread_state(framework) != FLUSH_NONE && clock_now() < deadline)
+        clock_sleep(POLL_INTERVAL);
+    if (!flush_thread_start(framework, ordinal))
+        return false;
     while (flush_thread_state(framework) == FLUSH_STARTING && clock_now() < deadline)
         clock_sleep(POLL_INTERVAL);
     return flush_thread_state(framework) == FLUSH_READY;
@@ -83,9 +88,9 @@ static bool watch_flush(struct device *device, enum framework framework, uint64_
     if (clock_now() < resting_until)
         patience = 0;
     await_idle_or_launch(patience);
-    if (capture_any_open() || !flush_thread_start(framework, device->ordinal))
+    if (capture_any_open())
         return false;
-    if (await_ready(framework) && capture_forbid_all()) {
+    if (start_and_await_ready(framework, device->ordinal) && capture_forbid_all()) {
         launch_gate_shut();
         if ((is_done = await_drained(size_min(patience, LONGEST_DRAIN))))
             proceed_and_await_end(device, framework);

@@ -98,9 +98,11 @@ static _Atomic bool churn_ends;
 static void churn(void *unused)
 {
     void *block;
+    bool is_logged = getenv("GPUPOOL_LOG");
     while (!churn_ends && cudaMalloc(&block, 4 * MIB) == cudaSuccess &&
            cudaFree(block) == cudaSuccess)
-        continue;
+        if (is_logged) /* or the log would take long to check */
+            clock_sleep(10 * MICROSECOND);
 }
 
 static void expect_clean_exit(pid_t child)
