@@ -14,6 +14,7 @@ CONFIGURATIONS = {
     "pool": {},
     "observe": {"GPUPOOL_MODE": "observe"},
     "deferred": {"GPUPOOL_FREE": "deferred"},
+    "fast": {"GPUPOOL_MODE": "fast"},
     "initial": {"GPUPOOL_INITIAL": "64M"},
     "logged": {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"},
 }
@@ -32,12 +33,17 @@ class Scenario:
     audience: str
     whole_card: bool
     waiting_frees: bool
+    ordinary_segments: bool
     large_copies: bool
+    defers: bool
 
     def labels(self, simulated):
         """The configurations that it applies to."""
-        labels = {"pooled": ["pool", "logged"], "helper": []}.get(self.audience, CONFIGURATIONS)
-        left_out = {"deferred"} if self.waiting_frees else set()
+        pooled = ["pool", "logged", *["fast"] * self.defers]
+        labels = {"pooled": pooled, "helper": []}.get(self.audience, CONFIGURATIONS)
+        left_out = {"deferred", "fast"} if self.waiting_frees else set()
+        if self.ordinary_segments:
+            left_out.add("fast")
         if SANITIZER:  # which would see none of gpupool's code
             left_out.add("bare")
         if SANITIZER and self.large_copies:  # of which it checks every byte
@@ -55,10 +61,18 @@ def list_scenarios(program, **options):
             audience,
             whole_card="whole_card" in traits or bool(WHOLE_CARD_FILES.fullmatch(file)),
             waiting_frees="waiting_frees" in traits,
+            ordinary_segments="ordinary_segments" in traits,
             large_copies=file in ("copies.c", "simulated_staging.c"),
+            defers=file == "deferred.c",
         )
         for name, audience, file, *traits in map(str.split, listing.splitlines())
     ]
+
+
+def without_ipc(transcript):
+    """Mapped segments refuse exports, and say that they would."""
+    transcript = re.sub(r"(export:?) 801", r"\1 0", transcript)
+    return re.sub(r"((?:singly|together \d):(?: \S+){7}) \d", r"\1", transcript)
 
 
 def check_logs(folder, stderr):
@@ -109,7 +123,9 @@ def add_scenario_tests(test_class, program, simulated, only="", **variables):
             if scenario.audience != "compared":
                 return
             self.assertNotEqual(printed, "")
-            if label != "bare":
+            if label == "fast":
+                self.assertEqual(without_ipc(printed), without_ipc(output(scenario, "bare")))
+            elif label != "bare":
                 self.assertEqual(printed, output(scenario, "bare"))
             elif simulated or transcript.exists():
                 self.assertEqual(printed, transcript.read_text())

@@ -1,5 +1,6 @@
 #include "base/settings.h"
 #include "base/size.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -29,6 +30,8 @@ static bool read_mode(const struct setting *setting, struct span text, void *fie
     bool on;
     if (parse_switch(text, &on))
         text = parse_span(on ? "pool" : "off");
+    if (parse_is_word(text, "fast"))
+        text = parse_span("pool");
     static const char *const names[] = {
         [MODE_POOL] = "pool", [MODE_OBSERVE] = "observe", [MODE_OFF] = "off"};
     for (enum settings_mode mode = MODE_POOL; mode <= MODE_OFF; mode++) {
@@ -46,6 +49,15 @@ static bool read_free(const struct setting *setting, struct span text, void *fie
     if (!deferred && !parse_is_word(text, "sync"))
         return false;
     *(enum settings_free *)field = deferred ? FREE_DEFERRED : FREE_SYNC;
+    return true;
+}
+
+static bool read_segments(const struct setting *setting, struct span text, void *field)
+{
+    bool is_mapped = parse_is_word(text, "mapped");
+    if (!is_mapped && !parse_is_word(text, "ordinary"))
+        return false;
+    *(bool *)field = is_mapped;
     return true;
 }
 
@@ -176,8 +188,10 @@ static bool read_path(const struct setting *setting, struct span text, void *fie
 #define A_SWITCH "on/off, 1/0, true/false or yes/no"
 
 const struct setting settings_table[] = {
-    {PREFIX "MODE", "pool", FIELD(mode), read_mode, "pool, observe or off", NULL,
-     .help = "pool; observe, to count, limit and log only; or off"},
+    {PREFIX "MODE", "pool", FIELD(mode), read_mode, "pool, fast, observe or off", NULL,
+     .help = "pool; fast; observe, to count, limit and log only; or off"},
+    {PREFIX "SEGMENTS", "ordinary", FIELD(maps_segments), read_segments, "ordinary or mapped", NULL,
+     .help = "ordinary; or mapped, which is faster but refuses IPC", .fast = "mapped"},
     {PREFIX "LIMIT", "none", FIELD(limit), read_device_sizes, A_SIZE, "none",
      .help = "the most that a process may hold on each device", .unlimited = "none", .off = "none"},
     {PREFIX "INITIAL", "0", FIELD(initial), read_device_sizes, A_SIZE, NULL,
@@ -204,12 +218,12 @@ const struct setting settings_table[] = {
     {PREFIX "RECLAIM", "process", FIELD(reclaim), read_reclaim, "process, shared or off", NULL,
      .help = "who may have PyTorch's and CuPy's caches: process, shared or off"},
     {PREFIX "FREE", "sync", FIELD(free), read_free, "sync or deferred", NULL,
-     .help = "sync; or deferred, for frees that do not wait"},
+     .help = "sync; or deferred, for frees that do not wait", .fast = "deferred"},
     {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,
      "a size such as 512M or 1.5G, or a share of host memory such as 5%", NULL,
      .help = "the cap on cached pinned host memory", .unlimited = "100%"},
     {PREFIX "COPY_THREADS", "0", FIELD(copy_threads), read_threads, "a whole number from 0 to 64",
-     NULL, .help = "threads that share each large copy of pageable memory"},
+     NULL, .help = "threads that share each large copy of pageable memory", .fast = "8"},
     {PREFIX "STATS", "auto", FIELD(stats), read_stats, A_SWITCH, "auto",
      .help = "auto explains an out-of-memory; on adds a summary at exit"},
     {PREFIX "TENSORS", "on", FIELD(tensors), read_switch, A_SWITCH, NULL,
@@ -229,6 +243,7 @@ const struct setting settings_table[] = {
 
 _Static_assert(sizeof settings_table / sizeof *settings_table == SETTINGS_COUNT + 1,
                "each setting has room for its text");
+_Static_assert(SETTINGS_COUNT <= 32, "and a bit in `given`");
 
 const struct setting *settings_find(struct span name)
 {
@@ -252,6 +267,19 @@ static bool apply(struct settings *settings, const struct setting *setting, stru
     return true;
 }
 
+bool settings_are_fast(const struct settings *settings)
+{
+    return parse_is_word(parse_span(settings_text(settings, settings_table)), "fast");
+}
+
+static void apply_defaults_of_mode(struct settings *settings)
+{
+    for (const struct setting *setting = settings_table; setting->name; setting++)
+        if (setting->fast && !(settings->given >> (setting - settings_table) & 1))
+            apply(settings, setting,
+                  parse_span(settings_are_fast(settings) ? setting->fast : setting->default_value));
+}
+
 /*
  * The first pass only tries the value, so that a bad one changes nothing. The last goes on top of
  * the default, which is what the devices that a list leaves out are to have.
@@ -262,7 +290,11 @@ bool settings_set(struct settings *settings, const struct setting *setting, stru
     if (value.length > 0 && !apply(settings, setting, value))
         return false;
     apply(settings, setting, parse_span(setting->default_value));
-    return value.length == 0 || apply(settings, setting, value);
+    uint32_t bit = 1U << (setting - settings_table);
+    bool is_given = value.length > 0 && apply(settings, setting, value);
+    settings->given = is_given ? settings->given | bit : settings->given & ~bit;
+    apply_defaults_of_mode(settings);
+    return true;
 }
 
 const char *settings_text(const struct settings *settings, const struct setting *setting)
@@ -342,7 +374,7 @@ static bool take_variable(struct settings *settings, struct span value,
     else
         add_bad_name(&problem, name);
     if (setting && complaints.goes_on)
-        message_add(&problem, "; using %s", setting->default_value);
+        message_add(&problem, "; using %s", settings_text(settings, setting));
     complaints.complain(&problem);
     return false;
 }
@@ -351,10 +383,12 @@ static bool take_all(struct settings *settings, char *const *environment,
                      struct complaints complaints)
 {
     bool all_good = true;
-    /* clearenv() leaves a null environment. */
-    for (; environment && *environment; environment++)
-        if (strncmp(*environment, PREFIX, strlen(PREFIX)) == 0)
-            all_good &= take_variable(settings, parse_span(*environment), complaints);
+    /* The mode first, which decides defaults. clearenv() leaves a null environment. */
+    for (int pass = 0; pass < 2; pass++)
+        for (char *const *each = environment; each && *each; each++)
+            if (text_starts_with_any(*each, ANY_OF(PREFIX)) &&
+                text_starts_with_any(*each, ANY_OF(PREFIX "MODE=")) == (pass == 0))
+                all_good &= take_variable(settings, parse_span(*each), complaints);
     return all_good;
 }
 

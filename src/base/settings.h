@@ -5,7 +5,7 @@
 #include "base/parse.h"
 
 enum {
-    SETTINGS_COUNT = 23,
+    SETTINGS_COUNT = 24,
     SETTINGS_MAX_DEVICES = 64,
     SETTINGS_LONGEST_VALUE = 4095
 };
@@ -43,6 +43,7 @@ struct device_amounts {
 
 struct settings {
     enum settings_mode mode;
+    bool maps_segments;
     struct device_amounts limit;
     struct device_amounts initial;
     struct device_amounts grow;
@@ -68,6 +69,7 @@ struct settings {
     bool cupti;
     bool stacks;
 
+    uint32_t given; /* a bit for each setting that has a value of its own, which no mode changes */
     char texts[SETTINGS_COUNT][SETTINGS_LONGEST_VALUE + 1]; /* see settings_text */
 };
 
@@ -82,6 +84,7 @@ struct setting {
     const char *help;
     const char *unlimited; /* the values that these two words stand for, if any */
     const char *off;
+    const char *fast; /* its default under GPUPOOL_MODE=fast, where that differs */
 };
 
 /* Ends with a row that has no name. */
@@ -103,6 +106,9 @@ const struct setting *settings_find(struct span name);
 
 /* False, with nothing changed, for a bad value. An empty one means the default. */
 bool settings_set(struct settings *settings, const struct setting *setting, struct span value);
+
+/* Whether the mode is `fast`, which is MODE_POOL with other defaults. */
+bool settings_are_fast(const struct settings *settings);
 
 /* The value in force, as it was given. */
 const char *settings_text(const struct settings *settings, const struct setting *setting);

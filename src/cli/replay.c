@@ -19,7 +19,7 @@ static int replay(char **paths, size_t count)
     if (!options_take_settings(&settings))
         return EXIT_USAGE;
     if (settings.mode == MODE_OFF)
-        return options_misuse(&command_replay, "the mode must be pool or observe");
+        return options_misuse(&command_replay, "the mode must be pool, fast or observe");
     return replay_input(stdout, paths[0], card.bytes, as_json) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

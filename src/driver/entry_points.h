@@ -139,6 +139,7 @@
     X(cuEventQuery)                 \
     X(cuEventSynchronize)           \
     X(cuGetErrorString)             \
+    X(cuMemAddressReserve)          \
     X(cuMemPoolGetAttribute)        \
     X(cuMemPoolTrimTo)              \
     X(cuStreamQuery)                \

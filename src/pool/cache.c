@@ -2,6 +2,8 @@
 
 #include <utlist.h>
 
+#include "pool/range.h"
+
 enum {
     MOST_SEGMENTS_WEIGHED = 256
 };
@@ -12,6 +14,7 @@ void cache_age(struct pool *pool, uint64_t now)
     DL_FOREACH (pool->cache, segment)
         if (!segment->cached_since)
             segment->cached_since = now;
+    range_age(pool, now);
     pool->usage->expired_until = size_left(now, pool->usage->policy.idle_release);
 }
 
@@ -53,6 +56,10 @@ struct segment *cache_surplus(const struct pool *pool)
         newest->kind == SEGMENT_LARGE)
         return newest;
     if (!usage_over_cache_cap(usage))
+        return NULL;
+    /* Free parts of handles may keep it over the cap, and a few small segments cannot mend that. */
+    if (usage->free_in_ranges && usage->policy.max_cached == POLICY_AUTO_CACHE &&
+        usage->cached - usage->free_in_ranges <= USAGE_LEAST_CACHE)
         return NULL;
 
     /* One that is over the cap by itself must not push out all the others first. */

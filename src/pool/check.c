@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "pool/pool.h"
+#include "pool/range.h"
 
 #define REQUIRE(condition)     \
     do {                       \
@@ -24,6 +25,7 @@ struct totals {
     size_t rounding;
     size_t pending;
     size_t cached;
+    size_t free_in_ranges;
     size_t stranded;
     size_t at_risk;
     const struct segment *initial_segment;
@@ -81,6 +83,11 @@ static const char *check_block(struct pool *pool, const struct block *block, str
     REQUIRE(!block->higher || block->higher->lower == block);
     REQUIRE(block_offset(block) % block_alignment(block) == 0);
 
+    if (block->state == BLOCK_HOLE) {
+        REQUIRE(segment == pool->range);
+        totals->held -= block->size;
+        return NULL;
+    }
     if (block->state == BLOCK_RETIRED) {
         REQUIRE(segment->exported && segment->occupants > 0);
         totals->stranded += block->size;
@@ -88,7 +95,9 @@ static const char *check_block(struct pool *pool, const struct block *block, str
     }
     if (block->state == BLOCK_FREE) {
         REQUIRE(!block->higher || block->higher->state != BLOCK_FREE);
-        *(segment->occupants ? &totals->stranded : &totals->cached) += block->size;
+        bool is_cached = segment->occupants == 0 || segment == pool->range;
+        *(is_cached ? &totals->cached : &totals->stranded) += block->size;
+        totals->free_in_ranges += segment == pool->range ? block->size : 0;
         return NULL;
     }
     REQUIRE(pool_block_at(pool, block->address) == block);
@@ -127,13 +136,13 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
         blocks++;
         if (block->state == BLOCK_FREE) {
             census->free_blocks[size_class_of(block)]++;
-        } else if (block->state != BLOCK_RETIRED) {
+        } else if (block_is_occupant(block)) {
             occupants++;
             smallest_occupant = size_min(smallest_occupant, block->size);
         }
     }
     REQUIRE(end == segment->address + segment->size);
-    REQUIRE(segment->occupants == occupants);
+    REQUIRE(segment->occupants == occupants + (segment == pool->range));
     REQUIRE(count_indexed_occupants(segment) == (segment->indexed ? occupants : 0));
     REQUIRE(segment->kind == SEGMENT_DEDICATED ? blocks == 1 : occupants > 0 || !segment->exported);
     REQUIRE_NO_PROBLEM(check_risk(segment, smallest_occupant));
@@ -143,9 +152,32 @@ static const char *check_segment(struct pool *pool, const struct segment *segmen
         totals->initial_segment = segment;
     }
     census->occupants += occupants;
-    census->cached_segments += occupants == 0;
+    census->cached_segments += segment->occupants == 0;
     totals->held += segment->size;
     totals->at_risk += segment->risk;
+    return NULL;
+}
+
+/* They do not overlap, and leave no gap under a block that is not a hole. */
+static const char *check_handles(const struct pool *pool)
+{
+    const struct block *block = pool->range ? pool->range->lowest : NULL;
+    uint64_t end = 0;
+    REQUIRE(block || !pool->handles.root);
+    FOR_EACH_HANDLE(handle, pool)
+    {
+        REQUIRE(handle->address >= end && handle->size > 0 && handle->size % DRIVER_PAGE == 0);
+        for (; block && block->address < handle->address; block = block->higher) {
+            bool goes_on = block->address + block->size > handle->address;
+            REQUIRE(block->state == BLOCK_HOLE ||
+                    (goes_on ? end == handle->address : block->address + block->size <= end));
+            if (goes_on)
+                break;
+        }
+        end = handle->address + handle->size;
+    }
+    for (; block; block = block->higher)
+        REQUIRE(block->state == BLOCK_HOLE || block->address + block->size <= end);
     return NULL;
 }
 
@@ -172,7 +204,7 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
         listed_in_cache++;
     }
     REQUIRE(listed_in_cache == census.cached_segments);
-    return NULL;
+    return check_handles(pool);
 }
 
 const char *check_usage(const struct usage *usage)
@@ -186,7 +218,7 @@ const char *check_usage(const struct usage *usage)
     REQUIRE(usage->live == totals.live);
     REQUIRE(usage->rounding == totals.rounding);
     REQUIRE(usage->pending == totals.pending);
-    REQUIRE(usage->cached == totals.cached);
+    REQUIRE(usage->cached == totals.cached && usage->free_in_ranges == totals.free_in_ranges);
     REQUIRE(usage_stranded(usage) == totals.stranded);
     REQUIRE(usage->at_risk == totals.at_risk);
     REQUIRE(usage->initial_segment == totals.initial_segment);

@@ -1,5 +1,9 @@
 #include "pool/growth.h"
 
+#include "pool/range.h"
+
+#define LEAST_MAPPED_GROWTH (32 * MIB)
+
 static size_t exact_size(size_t request)
 {
     return size_round_up(request, BLOCK_ALIGNMENT);
@@ -20,23 +24,52 @@ static size_t wanted_size(const struct usage *usage, size_t request)
     return pages + size_min(extra, size_round_down(usage_budget_left(usage), DRIVER_PAGE));
 }
 
+static struct growth ordinary_plan(const struct usage *usage, size_t request)
+{
+    size_t size = wanted_size(usage, request);
+    return (struct growth){request, size, ordinary_kind(size), .wanted = size};
+}
+
+/* A sixteenth of the pool at a time: few handles, and little that is never used. */
+static size_t wanted_mapping(const struct usage *usage)
+{
+    const struct policy *policy = &usage->policy;
+    size_t step = size_min(size_max(usage->held / 16, LEAST_MAPPED_GROWTH), policy->largest_handle);
+    step = size_round_down(size_min(size_max(step, policy->grow), policy->max_cached), DRIVER_PAGE);
+    return usage->most_held && usage->held + step > usage->most_held ? 0 : step;
+}
+
+void growth_place(struct growth *growth, struct pool *pool)
+{
+    struct range_part least = {0};
+    if (pool->range && pool->usage->policy.largest_handle)
+        least = range_place(pool, growth->request, 0);
+    if (least.size == 0) {
+        *growth = ordinary_plan(pool->usage, growth->request);
+        return;
+    }
+    struct range_part part =
+        growth->is_least ? least : range_place(pool, growth->request, wanted_mapping(pool->usage));
+    if (growth->wanted == growth->size && (!growth->wanted || growth->is_least))
+        growth->wanted = part.size;
+    growth->address = part.address;
+    growth->size = part.size;
+    growth->is_least = part.size == least.size;
+}
+
 struct growth growth_plan(struct pool *pool, size_t request)
 {
     struct usage *usage = pool->usage;
     size_t initial = size_round_down(usage->policy.initial, BLOCK_ALIGNMENT);
-    struct growth growth = {.request = request};
     if (usage->policy.observe || usage->lacked_records)
         return growth_exact(request);
     if (usage->initial_due && request <= initial) {
         usage->initial_due = false;
-        growth.kind = SEGMENT_INITIAL;
-        growth.size = initial;
-    } else {
-        growth.size = wanted_size(usage, request);
-        growth.kind = ordinary_kind(growth.size);
+        return (struct growth){request, initial, SEGMENT_INITIAL, .wanted = initial};
     }
-    growth.wanted = growth.size;
-    return growth;
+    if (usage->policy.largest_handle && request > DRIVER_PAGE)
+        return (struct growth){request, .kind = SEGMENT_MAPPED};
+    return ordinary_plan(usage, request);
 }
 
 struct growth growth_exact(size_t request)
@@ -47,13 +80,18 @@ struct growth growth_exact(size_t request)
 
 bool growth_is_exact(const struct growth *growth)
 {
-    return growth->size == exact_size(growth->request);
+    return growth->kind == SEGMENT_MAPPED ? growth->is_least
+                                          : growth->size == exact_size(growth->request);
 }
 
 bool growth_step_down(struct growth *growth, const struct policy *policy)
 {
     if (growth_is_exact(growth))
         return false;
+    if (growth->kind == SEGMENT_MAPPED) {
+        growth->is_least = true;
+        return true;
+    }
     size_t smaller = (size_t)((double)growth->size * policy->retry_rate);
     smaller = size_round_down(size_min(smaller, growth->size - 1), DRIVER_PAGE);
     if (growth->steps < policy->retry_count && smaller > exact_size(growth->request)) {
@@ -103,4 +141,11 @@ enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint
     enum growth_outcome outcome = place(growth, pool, address);
     pool->usage->lacked_records = outcome == GROWTH_NO_HOST_MEMORY;
     return outcome;
+}
+
+bool growth_commit_handles(struct growth *growth, struct pool *pool, struct range_handle *list)
+{
+    growth_cancel(growth, pool->usage);
+    pool->usage->lacked_records = !list || !range_add(pool, list);
+    return !pool->usage->lacked_records;
 }

@@ -12,6 +12,10 @@ struct growth {
     enum segment_kind kind;
     size_t reserved_risk;
 
+    /* For a mapped segment, where `size` is what is to be backed. */
+    uint64_t address;
+    bool is_least;
+
     /* The way down so far. */
     size_t wanted;
     unsigned steps;
@@ -23,6 +27,9 @@ struct growth {
  * stranding budget, so it is never stretched to fit a larger request.
  */
 struct growth growth_plan(struct pool *pool, size_t request);
+
+/* Gives a mapped plan its place, anew for each ask. Where there is none, it becomes ordinary. */
+void growth_place(struct growth *growth, struct pool *pool);
 
 /* No more than the request. */
 struct growth growth_exact(size_t request);
@@ -43,3 +50,7 @@ enum growth_outcome {
 };
 
 enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint64_t address);
+
+/* For a mapped plan. It takes the list, unless the host has no memory; the next plan is then exact.
+ */
+bool growth_commit_handles(struct growth *growth, struct pool *pool, struct range_handle *list);

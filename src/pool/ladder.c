@@ -15,13 +15,39 @@ static bool take(struct ladder *ladder, struct block *(*place)(struct pool *, si
     return block != NULL;
 }
 
-/* Asks the limit, then the driver, for the segment that the ladder has come to. */
-static enum ladder_outcome ask(struct ladder *ladder)
+static enum ladder_outcome ask_limit_and_driver(struct ladder *ladder)
 {
     struct attempt *attempt = &ladder->attempt;
-    attempt->asks++;
     attempt->limit_refused = !growth_reserve(&attempt->growth, ladder->pool->usage);
     return attempt->limit_refused ? LADDER_OUT_OF_MEMORY : ladder->steps->ask_driver(ladder);
+}
+
+/* It counts on free neighbours, which another thread may take meanwhile; the ladder then goes on.
+ */
+static enum ladder_outcome ask_to_map(struct ladder *ladder)
+{
+    struct pool *pool = ladder->pool;
+    ladder->steps->ready_range(ladder);
+    if (take(ladder, pool_take))
+        return LADDER_SUCCESS;
+    /* Only the want of a record keeps a fit from being taken. */
+    if (pool->usage->policy.largest_handle &&
+        free_index_best_fit(&pool->free_index, SEGMENT_MAPPED, ladder->request))
+        ladder->attempt.growth = growth_exact(ladder->request);
+    else
+        growth_place(&ladder->attempt.growth, pool);
+    enum ladder_outcome outcome = ask_limit_and_driver(ladder);
+    if (outcome == LADDER_SUCCESS && !ladder->address)
+        take(ladder, pool_take);
+    return outcome;
+}
+
+/* For the segment that the ladder has come to. */
+static enum ladder_outcome ask(struct ladder *ladder)
+{
+    ladder->attempt.asks++;
+    return ladder->attempt.growth.kind == SEGMENT_MAPPED ? ask_to_map(ladder)
+                                                         : ask_limit_and_driver(ladder);
 }
 
 static enum ladder_outcome ask_again(struct ladder *ladder, enum ladder_remedy remedy)
@@ -32,7 +58,13 @@ static enum ladder_outcome ask_again(struct ladder *ladder, enum ladder_remedy r
     return ask(ladder);
 }
 
-static enum ladder_outcome ask_after_own_cache(struct ladder *ladder, enum ladder_remedy remedy)
+static bool may_release_more(const struct usage *usage)
+{
+    return usage->cached > usage->free_in_ranges || usage->pending || usage->releasing ||
+           usage->reserved;
+}
+
+static enum ladder_outcome ask_after_release(struct ladder *ladder, enum ladder_remedy remedy)
 {
     ladder->attempt.reclaimed = true;
     for (int round = 0; round < MOST_RECLAIMS; round++) {
@@ -42,10 +74,27 @@ static enum ladder_outcome ask_after_own_cache(struct ladder *ladder, enum ladde
             return LADDER_SUCCESS;
         ladder->attempt.released += ladder->steps->release_cache(ladder);
         enum ladder_outcome outcome = ask_again(ladder, remedy);
-        if (outcome != LADDER_OUT_OF_MEMORY || !usage_may_shrink(ladder->pool->usage))
+        if (outcome != LADDER_OUT_OF_MEMORY || !may_release_more(ladder->pool->usage))
             return outcome;
     }
     return LADDER_OUT_OF_MEMORY;
+}
+
+static enum ladder_outcome ask_after_own_cache(struct ladder *ladder, enum ladder_remedy remedy)
+{
+    enum ladder_outcome outcome = ask_after_release(ladder, remedy);
+    for (int round = 0; round < MOST_RECLAIMS && outcome == LADDER_OUT_OF_MEMORY; round++) {
+        bool could_fit =
+            ladder->request <= size_min(ladder->capacity, ladder->pool->usage->policy.limit);
+        size_t bytes = could_fit && ladder->pool->usage->free_in_ranges
+                           ? ladder->steps->cut_handles(ladder)
+                           : 0;
+        if (bytes == 0)
+            break;
+        ladder->attempt.released += bytes;
+        outcome = ask_after_release(ladder, remedy);
+    }
+    return outcome;
 }
 
 /* What a framework gives up comes to our own cache first. */

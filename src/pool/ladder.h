@@ -55,6 +55,10 @@ struct ladder_steps {
     /* Gives the bytes released. */
     size_t (*release_cache)(struct ladder *ladder);
 
+    /* These two are for a pool that maps. The first opens its range if it can, and waits until
+       no change to it is under way. The second cuts enough handles for the request, if it can. */
+    void (*ready_range)(struct ladder *ladder);
+    size_t (*cut_handles)(struct ladder *ladder);
     /* Serves the request from host memory, and sets `address`. NULL for a pool that cannot. */
     bool (*spill)(struct ladder *ladder);
 

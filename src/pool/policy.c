@@ -1,8 +1,16 @@
 #include "pool/policy.h"
 
+#include "pool/segment.h"
+
 size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t capacity)
 {
     return settings_bytes(settings->limit.of[ordinal], capacity, SIZE_UNLIMITED);
+}
+
+/* The driver's cost goes by the handle. But one is copied whole when it is cut, so under 1%. */
+static size_t largest_handle(size_t whole)
+{
+    return size_max(size_round_down(size_min(whole / 128, 512 * MIB), DRIVER_PAGE), DRIVER_PAGE);
 }
 
 struct policy policy_for_device(const struct settings *settings, int ordinal, size_t capacity)
@@ -10,7 +18,8 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
     size_t wanted = policy_wanted_limit(settings, ordinal, capacity);
     size_t whole = size_min(wanted, capacity);
     /* Each of these, once changed, asks for hits rather than for free memory. */
-    bool is_sparing = settings->max_cached.of[ordinal].form == AMOUNT_WORD &&
+    bool is_sparing = !settings->maps_segments &&
+                      settings->max_cached.of[ordinal].form == AMOUNT_WORD &&
                       settings->max_stranded.of[ordinal].form != AMOUNT_WORD &&
                       settings->idle_release != SETTINGS_NEVER;
     return (struct policy){
@@ -25,6 +34,8 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
         .releases_one_offs = is_sparing,
         .retry_rate = settings->retry_rate,
         .retry_count = settings->retry_count,
+        .largest_handle =
+            settings->maps_segments && settings->mode == MODE_POOL ? largest_handle(whole) : 0,
         .observe = settings->mode == MODE_OBSERVE,
     };
 }

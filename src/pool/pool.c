@@ -80,11 +80,25 @@ static void leave_cache(struct pool *pool, struct segment *segment)
     pool->usage->cached -= segment->size;
 }
 
+static void count_free_in_range(struct usage *usage, size_t rise)
+{
+    usage->cached += rise;
+    usage->free_in_ranges += rise;
+}
+
+static void add_to_free_in_range(struct usage *usage, struct block *block)
+{
+    count_free_in_range(usage, block->size);
+    block->unused_from = block->address + block->size;
+}
+
 static void add_occupant(struct pool *pool, struct block *block)
 {
     struct segment *segment = block->segment;
     if (segment->occupants++ == 0)
         leave_cache(pool, segment);
+    else if (UNLIKELY(block->kind == SEGMENT_MAPPED))
+        count_free_in_range(pool->usage, -block->size);
     if (segment->indexed) {
         index_occupant(block);
         update_risk(pool->usage, segment);
@@ -98,7 +112,11 @@ static void remove_occupant(struct pool *pool, struct block *block)
         segment->occupants_by_address = (struct tree){0};
         set_risk(pool->usage, segment, NULL);
         enter_cache(pool, segment);
-    } else if (segment->indexed) {
+        return;
+    }
+    if (UNLIKELY(block->kind == SEGMENT_MAPPED))
+        add_to_free_in_range(pool->usage, block);
+    if (segment->indexed) {
         tree_remove(&segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, &block->node);
         update_risk(pool->usage, segment);
     }
@@ -115,6 +133,7 @@ static void absorb_higher(struct pool *pool, struct block *block)
 {
     struct block *higher = block->higher;
     block->size += higher->size;
+    block->unused_from = size_max(block->unused_from, higher->unused_from);
     block->higher = higher->higher;
     if (block->higher)
         block->higher->lower = block;
@@ -163,6 +182,7 @@ static void split(struct pool *pool, struct block *block, size_t size, struct bl
     rest->address = block->address + size;
     rest->size = block->size - size;
     rest->state = BLOCK_FREE;
+    rest->unused_from = block->unused_from;
     rest->kind = block->kind;
     rest->segment = block->segment;
     rest->size_class = size_class_of(rest);
@@ -189,7 +209,7 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
     free_index_remove(&pool->free_index, block);
     if (rest)
         split(pool, block, size, rest);
-    block->rounding = (uint16_t)(block->size - request);
+    block->rounding = (uint32_t)(block->size - request);
     block->exported = block->sync_memops = false;
     block->in_range_cache = 0;
     block->buffer_id = 0;
@@ -228,6 +248,8 @@ struct block *pool_take(struct pool *pool, size_t request)
     if (!fit && request > SMALL_REQUEST_MAX)
         fit = tighter(best_fit(pool, SEGMENT_INITIAL, request),
                       best_fit_within_budget(pool, request));
+    if (!fit && request > DRIVER_PAGE && pool->usage->policy.largest_handle)
+        fit = best_fit(pool, SEGMENT_MAPPED, request);
     return carve(pool, fit, request);
 }
 
@@ -286,6 +308,41 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
     if (kind == SEGMENT_INITIAL)
         usage->initial_segment = segment;
     return segment;
+}
+
+/* Holes. */
+
+bool pool_split_at(struct pool *pool, struct block *block, uint64_t address)
+{
+    if (address <= block->address || address >= block->address + block->size)
+        return true;
+    struct block *rest = block_slabs_take(&pool->slabs);
+    if (!rest)
+        return false;
+    if (is_free(block))
+        free_index_remove(&pool->free_index, block);
+    split(pool, block, address - block->address, rest);
+    if (is_free(block))
+        free_index_add(&pool->free_index, block);
+    else
+        free_index_remove(&pool->free_index, rest);
+    rest->state = block->state;
+    return true;
+}
+
+struct block *pool_set_backed(struct pool *pool, struct block *block, bool is_backed)
+{
+    struct usage *usage = pool->usage;
+    usage->held += is_backed ? block->size : -block->size;
+    usage->peak_held = size_max(usage->peak_held, usage->held);
+    if (is_backed) {
+        add_to_free_in_range(usage, block);
+        return make_free(pool, block);
+    }
+    count_free_in_range(usage, -block->size);
+    free_index_remove(&pool->free_index, block);
+    block->state = BLOCK_HOLE;
+    return block;
 }
 
 /* Freeing. */
@@ -413,6 +470,28 @@ bool pool_init(struct pool *pool, struct usage *usage)
     return true;
 }
 
+static void forget_range(struct pool *pool)
+{
+    struct segment *range = pool->range;
+    for (struct block *block = range->lowest, *next; block; block = next) {
+        next = block->higher;
+        if (block->state == BLOCK_LIVE)
+            pool_begin_free(pool, block);
+        if (is_free(block))
+            pool_set_backed(pool, block, false);
+        if (block->state == BLOCK_PENDING) {
+            pool->usage->pending -= block->size;
+            pool->usage->held -= block->size;
+            block_map_remove(&pool->blocks, block);
+        }
+    }
+    for (struct tree_node *handle; (handle = pool->handles.root); free(handle))
+        tree_remove(&pool->handles, HANDLES_BY_ADDRESS, handle);
+    tree_remove(&pool->segments, SEGMENTS_BY_ADDRESS, &range->node);
+    free(range);
+    pool->range = NULL;
+}
+
 static void free_occupants(struct pool *pool, struct segment *segment)
 {
     free_retired_blocks(pool, segment);
@@ -429,6 +508,8 @@ void pool_forget(struct pool *pool)
 {
     struct usage *usage = pool->usage;
     const struct segment *initial = usage->initial_segment;
+    if (pool->range)
+        forget_range(pool);
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node))
         free_occupants(pool, (struct segment *)node);

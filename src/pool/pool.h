@@ -17,6 +17,8 @@ struct pool {
     struct segment *cache; /* segments with no occupant: dedicated, then longest unused first */
     uint64_t turns;        /* how often a segment has entered the cache */
     struct block_slabs slabs;
+    struct segment *range; /* the mapped one, or NULL; it counts an extra occupant, and so stays */
+    struct tree handles;   /* of that, by address */
     struct free_index free_index;
 };
 
@@ -41,6 +43,11 @@ struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t siz
 
 /* The start of a wholly free segment that is large enough. */
 struct block *pool_take_from(struct pool *pool, struct segment *segment, size_t request);
+
+/* For range.c. The first splits a block that is free or a hole; the second turns one into the
+ * other. */
+bool pool_split_at(struct pool *pool, struct block *block, uint64_t address);
+struct block *pool_set_backed(struct pool *pool, struct block *block, bool is_backed);
 
 /* Look-up. */
 

@@ -22,13 +22,14 @@
 
 _Static_assert(DRIVER_PAGE % LARGE_ALIGNMENT == 0 && LARGE_ALIGNMENT % BLOCK_ALIGNMENT == 0,
                "pages split into whole blocks");
-_Static_assert(LARGE_ALIGNMENT - 1 <= UINT16_MAX, "a block's rounding fits its field");
+
 _Static_assert(SMALL_REQUEST_MAX <= DRIVER_PAGE, "a small request fits a one-page segment");
 
 enum __attribute__((packed)) segment_kind {
     SEGMENT_SMALL,     /* at most one page, shared by whatever fits */
     SEGMENT_LARGE,     /* the only kind that counts against the stranding budget */
     SEGMENT_INITIAL,   /* serves large requests, and outlasts the cache cap */
+    SEGMENT_MAPPED,    /* a range of addresses, of which handles back some; see range.h */
     SEGMENT_DEDICATED, /* takes no further block, and leaves as soon as it has none */
     SEGMENT_KINDS
 };
@@ -37,6 +38,7 @@ enum __attribute__((packed)) block_state {
     BLOCK_FREE,
     BLOCK_LIVE,
     BLOCK_PENDING,
+    BLOCK_HOLE,   /* in a mapped segment: addresses with no memory */
     BLOCK_RETIRED /* freed after an export or a fork; another process may still have it mapped */
 };
 
@@ -54,22 +56,23 @@ struct block {
     struct segment *segment;
     struct block *lower; /* neighbours in the segment; no two neighbours are free */
     struct block *higher;
-    uint16_t rounding; /* the part of `size` that was not requested */
+    uint32_t rounding; /* the part of `size` that was not requested */
     enum block_state state;
     enum segment_kind kind; /* its segment's, which would be a cache miss away */
     uint8_t size_class;     /* see free_index.h */
 
     /* What the driver keeps for an allocation. The pool only clears them for each new occupant. */
-    bool exported;
-    bool sync_memops;
-    uint8_t in_range_cache;
+    bool exported : 1;
+    bool sync_memops : 1;
+    uint8_t in_range_cache : 6;
     union {
         uint64_t buffer_id;
         struct block *next_pending; /* for the caller, once a free can no longer fail */
+        uint64_t unused_from;       /* of a free block; see range_age */
     };
 };
 
-/* One driver allocation. */
+/* One driver allocation, unless it is mapped. */
 struct segment {
     struct tree_node node; /* by address */
     uint64_t address;
@@ -88,6 +91,17 @@ struct segment {
     uint64_t cached_turn;      /* the pool's `turns` when it entered the cache */
     struct segment *prev;      /* in the pool's cache, or in a list of segments to release */
     struct segment *next;
+};
+
+/* The memory behind part of a mapped segment. Blocks cross its ends freely. */
+struct range_handle {
+    struct tree_node node; /* by address */
+    uint64_t address;
+    size_t size;
+    uint64_t id;               /* the driver's */
+    uint64_t free_since;       /* 0 until range_age has seen it free */
+    bool is_on_host;           /* for want of room on the card, while it was being cut */
+    struct range_handle *next; /* in a list of the caller's */
 };
 
 _Static_assert(offsetof(struct block, node) == 0, "a tree node converts to its block");
@@ -123,6 +137,7 @@ static inline size_t block_alignment(const struct block *block)
     static const uint32_t by_kind[SEGMENT_KINDS] = {[SEGMENT_SMALL] = BLOCK_ALIGNMENT,
                                                     [SEGMENT_LARGE] = LARGE_ALIGNMENT,
                                                     [SEGMENT_INITIAL] = LARGE_ALIGNMENT,
+                                                    [SEGMENT_MAPPED] = DRIVER_PAGE,
                                                     [SEGMENT_DEDICATED] = BLOCK_ALIGNMENT};
     return by_kind[block->kind];
 }
@@ -149,6 +164,11 @@ static inline struct tree_key segment_address_key(const struct tree_node *node)
     return (struct tree_key){((const struct segment *)node)->address, 0};
 }
 
+static inline struct tree_key handle_address_key(const struct tree_node *node)
+{
+    return (struct tree_key){((const struct range_handle *)node)->address, 0};
+}
+
 static inline struct tree_key block_address_key(const struct tree_node *node)
 {
     return (struct tree_key){((const struct block *)node)->address, 0};
@@ -166,6 +186,7 @@ static inline uint32_t block_pages(const struct tree_node *node)
 }
 
 #define SEGMENTS_BY_ADDRESS ((struct tree_order){.key = segment_address_key})
+#define HANDLES_BY_ADDRESS ((struct tree_order){.key = handle_address_key})
 #define BLOCKS_BY_SIZE ((struct tree_order){.key = block_size_key})
 
 /* The root is then the occupant that sets the segment's risk. 4 GiB holds under 64 such tiers. */

@@ -22,6 +22,7 @@ struct policy {
     uint64_t idle_release; /* nanoseconds, or UINT64_MAX for never */
     double retry_rate;
     unsigned retry_count;
+    size_t largest_handle;  /* 0 unless large blocks are to be mapped */
     bool releases_one_offs; /* see usage_is_one_off */
     bool observe;           /* each block gets a segment of its own, which leaves with it */
 };
@@ -39,11 +40,12 @@ struct usage {
     struct policy policy;
     struct pool *pools;
 
-    size_t held;     /* in segments */
-    size_t live;     /* requested and not yet freed */
-    size_t rounding; /* added to live blocks for alignment */
-    size_t pending;  /* freed, but the device may still use them */
-    size_t cached;   /* in segments with no live or pending block */
+    size_t held;           /* in segments */
+    size_t live;           /* requested and not yet freed */
+    size_t rounding;       /* added to live blocks for alignment */
+    size_t pending;        /* freed, but the device may still use them */
+    size_t cached;         /* in segments with no live or pending block */
+    size_t free_in_ranges; /* mapped bytes that are free, which count as cached too */
     size_t peak_live;
     size_t recent_peak_live; /* which the caller may lower to `live` at any time */
     size_t peak_held;

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "allocator/calls/pointer.h"
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
@@ -34,18 +35,15 @@ struct address {
     unsigned type; /* 0 for pageable memory */
     unsigned is_managed;
     int ordinal;
-    CUdeviceptr start;
-    size_t size;
 };
 
 static struct address describe(CUdeviceptr address)
 {
     struct address found = {0};
-    CUpointer_attribute attributes[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
-    void *values[] = {&found.type, &found.is_managed, &found.ordinal, &found.start, &found.size};
+    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+    void *values[] = {&found.type, &found.is_managed, &found.ordinal};
     if (DRIVER(cuPointerGetAttributes, sizeof values / sizeof *values, attributes, values, address))
         found.type = CU_MEMORYTYPE_UNIFIED;
     return found;
@@ -57,11 +55,15 @@ static bool is_pageable(CUdeviceptr address, size_t size)
            !describe(address + size - 1).type;
 }
 
+/* The driver's range for a mapped block would be one of its handles. */
 static bool is_on_device(CUdeviceptr address, size_t size, int ordinal)
 {
+    CUdeviceptr start = 0;
+    size_t whole = 0;
     struct address found = describe(address);
     return found.type == CU_MEMORYTYPE_DEVICE && !found.is_managed && found.ordinal == ordinal &&
-           size <= size_left(found.size, address - found.start);
+           pointer_get_range(&start, &whole, address) == CUDA_SUCCESS &&
+           size <= size_left(whole, address - start);
 }
 
 /* As on Grace Hopper, where the driver has nothing to stage. */

@@ -85,6 +85,7 @@ static CUresult ensure_start(struct lane *lane)
 
 CUresult lane_copy(struct lane *lane, void *to, const void *from, size_t size)
 {
+    ACCESS_TO_MEMORY();
     CUdeviceptr target = (CUdeviceptr)to;
     CUdeviceptr source = (CUdeviceptr)from;
     CUresult result = ensure_start(lane);

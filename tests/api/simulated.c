@@ -1,5 +1,6 @@
 /* What takes a second device, a small host, or a driver that fails on demand. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "api.h"
 
@@ -74,7 +75,8 @@ SCENARIO(a_full_card_and_a_full_host_are_waited_for, BARE_AND_POOLED)
 {
     setenv("SIM_HOST_MIB", "100", 1);
     setenv("GPUPOOL_PINNED_MAX_CACHED", "64M", 1);
-    expect_a_wait(3 * GIB, 0, "cuMemAlloc_v2");
+    const char *mode = getenv("GPUPOOL_MODE");
+    expect_a_wait(3 * GIB, 0, mode && strcmp(mode, "fast") == 0 ? "cuMemCreate" : "cuMemAlloc_v2");
     expect_a_wait(60 * MIB, GPUPOOL_PINNED, "cuMemHostAlloc");
     expect_a_wait(80 * MIB, GPUPOOL_PINNED, "cuMemHostAlloc");
     expect_refusal(200 * MIB, 0, GPUPOOL_PINNED, GPUPOOL_OUT_OF_MEMORY,

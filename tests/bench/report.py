@@ -6,8 +6,8 @@ from tests.bench.results import Cell, Results
 from tests.bench.rows import (
     CONTENDERS,
     COPY_CONTENDERS,
-    DEFERRED,
     LOG_CONTENDERS,
+    OURS,
     PEERS,
     STAGES,
     SYNC,
@@ -39,8 +39,8 @@ def cell_text(cell: Cell | None) -> str:
 
 
 def lost_to(cells: dict[str, Cell]) -> str:
-    ours = [cell.median for name, cell in cells.items() if name in (SYNC, DEFERRED)]
-    others = {name: cell.median for name, cell in cells.items() if name not in (SYNC, DEFERRED)}
+    ours = [cell.median for name, cell in cells.items() if name in OURS]
+    others = {name: cell.median for name, cell in cells.items() if name not in OURS}
     if not ours or not others or min(ours) <= min(others.values()):
         return ""
     fastest = min(others, key=lambda name: others[name])

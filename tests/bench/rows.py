@@ -11,9 +11,10 @@ from tests.bench.results import Cell
 from tests.lifetimes import TRACES, steps_of_trace
 from tests.support import LIBRARY
 
-BARE, SYNC, DEFERRED = "bare driver", "gpupool", "gpupool, deferred"
+BARE, SYNC, DEFERRED, FAST = "bare driver", "gpupool", "gpupool, deferred", "gpupool, fast"
+OURS = [SYNC, DEFERRED, FAST]
 ASYNC, CUB, RMM, OWN = "cudaMallocAsync", "CUB", "RMM", "framework's cache"
-CONTENDERS = [BARE, SYNC, DEFERRED, ASYNC, CUB, RMM, OWN]
+CONTENDERS = [BARE, *OURS, ASYNC, CUB, RMM, OWN]
 PEERS = [BARE, ASYNC, CUB, RMM, OWN]
 LOGGED, LOGGED_WITHOUT_CUPTI, STACKS = "logged", "logged, no CUPTI", "logged, stacks"
 HISTORY = "_record_memory_history"
@@ -49,11 +50,12 @@ class Row:
 
 
 def unchanged(command: list[str], variables: dict[str, str]) -> dict[str, Entry]:
-    """One program, without gpupool and in its two modes."""
+    """One program, without gpupool and in its three modes."""
     return {
         BARE: Entry(command, variables),
         SYNC: Entry(command, variables, preloaded=True),
         DEFERRED: Entry(command, variables | {"GPUPOOL_FREE": "deferred"}, preloaded=True),
+        FAST: Entry(command, variables | {"GPUPOOL_MODE": "fast"}, preloaded=True),
     }
 
 
@@ -65,8 +67,8 @@ def native(*work: object) -> dict[str, Entry]:
     return unchanged(command("malloc"), {}) | {n: Entry(command(peers[n])) for n in peers}
 
 
-def without(entries: dict[str, Entry], contender: str) -> dict[str, Entry]:
-    return {name: entry for name, entry in entries.items() if name != contender}
+def without(entries: dict[str, Entry], *contenders: str) -> dict[str, Entry]:
+    return {name: entry for name, entry in entries.items() if name not in contenders}
 
 
 def peak_live(steps: list[str]) -> int:
@@ -89,7 +91,7 @@ def trace_rows(scratch: Path) -> list[Row]:
         rows.append(Row(f"trace {name}", entries, True, peak))
         if name in ("gpt2-train", "gpt2-empty-cache"):
             free = unchanged(entries[BARE].command, {"GPUPOOL_MAX_STRANDED": "unlimited"})
-            rows.append(Row(f"trace {name}, no budget", without(free, BARE), True, peak))
+            rows.append(Row(f"trace {name}, no budget", without(free, BARE, FAST), True, peak))
     return rows
 
 
@@ -97,7 +99,7 @@ def native_rows(scratch: Path) -> list[Row]:
     pinned = unchanged([str(WORKER), "pinned", "pairs", str(SIZES["4 MiB"]), "1"], {})
     return [
         *(Row(f"pair, {name}", native("pairs", size, 1)) for name, size in SIZES.items()),
-        Row("pair, 4 MiB pinned", without(pinned, DEFERRED)),
+        Row("pair, 4 MiB pinned", without(pinned, DEFERRED, FAST)),
         *(Row(f"random, {n:,} live", native("churn", n)) for n in (1000, 10000, 100000)),
         *(Row(f"pairs, {n} threads", native("pairs", SIZES["4 MiB"], n)) for n in (2, 4, 8, 16)),
         *trace_rows(scratch),

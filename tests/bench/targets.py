@@ -7,12 +7,15 @@ from tests.bench.results import Results
 from tests.bench.rows import (
     ASYNC,
     BARE,
+    CUB,
     DEFERRED,
+    FAST,
     HISTORY,
     LOGGED,
     LOGGED_WITHOUT_CUPTI,
     OWN,
     RMM,
+    SIZES,
     STACKS,
     STAGED,
     STAGES,
@@ -43,6 +46,30 @@ def speed(row: str, ours: str, other: str, bound: float, is_goal: bool = False) 
         return results.finished(row)[other].median / results.finished(row)[ours].median
 
     return Target(f"{row}: {ours} against {other}", figure, bound, is_goal=is_goal)
+
+
+def against_best_peer(row: str, bound: float, is_goal: bool = False) -> Target:
+    def figure(results: Results) -> float:
+        cells = results.finished(row)
+        return min(cells[peer].median for peer in (ASYNC, CUB, RMM)) / cells[FAST].median
+
+    return Target(f"{row}: {FAST} against the best peer", figure, bound, is_goal=is_goal)
+
+
+def held_when_fast(trace: str, times: float, more: int) -> Target:
+    def figure(results: Results) -> float:
+        row = f"trace {trace}"
+        return (results.finished(row)[FAST].held - more * MIB) / results.peak_live[row]
+
+    name = f"trace {trace}: {FAST}, held less {more} MiB over peak live"
+    return Target(name, figure, times, is_ceiling=True)
+
+
+def held_against_stock(row: str) -> Target:
+    def figure(results: Results) -> float:
+        return results.finished(row)[FAST].held / results.finished(row)[OWN].held
+
+    return Target(f"{row}: {FAST}, held over {OWN}", figure, 1, is_ceiling=True)
 
 
 def hits(trace: str, bound: float, is_goal: bool = False) -> Target:
@@ -101,6 +128,7 @@ def hidden_by_prefetching(results: Results) -> float:
     return 100 * (1 - (prefetched - computing) / copying)
 
 
+GPT_2_TRACES = ("gpt2-decode", "gpt2-train", "gpt2-empty-cache")
 TARGETS = [
     speed("pair, 4 MiB", SYNC, BARE, 100),
     speed("pair, 4 MiB", SYNC, ASYNC, 1),
@@ -144,6 +172,16 @@ TARGETS = [
     ),
     Target("copy: queued, slower by", worst_slowdown(SYNC, "copy, queued"), 2, "%", True),
     Target("copy: time hidden by the prefetch example", hidden_by_prefetching, 90, "%"),
+    *(against_best_peer(f"trace {name}", 1) for name in ("cupy-mix", *GPT_2_TRACES)),
+    held_when_fast("cupy-mix", 1.35, 0),
+    *(held_when_fast(name, 1.15, 64) for name in GPT_2_TRACES),
+    *(against_best_peer(f"pair, {size}", 1) for size in SIZES),
+    *(against_best_peer(f"pairs, {threads} threads", 1) for threads in (2, 4, 8, 16)),
+    *(speed(f"pair, {size}", SYNC, RMM, 1) for size in SIZES),
+    against_best_peer("Thrust sort, 4 threads", 0.97),
+    speed("ResNet-18, cache off", FAST, OWN, 1),
+    held_against_stock("ResNet-18, cache off"),
+    *(against_best_peer(f"trace {name}", 1.3, True) for name in ("cupy-mix", *GPT_2_TRACES)),
     speed("copy to device, 256 MiB", STAGED, BARE, 3, is_goal=True),
     speed("pair, 4 MiB", DEFERRED, ASYNC, 2, is_goal=True),
     hits("gpt2-train", 99, is_goal=True),

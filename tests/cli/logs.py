@@ -75,6 +75,15 @@ def with_stacks(**start):
     return Log(settings={"STACKS": "on"}, **start)
 
 
+def churn(log, kind="device", segments=True, hits=False, **free_fields):
+    for _ in range(100):
+        segment = log.segment(4 * MIB, kind=kind, duration=MS) if segments else None
+        log.free(log.alloc(4 * MIB, kind=kind, reused=hits), **free_fields)
+        if segment:
+            log.add("segment_free", **segment)
+    return log
+
+
 def bytes_of(rows):
     return {row["name"]: row["bytes"] for row in rows}
 

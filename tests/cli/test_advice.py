@@ -2,25 +2,17 @@
 
 import re
 
-from tests.cli.logs import GIB, MS, SECOND, Log, WithFiles, device_in, gpupool
+from tests.cli.logs import GIB, MS, SECOND, Log, WithFiles, churn, device_in, gpupool
 from tests.support import MIB, PROGRAMS, run
 
 PYTORCH = "/site-packages/torch/lib/libc10_cuda.so"
 FULL = {"live": 15 * GIB, "held": 15 * GIB, "used": 16 * GIB}
 
 
-def churn(log, kind="device", segments=True, hits=False, **free_fields):
-    for _ in range(100):
-        segment = log.segment(4 * MIB, kind=kind, duration=MS) if segments else None
-        log.free(log.alloc(4 * MIB, kind=kind, reused=hits), **free_fields)
-        if segment:
-            log.add("segment_free", **segment)
-    return log
-
-
 class Advice(WithFiles):
     def assert_advises(self, log, topic, words):
-        (piece,) = self.report(log if topic == "cut_log" else log.end(t=log.t))["advice"]
+        pieces = self.report(log if topic == "cut_log" else log.end(t=log.t))["advice"]
+        (piece,) = [piece for piece in pieces if piece["topic"] != "fast_mode"]
         self.assertEqual(piece["topic"], topic)
         self.assertIn(words, piece["text"])
         self.assertIn(words, " ".join(self.text(log).partition("\nNotes\n")[0].split()))

@@ -62,7 +62,7 @@ class Usage(unittest.TestCase):
             ("replay", "name one log"),
             ("replay --free deferred log", "cannot understand"),
             ("replay --card-size 50% log", "--card-size must be"),
-            ("replay --mode off log", "pool or observe"),
+            ("replay --mode off log", "pool, fast or observe"),
             ("path more", "takes no arguments"),
         ):
             with self.subTest(words):

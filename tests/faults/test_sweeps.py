@@ -12,7 +12,8 @@ FOR_GOOD = 1 << 30
 # The limit is tight enough to release the cache now and then.
 SETTINGS = {"GPUPOOL_LIMIT": "160M", "GPUPOOL_IDLE_RELEASE": "never"}
 LOGGED = {"GPUPOOL_LOG": "/dev/null", "GPUPOOL_STACKS": "on"}
-VARIANTS = ({}, {"GPUPOOL_INITIAL": "32M"}, {"GPUPOOL_FREE": "deferred"})
+DEFERRED = {"GPUPOOL_FREE": "deferred"}
+VARIANTS = ({}, {"GPUPOOL_INITIAL": "32M"}, DEFERRED, DEFERRED | {"GPUPOOL_SEGMENTS": "mapped"})
 
 
 def firsts_of(calls, turn):

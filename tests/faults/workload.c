@@ -38,7 +38,7 @@ static void fill(struct slot *slot, uint64_t *state)
     size_t seen_size = 0;
     cudaIpcMemHandle_t handle;
     *slot = (struct slot){.pinned = random_below(state, 4) == 0, .byte = (int)(slot - slots) + 1};
-    bool exported = random_below(state, 6) == 0 && !slot->pinned;
+    bool exported = random_below(state, 6) == 0 && !slot->pinned && !getenv("GPUPOOL_SEGMENTS");
     if (!succeeded(slot->pinned ? cudaHostAlloc(&slot->block, size, size % 3 & 1)
                                 : cudaMalloc(&slot->block, size)))
         return;

@@ -32,6 +32,9 @@ class Followed(WithFiles):
     def test_deferred_free(self):
         self.assert_helps("waiting_frees", "frees_after_work", {}, {"FREE": "deferred"})
 
+    def test_fast_mode(self):
+        self.assert_helps("fast_mode", "frees_after_work", {}, {"MODE": "fast"})
+
     def test_pinned_memory_or_copy_threads(self):
         self.assert_helps("pageable_copies", "copies", {}, {}, "changed")
         self.assertNotIn("pageable_copies", self.topics("copies", {"COPY_THREADS": 8}))

@@ -50,7 +50,8 @@ class Exit(unittest.TestCase):
 class NoNewFailure(unittest.TestCase):
     def assert_fits_with_the_default_budget(self, steps):
         card = TightCard(BUILD / "tests/gpu/gpu-replay", steps, simulated=False)
-        self.assertEqual(card.refusals(card.total // 100), 0)
+        for mode in ("pool", "fast"):
+            self.assertEqual(card.refusals(card.total // 100, GPUPOOL_MODE=mode), 0, mode)
 
     def test_traces(self):
         for path in TRACES:

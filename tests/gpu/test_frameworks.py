@@ -29,7 +29,7 @@ class Frameworks(unittest.TestCase):
 
     @needs("torch")
     def test_training_with_workers_ddp_a_graph_and_a_caught_failure(self):
-        self.assert_same_results("training.py", also=("deferred", "logged"))
+        self.assert_same_results("training.py", also=("deferred", "fast", "logged"))
 
     @needs("torch", "cupy")
     @shares_card
@@ -51,7 +51,7 @@ class Frameworks(unittest.TestCase):
     def test_three_frameworks_without_their_own_caches(self):
         self.assert_same_results(
             "three_frameworks.py",
-            also=("deferred",),
+            also=("deferred", "fast"),
             PYTORCH_NO_CUDA_MEMORY_CACHING=1,
             XLA_PYTHON_CLIENT_ALLOCATOR="platform",
         )

@@ -29,7 +29,7 @@ def peak(events, taken="alloc", given_back="free"):
 
 
 def assert_consistent(events):
-    """Nothing is taken twice or freed unseen, and a pooled block is always inside a segment."""
+    """Nothing is taken twice or freed unseen, and a pooled block is always inside segments."""
     blocks, segments = {}, {}
     for event in named(events, "alloc", "free", "segment_alloc", "segment_free"):
         table = segments if event["event"].startswith("segment") else blocks
@@ -40,10 +40,13 @@ def assert_consistent(events):
         assert key not in table, event
         table[key] = size
         if event.get("source") == "pool":
-            assert any(
-                kind == key[0] and start <= key[1] and key[1] + event["actual"] <= start + length
+            end = key[1] + event["actual"]
+            inside = (
+                min(start + length, end) - max(start, key[1])
                 for (kind, start), length in segments.items()
-            ), event
+                if kind == key[0]
+            )
+            assert sum(size for size in inside if size > 0) == event["actual"], event
     times = [event["t"] for event in events if event["event"] != "copy"]
     assert times == sorted(times), "events are out of order"
     assert events[0]["event"] == "start"

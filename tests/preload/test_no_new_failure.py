@@ -29,6 +29,12 @@ class RandomLifetimes(unittest.TestCase):
                     settings = {"GPUPOOL_MAX_STRANDED": budget, "GPUPOOL_GROW": f"{2 << seed % 6}M"}
                     self.assertEqual(card.refusals(budget, **settings), 0)
 
+    def test_mapped_segments_need_nothing_to_spare(self):
+        for seed in SEEDS[:6]:
+            with self.subTest(seed=seed):
+                card = card_for(random_steps(seed, PAGE + 1, 40 * MIB, 200), 1024)
+                self.assertEqual(card.refusals(0, GPUPOOL_MODE="fast"), 0)
+
     def test_the_card_is_tight_enough_to_catch_a_careless_pool(self):
         cards = [card_for(random_steps(seed, 1, 300 * MIB), 4096) for seed in SEEDS[:8]]
         self.assertTrue(all(card.refusals(-PAGE, preload=()) for card in cards))

@@ -9,6 +9,8 @@ from tests.support import BUILD, MIB, PROGRAMS, older_driver, run, summary_count
 # Scenarios that call what the driver lacks, or expect what docs/limits.md says is then lost.
 NEED_12_5 = [
     "deferred",
+    "handle(s|_that)|mapped|cut",
+    "a_piece_waits|cannot_map",
     "a_capture_to_cig",
     "every_variant_of_copy",
     "release_spares_a_program_that_is_launching",
@@ -46,6 +48,9 @@ class OlderDriver:
         done = run(*steps, GPUPOOL_FREE="deferred", GPUPOOL_STATS="on", **self.driver)
         self.assertIn("needs a driver for CUDA 12.5 or later; using sync", done.stderr)
         self.assertEqual(summary_counts(done.stderr), [(2, 50)])
+        done = run(*steps, "x1", GPUPOOL_MODE="fast", **self.driver)
+        self.assertIn("mapped needs a driver for CUDA 12.5 or later; using ordinary", done.stderr)
+        self.assertEqual(done.stdout, "result 0\n" * 4)
 
     def test_a_holder_that_may_be_busy_declines_and_its_launches_go_on(self):
         scenario = "a_holder_that_cannot_see_its_queue_declines"

@@ -9,6 +9,13 @@ static struct mapping {
     struct mapping *next;
 } *mappings;
 
+static _Atomic bool card_refuses;
+
+void sim_refuse_handles_on_card(bool refuses)
+{
+    card_refuses = refuses;
+}
+
 struct range *mapping_around(CUdeviceptr address)
 {
     struct mapping *mapping = mappings;
@@ -33,6 +40,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     int type = (int)properties->location.type;
     bool on_host = type == ABI_LOCATION_HOST || type == ABI_LOCATION_HOST_NUMA;
     REQUIRE(type != ABI_LOCATION_HOST_NUMA || sim_option("SIM_NUMA", 1), CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(on_host || !card_refuses, CUDA_ERROR_OUT_OF_MEMORY);
     REQUIRE(size > 0 && size % PAGE == 0, CUDA_ERROR_INVALID_VALUE);
     TRY(memory_take(&sim.devices[on_host ? 0 : properties->location.id & 0xff].primary, handle,
                     size, on_host ? MEMORY_LASTING_ON_HOST : MEMORY_LASTING));
@@ -76,7 +84,14 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
                         size_t count)
 {
     ENTER();
-    return memory_is_allocated(address, size) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+    for (CUdeviceptr end = address + size; address < end;) {
+        struct range *range = mapping_around(address);
+        REQUIRE(range, CUDA_ERROR_INVALID_VALUE);
+        for (size_t i = 0; i < count; i++)
+            range->allowed_devices |= 1U << access[i].location.id;
+        address = range->start + range->size;
+    }
+    return CUDA_SUCCESS;
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
@@ -85,6 +100,8 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
     struct mapping *mapping;
     struct mapping *next;
     REQUIRE(mapping_around(address), CUDA_ERROR_INVALID_VALUE);
+    if (work_will_touch(address, size))
+        sim_abort("memory was unmapped under unfinished work", address);
     LL_FOREACH_SAFE (mappings, mapping, next) {
         if (mapping->range.start - address >= size)
             continue;

@@ -113,8 +113,13 @@ bool memory_is_allocated(CUdeviceptr address, size_t size)
 {
     const struct range *allocation = memory_allocation_around(address);
     /* A range may go on from one mapping to the next. */
-    while (allocation && !allocation->run && address + size > allocation->start + allocation->size)
-        allocation = mapping_around(allocation->start + allocation->size);
+    for (; allocation && !allocation->run;
+         allocation = mapping_around(allocation->start + allocation->size)) {
+        if (!allocation->allowed_devices)
+            return false;
+        if (address + size <= allocation->start + allocation->size)
+            return true;
+    }
     return allocation && address + size <= allocation->start + allocation->size;
 }
 
@@ -158,8 +163,10 @@ void sim_check_handout(CUdeviceptr address, size_t size)
     sim_lock();
     if (!memory_is_allocated(address, size))
         sim_abort("a block outside every allocation was handed out", address);
+    const struct range *allocation = memory_allocation_around(address);
     if (context_get(&context) ||
-        memory_allocation_around(address)->context != context_owner(context))
+        (allocation->run ? allocation->context != context_owner(context)
+                         : !(allocation->allowed_devices >> context->device & 1)))
         sim_abort("another context's block was handed out", address);
     if (work_touches(address, size))
         sim_abort("a block was reused under unfinished work", address);

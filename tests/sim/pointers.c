@@ -26,7 +26,7 @@ static unsigned long long answer_for(struct range *allocation, CUpointer_attribu
     bool pinned = memory_is_pinned(allocation);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
-        return (uintptr_t)allocation->context;
+        return allocation->run ? (uintptr_t)allocation->context : 0;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
@@ -102,6 +102,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
     struct range *allocation = memory_allocation_around(address);
     REQUIRE(value && allocation && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
             CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(allocation->run, CUDA_ERROR_NOT_SUPPORTED);
     allocation->sync_memops = *(const unsigned *)value;
     return CUDA_SUCCESS;
 }

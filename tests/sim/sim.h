@@ -36,6 +36,9 @@ void sim_stall(const char *symbol, enum sim_moment moment);
 void sim_await_stall(void);
 void sim_resume(void);
 
+/* As if another process took whatever came free. */
+void sim_refuse_handles_on_card(bool refuses);
+
 /* What the card itself has free, for all processes. */
 size_t sim_free_bytes(CUdevice device);
 size_t sim_pinned_bytes(void);

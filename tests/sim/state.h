@@ -128,6 +128,7 @@ void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t s
 
 /* Leaves out the work that anything queued from now on would wait for. */
 bool work_touches(CUdeviceptr address, size_t size);
+bool work_will_touch(CUdeviceptr address, size_t size);
 
 /* While a free waits, the context's other calls stall. */
 void work_stall_behind_frees(CUcontext context);
@@ -164,7 +165,8 @@ struct range {
     unsigned long long serial;
     bool sync_memops;
     unsigned pinned_flags;
-    int references; /* to memory from cuMemCreate */
+    int references;           /* to memory from cuMemCreate */
+    unsigned allowed_devices; /* of a mapping */
     CUmemoryPool pool;
     struct range *run;
     struct range *allocations;

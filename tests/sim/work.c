@@ -214,6 +214,15 @@ bool work_touches(CUdeviceptr address, size_t size)
     return false;
 }
 
+bool work_will_touch(CUdeviceptr address, size_t size)
+{
+    const struct work *work;
+    DL_FOREACH (queue, work)
+        if (work->fill.target < address + size && address < work->fill.target + work->size)
+            return true;
+    return false;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
                         CUstream stream, void **parameters, void **extra)

@@ -113,6 +113,9 @@ static bool map_pages(uint64_t address, size_t size)
             cuMemRelease(made[page]);
         } else if (made[page]) {
             cuMemMap(expandable.address + page * PAGE, PAGE, 0, pages[page] = made[page], 0);
+            cuMemSetAccess(expandable.address + page * PAGE, PAGE,
+                           &(CUmemAccessDesc){kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+                           1);
             reserved += PAGE;
         }
     }

@@ -12,6 +12,7 @@ if criterion.found()
     'test_model.c',
     'test_neighbours.c',
     'test_pool.c',
+    'test_range.c',
     'test_schedule.c',
     'test_settings.c',
     'test_tree.c',

@@ -175,15 +175,27 @@ Test(settings, other_bad_values)
     }
 }
 
+Test(settings, fast_mode_changes_three_defaults_and_no_value_that_is_given)
+{
+    char *variables[] = {"GPUPOOL_FREE=sync", "GPUPOOL_MODE= Fast", "GPUPOOL_COPY_THREADS=2", NULL};
+    settings_read(&settings, variables, note);
+    cr_assert(settings.mode == MODE_POOL && settings.maps_segments);
+    cr_assert(settings.free == FREE_SYNC && settings.copy_threads == 2);
+    settings_read(&settings, (char *[]){variables[1], "GPUPOOL_FREE=", "GPUPOOL_SEGMENTS=x", NULL},
+                  note);
+    cr_assert(settings.maps_segments && settings.free == FREE_DEFERRED &&
+              settings.copy_threads == 8);
+    cr_assert_not_null(strstr(complaint, "using mapped"));
+}
+
 Test(settings, a_complaint_names_what_is_accepted)
 {
-    read_one("MODE", "fast");
-    cr_assert_str_eq(
-        complaint,
-        "gpupool: ignoring GPUPOOL_MODE=\"fast\": expected pool, observe or off; using pool");
+    read_one("MODE", "quick");
+    cr_assert_str_eq(complaint, "gpupool: ignoring GPUPOOL_MODE=\"quick\": expected pool, fast, "
+                                "observe or off; using pool");
     read_one("LIMITS", "1G");
     cr_assert_not_null(strstr(complaint, "GPUPOOL_LIMITS: no such setting"));
-    cr_assert_not_null(strstr(complaint, "MODE, LIMIT, INITIAL"));
+    cr_assert_not_null(strstr(complaint, "MODE, SEGMENTS, LIMIT"));
 }
 
 Test(settings, the_users_text_stays_text_on_one_line)

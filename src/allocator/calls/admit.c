@@ -3,6 +3,7 @@
 #include "allocator/calls/oom_report.h"
 #include "allocator/lookup/current.h"
 #include "allocator/reclaim/frameworks.h"
+#include "allocator/reclaim/quiet.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
 
@@ -21,6 +22,7 @@ static bool count_after_caches_relock(struct device *device, enum event_kind kin
     attempt->reclaimed = true;
     if (count(usage, kind, size))
         return true;
+    attempt->released += quiet_cut_relock(device, size);
     retained_release_relock(device, size);
     return count(usage, kind, size);
 }

@@ -145,6 +145,17 @@ CUresult ipc_refuse_spilled(void)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+/* The driver's other errors, such as a kernel's fault, come first. */
+static CUresult refuse_mapped(CUipcMemHandle *handle)
+{
+    CUresult result = DRIVER(cuIpcGetMemHandle, handle, POINTER_NOWHERE);
+    if (result != CUDA_ERROR_INVALID_VALUE)
+        return result;
+    MESSAGE_ONCE("cudaIpcGetMemHandle refused: the block is in a mapped segment, which cannot be "
+                 "shared. Set GPUPOOL_SEGMENTS=ordinary");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
 {
     struct owner owner;
@@ -153,6 +164,12 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
     struct segment *segment = owner.segment;
     struct block *block = pool_block_around(segment, address);
     bool live = block && block->state == BLOCK_LIVE;
+    if (live && block_requested(block) > DRIVER_PAGE && heap_is_on_card(owner.heap))
+        events_export(heap_range_of_block(owner.heap, block));
+    if (live && segment->kind == SEGMENT_MAPPED) {
+        owner_unlock(&owner);
+        return refuse_mapped(handle);
+    }
     if (!live || segment->kind == SEGMENT_DEDICATED || !owner.heap->backing->can_be_exported) {
         owner_unlock(&owner);
         if (live && heap_is_spilled(owner.heap))

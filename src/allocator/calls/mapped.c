@@ -4,6 +4,8 @@
 #include "allocator/calls/ipc.h"
 #include "allocator/calls/oom_report.h"
 #include "allocator/calls/retry.h"
+#include "allocator/device/process.h"
+#include "allocator/lookup/owner.h"
 #include "allocator/spill/handles.h"
 #include "allocator/spill/permit.h"
 #include "allocator/spill/spell.h"
@@ -55,6 +57,12 @@ CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
 
 CUresult mapped_retain(CUmemGenericAllocationHandle *handle, void *address)
 {
+    /* NCCL asks in order to tell the kinds of memory apart, and our handles do not last. */
+    struct owner owner;
+    if (process_active() && owner_lock((CUdeviceptr)address, &owner)) {
+        owner_unlock(&owner);
+        return CUDA_ERROR_INVALID_VALUE;
+    }
     CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, address);
     if (result != CUDA_SUCCESS)
         return result;

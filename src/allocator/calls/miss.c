@@ -4,10 +4,12 @@
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/range_cache.h"
+#include "allocator/mapping/mapping.h"
 #include "allocator/reclaim/background.h"
 #include "allocator/reclaim/frameworks.h"
 #include "allocator/reclaim/headroom.h"
 #include "allocator/reclaim/idle.h"
+#include "allocator/reclaim/quiet.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
 #include "allocator/spill/handles.h"
@@ -27,6 +29,7 @@ struct miss {
     unsigned long long context_id;
     uint64_t wait_until;
     uint64_t next_flush_at;
+    size_t cut;     /* bytes freed that way */
     CUresult error; /* behind a LADDER_ERROR */
     bool unpooled;  /* the driver served it, but the host had no memory for its record */
 };
@@ -64,16 +67,44 @@ static CUresult take_segment(struct miss *miss, CUdeviceptr *segment, size_t siz
                                                                 : result;
 }
 
+static void ready_range(struct ladder *ladder)
+{
+    mapping_ready_relock(MISS_OF(ladder)->heap);
+    range_cache_clear();
+}
+
+/* The request, and more in each further round, which soon comes to all. */
+static size_t cut_handles(struct ladder *ladder)
+{
+    size_t wanted = size_max(ladder->request, 4 * MISS_OF(ladder)->cut);
+    size_t freed = quiet_cut_relock(MISS_OF(ladder)->device, wanted);
+    MISS_OF(ladder)->cut += freed;
+    return freed;
+}
+
+static enum ladder_outcome outcome_of(CUresult result)
+{
+    if (result == CUDA_SUCCESS)
+        return LADDER_SUCCESS;
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? LADDER_OUT_OF_MEMORY : LADDER_ERROR;
+}
+
 static enum ladder_outcome ask_driver(struct ladder *ladder)
 {
     struct miss *miss = MISS_OF(ladder);
     struct growth *growth = &ladder->attempt.growth;
+    if (growth->kind == SEGMENT_MAPPED && pool_lives(ladder))
+        return outcome_of(miss->error = mapping_grow_relock(miss->heap, growth));
+    if (growth->kind == SEGMENT_MAPPED) {
+        growth_cancel(growth, ladder->pool->usage);
+        return outcome_of(miss->error = CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    }
     size_t size = growth->kind == SEGMENT_DEDICATED ? growth->request : growth->size;
     CUdeviceptr segment = 0;
     uint64_t began = events_clock();
     if ((miss->error = take_segment(miss, &segment, size)) != CUDA_SUCCESS) {
         growth_cancel(growth, ladder->pool->usage);
-        return miss->error == CUDA_ERROR_OUT_OF_MEMORY ? LADDER_OUT_OF_MEMORY : LADDER_ERROR;
+        return outcome_of(miss->error);
     }
 
     range_cache_clear();
@@ -205,6 +236,8 @@ static bool spill(struct ladder *ladder)
 static const struct ladder_steps steps = {.trim_cache = trim_cache,
                                           .ask_driver = ask_driver,
                                           .release_cache = release_own_cache,
+                                          .ready_range = ready_range,
+                                          .cut_handles = cut_handles,
                                           .spill = spill,
                                           .pool_lives = pool_lives,
                                           .note_retry = note_retry,

@@ -106,6 +106,8 @@ static void describe_and_lock(struct device *device, struct shortage *shortage)
     oom->held = usage->held + usage->unpooled + oom->spilled;
     oom->stranded = usage_stranded(usage);
     add_up_segments(usage, shortage);
+    oom->stranded += usage->free_in_ranges;
+    oom->avoidable += usage->free_in_ranges;
     live_snapshot_failure(oom, call_site(), &shortage->snapshot);
 }
 

@@ -2,6 +2,7 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/mapping/mapping.h"
 #include "allocator/reuse/deferred.h"
 #include "allocator/reuse/peers.h"
 
@@ -59,6 +60,8 @@ CUresult peer_access_note_change(CUcontext accessed, bool enabled, CUresult resu
         owner->peer_devices |= (uint64_t)1 << ordinal;
     else
         owner->peer_devices &= ~((uint64_t)1 << ordinal);
+    if (enabled)
+        result = mapping_open_to_peers_relock(&owner->heap);
     device_unlock(owner->device);
     return result;
 }
@@ -70,6 +73,11 @@ CUresult peer_access_note_flags(unsigned flags, CUresult result)
         return result;
     deferred_end();
     peers_all(NULL, PEERS_ON_ANY_DEVICE, await_reuse);
+    FOR_EACH_DEVICE (device) {
+        device_lock(device);
+        mapping_end_relock(device, "the program has set CU_CTX_SYNC_MEMOPS, as UCX does");
+        device_unlock(device);
+    }
     if (process_settings()->free == FREE_DEFERRED)
         MESSAGE_ONCE("frees wait from now on, despite GPUPOOL_FREE=deferred: the program has set "
                      "CU_CTX_SYNC_MEMOPS, as UCX does for a network card");

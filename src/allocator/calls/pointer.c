@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "allocator/device/launch_gate.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
+#include "allocator/mapping/mapping.h"
 #include "allocator/reuse/deferred.h"
 #include "allocator/spill/handles.h"
 #include "base/lock.h"
@@ -16,10 +18,11 @@ static _Atomic uint64_t last_buffer_id = (uint64_t)1 << 62;
 static struct lock sync_memops_lock = LOCK_INITIALIZER(LOCK_SYNC_MEMOPS);
 
 struct view {
-    CUdeviceptr ask; /* the address to ask the driver about */
-    bool is_spilled;
-    uint32_t ordinal; /* of the device that it stands in for */
-    bool carved;      /* the rest is valid, and overrules the driver */
+    CUdeviceptr ask;     /* the address to ask the driver about */
+    bool may_be_on_host; /* though the program takes it for the card's */
+    CUcontext context;   /* of a mapped block, for which the driver has none */
+    uint32_t ordinal;    /* of the device that it stands in for */
+    bool carved;         /* the rest is valid, and overrules the driver */
     CUdeviceptr start;
     size_t size;
     unsigned long long buffer_id;
@@ -33,7 +36,7 @@ static struct view view_of(CUdeviceptr address)
     if (!process_active())
         return view;
     if (!owner_lock(address, &owner)) {
-        view.is_spilled = handles_mapped_in(address, 1, &view.ordinal) > 0;
+        view.may_be_on_host = handles_mapped_in(address, 1, &view.ordinal) > 0;
         return view;
     }
     struct block *block = pool_block_around(owner.segment, address);
@@ -49,7 +52,9 @@ static struct view view_of(CUdeviceptr address)
                              .buffer_id = block->buffer_id,
                              .sync_memops = block->sync_memops};
     }
-    view.is_spilled = view.ask == address && heap_is_spilled(owner.heap);
+    bool is_mapped = view.ask == address && owner.segment->kind == SEGMENT_MAPPED;
+    view.may_be_on_host = is_mapped || (view.ask == address && heap_is_spilled(owner.heap));
+    view.context = is_mapped ? owner.heap->context->handle : NULL;
     view.ordinal = (uint32_t)owner.heap->context->device->ordinal;
     owner_unlock(&owner);
     return view;
@@ -72,24 +77,45 @@ static unsigned exchange_sync_memops(CUdeviceptr address, bool *on)
     return any;
 }
 
-/* The flag announces that another device, such as a network card, is about to reach the block. */
-static void await_earlier_occupant(CUdeviceptr address)
+/*
+ * The flag announces that another device, such as a network card, is about to reach the block.
+ * Gives the context of a block that is mapped, or else NULL.
+ */
+static CUcontext prepare_for_flag(CUdeviceptr address, bool on)
 {
     struct owner owner;
     if (!owner_lock(address, &owner))
-        return;
-    deferred_await_reuse_relock(owner.heap->context);
+        return NULL;
+    struct context *context = owner.heap->context;
+    CUcontext of_mapped = owner.segment->kind == SEGMENT_MAPPED ? context->handle : NULL;
+    if (on)
+        deferred_await_reuse_relock(context);
+    if (on && of_mapped)
+        mapping_end_relock(context->device, "the program has set SYNC_MEMOPS, as for GPUDirect");
     owner_unlock(&owner);
+    return of_mapped;
+}
+
+/* Mapped memory has no such flag, but its context has one that covers it. That is never cleared. */
+static CUresult set_flag_of_context(CUcontext context, bool on)
+{
+    bool pushed;
+    unsigned flags = 0;
+    CUresult result = driver_enter_context(context, &pushed);
+    if (on && result == CUDA_SUCCESS && (result = DRIVER(cuCtxGetFlags, &flags)) == CUDA_SUCCESS)
+        result = DRIVER(cuCtxSetFlags, flags | ABI_CTX_SYNC_MEMOPS);
+    driver_leave_context(pushed);
+    return result;
 }
 
 static CUresult set_sync_memops(CUdeviceptr address, bool on)
 {
-    if (on)
-        await_earlier_occupant(address);
+    CUcontext of_mapped = prepare_for_flag(address, on);
     lock_take(&sync_memops_lock);
     unsigned for_segment = exchange_sync_memops(address, &on);
-    CUresult result =
-        DRIVER(cuPointerSetAttribute, &for_segment, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
+    CUresult result = of_mapped ? set_flag_of_context(of_mapped, for_segment)
+                                : DRIVER(cuPointerSetAttribute, &for_segment,
+                                         CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address);
     if (result != CUDA_SUCCESS)
         exchange_sync_memops(address, &on);
     lock_release(&sync_memops_lock);
@@ -109,6 +135,7 @@ SLOW_PATH void pointer_clear_sync_memops(CUdeviceptr address)
 CUresult pointer_set_attribute(const void *value, CUpointer_attribute attribute,
                                CUdeviceptr address)
 {
+    ACCESS_TO_MEMORY();
     struct view view = view_of(address);
     if (!view.carved || !value || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
         return DRIVER(cuPointerSetAttribute, value, attribute, view.ask);
@@ -118,6 +145,10 @@ CUresult pointer_set_attribute(const void *value, CUpointer_attribute attribute,
 static void describe_block(const struct view *view, CUpointer_attribute attribute, void *value)
 {
     switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+        if (view->context)
+            memcpy(value, (const void *)&view->context, sizeof(CUcontext));
+        break;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
         memcpy(value, &view->start, sizeof view->start);
         break;
@@ -151,11 +182,12 @@ static void describe_as_on_card(const struct view *view, CUpointer_attribute att
 
 CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
 {
+    ACCESS_TO_MEMORY();
     struct view view = view_of(address);
     CUresult result = DRIVER(cuPointerGetAttribute, value, attribute, view.ask);
     if (result == CUDA_SUCCESS && view.carved)
         describe_block(&view, attribute, value);
-    if (result != CUDA_SUCCESS || !view.is_spilled)
+    if (result != CUDA_SUCCESS || !view.may_be_on_host)
         return result;
     describe_as_on_card(&view, attribute, value);
     return attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER ? CUDA_ERROR_INVALID_VALUE : result;
@@ -174,6 +206,7 @@ static void restore_echo(CUpointer_attribute attribute, void *value, CUdeviceptr
 CUresult pointer_get_attributes(unsigned count, CUpointer_attribute *attributes, void **values,
                                 CUdeviceptr address)
 {
+    ACCESS_TO_MEMORY();
     struct view view = view_of(address);
     CUresult result = DRIVER(cuPointerGetAttributes, count, attributes, values, view.ask);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
@@ -181,7 +214,7 @@ CUresult pointer_get_attributes(unsigned count, CUpointer_attribute *attributes,
             describe_block(&view, attributes[i], values[i]);
         else if (values[i] && view.ask != address)
             restore_echo(attributes[i], values[i], address);
-        if (values[i] && view.is_spilled)
+        if (values[i] && view.may_be_on_host)
             describe_as_on_card(&view, attributes[i], values[i]);
     }
     return result;
@@ -189,6 +222,7 @@ CUresult pointer_get_attributes(unsigned count, CUpointer_attribute *attributes,
 
 CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
 {
+    ACCESS_TO_MEMORY();
     struct view view = view_of(address);
     CUresult result = DRIVER(cuMemGetAddressRange_v2, base, size, view.ask);
     if (result == CUDA_SUCCESS && view.carved && base)
@@ -201,7 +235,7 @@ CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
 static void *on_host(void *address)
 {
     struct view view = view_of((CUdeviceptr)address);
-    return (void *)(view.is_spilled ? POINTER_NOWHERE : view.ask);
+    return (void *)(view.may_be_on_host ? POINTER_NOWHERE : view.ask);
 }
 
 CUresult pointer_get_host_flags(unsigned *flags, void *address)

@@ -5,6 +5,7 @@
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
 #include "allocator/reclaim/frameworks.h"
+#include "allocator/reclaim/quiet.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/spill/handles.h"
 #include "driver/driver.h"
@@ -54,11 +55,22 @@ static bool release_own_cache(struct retry_scope scope)
     return scope.device && release_from(scope.device, &scope.device->usage);
 }
 
+static bool cut_handles(struct retry_scope scope)
+{
+    if (!scope.device)
+        return false;
+    device_lock(scope.device);
+    bool any = quiet_cut_relock(scope.device, SIZE_MAX) > 0;
+    device_unlock(scope.device);
+    return any;
+}
+
 static bool ask_frameworks(struct retry_scope scope)
 {
     if (!scope.device || !frameworks_reclaim(scope.device, KIND_NONE, 0))
         return false;
     release_own_cache(scope);
+    cut_handles(scope);
     return true;
 }
 
@@ -83,7 +95,9 @@ static bool release_everything(struct retry_scope scope)
     FOR_EACH_DEVICE (device) {
         any |= release_from(device, &device->pinned);
         any |= release_spilled(device);
-        any |= device != scope.device && release_from(device, &device->usage);
+        if (device != scope.device)
+            any |= release_from(device, &device->usage) |
+                   cut_handles((struct retry_scope){.device = device});
     }
     return any;
 }
@@ -92,6 +106,7 @@ static const struct retry_step {
     bool (*release)(struct retry_scope scope);
     enum event_step name;
 } steps[] = {{release_own_cache, STEP_CACHE},
+             {cut_handles, STEP_CACHE},
              {ask_frameworks, STEP_FRAMEWORKS},
              {ask_neighbours, STEP_NEIGHBOURS},
              {release_everything, STEP_CACHE}};

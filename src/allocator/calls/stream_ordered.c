@@ -8,6 +8,7 @@
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
 #include "allocator/reclaim/frameworks.h"
+#include "allocator/reclaim/quiet.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reclaim/retained.h"
 #include "allocator/unpooled/stream_pools.h"
@@ -44,6 +45,8 @@ static bool fits_after_cache(struct device *device)
         release_finish_frees_relock(device);
         release_cache_relock(device, &device->usage);
     }
+    if (is_past_limit(&device->usage))
+        quiet_cut_relock(device, SIZE_MAX);
     bool fits = !is_past_limit(&device->usage);
     device_unlock(device);
     return fits;

@@ -6,6 +6,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/mapping/mapping.h"
 #include "allocator/reuse/async_free.h"
 #include "allocator/reuse/deferred.h"
 #include "allocator/unpooled/charges.h"
@@ -31,9 +32,11 @@ static void close_context(struct teardown teardown, struct context *context)
         device_pause_relock(context->device);
 }
 
-/* The driver has freed the segments already; freeing them again could hit a new owner's. */
-static void forget(struct context *context)
+/* The driver has freed the ordinary segments already; freeing them again could hit a new owner's.
+ */
+static void forget_relock(struct context *context)
 {
+    mapping_release_dead_relock(&context->heap);
     async_free_forget(context);
     deferred_forget(context);
     capture_forget(context);
@@ -65,7 +68,7 @@ static void reopen_context(struct teardown teardown, struct context *context, CU
     if (!context->closing || context_is_closing(context) || !concerns(teardown, context))
         return;
     if (context->id != 0 && ((teardown.certain && result == CUDA_SUCCESS) || has_died(context)))
-        forget(context);
+        forget_relock(context);
     context->closing--;
 }
 

@@ -2,6 +2,7 @@
 
 #include "allocator/device/capture.h"
 #include "base/clock.h"
+#include "pool/range.h"
 
 #define SAMPLE_INTERVAL (100 * MILLISECOND)
 
@@ -86,6 +87,12 @@ void events_free(struct heap_range block)
         log_free(block);
 }
 
+void events_export(struct heap_range block)
+{
+    struct event event = event_of(EVENT_EXPORT, block);
+    queue_add(&event, 0);
+}
+
 uint64_t events_clock(void)
 {
     return queue_wants(EVENT_SEGMENT_ALLOC) ? clock_now() : 0;
@@ -135,9 +142,12 @@ void events_teardown(const struct heap *heap)
         for (const struct block *block = segment->lowest; block; block = block->higher)
             if (block->state == BLOCK_LIVE)
                 call_log_teardown(event_of(EVENT_FREE, heap_range_of_block(heap, block)));
-        if (!heap_is_spilled(heap))
+        if (!heap_is_spilled(heap) && segment != pool->range)
             call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment)));
     }
+    FOR_EACH_HANDLE(handle, pool)
+    call_log_teardown(
+        event_of(EVENT_SEGMENT_FREE, (struct heap_range){heap, handle->address, handle->size}));
 }
 
 /* Not while the pool grows, since the card may not show that yet. The growth then takes one. */

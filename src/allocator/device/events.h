@@ -15,9 +15,10 @@ struct event events_describe_spill(const struct device *device);
 void events_retry(const struct device *device, enum event_kind kind, size_t size,
                   enum event_cause cause, enum event_step step);
 
-/* These three need the device's lock, which keeps the log in the pool's own order. */
+/* These need the device's lock, which keeps the log in the pool's own order. */
 void events_alloc(const struct heap *heap, const struct block *block, bool reused);
 void events_free(struct heap_range block);
+void events_export(struct heap_range block);
 
 static inline void events_hit(const struct heap *heap, const struct block *block)
 {

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "allocator/device/launch_gate.h"
 #include "driver/driver.h"
 #include "profile/live/watch.h"
 
@@ -34,6 +35,7 @@ static void in_forked_child(void)
     if (driver_in_use)
         state = ASIDE;
     watch_set = 0;
+    launch_gate_counts_accesses &= !driver_in_use;
     own_pid = getpid();
 }
 
@@ -88,16 +90,21 @@ static void step_aside_for_compute_sanitizer(void)
     MESSAGE("not pooling under compute-sanitizer; set GPUPOOL_MODE=pool to pool all the same");
 }
 
-static void check_deferred_free(void)
+/* Both need to know when a context is idle. */
+static void check_for_context_events(void)
 {
     int version = 0;
-    if (settings.free != FREE_DEFERRED || settings.mode != MODE_POOL)
+    if ((settings.free != FREE_DEFERRED && !settings.maps_segments) || settings.mode != MODE_POOL)
         return;
     DRIVER(cuDriverGetVersion, &version);
     if (version >= FIRST_WITH_CONTEXT_EVENTS)
         return;
+    if (settings.free == FREE_DEFERRED)
+        MESSAGE("GPUPOOL_FREE=deferred needs a driver for CUDA 12.5 or later; using sync");
+    if (settings.maps_segments)
+        MESSAGE("GPUPOOL_SEGMENTS=mapped needs a driver for CUDA 12.5 or later; using ordinary");
     overrule("GPUPOOL_FREE", "sync");
-    MESSAGE("GPUPOOL_FREE=deferred needs a driver for CUDA 12.5 or later; using sync");
+    overrule("GPUPOOL_SEGMENTS", "ordinary");
 }
 
 static void start(void)
@@ -109,11 +116,12 @@ static void start(void)
         has_limit |= settings.limit.of[ordinal].form != AMOUNT_WORD;
     bool takes_part = can_take_part();
     if (takes_part)
-        check_deferred_free();
+        check_for_context_events();
     if (takes_part && settings.stacks && !settings.log[0])
         MESSAGE("GPUPOOL_STACKS does nothing without GPUPOOL_LOG, which is where stacks go");
     if (takes_part && settings.stacks && settings.log[0] && settings.log_is_summary)
         MESSAGE("GPUPOOL_STACKS does nothing in a summary log, which has lines but no stacks");
+    launch_gate_counts_accesses = takes_part && settings.maps_segments;
     state = takes_part ? ACTIVE : ASIDE;
 }
 

@@ -23,16 +23,6 @@ static _Atomic uint64_t flushes_done[FRAMEWORKS];
 /* Work that did not end in time is not waited for again at once: failures come in runs. */
 static _Atomic uint64_t resting_until;
 
-/* With the gate open, so that whatever the queued work depends on can still be launched. */
-static void await_idle_or_launch(uint64_t patience)
-{
-    uint64_t deadline = clock_now() + patience;
-    uint64_t launches = launch_gate_passed();
-    while (launch_gate_passed() == launches && clock_now() < deadline &&
-           idle_state_of_all() == IDLE_NOT_YET)
-        clock_sleep(POLL_INTERVAL);
-}
-
 /* One that was cancelled a moment ago needs the GIL too, in order to end. */
 static bool start_and_await_ready(enum framework framework, int ordinal)
 {
@@ -87,7 +77,7 @@ static bool watch_flush(struct device *device, enum framework framework, uint64_
     bool is_done = false;
     if (clock_now() < resting_until)
         patience = 0;
-    await_idle_or_launch(patience);
+    idle_await_or_launch(patience);
     if (capture_any_open())
         return false;
     if (start_and_await_ready(framework, device->ordinal) && capture_forbid_all()) {

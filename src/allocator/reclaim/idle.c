@@ -4,6 +4,7 @@
 
 #include "allocator/device/capture.h"
 #include "allocator/device/launch_gate.h"
+#include "allocator/mapping/mapping.h"
 #include "allocator/reclaim/headroom.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/reuse/peers.h"
@@ -72,10 +73,10 @@ static size_t release_counted(struct heap *heap, struct release_choice choice)
 
 static size_t release_surplus_of(struct heap *heap, size_t largest)
 {
-    size_t total = 0;
+    size_t total = mapping_release_relock(heap, MAPPING_SURPLUS);
     /* First with the gate open, so that a busy program never meets it. */
     if (!cache_surplus_up_to(&heap->pool, largest) || !free_would_not_wait(heap))
-        return 0;
+        return total;
     launch_gate_shut();
     /* One segment at a time, so that a program which wakes up waits for no more than that. */
     for (bool go_on = free_would_not_wait(heap); go_on;) {
@@ -109,6 +110,15 @@ enum idle_state idle_state_of_all(void)
     if (launch_gate_is_clear() && peers_all(NULL, PEERS_ON_ANY_DEVICE, is_idle))
         return IDLE_NOW;
     return lacks_context_events || capture_any_open() ? IDLE_NOT_KNOWN : IDLE_NOT_YET;
+}
+
+void idle_await_or_launch(uint64_t patience)
+{
+    uint64_t deadline = clock_now() + patience;
+    uint64_t launches = launch_gate_passed();
+    while (launch_gate_passed() == launches && clock_now() < deadline &&
+           idle_state_of_all() == IDLE_NOT_YET)
+        clock_sleep(100 * MICROSECOND);
 }
 
 bool idle_has_lasted(uint64_t span)
@@ -149,7 +159,11 @@ static bool release_from_drained_contexts(struct device *device, const struct us
     LL_FOREACH (device->contexts, context) {
         release_collect_frees_relock(context);
         FOR_EACH_HEAP (heap, context) {
-            if (heap->pool.usage != usage || !heap->pool.cache)
+            if (heap->pool.usage != usage)
+                continue;
+            device->released_to_neighbours += mapping_release_relock(heap, MAPPING_ALL_IF_DONE);
+            all_drained &= !range_has_free_handle(&heap->pool, false);
+            if (!heap->pool.cache)
                 continue;
             bool is_drained = free_would_not_wait(heap);
             size_t bytes =

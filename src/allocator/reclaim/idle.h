@@ -32,5 +32,9 @@ enum idle_state {
 /* Of every context on every device. Hold no lock. */
 enum idle_state idle_state_of_all(void);
 
+/* Waits for that with the gate open, so that whatever the queued work needs can still be launched.
+ */
+void idle_await_or_launch(uint64_t patience);
+
 /* For the background thread alone. Whether it has seen no launch for so long. */
 bool idle_has_lasted(uint64_t span);

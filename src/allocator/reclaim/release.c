@@ -3,6 +3,7 @@
 #include <utlist.h>
 
 #include "allocator/device/events.h"
+#include "allocator/mapping/mapping.h"
 #include "driver/driver.h"
 
 static void free_in_driver(struct heap_range segment)
@@ -76,6 +77,8 @@ void release_unrecorded_relock(const struct heap *heap, CUdeviceptr address)
 
 static void release_surplus(struct heap *heap)
 {
+    if (heap->pool.range)
+        mapping_release_relock(heap, MAPPING_SURPLUS);
     if (cache_surplus(&heap->pool))
         release_chosen_relock(heap, (struct release_choice){.which = RELEASE_SURPLUS});
 }
@@ -116,7 +119,8 @@ size_t release_cache_relock(struct device *device, const struct usage *usage)
     LL_FOREACH (device->contexts, context)
         FOR_EACH_HEAP (heap, context)
             if (heap->pool.usage == usage)
-                bytes += release_chosen_relock(heap, (struct release_choice){.which = RELEASE_ALL});
+                bytes += mapping_release_relock(heap, MAPPING_ALL) +
+                         release_chosen_relock(heap, (struct release_choice){.which = RELEASE_ALL});
     device_await_inflight_relock(device);
     return bytes;
 }

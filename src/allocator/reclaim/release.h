@@ -30,7 +30,8 @@ static inline bool release_is_due(const struct heap *heap)
     const struct context *context = heap->context;
     /* Pinned heaps share their cap with other devices, so it has to be worked out first. */
     return context->async_frees || deferred_count(context) > 0 || !heap_is_on_card(heap) ||
-           cache_surplus(&heap->pool);
+           cache_surplus(&heap->pool) ||
+           (UNLIKELY(heap->pool.range) && usage_over_cache_cap(heap->pool.usage));
 }
 
 void release_after_free_relock(struct heap *heap);

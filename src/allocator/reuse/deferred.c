@@ -5,6 +5,7 @@
 #include "driver/driver.h"
 #include "driver/errors.h"
 #include "pool/cache.h"
+#include "pool/range.h"
 
 enum {
     MANY_BLOCKS = 32
@@ -60,9 +61,13 @@ static bool holds_too_much(const struct context *context, const struct block *bl
     if (block->kind == SEGMENT_LARGE && (usage_is_one_off(usage, block->segment->size, cached) ||
                                          usage_takes_headroom(usage, cached)))
         return true;
+    if (block->kind == SEGMENT_MAPPED && block->size >= usage->policy.largest_handle &&
+        usage_takes_headroom(usage, cached))
+        return true;
     if (!ordering_is_enough() && any_deferred(context))
         return usage_over_cache_cap(usage) || usage->pending > usage->policy.max_cached;
-    return usage_over_cache_cap(usage) && cache_surplus(&context->heap.pool);
+    return usage_over_cache_cap(usage) &&
+           (cache_surplus(&context->heap.pool) || range_has_free_handle(&context->heap.pool, true));
 }
 
 /* It lasts as long as the context, which must be current. */
@@ -94,7 +99,7 @@ static bool record(struct context *context)
 
 static size_t size_if_in_large_segment(const struct block *block)
 {
-    return block->kind == SEGMENT_LARGE ? block->size : 0;
+    return block->kind == SEGMENT_LARGE || block->kind == SEGMENT_MAPPED ? block->size : 0;
 }
 
 static void add(struct context *context, struct block *block)
@@ -180,15 +185,36 @@ bool deferred_settle_relock(struct context *context, enum settlement how)
     return safe;
 }
 
-void deferred_await_reuse_relock(struct context *context)
+static void check_reuse_held(struct context *context, bool wait)
 {
     struct deferrals *deferrals = &context->deferrals;
-    if (deferrals->orderings == deferrals->orderings_awaited || !context_hold_relock(context))
-        return;
     uint64_t orderings = deferrals->orderings;
-    if (orderings > 0 && event_has_passed(context, true))
-        deferrals->orderings_awaited = orderings;
+    if (!deferred_reuse_is_over(context) && event_has_passed(context, wait))
+        deferrals->orderings_awaited = size_max(deferrals->orderings_awaited, orderings);
+}
+
+static void check_reuse(struct context *context, bool wait)
+{
+    if (deferred_reuse_is_over(context) || !context_hold_relock(context))
+        return;
+    check_reuse_held(context, wait);
     context_drop(context);
+}
+
+void deferred_await_reuse_relock(struct context *context)
+{
+    check_reuse(context, true);
+}
+
+void deferred_await_reuse_held_relock(struct context *context)
+{
+    check_reuse_held(context, true);
+}
+
+bool deferred_reuse_is_over_relock(struct context *context)
+{
+    check_reuse(context, false);
+    return deferred_reuse_is_over(context);
 }
 
 void deferred_forget(struct context *context)

@@ -44,5 +44,16 @@ bool deferred_are_many(const struct context *context);
 /* Waits until no block's earlier occupant is in use, before another party may reach the block. */
 void deferred_await_reuse_relock(struct context *context);
 
+/* The same, for a caller that holds the context. */
+void deferred_await_reuse_held_relock(struct context *context);
+
+/* Whether that would return at once. The second asks the driver, and never waits. */
+static inline bool deferred_reuse_is_over(const struct context *context)
+{
+    return context->deferrals.orderings == context->deferrals.orderings_awaited;
+}
+
+bool deferred_reuse_is_over_relock(struct context *context);
+
 /* For a context that has died. */
 void deferred_forget(struct context *context);

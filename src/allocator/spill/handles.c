@@ -6,8 +6,8 @@
 #include "allocator/device/process.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/unpooled/charges.h"
-#include "base/host_room.h"
 #include "driver/driver.h"
+#include "driver/vmm.h"
 
 struct host_handle {
     struct tree_node node;
@@ -56,29 +56,11 @@ static void put_in_cache(uint64_t handle)
     device_unlock(device);
 }
 
-/* The device's own NUMA node is the fastest, but a container may forbid the choice. */
-static CUresult create_on_host(CUmemGenericAllocationHandle *handle, size_t size, int ordinal)
-{
-    int node = 0;
-    DRIVER(cuDeviceGetAttribute, &node, (CUdevice_attribute)ABI_ATTRIBUTE_HOST_NUMA_ID, ordinal);
-    CUmemAllocationProp properties = {
-        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
-        .location = {(CUmemLocationType)ABI_LOCATION_HOST_NUMA, node < 0 ? 0 : node}};
-    if (DRIVER(cuMemCreate, handle, size, &properties, 0) == CUDA_SUCCESS)
-        return CUDA_SUCCESS;
-    properties.location = (CUmemLocation){.type = (CUmemLocationType)ABI_LOCATION_HOST};
-    return DRIVER(cuMemCreate, handle, size, &properties, 0);
-}
-
 static struct host_handle *create(struct device *device, size_t size)
 {
-    int turn;
     CUmemGenericAllocationHandle handle = 0;
     struct host_handle *made = malloc(sizeof *made);
-    bool is_made = host_room_begin(size, &turn) && made &&
-                   create_on_host(&handle, size, device->ordinal) == CUDA_SUCCESS;
-    host_room_end(turn);
-    if (!is_made) {
+    if (!made || vmm_create_on_host(&handle, size, device->ordinal) != CUDA_SUCCESS) {
         free(made);
         return NULL;
     }

@@ -224,6 +224,9 @@ void account_add(struct account *account, const struct event *event, struct pair
     case EVENT_COPY:
         add_copy(account, event);
         return;
+    case EVENT_EXPORT:
+        account->exports++;
+        return;
     case EVENT_SPILL:
         account->spill = *event;
         return;

@@ -40,6 +40,7 @@ struct account {
     uint64_t large_hits;
     uint64_t retries;
     uint64_t unhooked;
+    uint64_t exports; /* of blocks that a mapped segment would hold */
     struct tally kinds[KINDS];
     struct bin {
         struct tally requests;

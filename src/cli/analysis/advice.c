@@ -134,6 +134,35 @@ static char *misses(const struct account *account)
                        account->process->origin->file_name);
 }
 
+static uint64_t time_in_pageable_copies(const struct account *account)
+{
+    return account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE].time +
+           account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE].time;
+}
+
+/* Each part is a bound: a free's wait, for one, may only move to the next synchronisation. */
+static char *fast_mode(const struct account *account)
+{
+    static struct settings settings;
+    origin_settings(account->process->origin, &settings);
+    bool could_map = !settings.maps_segments && account->exports == 0 && asks_driver_again(account);
+    uint64_t misses = could_map ? account->driver_time : 0;
+    uint64_t frees = settings.free == FREE_SYNC && account->frees >= 100 ? account->free_time : 0;
+    uint64_t copies = settings.copy_threads == 0 ? time_in_pageable_copies(account) : 0;
+    uint64_t all = size_min(misses + frees + copies, account->process->duration);
+    if (settings.mode != MODE_POOL || settings_are_fast(&settings) || account->is_pinned ||
+        misses + frees == 0 || !takes_percent(account, all, 5))
+        return NULL;
+    return host_format(
+        "GPUPOOL_MODE=fast works on %s of the run: %s in misses, %s in frees and %s in pageable "
+        "copies. It would save less than that; read what it gives up first.%s",
+        SHARE_TEXT(all, account->process->duration), TIME_TEXT(misses), TIME_TEXT(frees),
+        TIME_TEXT(copies),
+        account->exports > 0 ? " This program shares large blocks through IPC, which that mode "
+                               "would refuse: add GPUPOOL_SEGMENTS=ordinary."
+                             : "");
+}
+
 static char *pinned_misses(const struct account *account)
 {
     uint64_t time = account->driver_time + account->unpooled_time;
@@ -165,7 +194,7 @@ static char *pageable_copies(const struct account *account)
 {
     const struct copies *to = &account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE];
     const struct copies *from = &account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE];
-    uint64_t time = to->time + from->time;
+    uint64_t time = time_in_pageable_copies(account);
     if (!takes_percent(account, time, 5))
         return NULL;
     return host_format("copies of %s of pageable memory took %s, %s of the run. Pinned memory "
@@ -208,6 +237,7 @@ static const struct {
              {"pinned_misses", pinned_misses},
              {"waiting_frees", waiting_frees},
              {"pageable_copies", pageable_copies},
+             {"fast_mode", fast_mode},
              {"holds_much", holds_much}};
 
 _Static_assert(sizeof rules / sizeof *rules <= ADVICE_MOST, "each rule has room");

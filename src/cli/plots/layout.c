@@ -36,6 +36,26 @@ static int largest_first(const void *first, const void *second)
     return order ? order : by_place(a, b);
 }
 
+/* Each handle of a mapped segment is logged as a segment, and blocks cross their ends. */
+static void join_segments_under_blocks(struct layout *layout)
+{
+    struct placed *segment = NULL;
+    uint64_t blocks_end = 0;
+    size_t kept = 0;
+    for (size_t i = 0; i < layout->range_count; i++) {
+        struct placed range = layout->ranges[i];
+        if (range.role == PLACED_SEGMENT && segment && blocks_end > range.address &&
+            segment->address + segment->size == range.address) {
+            segment->size += range.size;
+            continue;
+        }
+        layout->ranges[kept++] = range;
+        segment = range.role == PLACED_SEGMENT ? &layout->ranges[kept - 1] : segment;
+        blocks_end = range.role == PLACED_BLOCK ? range.address + range.size : blocks_end;
+    }
+    layout->range_count = kept;
+}
+
 /* A log that has been filtered may have blocks without their segments. */
 static void set_misfits_apart(struct layout *layout)
 {
@@ -113,6 +133,7 @@ void layout_arrange(struct layout *layout, bool has_tensors)
     if (layout->range_count == 0)
         return;
     sort_by_place(layout);
+    join_segments_under_blocks(layout);
     if (has_tensors) {
         make_segments_of_tensor_cache(layout);
         sort_by_place(layout);

@@ -4,6 +4,7 @@
 #include "pool/cache.h"
 #include "pool/ladder.h"
 #include "pool/policy.h"
+#include "pool/range.h"
 
 struct model {
     struct ladder miss; /* first, so that a step can convert it */
@@ -19,14 +20,25 @@ struct model {
 
 static void release_surplus(struct model *model)
 {
+    if (usage_over_cache_cap(&model->usage))
+        range_released(&model->pool, range_evict(&model->pool, true));
     pool_released(&model->usage, cache_evict_surplus(&model->pool));
 }
 
 static size_t release_cache(struct model *model)
 {
     size_t cached = model->usage.cached;
+    range_released(&model->pool, range_evict(&model->pool, false));
     pool_released(&model->usage, pool_evict_all(&model->pool));
-    return cached;
+    return cached - model->usage.cached;
+}
+
+static size_t cut_all(struct model *model)
+{
+    size_t held = model->usage.held;
+    for (struct range_handle *handle; (handle = range_next_to_cut(&model->pool)); free(handle))
+        range_end_cut(&model->pool, handle, host_must(range_begin_cut(&model->pool, handle)));
+    return held - model->usage.held;
 }
 
 /* The background thread's rounds since the last call. Times start at 1, as 0 means undated. */
@@ -37,6 +49,7 @@ static void pass_time(struct model *model, uint64_t t)
         return;
     cache_age(&model->pool, model->next_round + 1);
     cache_age(&model->pool, t);
+    range_released(&model->pool, range_evict(&model->pool, true));
     release_surplus(model);
     model->next_round = t + idle_time / CACHE_ROUNDS_PER_IDLE_TIME;
 }
@@ -68,6 +81,12 @@ static enum ladder_outcome ask_card(struct ladder *miss)
         growth_cancel(growth, &model->usage);
         return LADDER_OUT_OF_MEMORY;
     }
+    if (growth->kind == SEGMENT_MAPPED) {
+        struct range_part part = {growth->address, growth->size};
+        host_require(growth_commit_handles(growth, &model->pool,
+                                           range_divide(part, model->usage.policy.largest_handle)));
+        return LADDER_SUCCESS;
+    }
     uint64_t segment = model->next_address;
     model->next_address += size_round_up(growth->size, DRIVER_PAGE);
     enum growth_outcome outcome = growth_commit(growth, &model->pool, segment);
@@ -79,6 +98,21 @@ static enum ladder_outcome ask_card(struct ladder *miss)
 static size_t release_own_cache(struct ladder *miss)
 {
     return release_cache((struct model *)miss);
+}
+
+static void ready_range(struct ladder *miss)
+{
+    struct model *model = (struct model *)miss;
+    struct range_part range = {model->next_address, range_size_for(model->capacity)};
+    if (model->pool.range)
+        return;
+    host_require(range_open(&model->pool, range));
+    model->next_address += range.size;
+}
+
+static size_t cut_handles(struct ladder *miss)
+{
+    return cut_all((struct model *)miss);
 }
 
 static bool take_spilled(struct model *model, size_t size)
@@ -98,6 +132,8 @@ static bool spill(struct ladder *miss)
 static const struct ladder_steps steps = {.trim_cache = trim_cache,
                                           .ask_driver = ask_card,
                                           .release_cache = release_own_cache,
+                                          .ready_range = ready_range,
+                                          .cut_handles = cut_handles,
                                           .spill = spill};
 
 /* 0 for a refusal. */
@@ -125,6 +161,7 @@ static bool try_unpooled(struct model *model, const struct call *call)
 static bool allocate_unpooled(struct model *model, const struct call *call)
 {
     return try_unpooled(model, call) || (release_cache(model) > 0 && try_unpooled(model, call)) ||
+           (cut_all(model) > 0 && try_unpooled(model, call)) ||
            (call->can_spill && take_spilled(model, call->size));
 }
 

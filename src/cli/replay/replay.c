@@ -60,6 +60,12 @@ static void visit(void *data, const struct event *event, struct pairing *pairing
 static void choose_settings(const struct origin *origin, struct settings *settings)
 {
     origin_settings(origin, settings);
+    /* The log has every setting, and those at their defaults must not overrule --mode fast. */
+    for (const struct setting *setting = settings_table; setting->name; setting++)
+        if (setting->fast &&
+            strcmp(settings_text(settings, setting), setting->default_value) == 0 &&
+            !settings_are_fast(settings))
+            settings_set(settings, setting, parse_span(""));
     settings_set(settings, settings_find(parse_span("GPUPOOL_MODE")), parse_span(""));
     options_take_settings(settings);
 }

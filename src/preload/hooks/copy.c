@@ -1,9 +1,11 @@
 /* The plain copies that can have pageable memory at one end. */
 #include "allocator/calls/bounds.h"
+#include "allocator/device/launch_gate.h"
 #include "preload/hooks/hook.h"
 #include "transfer/staging.h"
 
 #define COPY(ways, meant_stream, symbol, ...)                                       \
+    ACCESS_TO_MEMORY();                                                             \
     if (!bounds_hold_copy((CUdeviceptr)to, (CUdeviceptr)from, size))                \
         return CUDA_ERROR_INVALID_VALUE;                                            \
     if (staging_copy(ways, (CUdeviceptr)to, (CUdeviceptr)from, size, meant_stream)) \

@@ -1,5 +1,6 @@
 /* The hooks of driver/ranges.h. Each macro picks the ranges out of one shape of arguments. */
 #include "allocator/calls/bounds.h"
+#include "allocator/device/launch_gate.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "preload/hooks/hook.h"
 
@@ -45,6 +46,7 @@ static bool hold_node(const struct abi_node *node)
 #define CHECKED(symbol, procedure, version, stream, check)                  \
     CUresult forwarded_##symbol(FORWARDED_PARAMETERS)                       \
     {                                                                       \
+        ACCESS_TO_MEMORY();                                                 \
         return (check) ? hooks_forward(ENTRY_##symbol, FORWARDED_ARGUMENTS) \
                        : CUDA_ERROR_INVALID_VALUE;                          \
     }

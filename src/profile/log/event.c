@@ -102,5 +102,6 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_STATUS] = LAYOUT("status", VALUE(name, IF_SET)),
     [EVENT_SPILL] = LAYOUT("spill", DEVICE, VALUE(size, REQUIRED), VALUE(reserved, ALWAYS),
                            VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(duration, ALWAYS)),
+    [EVENT_EXPORT] = LAYOUT("export", EXTENT),
     [EVENT_MAP] = LAYOUT("map", EXTENT, FIELD(address, FORM_ADDRESS, REQUIRED, NULL)),
 };

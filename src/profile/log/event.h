@@ -39,6 +39,7 @@ enum __attribute__((packed)) event_type {
     EVENT_COUNTS,
     EVENT_STATUS,
     EVENT_SPILL,
+    EVENT_EXPORT,
     EVENT_TYPES
 };
 

@@ -96,6 +96,8 @@ static const char *remedy_for_stranding(const struct judging *judging, uint64_t 
     const struct policy *policy = &judging->shortage->policy;
     uint64_t in_initial = policy->initial > 0 ? judging->oom->in_initial : 0;
     bool splits = policy->max_stranded > 0;
+    if (policy->largest_handle && in_initial < judging->shortfall)
+        return "set GPUPOOL_SEGMENTS=ordinary";
     if (in_initial >= judging->shortfall && (in_initial != EVENT_NOT_KNOWN || !splits))
         return "set a smaller GPUPOOL_INITIAL";
     if (!splits)

@@ -3,6 +3,9 @@
 
 #include "scenario.h"
 
+/* As much as a mapped pool grows by, so that there too the next block is the same one. */
+#define BLOCK (32 * MIB)
+
 enum {
     STALE = 1,
     FRESH = 0x02020202
@@ -28,8 +31,8 @@ static void *free_under_a_slow_write(void *block)
 
 static void *reuse_under_a_slow_write(void)
 {
-    void *block = free_under_a_slow_write(allocate(4 * MIB));
-    EXPECT(allocate(4 * MIB), block);
+    void *block = free_under_a_slow_write(allocate(BLOCK));
+    EXPECT(allocate(BLOCK), block);
     return block;
 }
 
@@ -42,12 +45,12 @@ static void expect_fresh_at_last(void *block)
 SCENARIO(deferred_free_and_reuse_do_not_wait, POOLED_ONLY)
 {
     start_deferring();
-    void *block = allocate(4 * MIB);
+    void *block = allocate(BLOCK);
     fill_behind_gate(kernels, first_stream, block, STALE);
     for (int i = 0; i < 100; i++) {
         free_block(block);
         EXPECT(cudaFree(block), cudaErrorInvalidValue);
-        EXPECT(allocate(4 * MIB), block);
+        EXPECT(allocate(BLOCK), block);
     }
     EXPECT(cudaStreamQuery(first_stream), cudaErrorNotReady);
     open_gate(kernels);
@@ -86,10 +89,10 @@ SCENARIO(deferred_reuse_counts_a_green_context_as_a_second_one, POOLED_ONLY)
 
     fill_behind_gate(kernels, first_stream, block, STALE);
     free_block(block);
-    EXPECT(allocate(4 * MIB) == block, false);
+    EXPECT(allocate(BLOCK) == block, false);
     open_gate(kernels);
     OK(CU(cuGreenCtxDestroy)(green));
-    EXPECT(allocate(4 * MIB), block);
+    EXPECT(allocate(BLOCK), block);
     reuse_under_a_slow_write();
 }
 #endif
@@ -100,9 +103,9 @@ SCENARIO(deferred_reuse_does_not_wait_for_work_queued_after_the_free, POOLED_ONL
     start_deferring();
     cudaStream_t stuck = new_stream();
     cudaStream_t moving = new_stream();
-    void *block = free_under_a_slow_write(allocate(4 * MIB));
+    void *block = free_under_a_slow_write(allocate(BLOCK));
     fill_behind_gate(kernels, stuck, NULL, 0);
-    EXPECT(allocate(4 * MIB), block);
+    EXPECT(allocate(BLOCK), block);
     fill_after(kernels, moving, block, FRESH, 0);
     OK(cudaStreamSynchronize(moving));
     EXPECT(cudaStreamQuery(stuck), cudaErrorNotReady);
@@ -114,14 +117,14 @@ SCENARIO(deferred_blocks_are_reused_in_a_capture_only_once_they_are_done, POOLED
 {
     start_deferring();
     cudaStream_t captured = new_stream();
-    void *block = allocate(4 * MIB);
+    void *block = allocate(BLOCK);
     fill_behind_gate(kernels, first_stream, block, STALE);
     free_block(block);
     OK(cudaStreamBeginCapture(captured, cudaStreamCaptureModeRelaxed));
-    EXPECT(allocate(4 * MIB) == block, false);
+    EXPECT(allocate(BLOCK) == block, false);
     open_gate(kernels);
     OK(cudaStreamSynchronize(first_stream));
-    EVENTUALLY(allocate(4 * MIB) == block);
+    EVENTUALLY(allocate(BLOCK) == block);
     OK(end_capture(captured));
 }
 
@@ -187,7 +190,7 @@ static void announce_to_a_network_card(void *block)
     OK(CU(cuPointerSetAttribute)(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, (CUdeviceptr)block));
 }
 
-SCENARIO(deferred_frees_wait_where_another_party_is_involved, POOLED_ONLY)
+SCENARIO(deferred_frees_wait_where_another_party_is_involved, POOLED_ONLY | ORDINARY_SEGMENTS)
 {
     start_deferring();
     void (*const shares[])(void *) = {announce_to_a_network_card, export_block};
@@ -214,11 +217,11 @@ SCENARIO(deferred_reuse_beside_a_second_context_needs_the_work_to_be_done, POOLE
 
     fill_behind_gate(kernels, first_stream, block, STALE);
     free_block(block);
-    EXPECT(allocate(4 * MIB) == block, false);
+    EXPECT(allocate(BLOCK) == block, false);
     EXPECT(cudaStreamQuery(first_stream), cudaErrorNotReady);
     open_gate(kernels);
     OK(cudaStreamSynchronize(first_stream));
-    EVENTUALLY(allocate(4 * MIB) == block);
+    EVENTUALLY(allocate(BLOCK) == block);
 
     OK(CU(cuCtxDestroy_v2)(second));
     reuse_under_a_slow_write();
@@ -241,7 +244,7 @@ SCENARIO(deferred_blocks_count_as_free_and_are_given_up_before_a_failure, POOLED
 SCENARIO(deferred_blocks_go_with_their_context, POOLED_ONLY)
 {
     start_deferring();
-    free_under_a_slow_write(allocate(4 * MIB));
+    free_under_a_slow_write(allocate(BLOCK));
     OK(cudaDeviceReset());
     start_deferring();
     reuse_under_a_slow_write();
@@ -254,10 +257,10 @@ SCENARIO(deferred_frees_wait_once_the_context_has_sync_memops, BARE_AND_POOLED)
     kernels = load_kernels();
     cudaStream_t stream = new_stream();
     for (int round = 0; round < 2; round++) {
-        void *block = allocate(4 * MIB);
+        void *block = allocate(BLOCK);
         fill_slowly(kernels, stream, block, 1);
         free_block(block);
-        allocate(4 * MIB);
+        allocate(BLOCK);
         /* Which itself waits for the earlier occupants of reused blocks. */
         if (round == 0)
             OK(CU(cuCtxSetFlags)(ABI_CTX_SYNC_MEMOPS));

@@ -19,7 +19,8 @@ static size_t taken(void)
     return size_left(free_at_first, partner_free_on_card(watcher));
 }
 
-SCENARIO(a_large_buffer_that_is_used_once_leaves_with_its_free, BARE_AND_POOLED | WHOLE_CARD)
+SCENARIO(a_large_buffer_that_is_used_once_leaves_with_its_free,
+         BARE_AND_POOLED | WHOLE_CARD | ORDINARY_SEGMENTS)
 {
     unsetenv("GPUPOOL_INITIAL");
     start_watching();
@@ -74,7 +75,8 @@ SCENARIO(it_gives_way_when_another_process_takes_the_rest, POOLED_ONLY | WHOLE_C
     EVENTUALLY(partner_free_on_card(watcher) > GIB);
 }
 
-SCENARIO(an_importer_that_never_closes_keeps_only_its_blocks, BARE_AND_POOLED | WHOLE_CARD)
+SCENARIO(an_importer_that_never_closes_keeps_only_its_blocks,
+         BARE_AND_POOLED | WHOLE_CARD | ORDINARY_SEGMENTS)
 {
     setenv("SIM_CAPACITY_MIB", "81920", 1);
     start_watching();

@@ -9,7 +9,7 @@ static struct {
     const char *file;
     unsigned traits;
     void (*run)(void);
-} scenarios[256];
+} scenarios[512];
 static size_t scenario_count;
 
 static const char *const audience_names[] = {"both", "pooled", "compared", "helper"};
@@ -28,9 +28,10 @@ int main(int argc, char **argv)
     for (size_t i = 0; argc == 2 && i < scenario_count; i++) {
         if (listing) {
             unsigned traits = scenarios[i].traits;
-            printf("%s %s %s%s%s\n", scenarios[i].name, audience_names[traits % WHOLE_CARD],
+            printf("%s %s %s%s%s%s\n", scenarios[i].name, audience_names[traits % WHOLE_CARD],
                    strrchr(scenarios[i].file, '/') + 1, traits & WHOLE_CARD ? " whole_card" : "",
-                   traits & WAITING_FREES ? " waiting_frees" : "");
+                   traits & WAITING_FREES ? " waiting_frees" : "",
+                   traits & ORDINARY_SEGMENTS ? " ordinary_segments" : "");
         } else if (strcmp(argv[1], scenarios[i].name) == 0) {
             scenarios[i].run();
             return 0;

@@ -24,7 +24,9 @@ enum {
     /* On a GPU it runs alone: it fills the card, reads its free memory, or waits for it often. */
     WHOLE_CARD = 1 << 4,
     /* It counts on the wait that GPUPOOL_FREE=deferred gives up, so it is not run that way. */
-    WAITING_FREES = 1 << 5
+    WAITING_FREES = 1 << 5,
+    /* It counts on IPC, or on which block or segment comes when, so it is not run in fast mode. */
+    ORDINARY_SEGMENTS = 1 << 6
 };
 
 void scenario_register(const char *name, const char *file, unsigned traits, void (*run)(void));

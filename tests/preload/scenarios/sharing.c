@@ -45,12 +45,12 @@ static void share_neighbouring_blocks(enum preload importers_preload)
     partner_finish(importer);
 }
 
-SCENARIO(an_importer_without_gpupool_reads_each_block, BARE_AND_POOLED)
+SCENARIO(an_importer_without_gpupool_reads_each_block, BARE_AND_POOLED | ORDINARY_SEGMENTS)
 {
     share_neighbouring_blocks(WITHOUT_GPUPOOL);
 }
 
-SCENARIO(an_importer_with_gpupool_reads_each_block, BARE_AND_POOLED)
+SCENARIO(an_importer_with_gpupool_reads_each_block, BARE_AND_POOLED | ORDINARY_SEGMENTS)
 {
     share_neighbouring_blocks(LIKE_THE_SCENARIO);
 }
@@ -81,18 +81,21 @@ static void free_reuse_and_export_again(size_t least, unsigned bits, enum stale_
     partner_finish(importer);
 }
 
-SCENARIO(an_importer_that_caches_by_buffer_id_never_reads_old_bytes, BARE_AND_POOLED)
+SCENARIO(an_importer_that_caches_by_buffer_id_never_reads_old_bytes,
+         BARE_AND_POOLED | ORDINARY_SEGMENTS)
 {
     free_reuse_and_export_again(FILLED_BYTES, 23, CLOSE_STALE);
 }
 
 /* Large blocks only: within a shared page the driver itself refuses to open over a stale range. */
-SCENARIO(a_stale_mapping_does_not_keep_the_next_block_from_opening, BARE_AND_POOLED)
+SCENARIO(a_stale_mapping_does_not_keep_the_next_block_from_opening,
+         BARE_AND_POOLED | ORDINARY_SEGMENTS)
 {
     free_reuse_and_export_again(2 * MIB + 1, 22, KEEP_STALE);
 }
 
-SCENARIO(blocks_cut_from_a_segment_over_4_gib_can_all_be_shared, BARE_AND_POOLED | WHOLE_CARD)
+SCENARIO(blocks_cut_from_a_segment_over_4_gib_can_all_be_shared,
+         BARE_AND_POOLED | WHOLE_CARD | ORDINARY_SEGMENTS)
 {
     setenv("SIM_CAPACITY_MIB", "24576", 1);
     setenv("GPUPOOL_MAX_STRANDED", "unlimited", 1);

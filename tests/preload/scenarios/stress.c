@@ -83,6 +83,16 @@ SCENARIO(stress_under_a_tight_limit, POOLED_ONLY)
     stress();
 }
 
+SCENARIO(stress_with_mapped_segments_under_a_tight_limit, POOLED_ONLY)
+{
+    setenv("GPUPOOL_MODE", "fast", 1);
+    setenv("GPUPOOL_LIMIT", "1G", 1);
+    setenv("GPUPOOL_OOM_WAIT", "20s", 1);
+    setenv("GPUPOOL_IDLE_RELEASE", "0", 1);
+    allocate(GIB - 40 * MIB);
+    stress();
+}
+
 SCENARIO(stress_with_spilling, POOLED_ONLY)
 {
     setenv("GPUPOOL_LIMIT", "8M", 1);

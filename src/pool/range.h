@@ -1,0 +1,67 @@
+/*
+ * A pool's mapped segment: one range of addresses, backed on demand by handles. Its blocks are
+ * whole pages, as the driver's own are, so every free byte can go back. Only one change of its
+ * handles may be under way at a time; the caller sees to that.
+ */
+#pragma once
+
+#include "pool/pool.h"
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
+#define FOR_EACH_HANDLE(variable, pool)                                               \
+    for (struct range_handle *variable =                                              \
+             (struct range_handle *)tree_first(&(pool)->handles, HANDLES_BY_ADDRESS); \
+         (variable); (variable) = (struct range_handle *)tree_next(                   \
+                         &(pool)->handles, HANDLES_BY_ADDRESS, &(variable)->node))
+// NOLINTEND(bugprone-macro-parentheses)
+
+struct range_part {
+    uint64_t address;
+    size_t size;
+};
+
+/* Enough addresses that holes seldom get in the way. */
+static inline size_t range_size_for(size_t capacity)
+{
+    return size_round_up(4 * capacity, DRIVER_PAGE);
+}
+
+/* The functions that give false or NULL do so where the host has no memory, and change nothing. */
+
+bool range_open(struct pool *pool, struct range_part range);
+
+/*
+ * What to back for a request to fit, making the most of free neighbours; and as much of `at_least`
+ * as that hole has. Its size is 0 where no hole will do.
+ */
+struct range_part range_place(struct pool *pool, size_t request, size_t at_least);
+
+/* Records for the handles that are to back a part, in a list. They have no ids yet. */
+struct range_handle *range_divide(struct range_part part, size_t largest);
+void range_free_records(struct range_handle *list);
+
+/* Takes the list, which covers one part of a hole. */
+bool range_add(struct pool *pool, struct range_handle *list);
+
+/* As cache_age. A handle is as old as the last use of any of it. */
+void range_age(struct pool *pool, uint64_t now);
+
+/* Whether range_evict would give any. */
+bool range_has_free_handle(const struct pool *pool, bool only_surplus);
+
+/* Lists wholly free handles. They count against the limit until range_released. */
+struct range_handle *range_evict(struct pool *pool, bool only_surplus);
+void range_released(struct pool *pool, struct range_handle *list);
+
+/*
+ * Cutting replaces a handle by smaller ones for just its pages in use. The one that is cheapest to
+ * copy comes first. NULL where there is nothing to gain.
+ */
+struct range_handle *range_next_to_cut(const struct pool *pool);
+
+/* Takes its free pages out of use, and lists records for the rest. NULL too where there is no rest.
+ */
+struct range_handle *range_begin_cut(struct pool *pool, struct range_handle *handle);
+
+/* With the pieces in its place, after which its record is the caller's; or with NULL, as it was. */
+void range_end_cut(struct pool *pool, struct range_handle *handle, struct range_handle *pieces);
