@@ -26,7 +26,9 @@ guarded() {
         ;;
     install)
         contents pyproject.toml 'src/*meson.build' include src/python src/cli/launch src/cli/input/json_text.c tests/install \
-            scripts/wheel scripts/lib/find-cuda scripts/lib/embed
+            scripts/wheel scripts/lib/find-cuda scripts/lib/embed docs/licenses
+        # shellcheck disable=SC2016  # those are Markdown's
+        sed -n '/^```sh/,/^```/p' README.md
         ;;
     old-glibc)
         contents scripts/wheel 'src/preload/dlsym*' 'src/driver/libc_dlsym*'

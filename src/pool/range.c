@@ -143,9 +143,9 @@ static struct block *isolate(struct pool *pool, struct block *block, uint64_t st
 
 bool range_add(struct pool *pool, struct range_handle *list)
 {
-    uint64_t end = 0;
-    for (const struct range_handle *handle = list; handle; handle = handle->next)
-        end = handle->address + handle->size;
+    uint64_t end = list->address + list->size;
+    for (const struct range_handle *handle = list->next; handle; handle = handle->next)
+        end += handle->size;
     struct block *hole =
         isolate(pool, block_around(pool->range->lowest, list->address), list->address, end);
     if (!hole)

@@ -10,7 +10,6 @@ from tests.bench.rows import (
     OURS,
     PEERS,
     STAGES,
-    SYNC,
     WAIT_IN_FREE,
 )
 from tests.bench.targets import judge

@@ -59,7 +59,7 @@ def against_best_peer(row: str, bound: float, is_goal: bool = False) -> Target:
 def held_when_fast(trace: str, times: float, more: int) -> Target:
     def figure(results: Results) -> float:
         row = f"trace {trace}"
-        return (results.finished(row)[FAST].held - more * MIB) / results.peak_live[row]
+        return float((results.finished(row)[FAST].held - more * MIB) / results.peak_live[row])
 
     name = f"trace {trace}: {FAST}, held less {more} MiB over peak live"
     return Target(name, figure, times, is_ceiling=True)

@@ -78,7 +78,11 @@ class Run(WithFiles):
     def test_a_bad_setting_stops_it_before_the_program(self):
         for flags, variables, words in (
             (["--limit", "lots"], {}, '--limit "lots": expected none, a size'),
-            ([], {"GPUPOOL_MODE": "quick"}, 'GPUPOOL_MODE="fast": expected pool, observe or off\n'),
+            (
+                [],
+                {"GPUPOOL_MODE": "quick"},
+                'GPUPOOL_MODE="fast": expected pool, fast, observe or off\n',
+            ),
             ([], {"GPUPOOL_LIMT": "1G"}, "GPUPOOL_LIMT: no such setting"),
         ):
             done = gpupool_run(*flags, "echo", "ran", status=2, **variables)

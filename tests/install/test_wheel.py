@@ -25,6 +25,18 @@ class Wheel(InstalledChecks, unittest.TestCase):
         manual = self.environment / "share/man/man1/gpupool.1"
         self.assertEqual(manual.read_text(), (ROOT / "docs/gpupool.1").read_text())
 
+    def test_it_has_the_notices_and_the_command_can_be_linked_again_as_they_say(self):
+        folder = self.package() / "licenses"
+        notice = (folder / "NOTICE.txt").read_text()
+        for name in re.findall(r"[\w.-]+\.txt", notice):
+            self.assertGreater((folder / name).stat().st_size, 100, name)
+        self.assertIn("elfutils-0.", (folder / "versions.txt").read_text())
+        (link,) = re.findall(r"(?s)\n  (cc .*?)\n\n", notice)
+        shutil.copy(folder / "gpupool-command.a", self.folder)
+        report = f"report {ROOT}/tests/logs/format-1-stacks.jsonl"
+        relinked = self.shell(f"{link} && ./gpupool {report}")
+        self.assertEqual(relinked.stdout, self.shell(f"gpupool {report}").stdout)
+
     def test_it_needs_nothing_but_glibc(self):
         for name in ("gpupool", "libgpupool.so"):
             listing = subprocess.check_output(["readelf", "-d", self.package() / name], text=True)

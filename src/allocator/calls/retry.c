@@ -95,9 +95,8 @@ static bool release_everything(struct retry_scope scope)
     FOR_EACH_DEVICE (device) {
         any |= release_from(device, &device->pinned);
         any |= release_spilled(device);
-        if (device != scope.device)
-            any |= release_from(device, &device->usage) |
-                   cut_handles((struct retry_scope){.device = device});
+        any |= device != scope.device && release_from(device, &device->usage);
+        any |= device != scope.device && cut_handles((struct retry_scope){.device = device});
     }
     return any;
 }

@@ -6,7 +6,7 @@
 #include "allocator/reclaim/idle.h"
 #include "pool/range.h"
 
-#define LONGEST_PATIENCE (600 * SECOND)
+#define LONGEST_PATIENCE (60 * SECOND)
 #define LONGEST_DRAIN (3 * SECOND)
 
 static bool has_anything_to_cut(const struct device *device, size_t wanted)

@@ -4,7 +4,7 @@
 
 #include "allocator/device/device.h"
 
-/* In place of a failure, and as patient as the driver's own free. Returns the bytes freed. */
+/* In place of a failure, and so it waits long for queued work. Returns the bytes freed. */
 size_t quiet_cut_relock(struct device *device, size_t wanted);
 
 /* For the background thread. It holds launches back for up to `timeout`. */

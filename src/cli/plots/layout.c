@@ -125,7 +125,8 @@ static void make_segments_of_tensor_cache(struct layout *layout)
 
 static void sort_by_place(struct layout *layout)
 {
-    qsort(layout->ranges, layout->range_count, sizeof *layout->ranges, by_place);
+    if (layout->ranges)
+        qsort(layout->ranges, layout->range_count, sizeof *layout->ranges, by_place);
 }
 
 void layout_arrange(struct layout *layout, bool has_tensors)

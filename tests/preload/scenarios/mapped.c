@@ -76,7 +76,7 @@ SCENARIO(handles_are_cut_for_the_other_allocators, POOLED_ONLY)
     for (enum allocator allocator = MANAGED; allocator < ALLOCATORS; allocator++) {
         union memory memory;
         struct survivors survivors = leave_survivors_under_a_limit();
-        allocate(2 * GIB - SURVIVORS * 16 * MIB);
+        allocate(2 * GIB - 16 * MIB * SURVIVORS);
         OK(take(allocator, &memory));
         expect_whole(survivors);
         OK(give_back(allocator, memory));
@@ -94,7 +94,7 @@ SCENARIO(handles_are_cut_on_a_card_that_is_full, POOLED_ONLY | WHOLE_CARD)
     for (size_t size = GIB; size >= 2 * MIB; size /= 2)
         while (partner_allocate(hog, size) == cudaSuccess)
             continue;
-    allocate(SURVIVORS * 24 * MIB);
+    allocate(24 * MIB * SURVIVORS);
     expect_whole(survivors);
     partner_finish(hog);
 }
@@ -107,7 +107,7 @@ SCENARIO(handles_are_cut_for_a_neighbour, POOLED_ONLY | WHOLE_CARD)
     struct partner neighbour = partner_start(LIKE_THE_SCENARIO);
     OK(partner_allocate(neighbour, 1));
     struct survivors survivors = leave_survivors(32 * MIB);
-    OK(partner_allocate(neighbour, partner_free_on_card(watcher) + SURVIVORS * 24 * MIB));
+    OK(partner_allocate(neighbour, partner_free_on_card(watcher) + 24 * MIB * SURVIVORS));
     expect_whole(survivors);
     partner_finish(neighbour);
     partner_finish(watcher);

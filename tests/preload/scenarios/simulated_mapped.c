@@ -24,7 +24,7 @@ SCENARIO(a_cut_loses_no_byte_whichever_step_fails, POOLED_ONLY)
     for (size_t i = 0; i < 4 * sizeof steps / sizeof *steps; i++) {
         void *block = NULL;
         struct survivors survivors = leave_survivors(16 * MIB);
-        allocate(2 * GIB - SURVIVORS * 16 * MIB);
+        allocate(2 * GIB - 16 * MIB * SURVIVORS);
         /* The first few of cuMemCreate are the pool's own tries to grow. */
         sim_fail(steps[i / 4], (unsigned)(i % 4 + (i < 4 ? 2 : 0)), 1, CUDA_ERROR_OUT_OF_MEMORY);
         if (cudaMalloc(&block, 20 * MIB) != cudaSuccess)
@@ -43,7 +43,7 @@ SCENARIO(a_piece_waits_on_the_host_while_the_card_has_no_room_for_it, POOLED_ONL
     setenv("GPUPOOL_HEADROOM", "0", 1);
     setenv("SIM_CAPACITY_MIB", "2048", 1);
     struct survivors survivors = leave_survivors(16 * MIB);
-    allocate(2 * GIB - SURVIVORS * 16 * MIB);
+    allocate(2 * GIB - 16 * MIB * SURVIVORS);
     sim_refuse_handles_on_card(true);
     EXPECT(cudaMalloc(&block, 20 * MIB), cudaErrorMemoryAllocation);
     EXPECT(sim_pinned_bytes() > 0, true);
