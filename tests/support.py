@@ -99,6 +99,21 @@ def not_applicable(condition, reason):
     return unittest.skipIf(condition, NOT_APPLICABLE + reason)
 
 
+def in_each_python(test_class):
+    """Classes by name, like that one but for its `python`: each that `scripts/setup` fetches."""
+    versions = re.search(r"pythons=\((.*)\)", (ROOT / "scripts/setup").read_text())[1].split()
+    classes = {}
+    for version in versions:
+        python = DEPS / f"pythons/{version}/bin/python"
+        name = f"Python{version.replace('.', '_')}"
+        members = {"python": python, "__module__": test_class.__module__}
+        tests = unittest.skipUnless(python.exists(), "run scripts/setup pythons")(
+            type(name, (test_class,), members)
+        )
+        classes[name] = not_applicable(SANITIZER, "sanitizers get one interpreter")(tests)
+    return classes
+
+
 def shares_card(test):
     """Lets a GPU test, or a class of them, run beside others. Without this it runs alone.
 

@@ -35,7 +35,10 @@ guarded() {
         git grep -lzE '__GLIBC|GLIBC_2' -- src | xargs -0 sha256sum
         glibc_calls
         ;;
-    pythons) contents 'src/profile/stacks/python*' src/python tests/python tests/stacks ;;
+    pythons) 
+        contents 'src/profile/stacks/python*' src/allocator/{reclaim/flush_thread.c,spill/ending.c} src/python \
+            tests/python tests/stacks
+        ;;
     esac
 }
 

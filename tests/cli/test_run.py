@@ -81,7 +81,7 @@ class Run(WithFiles):
             (
                 [],
                 {"GPUPOOL_MODE": "quick"},
-                'GPUPOOL_MODE="fast": expected pool, fast, observe or off\n',
+                'GPUPOOL_MODE="quick": expected pool, fast, observe or off\n',
             ),
             ([], {"GPUPOOL_LIMT": "1G"}, "GPUPOOL_LIMT: no such setting"),
         ):

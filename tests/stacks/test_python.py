@@ -2,27 +2,23 @@
 
 import ctypes
 import json
-import re
 import subprocess
 import sys
-import unittest
 from pathlib import Path
 
 from tests.stacks.frames import STACKS, WithStacks, logged_frames
 from tests.support import (
-    DEPS,
     LIBRARY,
     NOT_APPLICABLE,
-    ROOT,
     SANITIZER,
     UNJUDGED,
+    in_each_python,
     not_applicable,
     run,
 )
 
 SCRIPT = Path(__file__).with_name("script.py")
 EXTENSION = STACKS / "libextension.so"
-VERSIONS = re.search(r"pythons=\((.*)\)", (ROOT / "scripts/setup").read_text())[1].split()
 
 
 class ThisPython(WithStacks):
@@ -100,12 +96,7 @@ class ThisPython(WithStacks):
         )
 
 
-for version in VERSIONS:
-    python = DEPS / f"pythons/{version}/bin/python"
-    tests = type(f"Python{version.replace('.', '_')}", (ThisPython,), {"python": python})
-    tests = unittest.skipUnless(python.exists(), "run scripts/setup pythons")(tests)
-    globals()[tests.__name__] = not_applicable(SANITIZER, "sanitizers get one interpreter")(tests)
-del tests
+globals().update(in_each_python(ThisPython))
 
 
 class UnknownPython(WithStacks):

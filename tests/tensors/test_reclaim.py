@@ -67,9 +67,6 @@ class NoHang(WithRescues):
     def test_during_a_capture(self):
         self.job("capture")
 
-    def test_at_exit(self):
-        self.assertEqual(self.job("exit_during_a_flush").stdout, "whole\n")
-
     def test_at_a_fork(self):
         self.job("fork_during_a_flush")
 

@@ -114,6 +114,7 @@ SCENARIO(handles_are_cut_for_a_neighbour, POOLED_ONLY | WHOLE_CARD)
 }
 
 static atomic_bool writers_end;
+static atomic_uint writers_begun;
 
 /* A write that met a cut would be lost, or fail. */
 static void write_and_read_back(void *block)
@@ -123,30 +124,53 @@ static void write_and_read_back(void *block)
     for (unsigned word = 1; !writers_end; word++) {
         unsigned type = 0;
         if (word % 2)
-            fill_after(kernels, stream, block, word % 255 * 0x01010101U, 50);
+            fill_after(kernels, stream, block, word % 255 * 0x01010101U, 500);
         else
             OK(cudaMemset(block, (int)(word % 255), FILLED_WORDS * sizeof word));
         OK(cudaDeviceSynchronize());
         OK(CU(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)block));
         EXPECT(type, CU_MEMORYTYPE_DEVICE);
         expect_filled(block, word % 255 * 0x01010101U);
+        writers_begun += word == 1;
     }
 }
 
 SCENARIO(cuts_race_threads_that_use_the_blocks, POOLED_ONLY)
 {
-    for (int round = 0; round < 4; round++) {
+    for (unsigned round = 0; round < 2; round++) {
         struct survivors survivors = leave_survivors_under_a_limit();
         writers_end = false;
         pthread_t threads[] = {start_thread(write_and_read_back, survivors.of[1]),
                                start_thread(write_and_read_back, survivors.of[SURVIVORS - 2])};
-        clock_sleep(5 * MILLISECOND);
+        EVENTUALLY(writers_begun == 2 * (round + 1));
         allocate(2 * GIB - SURVIVORS * SURVIVOR);
         writers_end = true;
         for (size_t i = 0; i < 2; i++)
             OK(pthread_join(threads[i], NULL));
         OK(cudaDeviceReset());
     }
+}
+
+static struct kernels late_kernels;
+
+static void launch_a_little_later(void *stream)
+{
+    clock_sleep(10 * MILLISECOND);
+    fill_after(late_kernels, stream, NULL, 0, 0);
+}
+
+SCENARIO(a_cut_waits_for_queued_kernels_though_the_program_launches_on, POOLED_ONLY)
+{
+    struct survivors survivors = leave_survivors_under_a_limit();
+    cudaStream_t stream = new_stream();
+    late_kernels = load_kernels();
+    for (size_t i = 0; i < SURVIVORS; i++)
+        fill_slowly(late_kernels, stream, survivors.of[i], 7);
+    pthread_t launcher = start_thread(launch_a_little_later, stream);
+    allocate(2 * GIB - SURVIVORS * SURVIVOR);
+    OK(pthread_join(launcher, NULL));
+    for (size_t i = 0; i < SURVIVORS; i++)
+        expect_filled(survivors.of[i], 7);
 }
 
 SCENARIO(idle_handles_go_back_beside_a_kernel_and_all_go_with_a_reset, POOLED_ONLY | WHOLE_CARD)

@@ -35,6 +35,36 @@ SCENARIO(a_cut_loses_no_byte_whichever_step_fails, POOLED_ONLY)
     }
 }
 
+static void ask_for_the_rest(void *unused)
+{
+    allocate(2 * GIB - SURVIVORS * SURVIVOR);
+}
+
+static void overwrite(void *block)
+{
+    OK(cudaMemset(block, 9, 4096));
+}
+
+SCENARIO(a_memset_during_a_cut_is_not_lost, POOLED_ONLY)
+{
+    pthread_t writers[SURVIVORS];
+    map_segments();
+    setenv("GPUPOOL_LIMIT", "2G", 1);
+    struct survivors survivors = leave_survivors(16 * MIB);
+    sim_stall("cuStreamSynchronize", SIM_ON_RETURN); /* once the first piece has been copied */
+    pthread_t cutter = start_thread(ask_for_the_rest, NULL);
+    sim_await_stall();
+    for (size_t i = 0; i < SURVIVORS; i++)
+        writers[i] = start_thread(overwrite, survivors.of[i]);
+    clock_sleep(50 * MILLISECOND);
+    sim_resume();
+    OK(pthread_join(cutter, NULL));
+    for (size_t i = 0; i < SURVIVORS; i++) {
+        OK(pthread_join(writers[i], NULL));
+        expect_filled(survivors.of[i], 0x09090909);
+    }
+}
+
 SCENARIO(a_piece_waits_on_the_host_while_the_card_has_no_room_for_it, POOLED_ONLY)
 {
     void *block = NULL;

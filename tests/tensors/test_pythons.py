@@ -1,0 +1,18 @@
+"""gpupool's calls into Python, in each version."""
+
+from tests.support import in_each_python
+from tests.tensors.stand_in import JOBS, WithJobs
+
+
+class ThisPython(WithJobs):
+    def test_a_flush(self):
+        self.jobs = JOBS.with_name("rescues.py")
+        self.job("after_both")
+        self.assertEqual(self.job("exit_during_a_flush").stdout, "whole\n")
+
+    def test_the_end_of_a_spill(self):
+        self.jobs = JOBS.with_name("spikes.py")
+        self.assertIn("has stopped", self.job("spike", GPUPOOL_SPILL="600M").stderr)
+
+
+globals().update(in_each_python(ThisPython))
