@@ -46,8 +46,8 @@ class Scenario:
             left_out.add("fast")
         if SANITIZER:  # which would see none of gpupool's code
             left_out.add("bare")
-        if SANITIZER and self.large_copies:  # of which it checks every byte
-            left_out |= set(CONFIGURATIONS) - {"pool"}
+        if self.large_copies:  # which are slow, and the same wherever the block came from
+            left_out |= set(CONFIGURATIONS) - ({"pool"} if SANITIZER else {"bare", "pool", "fast"})
         if self.whole_card and not simulated:  # on a GPU these run one at a time
             left_out |= {"observe", "initial"}
         return [label for label in labels if label not in left_out]

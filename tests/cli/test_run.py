@@ -17,11 +17,13 @@ STEPS = PROGRAMS / "steps"
 
 # Counts the signals that it gets, until its input ends.
 COUNT_SIGNALS = """
-import signal, sys
+import os, select, signal, sys
 for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGRTMIN):
-    signal.signal(number, lambda number, _: print(number, flush=True))
-print("ready", flush=True)
-sys.stdin.read()
+    signal.signal(number, lambda number, _: os.write(1, b"%d\\n" % number))
+os.write(1, b"ready\\n")
+# Python would miss a signal that came just before a read without end.
+while not select.select([0], [], [], 0.01)[0]:
+    pass
 sys.exit(9)
 """
 

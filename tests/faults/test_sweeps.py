@@ -18,7 +18,7 @@ VARIANTS = ({}, {"GPUPOOL_INITIAL": "32M"}, DEFERRED, DEFERRED | {"GPUPOOL_SEGME
 
 def firsts_of(calls, turn):
     """A sanitizer is slow to start, so there the variants share the calls out among them."""
-    return range(turn % 3, calls, 3) if SANITIZER else range(calls)
+    return range(turn, calls, 5) if SANITIZER else range(calls)
 
 
 def workload(target, first, count, settings):

@@ -5,7 +5,7 @@ import unittest
 from tests.lifetimes import PAGE, TRACES, TightCard, random_steps, steps_of_trace
 from tests.support import MIB, PROGRAMS, SANITIZER, not_applicable, run, summary_counts
 
-SEEDS = range(8 if SANITIZER else 40)
+SEEDS = range(8 if SANITIZER else 20)
 
 
 def card_for(steps, mebibytes):

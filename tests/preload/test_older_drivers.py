@@ -30,7 +30,7 @@ NEED_12_5 = [
 ]
 NEED_12_4 = ["every_way_to_begin_a_capture", "green_context"]
 # These are slow, and call nothing that the two drivers differ in.
-RUN_ONCE = ["large_cop", "staged_copy", "stress", "spill"]
+RUN_ONCE = ["large_cop", "staged_copy", "stress", "spill", "fork", "race"]
 
 
 class OlderDriver:

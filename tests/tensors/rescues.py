@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 
+import gpupool
 import libraries
 import torch
 
@@ -228,7 +229,7 @@ def beside_a_notebook():
 def stress():
     """Three libraries fight for the card, beside launches, captures and forks."""
     end = time.monotonic() + float(WORDS[0])
-    pool = cupy()
+    pool, weights = cupy(), torch.empty(350)
 
     def capture_once(_):
         stream = ctypes.c_void_p()
@@ -245,8 +246,12 @@ def stress():
         assert os.wait()[1] == 0
         time.sleep(0.2)
 
+    def has_seen_all():
+        has_spilled = gpupool.stats(0).peak_spilled or "GPUPOOL_SPILL" not in os.environ
+        return torch.flushed_devices and pool.flushed_devices and has_spilled
+
     def repeat(step, chance):
-        while time.monotonic() < end:
+        while time.monotonic() < end or not has_seen_all():
             with contextlib.suppress(MemoryError, torch.OutOfMemoryError):
                 step(chance.randrange(100, 700))
             time.sleep(0.001)
@@ -257,8 +262,7 @@ def stress():
     repeat(fork_once, random.Random(0))
     for thread in threads:
         thread.join()
-    assert torch.flushed_devices
-    assert pool.flushed_devices
+    return weights
 
 
 globals()[sys.argv[1]]()

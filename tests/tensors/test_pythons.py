@@ -1,10 +1,13 @@
-"""gpupool's calls into Python, in each version."""
+"""What gpupool reads of Python, and its calls into it, in each version."""
 
 from tests.support import in_each_python
-from tests.tensors.stand_in import JOBS, WithJobs
+from tests.tensors.stand_in import JOBS, WithJobs, line_of
 
 
 class ThisPython(WithJobs):
+    def test_a_verdict(self):
+        self.assertIn(f"What {line_of('the leak')}leak", self.job("leak", 1).stderr)
+
     def test_a_flush(self):
         self.jobs = JOBS.with_name("rescues.py")
         self.job("after_both")

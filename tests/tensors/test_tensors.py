@@ -5,8 +5,7 @@ import pickle
 import re
 
 from tests.cli.logs import bytes_of, device_in, gpupool
-from tests.stacks.test_python import VERSIONS
-from tests.support import BUILD, DEPS, MIB, SANITIZER, not_applicable
+from tests.support import BUILD, MIB, SANITIZER, not_applicable
 from tests.tensors.stand_in import (
     ASYNC,
     EXPANDABLE,
@@ -100,15 +99,6 @@ class Lines(WithJobs):
     @not_applicable(SANITIZER, "it only fills a table, which is slow there")
     def test_lines_past_the_limit_share_one_row(self):
         self.assertRegex(self.job("many_lines", 1).stderr, "20 MiB +100%  lines beyond those")
-
-    @not_applicable(SANITIZER, "sanitizers get one interpreter")
-    def test_in_each_python(self):
-        for version in VERSIONS:
-            self.python = DEPS / f"pythons/{version}/bin/python"
-            if not self.python.exists():
-                self.skipTest("run scripts/setup pythons")
-            with self.subTest(version):
-                self.assertIn(f"What {line_of('the leak')}leak", self.job("leak", 1).stderr)
 
 
 class InTheLog(WithJobs):

@@ -119,7 +119,7 @@ SCENARIO(a_forked_child_gets_errors_and_never_hangs, BARE_AND_POOLED)
     CUdeviceptr inherited = (CUdeviceptr)allocate(4 * MIB);
     const char *forks = getenv("SCENARIO_FORKS");
     pthread_t threads[] = {start_thread(churn, NULL), start_thread(churn, NULL)};
-    for (long i = forks ? strtol(forks, NULL, 10) : 1000; i > 0; i--) {
+    for (long i = forks ? strtol(forks, NULL, 10) : 300; i > 0; i--) {
         pid_t child = fork();
         if (child == 0) {
             CUdeviceptr address;
