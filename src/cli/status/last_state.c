@@ -82,15 +82,19 @@ static int most_telling_first(const void *first, const void *second)
     return order ? order : size_compare(b->in_use, a->in_use);
 }
 
+static bool is_marked(const struct status *status, const char *mark)
+{
+    const char *run = status_process(status)->run;
+    return run && strcmp(run, mark) == 0;
+}
+
 void last_state_print(const char *mark, int signal)
 {
     struct statuses dead = statuses_read(false);
     struct statuses ours = {0};
-    for (size_t i = 0; i < dead.count; i++) {
-        const char *run = status_process(&dead.of[i])->run;
-        if (run && strcmp(run, mark) == 0 && unlink(dead.of[i].path) == 0)
+    for (size_t i = 0; i < dead.count; i++)
+        if (is_marked(&dead.of[i], mark) && unlink(dead.of[i].path) == 0)
             *HOST_APPEND(ours.of, ours.count) = dead.of[i];
-    }
     struct status_rows rows = rows_of(&ours);
     if (rows.of)
         qsort(rows.of, rows.count, sizeof *rows.of, most_telling_first);
@@ -118,6 +122,16 @@ static void close_all_but_standard_error(void)
         closedir(listing);
 }
 
+static bool any_runs_on(const char *mark)
+{
+    struct statuses living = statuses_read(true);
+    bool any = false;
+    for (size_t i = 0; i < living.count; i++)
+        any |= is_marked(&living.of[i], mark);
+    statuses_clear(&living);
+    return any;
+}
+
 /* In a session of its own, which a signal to the job's whole group does not reach. */
 static _Noreturn void watch(unsigned pid, struct proc_state at_first, const char *mark)
 {
@@ -126,6 +140,9 @@ static _Noreturn void watch(unsigned pid, struct proc_state at_first, const char
     close_all_but_standard_error();
     for (struct proc_state now = at_first; now.runs && now.started == at_first.started;
          now = proc_state_of(pid))
+        clock_sleep(POLL_INTERVAL);
+    /* A launcher that is killed with its whole group goes sooner than a process with a GPU. */
+    for (uint64_t end = clock_now() + 3 * SECOND; any_runs_on(mark) && clock_now() < end;)
         clock_sleep(POLL_INTERVAL);
     last_state_print(mark, 0);
     _exit(0);
