@@ -16,4 +16,5 @@ add_scenario_tests(
     simulated=True,
     # A fork copies a sanitizer's shadow memory.
     SCENARIO_FORKS=50 if SANITIZER else 1000,
+    SCENARIO_STEPS=400 if SANITIZER else 1500,
 )

@@ -7,7 +7,6 @@
 
 enum {
     THREADS = 6,
-    STEPS = 1500,
     SLOTS = 24,
     LARGEST_BITS = 22
 };
@@ -46,7 +45,8 @@ static void work(void *seed)
     uint64_t state = (uintptr_t)seed;
     cudaStream_t stream = new_stream();
     cudaStream_t captured = new_stream();
-    for (int step = 0; step < STEPS; step++) {
+    const char *steps = getenv("SCENARIO_STEPS");
+    for (long step = steps ? strtol(steps, NULL, 10) : 1500; step > 0; step--) {
         bool capturing = random_below(&state, 50) == 0 && has_captures;
         if (capturing)
             OK(cudaStreamBeginCapture(captured, cudaStreamCaptureModeRelaxed));
