@@ -69,8 +69,9 @@ def list_scenarios(program, **options):
     ]
 
 
-def without_ipc(transcript):
-    """Mapped segments refuse exports, and say that they would."""
+def without_sharing(transcript):
+    """Mapped segments refuse exports and network cards, and say that they would."""
+    transcript = re.sub(r"(?m)^(device: .*; \S+) 0/1", r"\1 0/0", transcript)
     transcript = re.sub(r"(export:?) 801", r"\1 0", transcript)
     return re.sub(r"((?:singly|together \d):(?: \S+){7}) \d", r"\1", transcript)
 
@@ -93,7 +94,7 @@ def output_of(program, scenario, label, **options):
     if not scenario.whole_card:
         options["SCENARIO_SHARES_CARD"] = 1
     if SANITIZER or label not in ("bare", "pool"):  # where a fork is slow, or adds nothing
-        options.setdefault("SCENARIO_FORKS", 40)
+        options["SCENARIO_FORKS"] = min(40, options.get("SCENARIO_FORKS", 40))
     settings = CONFIGURATIONS[label]
     if settings is None:
         return run(program, scenario.name, preload=(), **options).stdout
@@ -124,7 +125,7 @@ def add_scenario_tests(test_class, program, simulated, only="", **variables):
                 return
             self.assertNotEqual(printed, "")
             if label == "fast":
-                self.assertEqual(without_ipc(printed), without_ipc(output(scenario, "bare")))
+                self.assertEqual(without_sharing(printed), without_sharing(output(scenario, "bare")))
             elif label != "bare":
                 self.assertEqual(printed, output(scenario, "bare"))
             elif simulated or transcript.exists():

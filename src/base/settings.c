@@ -52,13 +52,18 @@ static bool read_free(const struct setting *setting, struct span text, void *fie
     return true;
 }
 
+static bool read_either(struct span text, const char *if_true, const char *if_false, bool *field)
+{
+    bool is_true = parse_is_word(text, if_true);
+    if (!is_true && !parse_is_word(text, if_false))
+        return false;
+    *field = is_true;
+    return true;
+}
+
 static bool read_segments(const struct setting *setting, struct span text, void *field)
 {
-    bool is_mapped = parse_is_word(text, "mapped");
-    if (!is_mapped && !parse_is_word(text, "ordinary"))
-        return false;
-    *(bool *)field = is_mapped;
-    return true;
+    return read_either(text, "mapped", "ordinary", field);
 }
 
 static bool read_reclaim(const struct setting *setting, struct span text, void *field)
@@ -168,11 +173,7 @@ static bool read_stats(const struct setting *setting, struct span text, void *fi
 
 static bool read_detail(const struct setting *setting, struct span text, void *field)
 {
-    bool is_summary = parse_is_word(text, "summary");
-    if (!is_summary && !parse_is_word(text, "events"))
-        return false;
-    *(bool *)field = is_summary;
-    return true;
+    return read_either(text, "summary", "events", field);
 }
 
 static bool read_path(const struct setting *setting, struct span text, void *field)

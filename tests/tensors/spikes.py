@@ -62,6 +62,22 @@ def spike_and_wait():
     return weights
 
 
+def runs_ahead():
+    """As in PyTorch, the host is done with a step long before the device, which spilling slows."""
+
+    def queue_and_wait(size, seconds):
+        kept = [torch.empty(size), torch.empty(size)]
+        driver.launch(seconds)
+        del kept
+        driver.call("cuStreamSynchronize", None)
+
+    weights = torch.empty(300)
+    queue_and_wait(450, 3)
+    queue_and_wait(300, 1.3 if spilled() else 0)
+    assert not spilled()
+    return weights
+
+
 def two_spikes():
     weights = torch.empty(300)
     step(450)

@@ -36,6 +36,9 @@ class Ending(WithSpikes):
             with self.subTest(variables):
                 self.assertIn("has stopped", self.job("spike", **SPILL, **variables).stderr)
 
+    def test_at_the_end_of_a_step_that_keeps_the_device_busy_for_seconds(self):
+        self.job("runs_ahead", **SPILL)
+
     def test_a_second_spike_pins_nothing(self):
         self.job("two_spikes", **SPILL)
         self.job("two_spikes", **SPILL, **EXPANDABLE)

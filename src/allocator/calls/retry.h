@@ -17,16 +17,20 @@ struct retry_scope retry_anywhere(void);
 /* Releases the next cache that could be in the way. False where there is no more. */
 bool retry_after_release(struct retry_scope scope, unsigned *step);
 
-/* The result of `call`, which is made again after each release for as long as it runs out. */
-#define RETRY_ON_OOM(scope, call)                                                           \
-    ({                                                                                      \
-        CUresult outcome;                                                                   \
-        unsigned step = 0;                                                                  \
-        do                                                                                  \
-            outcome = (call);                                                               \
-        while (outcome == CUDA_ERROR_OUT_OF_MEMORY && retry_after_release((scope), &step)); \
-        outcome;                                                                            \
+/* The result of `call`, which is made again after each release while it runs out or gives `also`.
+ */
+#define RETRY_ON_OOM_OR(also, scope, call)                                   \
+    ({                                                                       \
+        CUresult outcome;                                                    \
+        unsigned step = 0;                                                   \
+        do                                                                   \
+            outcome = (call);                                                \
+        while ((outcome == CUDA_ERROR_OUT_OF_MEMORY || outcome == (also)) && \
+               retry_after_release((scope), &step));                         \
+        outcome;                                                             \
     })
+
+#define RETRY_ON_OOM(scope, call) RETRY_ON_OOM_OR(CUDA_ERROR_OUT_OF_MEMORY, scope, call)
 
 /* For an event of our own, in the current context. */
 CUresult retry_create_event(CUevent *event, unsigned flags);

@@ -75,8 +75,6 @@ static void proceed_and_await_end(struct device *device, enum framework framewor
 static bool watch_flush(struct device *device, enum framework framework, uint64_t patience)
 {
     bool is_done = false;
-    if (clock_now() < resting_until)
-        patience = 0;
     idle_await_or_launch(patience);
     if (capture_any_open())
         return false;
@@ -142,7 +140,7 @@ bool frameworks_reclaim(struct device *device, enum event_kind kind, size_t size
     if (!set)
         return false;
     python_runtime_guard_exit();
-    bool any = frameworks_flush(device, set, FRAMEWORKS_PATIENCE);
+    bool any = frameworks_flush(device, set, clock_now() < resting_until ? 0 : FRAMEWORKS_PATIENCE);
     device_lock(device);
     device->framework_flushes += any;
     device_unlock(device);

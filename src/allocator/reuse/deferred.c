@@ -61,8 +61,7 @@ static bool holds_too_much(const struct context *context, const struct block *bl
     if (block->kind == SEGMENT_LARGE && (usage_is_one_off(usage, block->segment->size, cached) ||
                                          usage_takes_headroom(usage, cached)))
         return true;
-    if (block->kind == SEGMENT_MAPPED && block->size >= usage->policy.largest_handle &&
-        usage_takes_headroom(usage, cached))
+    if (block->kind == SEGMENT_MAPPED && usage_takes_headroom(usage, cached))
         return true;
     if (!ordering_is_enough() && any_deferred(context))
         return usage_over_cache_cap(usage) || usage->pending > usage->policy.max_cached;

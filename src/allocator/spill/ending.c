@@ -5,6 +5,7 @@
 #include "allocator/device/context.h"
 #include "allocator/device/process.h"
 #include "allocator/reclaim/frameworks.h"
+#include "allocator/reclaim/idle.h"
 #include "allocator/spill/handles.h"
 #include "profile/stacks/python_runtime.h"
 
@@ -12,13 +13,15 @@
 #define LEAST_CALM (500 * MILLISECOND)
 #define MOST_CALM (32 * SECOND)
 #define LEAST_GAIN SECOND /* without spilling, for a flush to have been worth it */
+#define PAUSE_AFTER_BUSY_DEVICE (10 * SECOND)
 
 /* Each device's lock guards its own. */
 static struct ending {
     uint64_t calm;
     uint64_t calm_since;
     uint64_t flushed_at;
-    size_t room; /* for tensors, on the card */
+    uint64_t busy_until; /* no launch is held back again before this */
+    size_t room;         /* for tensors, on the card */
     size_t allocated;
     size_t reserved;
 
@@ -28,6 +31,7 @@ static struct ending {
     atomic_uint frameworks;
     bool is_due;
     bool is_called; /* the main thread has been asked to flush, or is at it */
+    bool is_flushing;
 } endings[SETTINGS_MAX_DEVICES];
 
 static void begin_calm(struct ending *ending)
@@ -51,12 +55,20 @@ void ending_note_spill(struct device *device, unsigned frameworks)
     device_unlock(device);
 }
 
-static void flush_relock(struct device *device, uint64_t patience)
+static bool flush_relock(struct device *device, uint64_t patience)
 {
     struct ending *ending = &endings[device->ordinal];
+    ending->is_flushing = true;
     device_unlock(device);
-    frameworks_flush(device, ending->frameworks, patience);
+    bool is_done = frameworks_flush(device, ending->frameworks, patience);
     device_lock(device);
+    ending->is_flushing = false;
+    return is_done;
+}
+
+static void put_off_next_flush(const struct device *device)
+{
+    struct ending *ending = &endings[device->ordinal];
     ending->calm = size_min(2 * ending->calm, MOST_CALM);
     ending->flushed_at = device_spilled(device) == 0 ? clock_now() : 0;
     begin_calm(ending);
@@ -77,8 +89,10 @@ static int flush_on_main_thread(void *argument)
         return 0;
     void *thread_state = python->PyEval_SaveThread();
     device_lock(device);
-    if (is_the_moment(ending))
+    if (is_the_moment(ending)) {
         flush_relock(device, FRAMEWORKS_PATIENCE + ending->calm);
+        put_off_next_flush(device);
+    }
     ending->is_called = false;
     device_unlock(device);
     python->PyEval_RestoreThread(thread_state);
@@ -86,17 +100,19 @@ static int flush_on_main_thread(void *argument)
     return 0;
 }
 
-static void call_main_thread(struct device *device)
+static void call_main_thread_relock(struct device *device)
 {
+    struct ending *ending = &endings[device->ordinal];
+    if (ending->is_called)
+        return;
+    ending->is_called = true;
+    device_unlock(device);
     const struct python_api *python = python_runtime_begin_calls();
     bool is_called = python && python->Py_AddPendingCall(flush_on_main_thread, device) == 0;
     if (python)
         python_runtime_end_calls();
-    if (is_called)
-        return;
     device_lock(device);
-    endings[device->ordinal].is_called = false;
-    device_unlock(device);
+    ending->is_called &= is_called;
 }
 
 static size_t spilled_part(struct device *device, uint64_t address, size_t size)
@@ -122,11 +138,9 @@ void ending_note_tensor(struct device *device, const struct tensor_change *chang
     ending->reserved = change->reserved;
     if (ending->allocated > ending->room)
         begin_calm(ending);
-    bool calls = is_free && part > 0 && is_the_moment(ending) && !ending->is_called;
-    ending->is_called |= calls;
+    if (is_free && part > 0 && is_the_moment(ending))
+        call_main_thread_relock(device);
     device_unlock(device);
-    if (calls)
-        call_main_thread(device);
 }
 
 static size_t room_for_tensors(const struct device *device, const struct ending *ending)
@@ -135,6 +149,28 @@ static size_t room_for_tensors(const struct device *device, const struct ending 
     size_t unused = size_min(size_left(device->capacity, device->totals.used_on_card),
                              size_left(usage->policy.limit, usage_charged(usage)));
     return size_left(ending->reserved, device_spilled(device)) + usage->cached + unused;
+}
+
+static bool is_idle_relock(struct device *device)
+{
+    device_unlock(device);
+    bool is_idle = idle_state_of_all() != IDLE_NOT_YET;
+    device_lock(device);
+    return is_idle;
+}
+
+/* A busy device does not put the next flush off: the main thread may be about to end its step. */
+static void flush_in_background_relock(struct device *device, bool is_overdue)
+{
+    struct ending *ending = &endings[device->ordinal];
+    bool is_idle = is_idle_relock(device);
+    if (ending->is_flushing || !ending->is_due ||
+        !(is_idle || (is_overdue && clock_now() >= ending->busy_until)))
+        return;
+    if (flush_relock(device, SECOND) || is_idle)
+        put_off_next_flush(device);
+    else
+        ending->busy_until = clock_now() + PAUSE_AFTER_BUSY_DEVICE;
 }
 
 /* It waits for no tensor to be spilled; then for as few as it has seen; and then for nothing. */
@@ -150,8 +186,11 @@ void ending_tend_relock(struct device *device)
     if (!ending->is_due)
         return;
     ending->good_enough = calm_for < ending->calm + wait ? 0 : ending->least_in_spilled;
-    if ((is_the_moment(ending) && !ending->is_called) || calm_for >= ending->calm + 2 * wait)
-        flush_relock(device, SECOND);
+    bool is_overdue = calm_for >= ending->calm + 2 * wait;
+    if (is_overdue || (is_the_moment(ending) && ending->is_called))
+        flush_in_background_relock(device, is_overdue);
+    else if (is_the_moment(ending))
+        call_main_thread_relock(device);
 }
 
 void ending_stop(struct device *device)

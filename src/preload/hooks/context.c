@@ -13,12 +13,13 @@ CUresult cuInit(unsigned flags)
     return result;
 }
 
-#define MAKE_CONTEXT(symbol, context, device, flags, ...)                                      \
-    driver_load();                                                                             \
-    CUresult result =                                                                          \
-        RETRY_ON_OOM(retry_on_device(device), DRIVER(symbol, context, ##__VA_ARGS__, device)); \
-    if (result == CUDA_SUCCESS)                                                                \
-        peer_access_note_context(*(context), device);                                          \
+/* Where memory runs out at some stages of it, the driver gives an unknown error. */
+#define MAKE_CONTEXT(symbol, context, device, flags, ...)                              \
+    driver_load();                                                                     \
+    CUresult result = RETRY_ON_OOM_OR(CUDA_ERROR_UNKNOWN, retry_on_device(device),     \
+                                      DRIVER(symbol, context, ##__VA_ARGS__, device)); \
+    if (result == CUDA_SUCCESS)                                                        \
+        peer_access_note_context(*(context), device);                                  \
     return peer_access_note_flags(flags, result)
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)

@@ -55,6 +55,7 @@ SCENARIO(a_size_that_is_asked_for_again_is_kept, POOLED_ONLY | WHOLE_CARD)
 
 SCENARIO(the_cache_leaves_the_headroom_free, BARE_AND_POOLED | WHOLE_CARD)
 {
+    setenv("SIM_CAPACITY_MIB", "81920", 1); /* whose handles are larger than the blocks */
     setenv("GPUPOOL_IDLE_RELEASE", "never", 1);
     start_watching();
     allocate(free_at_first - 1536 * MIB);

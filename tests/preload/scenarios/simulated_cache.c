@@ -220,3 +220,15 @@ SCENARIO(a_graph_that_runs_out_gets_the_cache_and_another_try, POOLED_ONLY)
     expect_another_try("cuGraphUpload_ptsz");
     expect_another_try("cuGraphAddMemAllocNode");
 }
+
+SCENARIO(a_new_context_gets_the_cache_after_an_unknown_error_too, POOLED_ONLY)
+{
+    CUcontext context;
+    keep_the_cache();
+    cache_all_but(32 * MIB);
+    sim_fail("cuCtxCreate_v2", 0, 1, CUDA_ERROR_UNKNOWN);
+    new_context();
+    EXPECT(sim_free_bytes(0) > GIB, true);
+    sim_fail("cuCtxCreate_v2", 0, 100, CUDA_ERROR_UNKNOWN);
+    EXPECT(CU(cuCtxCreate_v2)(&context, 0, 0), CUDA_ERROR_UNKNOWN);
+}

@@ -87,6 +87,8 @@ static void expect_description_of_device_memory(void *spilled)
     EXPECT(seen.on_device, inside);
     OK(CU(cuPointerGetAttribute)(&seen.is_managed, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, inside));
     EXPECT(seen.is_managed, CU_MEMORYTYPE_DEVICE);
+    OK(CU(cuPointerGetAttribute)(&seen.on_device, asked[4], inside + 1));
+    EXPECT(seen.on_device, inside + 1);
     EXPECT(CU(cuPointerGetAttribute)(values[3], asked[3], inside), CUDA_ERROR_INVALID_VALUE);
     EXPECT(CU(cuMemHostGetFlags)(&seen.type, spilled), CUDA_ERROR_INVALID_VALUE);
     EXPECT(CU(cuMemHostGetDevicePointer_v2)(&seen.on_device, spilled, 0), CUDA_ERROR_INVALID_VALUE);
