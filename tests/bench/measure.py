@@ -11,9 +11,6 @@ from tests.bench.rows import Entry, Row
 from tests.bench.worker import Worker, WorkerFailed
 from tests.support import BUILD, LIBRARY, environment, summary_counts
 
-# A cold turn starts a process and replays a whole trace.
-MOST_COLD_REPEATS = 3
-
 
 def start(entry: Entry) -> Worker:
     stats = {"GPUPOOL_STATS": "on"} if entry.preloaded else {}
@@ -73,10 +70,10 @@ def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[s
         return row.measure_itself()
     cells = {name: Cell() for name in row.entries}
     if row.cold:
-        for turn in range(1 + min(repeats, MOST_COLD_REPEATS)):
+        for turn in range(1 + repeats):
             run_processes(row, cells, range(turn, turn + 1), free_bytes)
     else:
-        run_processes(row, cells, range(1 + repeats), free_bytes)
+        run_processes(row, cells, range(1 + repeats * row.turns), free_bytes)
     return cells
 
 

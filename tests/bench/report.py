@@ -32,9 +32,8 @@ def held_text(held: int) -> str:
 def cell_text(cell: Cell | None) -> str:
     if not cell or cell.failure:
         return "failed" if cell else ""
-    spread = (max(cell.microseconds) - min(cell.microseconds)) / 2 / cell.median
     held = f", {held_text(cell.held)}" if cell.held else ""
-    return f"{time_text(cell.median)} ±{spread:.0%}{held}"
+    return f"{time_text(cell.median)} ±{cell.spread:.0%}{held}"
 
 
 def lost_to(cells: dict[str, Cell]) -> str:

@@ -28,6 +28,14 @@ class Cell:
     def median(self) -> float:
         return statistics.median(self.microseconds)
 
+    @property
+    def spread(self) -> float:
+        """Half the interquartile range, over the median."""
+        if len(self.microseconds) < 2:
+            return 0
+        low, _, high = statistics.quantiles(self.microseconds, method="inclusive")
+        return (high - low) / 2 / self.median
+
     def check(self, place: str) -> None:
         if not self.microseconds and not self.failure:
             raise ValueError(f"{place}: it has neither times nor a failure")

@@ -29,6 +29,16 @@ SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26
 # Two processes of one PyTorch program can differ by as much as some targets allow.
 PROCESSES_FOR_CLOSE_ROWS = 5
 UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+# The machine's own speed drifts, so calls take many short turns.
+TURNS_FOR_CALLS = 6
+# Programs that use others' packages as they come: the row, the package, and the program.
+OF_OTHERS = [
+    ("PyCUDA, conjugate gradients", "pycuda", "gradients"),
+    ("CuPy, spsolve", "cupy", "sparse"),
+    ("CuPy, FFT at 40 lengths", "cupy", "fourier"),
+    ("XGBoost, cross-validation", "xgboost", "boosting"),
+    ("ASTRA, LSQR", "astra", "tomography"),
+]
 
 
 @dataclass
@@ -46,6 +56,7 @@ class Row:
     cold: bool = False  # each turn needs a new process
     peak_live: int = 0
     processes: int = 1  # for each contender
+    turns: int = 1  # for each of --repeats
     measure_itself: Callable[[], dict[str, Cell]] | None = None  # in place of entries
 
 
@@ -97,11 +108,14 @@ def trace_rows(scratch: Path) -> list[Row]:
 
 def native_rows(scratch: Path) -> list[Row]:
     pinned = unchanged([str(WORKER), "pinned", "pairs", str(SIZES["4 MiB"]), "1"], {})
+    calls = {
+        **{f"pair, {name}": native("pairs", size, 1) for name, size in SIZES.items()},
+        "pair, 4 MiB pinned": without(pinned, DEFERRED, FAST),
+        **{f"random, {n:,} live": native("churn", n) for n in (1000, 10000, 100000)},
+        **{f"pairs, {n} threads": native("pairs", SIZES["4 MiB"], n) for n in (2, 4, 8, 16)},
+    }
     return [
-        *(Row(f"pair, {name}", native("pairs", size, 1)) for name, size in SIZES.items()),
-        Row("pair, 4 MiB pinned", without(pinned, DEFERRED, FAST)),
-        *(Row(f"random, {n:,} live", native("churn", n)) for n in (1000, 10000, 100000)),
-        *(Row(f"pairs, {n} threads", native("pairs", SIZES["4 MiB"], n)) for n in (2, 4, 8, 16)),
+        *(Row(name, entries, turns=TURNS_FOR_CALLS) for name, entries in calls.items()),
         *trace_rows(scratch),
         Row("Thrust sort", native("sorts", 1)),
         Row("Thrust sort, 4 threads", native("sorts", 4)),
@@ -151,7 +165,8 @@ def log_rows(scratch: Path) -> list[Row]:
     for name, threads in (("log, 4 MiB pair", 1), ("log, pairs on 4 threads", 4)):
         unlogged = native("pairs", SIZES["4 MiB"], threads)[SYNC]
         if WORKER.exists():
-            rows.append(Row(name, {SYNC: unlogged} | with_logs(unlogged.command, scratch)))
+            entries = {SYNC: unlogged} | with_logs(unlogged.command, scratch)
+            rows.append(Row(name, entries, turns=TURNS_FOR_CALLS))
     return rows + stock_rows(scratch) + stacks_rows(scratch)
 
 
@@ -177,10 +192,11 @@ def stock_rows(scratch: Path) -> list[Row]:
 
 
 def program_rows() -> list[Row]:
-    resnet, decode = program("resnet"), program("decode")
+    resnet, decode, pretrain = program("resnet"), program("decode"), program("pretrain")
     stock = {OWN: Entry(resnet)}
     emptying = unchanged(program("resnet", "empty_cache"), {})
     uncached_cupy = unchanged(program("expression", "uncached"), {})
+    uncached_training = without(unchanged(pretrain, UNCACHED), DEFERRED)
     by_module = {
         "cupy": [Row("CuPy, pool off", uncached_cupy | {OWN: Entry(program("expression"))})],
         "numba_cuda": [Row("Numba, ten launches", unchanged(program("launches"), {}))],
@@ -190,8 +206,13 @@ def program_rows() -> list[Row]:
         ],
         "transformers": [
             Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)}),
+            Row("GPT-2 training, cache off", uncached_training | {OWN: Entry(pretrain)}),
         ],
     }
+    for name, module, source in OF_OTHERS:
+        # BLAS's threads would add more noise than speed.
+        entries = without(unchanged(program(source), {"OPENBLAS_NUM_THREADS": "1"}), DEFERRED)
+        by_module.setdefault(module, []).append(Row(name, entries, processes=3))
     rows = []
     for module, its_rows in by_module.items():
         if importlib.util.find_spec(module):

@@ -15,7 +15,7 @@ from tests.bench.build import build_worker, has_rmm
 from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
 from tests.bench.results import Results
-from tests.bench.rows import Row, log_rows, native_rows, program_rows
+from tests.bench.rows import Row, log_rows, native_rows, program_rows, without
 from tests.bench.transfers import transfer_rows
 from tests.support import has_gpu
 
@@ -35,6 +35,9 @@ def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--repeats", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--only", default="", type=pattern, metavar="REGEX", help="rows to run")
+    parser.add_argument(
+        "--without", default="^$", type=pattern, metavar="REGEX", help="contenders to leave out"
+    )
     parser.add_argument("--save", type=Path, metavar="JSON", help="keep every measurement")
     parser.add_argument("--load", type=Path, metavar="JSON", help="report on a saved run")
     parser.add_argument("--chart", type=Path, metavar="SVG", help="needs matplotlib")
@@ -142,6 +145,8 @@ def main() -> int:
         rows = [row for row in available_rows(Path(scratch)) if options.only.search(row.name)]
         if not rows:
             parser.error(f"no row's name matches {options.only.pattern!r}")
+        for row in rows:
+            row.entries = without(row.entries, *filter(options.without.search, row.entries))
         if options.against:
             return measure_against(rows, options.repeats, options.against.resolve())
         return conclude(measure(rows, options.repeats, options.save), options.chart)

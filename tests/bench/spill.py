@@ -76,11 +76,9 @@ def main(card: str, chart: Path | None) -> int:
     print("|---|---|---|---|---|")
     for name, allocator in ALLOCATORS.items():
         roomy = train(allocator)
-        runs[name] = {0: roomy} | {
-            percent: train(allocator, 100 * roomy.peak // (100 + percent))
-            for percent in PERCENTS_OVER
-        }
-        for percent, run in runs[name].items():
+        for percent in (0, *PERCENTS_OVER):
+            run = train(allocator, 100 * roomy.peak // (100 + percent)) if percent else roomy
+            runs.setdefault(name, {})[percent] = run
             is_same = run.losses == roomy.losses
             is_missed |= not is_same or run.recovery() > LONGEST_RECOVERY
             figures = f"{run.seconds[run.spike]:.3g} | {run.recovery():.3g}"

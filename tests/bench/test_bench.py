@@ -85,6 +85,9 @@ class Reports(unittest.TestCase):
         self.assertEqual(problems(104, 119), ["missed: copy: the worst size, slower by"])
         self.assertEqual(problems(102, 121), ["missed: copy: time hidden by the prefetch example"])
 
+    def test_one_stray_turn_does_not_set_the_spread(self):
+        self.assertEqual(report.cell_text(Cell([9, 9, 10, 11, 50])), "10 us ±10%")
+
     def test_a_lost_row_names_the_winner(self):
         row = report.table_row(pair_row(bare=2000, sync=1.5, deferred=1.2, peer=1), "pair, 4 MiB")
         self.assertIn("| 2 ms ±0%, 4 MiB | 1.5 us", row)

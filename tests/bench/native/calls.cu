@@ -10,7 +10,7 @@
 namespace
 {
 
-constexpr double turn_microseconds = 60'000;
+constexpr double turn_microseconds = 10'000;
 
 struct block {
     void *address;

@@ -10,8 +10,8 @@ import time
 
 import torch
 
-WIDTH, LAYERS, ROWS = 1024, 12, 16384
-STEPS_BEFORE, STEPS_AFTER = 20, 400
+WIDTH, LAYERS, ROWS = 1024, 12, 8192
+STEPS_BEFORE, STEPS_AFTER = 20, 200
 
 
 def main() -> None:

@@ -1,9 +1,16 @@
 """The program's side of the protocol in ../worker.py."""
 
+import os
 import statistics
 import sys
 import time
+import zlib
 from collections.abc import Callable
+from typing import Any
+
+
+def digest(array: Any) -> int:
+    return zlib.crc32(array.tobytes())
 
 
 def serve(
@@ -12,7 +19,9 @@ def serve(
     """Each turn gives the median time of some steps, after one that may refill an idle cache."""
     if "history" in sys.argv:  # PyTorch's own record of tensors and their stacks
         sys.modules["torch"].cuda.memory._record_memory_history(max_entries=100_000)
-    print("ready", flush=True)
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # for what libraries print
+    print("ready", file=answers, flush=True)
     while sys.stdin.read(1):
         if rewarm:
             step()
@@ -21,4 +30,4 @@ def serve(
             start = time.perf_counter()
             step()
             seconds.append(time.perf_counter() - start)
-        print(statistics.median(seconds) * 1e6, result(), flush=True)
+        print(statistics.median(seconds) * 1e6, result(), file=answers, flush=True)

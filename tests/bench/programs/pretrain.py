@@ -1,0 +1,31 @@
+"""An AdamW step of GPT-2 small on 8 texts of 512 tokens; the result covers every loss."""
+
+import torch
+import transformers
+
+from tests.bench.programs.turns import serve
+
+
+def main() -> None:
+    torch.manual_seed(0)
+    torch.set_float32_matmul_precision("high")
+    # The fused kernels' gradients differ from run to run.
+    shape = transformers.GPT2Config(attn_implementation="eager", use_cache=False)
+    with torch.device("cuda"):
+        model = transformers.GPT2LMHeadModel(shape)
+        tokens = torch.randint(50000, (8, 512))
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    losses: list[float] = []
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss = model(input_ids=tokens, labels=tokens).loss
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+
+    serve(step, 3, lambda: hash(tuple(losses)))
+
+
+if __name__ == "__main__":
+    main()
