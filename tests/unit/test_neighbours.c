@@ -88,18 +88,35 @@ static void start_neighbour(size_t cached)
 Test(neighbours, a_neighbour_is_woken_for_its_own_card_alone)
 {
     start_neighbour(GIB);
-    cr_assert_eq(neighbours_cached(folder, other_card), 0);
+    cr_assert_eq(neighbours_cached(folder, other_card, 0), 0);
     cr_assert_not(neighbours_ask(folder, other_card));
-    cr_assert_eq(neighbours_cached(folder, card), GIB);
+    cr_assert_eq(neighbours_cached(folder, card, 0), GIB);
     cr_assert(neighbours_ask(folder, card));
-    cr_assert_eq(neighbours_cached(folder, card), 0);
+    cr_assert_eq(neighbours_cached(folder, card, 0), 0);
+}
+
+Test(neighbours, one_that_comes_or_goes_is_seen_once_the_cards_free_memory_changes)
+{
+    cr_assert_eq(neighbours_cached(folder, card, 3 * GIB), 0);
+    start_neighbour(GIB);
+    cr_assert_eq(neighbours_cached(folder, card, 2 * GIB), GIB);
+    end_neighbour();
+    cr_assert_eq(neighbours_cached(folder, card, 3 * GIB), 0);
+}
+
+Test(neighbours, and_soon_where_it_does_not)
+{
+    cr_assert_eq(neighbours_cached(folder, card, 0), 0);
+    start_neighbour(GIB);
+    clock_sleep(101 * MILLISECOND);
+    cr_assert_eq(neighbours_cached(folder, card, 0), GIB);
 }
 
 Test(neighbours, a_process_does_not_ask_itself)
 {
     cr_assert_eq(neighbours_join(folder), 0);
     shared_cache_update(neighbours_publish(0, card), GIB, 0);
-    cr_assert_eq(neighbours_cached(folder, card), 0);
+    cr_assert_eq(neighbours_cached(folder, card, 0), 0);
     cr_assert_not(neighbours_ask(folder, card));
     neighbours_leave();
     cr_assert_eq(for_each_file(NULL), 0);
@@ -132,7 +149,7 @@ Test(neighbours, a_folder_that_others_could_enter_is_not_trusted)
 {
     start_neighbour(GIB);
     cr_assert_eq(chmod(folder, 0777), 0);
-    cr_assert_eq(neighbours_cached(folder, card), 0);
+    cr_assert_eq(neighbours_cached(folder, card, 0), 0);
     cr_assert_eq(neighbours_join(folder), EPERM);
     cr_assert_null(neighbours_publish(0, card));
 }

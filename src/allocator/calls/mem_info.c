@@ -31,7 +31,7 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
         device_unlock(device);
         CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total);
         if (result == CUDA_SUCCESS && free_bytes)
-            *free_bytes += neighbours_cached(shared_folder().path, device->card);
+            *free_bytes += neighbours_cached(shared_folder().path, device->card, *free_bytes);
         device_lock(device);
         if (device->idle_releases_begun == ended_before || clock_now() > deadline)
             return result;

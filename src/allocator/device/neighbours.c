@@ -18,9 +18,11 @@
 
 #define DRAIN_TIMEOUT (NEIGHBOURS_LONGEST_WAIT / 2)
 #define REST_AFTER_FAILURE (10 * SECOND)
+#define LONGEST_USE_OF_LISTING (100 * MILLISECOND)
 
 enum {
-    MOST_NAMES_TRIED = 8
+    MOST_NAMES_TRIED = 8,
+    MOST_FILES_KEPT = 64
 };
 
 struct shared_file {
@@ -87,7 +89,24 @@ static struct shared_file *map_others(int folder, const char *name)
 typedef size_t visitor(struct shared_file *mapped, struct shared_cache *shared);
 
 /* Adds up what the visits to the card's caches return. */
-static size_t visit_others(const char *path, struct gpu_id card, visitor *visit)
+static size_t visit_file(struct shared_file *mapped, struct gpu_id card, visitor *visit)
+{
+    size_t sum = 0;
+    for (struct shared_cache *shared = mapped->caches;
+         shared < mapped->caches + SETTINGS_MAX_DEVICES; shared++)
+        if (shared->published && memcmp(&shared->card, &card, sizeof card) == 0)
+            sum += visit(mapped, shared);
+    return sum;
+}
+
+struct kept_files {
+    struct shared_file *files[MOST_FILES_KEPT];
+    size_t count;
+};
+
+/* The files stay mapped in `kept`, if it is given, while it has room. */
+static size_t visit_and_keep(const char *path, struct gpu_id card, visitor *visit,
+                             struct kept_files *kept)
 {
     int folder = shared_folder_open(path);
     if (folder < 0)
@@ -102,14 +121,19 @@ static size_t visit_others(const char *path, struct gpu_id card, visitor *visit)
         struct shared_file *mapped = map_others(folder, entry->d_name);
         if (!mapped)
             continue;
-        for (struct shared_cache *shared = mapped->caches;
-             shared < mapped->caches + SETTINGS_MAX_DEVICES; shared++)
-            if (shared->published && memcmp(&shared->card, &card, sizeof card) == 0)
-                sum += visit(mapped, shared);
-        munmap(mapped, sizeof *mapped);
+        sum += visit_file(mapped, card, visit);
+        if (kept && kept->count < MOST_FILES_KEPT)
+            kept->files[kept->count++] = mapped;
+        else
+            munmap(mapped, sizeof *mapped);
     }
     closedir(listing);
     return sum;
+}
+
+static size_t visit_others(const char *path, struct gpu_id card, visitor *visit)
+{
+    return visit_and_keep(path, card, visit, NULL);
 }
 
 static bool is_within(uint64_t moment, uint64_t span)
@@ -140,10 +164,38 @@ static size_t count_and_ask(struct shared_file *mapped, struct shared_cache *sha
     return 1;
 }
 
-size_t neighbours_cached(const char *folder, struct gpu_id card)
+/*
+ * cuFFT asks for each plan, and listing the folder costs more than the driver's answer. A process
+ * that comes or goes with a cache changes what is free, so until then the same files will do.
+ */
+static size_t cached_by_last_listing(const char *folder, struct gpu_id card, size_t free_on_card)
 {
+    static struct kept_files kept;
+    static size_t free_when_listed;
+    static uint64_t listed_at;
+    size_t sum = 0;
+    if (free_on_card == free_when_listed && is_within(listed_at, LONGEST_USE_OF_LISTING) &&
+        kept.count < MOST_FILES_KEPT) {
+        for (size_t i = 0; i < kept.count; i++)
+            sum += visit_file(kept.files[i], card, cached_if_responsive);
+        return sum;
+    }
+    while (kept.count > 0)
+        munmap(kept.files[--kept.count], sizeof(struct shared_file));
+    free_when_listed = free_on_card;
+    listed_at = clock_now();
+    return visit_and_keep(folder, card, cached_if_responsive, &kept);
+}
+
+size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_card)
+{
+    static atomic_bool is_listing_in_use;
     KEEP_CALLER_STATE();
-    return visit_others(folder, card, cached_if_responsive);
+    if (atomic_exchange(&is_listing_in_use, true))
+        return visit_others(folder, card, cached_if_responsive);
+    size_t sum = cached_by_last_listing(folder, card, free_on_card);
+    is_listing_in_use = false;
+    return sum;
 }
 
 bool neighbours_ask(const char *folder, struct gpu_id card)

@@ -65,7 +65,7 @@ void shared_cache_answer(struct shared_cache *shared, bool all_given);
 /* The side that needs memory. */
 
 /* What other processes have cached on the card, and can be expected to give up. */
-size_t neighbours_cached(const char *folder, struct gpu_id card);
+size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_card);
 
 /* Waits for those that hold some. True where the card has another process: try again. */
 bool neighbours_ask(const char *folder, struct gpu_id card);
