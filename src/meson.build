@@ -29,6 +29,7 @@ core = static_library(
   'base/settings.c',
   'base/shared_folder.c',
   'base/size.c',
+  'base/spin_lock.c',
   'base/text.c',
   'pool/block_map.c',
   'pool/block_slabs.c',

@@ -17,14 +17,19 @@ struct timespec clock_timespec(uint64_t nanoseconds)
     return (struct timespec){(time_t)(nanoseconds / SECOND), (long)(nanoseconds % SECOND)};
 }
 
-void clock_sleep(uint64_t nanoseconds)
+void clock_sleep_for_lock(uint64_t nanoseconds)
 {
     struct timespec length = clock_timespec(nanoseconds);
     int saved_errno = errno;
     int cancel_state;
-    ASSERT_MAY_BLOCK();
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     nanosleep(&length, NULL);
     pthread_setcancelstate(cancel_state, NULL);
     errno = saved_errno;
+}
+
+void clock_sleep(uint64_t nanoseconds)
+{
+    ASSERT_MAY_BLOCK();
+    clock_sleep_for_lock(nanoseconds);
 }

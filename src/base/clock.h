@@ -15,3 +15,6 @@ struct timespec clock_timespec(uint64_t nanoseconds);
 
 /* May return early on a signal. Keeps errno, and is not a cancellation point. */
 void clock_sleep(uint64_t nanoseconds);
+
+/* The same while waiting for a lock, which is allowed under those of lower rank. */
+void clock_sleep_for_lock(uint64_t nanoseconds);

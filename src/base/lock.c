@@ -5,7 +5,7 @@
 
 #include "base/compiler.h"
 
-static THREAD_LOCAL const struct lock *held[LOCK_RANKS];
+static THREAD_LOCAL const enum lock_rank *held[LOCK_RANKS];
 
 /* Not MESSAGE, which is itself checked. */
 static void fail(const char *where, const char *problem, enum lock_rank rank)
@@ -22,22 +22,22 @@ static void check_none_held_from(enum lock_rank first, const char *where, const 
             fail(where, problem, rank);
 }
 
-void lock_check_take(const struct lock *lock, const char *where)
+void lock_check_take(const enum lock_rank *rank, const char *where)
 {
-    check_none_held_from(lock->rank, where, "out of order after");
-    held[lock->rank] = lock;
+    check_none_held_from(*rank, where, "out of order after");
+    held[*rank] = rank;
 }
 
-void lock_check_held(const struct lock *lock, const char *where)
+void lock_check_held(const enum lock_rank *rank, const char *where)
 {
-    if (held[lock->rank] != lock)
-        fail(where, "it needs", lock->rank);
+    if (held[*rank] != rank)
+        fail(where, "it needs", *rank);
 }
 
-void lock_check_release(const struct lock *lock, const char *where)
+void lock_check_release(const enum lock_rank *rank, const char *where)
 {
-    lock_check_held(lock, where);
-    held[lock->rank] = NULL;
+    lock_check_held(rank, where);
+    held[*rank] = NULL;
 }
 
 void lock_check_may_block(const char *where)

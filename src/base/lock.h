@@ -40,22 +40,22 @@ struct lock {
 /* Adaptive, because most are held so briefly that spinning beats a sleep in the kernel. */
 #define LOCK_INITIALIZER(rank) {PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP, rank}
 
-/* What test builds call. `where` names the function, for the message. */
-void lock_check_take(const struct lock *lock, const char *where);
-void lock_check_release(const struct lock *lock, const char *where);
-void lock_check_held(const struct lock *lock, const char *where);
+/* What test builds call. A lock is known by the address of its rank; `where` names the caller. */
+void lock_check_take(const enum lock_rank *rank, const char *where);
+void lock_check_release(const enum lock_rank *rank, const char *where);
+void lock_check_held(const enum lock_rank *rank, const char *where);
 void lock_check_may_block(const char *where);
 
 #define LOCK_CHECK(check) (CHECK_INVARIANTS ? (check) : (void)0)
 
-#define ASSERT_LOCKED(lock) LOCK_CHECK(lock_check_held(lock, __func__))
+#define ASSERT_LOCKED(lock) LOCK_CHECK(lock_check_held(&(lock)->rank, __func__))
 
 /* Before a driver call, a sleep, a call to the loader or a write. */
 #define ASSERT_MAY_BLOCK() LOCK_CHECK(lock_check_may_block(__func__))
 
 static inline void lock_take(struct lock *lock)
 {
-    LOCK_CHECK(lock_check_take(lock, __func__));
+    LOCK_CHECK(lock_check_take(&lock->rank, __func__));
     pthread_mutex_lock(&lock->mutex);
 }
 
@@ -64,12 +64,12 @@ static inline bool lock_try(struct lock *lock)
 {
     if (pthread_mutex_trylock(&lock->mutex) != 0)
         return false;
-    LOCK_CHECK(lock_check_take(lock, __func__));
+    LOCK_CHECK(lock_check_take(&lock->rank, __func__));
     return true;
 }
 
 static inline void lock_release(struct lock *lock)
 {
-    LOCK_CHECK(lock_check_release(lock, __func__));
+    LOCK_CHECK(lock_check_release(&lock->rank, __func__));
     pthread_mutex_unlock(&lock->mutex);
 }

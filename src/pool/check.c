@@ -164,8 +164,7 @@ static const char *check_handles(const struct pool *pool)
     const struct block *block = pool->range ? pool->range->lowest : NULL;
     uint64_t end = 0;
     REQUIRE(block || !pool->handles.root);
-    FOR_EACH_HANDLE(handle, pool)
-    {
+    FOR_EACH_HANDLE (handle, pool) {
         REQUIRE(handle->address >= end && handle->size > 0 && handle->size % DRIVER_PAGE == 0);
         for (; block && block->address < handle->address; block = block->higher) {
             bool goes_on = block->address + block->size > handle->address;

@@ -3,6 +3,7 @@
 #include "pool/range.h"
 
 #define LEAST_MAPPED_GROWTH (32 * MIB)
+#define SMALL_MAPPED_POOL (512 * MIB)
 
 static size_t exact_size(size_t request)
 {
@@ -30,11 +31,13 @@ static struct growth ordinary_plan(const struct usage *usage, size_t request)
     return (struct growth){request, size, ordinary_kind(size), .wanted = size};
 }
 
-/* A sixteenth of the pool at a time: few handles, and little that is never used. */
+/* An eighth at a time, once the pool is large: few handles, and little that is never used. */
 static size_t wanted_mapping(const struct usage *usage)
 {
     const struct policy *policy = &usage->policy;
-    size_t step = size_min(size_max(usage->held / 16, LEAST_MAPPED_GROWTH), policy->largest_handle);
+    size_t least = usage->held < SMALL_MAPPED_POOL ? LEAST_MAPPED_GROWTH : 2 * LEAST_MAPPED_GROWTH;
+    size_t step = size_max(size_left(usage->held, SMALL_MAPPED_POOL) / 8, least);
+    step = size_min(step, policy->largest_handle);
     step = size_round_down(size_min(size_max(step, policy->grow), policy->max_cached), DRIVER_PAGE);
     return usage->most_held && usage->held + step > usage->most_held ? 0 : step;
 }

@@ -66,7 +66,9 @@ static struct range_part place_in(const struct block *hole, size_t pages, size_t
     size_t below = size_if_free(hole->lower);
     size_t above = size_if_free(hole->higher);
     *least = size_min(size_max(size_left(pages, size_max(below, above)), DRIVER_PAGE), hole->size);
-    size_t size = size_min(size_max(*least, at_least), hole->size);
+    /* Whole steps, so that a large request leaves no small handle at its end. */
+    size_t step = size_max(at_least, DRIVER_PAGE);
+    size_t size = size_min((*least + step - 1) / step * step, hole->size);
     if (below + hole->size + above < pages)
         *least = SIZE_MAX;
     return (struct range_part){below >= above ? hole->address : end_of(hole) - size, size};
@@ -167,8 +169,7 @@ void range_age(struct pool *pool, uint64_t now)
     if (!pool->range)
         return;
     struct block *block = pool->range->lowest;
-    FOR_EACH_HANDLE(handle, pool)
-    {
+    FOR_EACH_HANDLE (handle, pool) {
         block = block_around(block, handle->address);
         bool is_free = is_wholly_in(handle, block);
         if (!is_free || !handle->free_since || handle->address < block->unused_from)
@@ -196,8 +197,7 @@ static struct range_handle *find_free(const struct pool *pool, bool only_surplus
     if (!pool->range || pool->usage->free_in_ranges == 0)
         return NULL;
     struct block *block = pool->range->lowest;
-    FOR_EACH_HANDLE(handle, pool)
-    {
+    FOR_EACH_HANDLE (handle, pool) {
         block = block_around(block, handle->address);
         if (is_wholly_in(handle, block) &&
             (!only_surplus || is_surplus(pool->usage, handle, block))) {
@@ -253,8 +253,8 @@ static size_t bytes_in(const struct range_handle *handle, struct block *first,
 {
     size_t bytes = 0;
     const struct block *block;
-    FOR_EACH_BLOCK_OF(block, first, handle)
-    bytes += block->state == state ? shared_part(block, handle).size : 0;
+    FOR_EACH_BLOCK_OF (block, first, handle)
+        bytes += block->state == state ? shared_part(block, handle).size : 0;
     return bytes;
 }
 
@@ -263,8 +263,7 @@ struct range_handle *range_next_to_cut(const struct pool *pool)
     struct range_handle *best = NULL;
     size_t fewest = SIZE_MAX;
     struct block *first = pool->range ? pool->range->lowest : NULL;
-    FOR_EACH_HANDLE(handle, pool)
-    {
+    FOR_EACH_HANDLE (handle, pool) {
         first = block_around(first, handle->address);
         size_t in_use = handle->size - bytes_in(handle, first, BLOCK_FREE);
         if (in_use > 0 && in_use < handle->size && !handle->is_on_host && in_use < fewest) {
@@ -279,8 +278,7 @@ static struct range_handle *list_pieces(struct block *first, const struct range_
 {
     struct range_handle *pieces = NULL;
     const struct block *block;
-    FOR_EACH_BLOCK_OF(block, first, handle)
-    {
+    FOR_EACH_BLOCK_OF (block, first, handle) {
         struct range_part part = shared_part(block, handle);
         if (!block_is_occupant(block))
             continue;
@@ -297,8 +295,7 @@ struct range_handle *range_begin_cut(struct pool *pool, struct range_handle *han
     struct block *first = block_around(pool->range->lowest, handle->address);
     struct range_handle *pieces = list_pieces(first, handle);
     struct block *block;
-    FOR_EACH_BLOCK_OF(block, pieces ? first : NULL, handle)
-    {
+    FOR_EACH_BLOCK_OF (block, pieces ? first : NULL, handle) {
         if (block->state != BLOCK_FREE)
             continue;
         if (!(block = isolate(pool, block, handle->address, handle->address + handle->size))) {
@@ -315,8 +312,7 @@ struct range_handle *range_begin_cut(struct pool *pool, struct range_handle *han
 void range_end_cut(struct pool *pool, struct range_handle *handle, struct range_handle *pieces)
 {
     struct block *block;
-    FOR_EACH_BLOCK_OF(block, block_around(pool->range->lowest, handle->address), handle)
-    {
+    FOR_EACH_BLOCK_OF (block, block_around(pool->range->lowest, handle->address), handle) {
         if (block->state != BLOCK_HOLE)
             continue;
         pool->usage->releasing -= block->size;

@@ -60,10 +60,10 @@ class Fast(WithFiles):
                 self.assertGreater(outcome["hit_rate"], 0.95)
 
     def test_the_page_shows_a_block_across_its_handles(self):
-        page = gpupool("report", "--html", "-", self.logged(f"+{90 * MIB}", **FAST)).stdout
+        page = gpupool("report", "--html", "-", self.logged(f"+{96 * MIB}", **FAST)).stdout
         data = json.loads(re.search('type="application/json">([^<]*)', page)[1])
         (segment,) = device_in(data)["holders"][0]["map"]["segments"]
-        self.assertEqual(segment["size"], 90 * MIB)
+        self.assertEqual(segment["size"], 96 * MIB)
 
     def advice_on(self, log):
         pieces = self.report(log.end(t=log.t))["advice"]

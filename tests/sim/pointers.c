@@ -125,7 +125,7 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr ad
     struct range found;
     CUresult result = find(address, &found, CUDA_ERROR_NOT_FOUND);
     if (base)
-        *base = found.start;
+        *base = found.kind == MEMORY_LASTING_ON_HOST ? 0 : found.start;
     if (size)
         *size = found.size;
     return result;

@@ -4,7 +4,7 @@
 #include <criterion/redirect.h>
 #include <signal.h>
 
-#include "base/lock.h"
+#include "base/spin_lock.h"
 
 static struct lock cupti = LOCK_INITIALIZER(LOCK_CUPTI);
 static struct lock device = LOCK_INITIALIZER(LOCK_DEVICE);
@@ -48,4 +48,47 @@ Test(lock, another_devices_lock_does_not_count, .signal = SIGABRT)
 {
     lock_take(&other_device);
     ASSERT_LOCKED(&device);
+}
+
+static struct spin_lock spinning = {.rank = LOCK_DEVICE};
+
+Test(lock, a_spin_lock_keeps_the_same_order, .signal = SIGABRT)
+{
+    lock_take(&queue);
+    spin_lock_take(&spinning);
+}
+
+Test(lock, at_exit_a_spin_lock_is_given_up_on)
+{
+    cr_assert(spin_lock_take_within_a_second(&spinning));
+    cr_assert_not(spin_lock_take_within_a_second(&spinning));
+}
+
+enum {
+    ADDERS = 8,
+    ADDITIONS = 20000
+};
+
+static void *add(void *sum)
+{
+    for (int i = 0; i < ADDITIONS; i++) {
+        spin_lock_take(&spinning);
+        int before = *(volatile int *)sum;
+        if (i % 1000 == 0) /* so that others go from spinning to sleeping */
+            clock_sleep_for_lock(100 * MICROSECOND);
+        *(volatile int *)sum = before + 1;
+        spin_lock_release(&spinning);
+    }
+    return NULL;
+}
+
+Test(lock, a_spin_lock_admits_one_thread_at_a_time)
+{
+    pthread_t threads[ADDERS];
+    int sum = 0;
+    for (int i = 0; i < ADDERS; i++)
+        cr_assert_eq(pthread_create(&threads[i], NULL, add, &sum), 0);
+    for (int i = 0; i < ADDERS; i++)
+        pthread_join(threads[i], NULL);
+    cr_assert_eq(sum, ADDERS * ADDITIONS);
 }

@@ -90,8 +90,8 @@ static void release_free_handles(void)
     for (const struct range_handle *handle = list; handle; handle = handle->next)
         change(handle->address, handle->size, FREE, ABSENT);
     range_released(&f.pool, list);
-    FOR_EACH_HANDLE(handle, &f.pool)
-    cr_assert(count_in(handle->address, handle->size, TAKEN) > 0);
+    FOR_EACH_HANDLE (handle, &f.pool)
+        cr_assert(count_in(handle->address, handle->size, TAKEN) > 0);
 }
 
 static bool cut_one(bool succeeds)
@@ -118,8 +118,8 @@ static void compare_with_model(void)
     size_t backed = 0;
     size_t all = PAGES * DRIVER_PAGE;
     fixture_check(&f);
-    FOR_EACH_HANDLE(handle, &f.pool)
-    backed += handle->size - count_in(handle->address, handle->size, ABSENT);
+    FOR_EACH_HANDLE (handle, &f.pool)
+        backed += handle->size - count_in(handle->address, handle->size, ABSENT);
     if (f.usage.held != all - count_in(START, all, ABSENT) || backed != f.usage.held ||
         f.usage.cached != count_in(START, all, FREE) || f.usage.releasing ||
         usage_stranded(&f.usage))

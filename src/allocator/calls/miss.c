@@ -320,11 +320,9 @@ static struct block *take_after_settling(struct heap *heap, unsigned long long c
                                          const struct request *request)
 {
     struct context *context = heap->context;
-    struct block *block = NULL;
-    if (deferred_are_many(context)) {
-        deferred_settle_relock(context, SETTLE_BY_ORDERING);
-        block = take(heap, context_id, request);
-    }
+    deferred_settle_relock(context, SETTLE_BY_ORDERING);
+    struct block *block = take(heap, context_id, request);
+    /* Other threads may have taken what was settled, and freed more. */
     if (!block && deferred_settle_relock(context, SETTLE_BY_ORDERING))
         block = take(heap, context_id, request);
     if (block)

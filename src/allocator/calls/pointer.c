@@ -22,8 +22,8 @@ struct view {
     bool may_be_on_host; /* though the program takes it for the card's */
     CUcontext context;   /* of a mapped block, for which the driver has none */
     uint32_t ordinal;    /* of the device that it stands in for */
+    CUdeviceptr start;   /* also of a spilled handle, for which the driver gives 0 */
     bool carved;         /* the rest is valid, and overrules the driver */
-    CUdeviceptr start;
     size_t size;
     unsigned long long buffer_id;
     unsigned sync_memops;
@@ -36,7 +36,10 @@ static struct view view_of(CUdeviceptr address)
     if (!process_active())
         return view;
     if (!owner_lock(address, &owner)) {
-        view.may_be_on_host = handles_mapped_in(address, 1, &view.ordinal) > 0;
+        struct spilled_mapping mapping = {0};
+        view.may_be_on_host = handles_mapped_in(address, 1, &mapping) > 0;
+        view.start = mapping.start;
+        view.ordinal = mapping.ordinal;
         return view;
     }
     struct block *block = pool_block_around(owner.segment, address);
@@ -230,7 +233,7 @@ CUresult pointer_get_range(CUdeviceptr *base, size_t *size, CUdeviceptr address)
     ACCESS_TO_MEMORY();
     struct view view = view_of(address);
     CUresult result = DRIVER(cuMemGetAddressRange_v2, base, size, view.ask);
-    if (result == CUDA_SUCCESS && view.carved && base)
+    if (result == CUDA_SUCCESS && view.start && base)
         *base = view.start;
     if (result == CUDA_SUCCESS && view.carved && size)
         *size = view.size;

@@ -8,7 +8,6 @@
 #include "allocator/spill/spell.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/summary_log.h"
-#include "base/thread.h"
 #include "profile/log/queue.h"
 #include "profile/verdict/wording.h"
 
@@ -91,12 +90,12 @@ static bool print_summary(struct device *device)
     static char buffer[VERDICT_LONGEST_TEXT];
     struct text text = TEXT_IN(buffer);
     struct message message = {0};
-    if (!thread_lock_within_a_second(&device->lock))
+    if (!spin_lock_take_within_a_second(&device->lock))
         return true;
     add_summary(&message, device);
     if (message.length > 0 && snapshot.tensors.are_seen)
         add_tensors(&message, device, &peaks);
-    lock_release(&device->lock);
+    spin_lock_release(&device->lock);
     if (message.length == 0)
         return false;
     text_format(&text, "%s\n", message.text);

@@ -47,7 +47,7 @@ struct device *device_create(CUdevice ordinal)
     }
     device->ordinal = ordinal;
     describe(device);
-    device->lock = (struct lock)LOCK_INITIALIZER(LOCK_DEVICE);
+    device->lock.rank = LOCK_DEVICE;
     usage_init(&device->usage, policy_for_device(process_settings(), ordinal, device->capacity));
     usage_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
     usage_init(&device->spilled, policy_for_spilled(&device->usage.policy));
@@ -77,7 +77,7 @@ struct device *device_from(int ordinal)
 
 void device_lock(struct device *device)
 {
-    lock_take(&device->lock);
+    spin_lock_take(&device->lock);
 }
 
 static const char *check(const struct device *device)
@@ -98,7 +98,7 @@ void device_unlock(struct device *device)
         to_give += size_left(device->deferred_in_large_segments, usage->at_risk);
     if (device->shared)
         shared_cache_update(device->shared, to_give, usage->pending + usage->releasing);
-    lock_release(&device->lock);
+    spin_lock_release(&device->lock);
     if (problem) {
         MESSAGE("broken invariant on device %d: %s", device->ordinal, problem);
         abort(); /* only in builds made for testing */

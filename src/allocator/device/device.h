@@ -8,8 +8,8 @@
 
 #include "allocator/device/neighbours.h"
 #include "base/compiler.h"
-#include "base/lock.h"
 #include "base/settings.h"
+#include "base/spin_lock.h"
 #include "driver/abi.h"
 #include "pool/ladder.h"
 
@@ -63,7 +63,7 @@ struct device {
     _Atomic size_t pinned_cached; /* a copy that other devices may read */
 
     /* The lock, and what it guards. */
-    struct lock lock;
+    struct spin_lock lock;
     struct usage usage;   /* of the card's memory */
     struct usage pinned;  /* host memory that this device's contexts have pinned */
     struct usage spilled; /* host memory in place of the card's; `unpooled` is all in handles */

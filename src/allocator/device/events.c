@@ -145,9 +145,9 @@ void events_teardown(const struct heap *heap)
         if (!heap_is_spilled(heap) && segment != pool->range)
             call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment)));
     }
-    FOR_EACH_HANDLE(handle, pool)
-    call_log_teardown(
-        event_of(EVENT_SEGMENT_FREE, (struct heap_range){heap, handle->address, handle->size}));
+    FOR_EACH_HANDLE (handle, pool)
+        call_log_teardown(
+            event_of(EVENT_SEGMENT_FREE, (struct heap_range){heap, handle->address, handle->size}));
 }
 
 /* Not while the pool grows, since the card may not show that yet. The growth then takes one. */

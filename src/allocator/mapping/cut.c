@@ -122,9 +122,9 @@ static bool cut_one_relock(struct heap *heap, struct range_handle *old, size_t *
 
 static struct range_handle *any_on_host(const struct pool *pool)
 {
-    FOR_EACH_HANDLE(handle, pool)
-    if (handle->is_on_host)
-        return handle;
+    FOR_EACH_HANDLE (handle, pool)
+        if (handle->is_on_host)
+            return handle;
     return NULL;
 }
 

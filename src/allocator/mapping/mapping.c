@@ -211,8 +211,7 @@ size_t mapping_release_relock(struct heap *heap, enum mapping_release which)
 
 void mapping_release_dead_relock(struct heap *heap)
 {
-    FOR_EACH_HANDLE(handle, &heap->pool)
-    {
+    FOR_EACH_HANDLE (handle, &heap->pool) {
         device_unlock(heap->context->device);
         unmap_and_release(handle);
         device_lock(heap->context->device);
@@ -226,8 +225,7 @@ CUresult mapping_open_to_peers_relock(struct heap *heap)
     mapping_end_relock(device, "the program has enabled peer access");
     if (!mapping_begin_change_relock(heap))
         return result;
-    FOR_EACH_HANDLE(handle, &heap->pool)
-    {
+    FOR_EACH_HANDLE (handle, &heap->pool) {
         device_unlock(device);
         result = result ? result : vmm_allow(handle->address, handle->size, mapping_users(heap));
         device_lock(device);

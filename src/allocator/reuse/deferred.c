@@ -11,6 +11,8 @@ enum {
     MANY_BLOCKS = 32
 };
 
+#define MANY_MAPPED_BYTES (32 * MIB)
+
 static atomic_bool ever_ordered;
 static atomic_bool has_ended;
 
@@ -37,9 +39,15 @@ static bool any_deferred(const struct context *context)
     return deferred_count(context) > 0;
 }
 
-bool deferred_are_many(const struct context *context)
+/* Mapped blocks merge freely, so one that is placed past a pending block splits what is free. */
+bool deferred_spoil_fit(const struct context *context, size_t request)
 {
-    return deferred_count(context) >= MANY_BLOCKS;
+    size_t in_large = context->device->deferred_in_large_segments;
+    if (LIKELY(deferred_count(context) == 0))
+        return false;
+    return deferred_count(context) >= MANY_BLOCKS ||
+           (request > DRIVER_PAGE && in_large > 0 && context->heap.pool.range &&
+            request >= size_left(MANY_MAPPED_BYTES, in_large));
 }
 
 /* Another context's copies can reach our memory even without peer access. */

@@ -38,8 +38,8 @@ enum settlement {
 /* Frees the blocks that are deferred now. True where there were any, and it could. */
 bool deferred_settle_relock(struct context *context, enum settlement how);
 
-/* Whether so many wait that the best fit would suffer without them. */
-bool deferred_are_many(const struct context *context);
+/* Whether so much is pending that the request's best fit would suffer without it. */
+bool deferred_spoil_fit(const struct context *context, size_t request);
 
 /* Waits until no block's earlier occupant is in use, before another party may reach the block. */
 void deferred_await_reuse_relock(struct context *context);

@@ -121,7 +121,7 @@ static size_t spilled_part(struct device *device, uint64_t address, size_t size)
         FOR_EACH_HEAP (heap, context)
             if (heap_is_spilled(heap) && pool_segment_around(&heap->pool, address))
                 return size;
-    return handles_mapped_in(address, size, &(uint32_t){0});
+    return handles_mapped_in(address, size, &(struct spilled_mapping){0});
 }
 
 void ending_note_tensor(struct device *device, const struct tensor_change *change)

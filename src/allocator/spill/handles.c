@@ -5,7 +5,6 @@
 
 #include "allocator/device/process.h"
 #include "allocator/reclaim/release.h"
-#include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 #include "driver/vmm.h"
 
@@ -122,9 +121,9 @@ bool handles_has(CUmemGenericAllocationHandle handle)
     return record;
 }
 
-size_t handles_mapped_in(CUdeviceptr address, size_t size, uint32_t *ordinal)
+size_t handles_mapped_in(CUdeviceptr address, size_t size, struct spilled_mapping *last)
 {
-    return any_made ? charges_spilled_in(address, size, ordinal) : 0;
+    return any_made ? charges_spilled_in(address, size, last) : 0;
 }
 
 size_t handles_release_cache_relock(struct device *device)

@@ -4,14 +4,14 @@
  */
 #pragma once
 
-#include "allocator/device/device.h"
+#include "allocator/unpooled/charges.h"
 
 /* These three need no lock. The first gives false where it cannot spill. */
 bool handles_take(struct device *device, CUmemGenericAllocationHandle *handle, size_t size);
 bool handles_has(CUmemGenericAllocationHandle handle);
 
 /* As charges_spilled_in, but costs one load until something has been spilled. */
-size_t handles_mapped_in(CUdeviceptr address, size_t size, uint32_t *ordinal);
+size_t handles_mapped_in(CUdeviceptr address, size_t size, struct spilled_mapping *last);
 
 /* These two need the device's lock, and give the bytes released. The first never waits. */
 size_t handles_release_cache_relock(struct device *device);

@@ -9,7 +9,6 @@
 #include "allocator/spill/handles.h"
 #include "allocator/status/sample.h"
 #include "base/host_room.h"
-#include "base/thread.h"
 #include "profile/live/live.h"
 
 #define QUIET_BEFORE_END SECOND
@@ -147,7 +146,7 @@ void spell_note_spill(struct device *device, enum event_kind kind)
 void spell_finish_at_exit(struct device *device)
 {
     struct message message = {0};
-    if (device->usage.policy.spill == 0 || !thread_lock_within_a_second(&device->lock))
+    if (device->usage.policy.spill == 0 || !spin_lock_take_within_a_second(&device->lock))
         return;
     if (spells[device->ordinal].is_open) {
         if (device_spilled(device) > 0)

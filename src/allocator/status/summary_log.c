@@ -44,7 +44,7 @@ static void take_sample(void)
     bytes_in_sample = 0;
     FOR_EACH_DEVICE (device) {
         uint32_t ordinal = (uint32_t)device->ordinal;
-        if (!thread_lock_within_a_second(&device->lock))
+        if (!spin_lock_take_within_a_second(&device->lock))
             continue;
         last_failure_put(to_log, device, FAILURE_WHOLE_IF_UNLOGGED);
         uint64_t peak = live_peaks_of(ordinal).in_use;
@@ -52,7 +52,7 @@ static void take_sample(void)
             sample_put_peak(to_log, ordinal, MOST_SITES);
         logged_peaks[ordinal] = peak;
         sample_put_present(to_log, device, MOST_SITES, true);
-        lock_release(&device->lock);
+        spin_lock_release(&device->lock);
     }
     due_at = schedule_next_sample(queue_time_of(clock_now()), bytes_in_sample);
 }

@@ -184,7 +184,7 @@ bool charges_note_spilled(uint32_t ordinal, uint64_t handle, size_t size,
     return true; // NOLINT(clang-analyzer-unix.Malloc): as above
 }
 
-size_t charges_spilled_in(uint64_t address, size_t size, uint32_t *ordinal)
+size_t charges_spilled_in(uint64_t address, size_t size, struct spilled_mapping *last)
 {
     const struct tree *tree = &claims_by_key[CLAIM_MAPPING];
     size_t bytes = 0;
@@ -197,7 +197,7 @@ size_t charges_spilled_in(uint64_t address, size_t size, uint32_t *ordinal)
                                   size_max(claim->key, address));
         if (shared > 0 && claim->charge->source == SOURCE_SPILL) {
             bytes += shared;
-            *ordinal = claim->charge->ordinal;
+            *last = (struct spilled_mapping){claim->key, claim->charge->ordinal};
         }
     }
     lock_release(&claims_lock);

@@ -49,8 +49,13 @@ void charges_note_bypass(const struct context *context, enum event_kind kind, ui
 bool charges_note_spilled(uint32_t ordinal, uint64_t handle, size_t size,
                           void (*on_end)(uint64_t key));
 
-/* How many bytes of a range are mapped to such handles. If any are, it sets their device. */
-size_t charges_spilled_in(uint64_t address, size_t size, uint32_t *ordinal);
+struct spilled_mapping {
+    uint64_t start;
+    uint32_t ordinal;
+};
+
+/* How many bytes of a range are mapped to such handles. If any are, it describes the last. */
+size_t charges_spilled_in(uint64_t address, size_t size, struct spilled_mapping *last);
 
 void charges_note_mapping(uint64_t handle, uint64_t address, size_t size);
 void charges_note_retain(uint64_t handle, uint64_t address);

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/settings.h"
-#include "base/thread.h"
+#include "base/spin_lock.h"
 #include "base/tree.h"
 #include "pool/segment.h"
 #include "profile/live/trend.h"
@@ -31,7 +31,7 @@ struct live_tensor {
 };
 
 struct live_device {
-    struct lock lock;
+    struct spin_lock lock;
     struct sites sites;
     struct tree blocks[KINDS];
     uint64_t blocks_added;
@@ -68,7 +68,7 @@ void live_open(uint32_t device)
     struct live_device *none = NULL;
     pytorch_is_uncached = uncached && *uncached && *uncached != '0';
     if (made)
-        *made = (struct live_device){.lock = LOCK_INITIALIZER(LOCK_LIVE)};
+        *made = (struct live_device){.lock.rank = LOCK_LIVE};
     if (!atomic_compare_exchange_strong(&devices[device], &none, made))
         free(made);
 }
@@ -83,7 +83,7 @@ static struct live_device *lock_device(uint32_t device)
 {
     struct live_device *live = device < SETTINGS_MAX_DEVICES ? devices[device] : NULL;
     if (live)
-        lock_take(&live->lock);
+        spin_lock_take(&live->lock);
     return live;
 }
 
@@ -147,7 +147,7 @@ bool live_totals(uint32_t device, enum totals_span span, struct event *event)
     bool is_made =
         totals.are_seen && (span != TOTALS_OF_INTERVAL_IF_CHANGED || live->totals_have_changed);
     struct tensor_span taken = take_span(live, span);
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
     *event = (struct event){.type = EVENT_TENSORS,
                             .device = device,
                             .size = taken.bytes,
@@ -166,17 +166,17 @@ struct live_peaks live_peaks_of(uint32_t device)
     if (!live)
         return (struct live_peaks){0};
     struct live_peaks peaks = live->peaks;
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
     return peaks;
 }
 
 bool live_is_unlocked(uint32_t device)
 {
     struct live_device *live = devices[device];
-    if (live && !thread_lock_within_a_second(&live->lock))
+    if (live && !spin_lock_take_within_a_second(&live->lock))
         return false;
     if (live)
-        lock_release(&live->lock);
+        spin_lock_release(&live->lock);
     return true;
 }
 
@@ -219,7 +219,7 @@ unsigned live_caches(uint32_t device)
     bool of_pytorch = live->has_stream_ordered_tensors ||
                       (live->in_blocks[SITE_TENSOR_CACHE] > 0 && has_free_bytes);
     bool of_cupy = live->in_cupys_blocks > 0;
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
     return (of_pytorch ? FRAMEWORK_BIT(PYTORCH) : 0) | (of_cupy ? FRAMEWORK_BIT(CUPY) : 0);
 }
 
@@ -254,7 +254,7 @@ void live_add_block(const struct event *allocation, const struct call_site *call
         if (kind != SITE_TENSOR_CACHE || !live->has_reports)
             note_levels(live);
     }
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
 }
 
 void live_remove_block(const struct event *free_event)
@@ -277,7 +277,7 @@ void live_remove_block(const struct event *free_event)
         live->totals_have_changed |= kind != SITE_BLOCKS;
         free(block);
     }
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
 }
 
 /* Tensors. */
@@ -339,7 +339,7 @@ bool live_note_tensor(const struct tensor_change *change, const struct call_site
     if (call)
         add_tensor(live, change, call);
     note_levels(live);
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
     return is_first;
 }
 
@@ -396,7 +396,7 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
         divide_cache(live, &snapshot->tensors);
     sites_rank(&live->sites, query_of(live, false), snapshot);
     sites_name_asker(&live->sites, site_kind_of(oom->kind, call), call, snapshot);
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
 }
 
 void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
@@ -406,7 +406,7 @@ void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
         return;
     snapshot->tensors = totals_of(live);
     sites_rank(&live->sites, query_of(live, true), snapshot);
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
 }
 
 size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most)
@@ -415,6 +415,6 @@ size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, siz
     if (!live)
         return 0;
     size_t count = sites_list(&live->sites, query_of(live, at_peak), rows, most);
-    lock_release(&live->lock);
+    spin_lock_release(&live->lock);
     return count;
 }
