@@ -191,12 +191,16 @@ def stock_rows(scratch: Path) -> list[Row]:
     return rows
 
 
+def training_row(name: str, *arguments: str) -> Row:
+    command = program("pretrain", *arguments)
+    return Row(name, without(unchanged(command, UNCACHED), DEFERRED) | {OWN: Entry(command)})
+
+
 def program_rows() -> list[Row]:
-    resnet, decode, pretrain = program("resnet"), program("decode"), program("pretrain")
+    resnet, decode = program("resnet"), program("decode")
     stock = {OWN: Entry(resnet)}
     emptying = unchanged(program("resnet", "empty_cache"), {})
     uncached_cupy = unchanged(program("expression", "uncached"), {})
-    uncached_training = without(unchanged(pretrain, UNCACHED), DEFERRED)
     by_module = {
         "cupy": [Row("CuPy, pool off", uncached_cupy | {OWN: Entry(program("expression"))})],
         "numba_cuda": [Row("Numba, ten launches", unchanged(program("launches"), {}))],
@@ -206,7 +210,8 @@ def program_rows() -> list[Row]:
         ],
         "transformers": [
             Row("GPT-2 decoding, cache off", unchanged(decode, UNCACHED) | {OWN: Entry(decode)}),
-            Row("GPT-2 training, cache off", uncached_training | {OWN: Entry(pretrain)}),
+            training_row("GPT-2 training, cache off"),
+            training_row("GPT-2 training, varied lengths, cache off", "varied"),
         ],
     }
     for name, module, source in OF_OTHERS:

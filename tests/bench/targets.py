@@ -130,6 +130,7 @@ def hidden_by_prefetching(results: Results) -> float:
 
 
 GPT_2_TRACES = ("gpt2-decode", "gpt2-train", "gpt2-empty-cache")
+TRAINING = ("ResNet-18", "GPT-2 training", "GPT-2 training, varied lengths")
 TARGETS = [
     speed("pair, 4 MiB", SYNC, BARE, 100),
     speed("pair, 4 MiB", SYNC, ASYNC, 1),
@@ -180,10 +181,8 @@ TARGETS = [
     *(against_best_peer(f"pairs, {threads} threads", 1) for threads in (2, 4, 8, 16)),
     *(speed(f"pair, {size}", SYNC, RMM, 1) for size in SIZES),
     against_best_peer("Thrust sort, 4 threads", 0.97),
-    speed("ResNet-18, cache off", FAST, OWN, 1),
-    held_against_stock("ResNet-18, cache off"),
-    speed("GPT-2 training, cache off", FAST, OWN, 1),
-    held_against_stock("GPT-2 training, cache off"),
+    *(speed(f"{name}, cache off", FAST, OWN, 1) for name in TRAINING),
+    *(held_against_stock(f"{name}, cache off") for name in TRAINING),
     *(speed(row, ours, BARE, 0.98) for row, _, _ in OF_OTHERS for ours in (SYNC, FAST)),
     *(against_best_peer(f"trace {name}", 1.3, True) for name in ("cupy-mix", *GPT_2_TRACES)),
     speed("copy to device, 256 MiB", STAGED, BARE, 3, is_goal=True),

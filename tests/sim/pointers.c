@@ -30,7 +30,7 @@ static unsigned long long answer_for(struct range *allocation, CUpointer_attribu
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         return pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
-        return allocation->kind == MEMORY_LASTING_ON_HOST ? 0 : address;
+        return address;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
         return pinned ? address : 0;
     case CU_POINTER_ATTRIBUTE_P2P_TOKENS:

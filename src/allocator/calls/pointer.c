@@ -179,8 +179,6 @@ static void describe_as_on_card(const struct view *view, CUpointer_attribute att
         memcpy(value, &(unsigned){CU_MEMORYTYPE_DEVICE}, sizeof(unsigned));
     else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
         memcpy(value, &view->ordinal, sizeof view->ordinal);
-    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER) /* which is 0 for a host handle */
-        memcpy(value, &view->ask, sizeof view->ask);
     else if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
         memset(value, 0, sizeof(void *));
 }
@@ -189,10 +187,7 @@ CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdev
 {
     ACCESS_TO_MEMORY();
     struct view view = view_of(address);
-    bool is_ours_to_say = view.may_be_on_host && attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER;
-    CUresult result =
-        DRIVER(cuPointerGetAttribute, value,
-               is_ours_to_say ? CU_POINTER_ATTRIBUTE_MEMORY_TYPE : attribute, view.ask);
+    CUresult result = DRIVER(cuPointerGetAttribute, value, attribute, view.ask);
     if (result == CUDA_SUCCESS && view.carved)
         describe_block(&view, attribute, value);
     if (result != CUDA_SUCCESS || !view.may_be_on_host)

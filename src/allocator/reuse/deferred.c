@@ -11,8 +11,6 @@ enum {
     MANY_BLOCKS = 32
 };
 
-#define MANY_MAPPED_BYTES (32 * MIB)
-
 static atomic_bool ever_ordered;
 static atomic_bool has_ended;
 
@@ -39,6 +37,11 @@ static bool any_deferred(const struct context *context)
     return deferred_count(context) > 0;
 }
 
+static size_t many_mapped_bytes(const struct device *device)
+{
+    return size_max(device->usage.held / 128, 32 * MIB);
+}
+
 /* Mapped blocks merge freely, so one that is placed past a pending block splits what is free. */
 bool deferred_spoil_fit(const struct context *context, size_t request)
 {
@@ -47,7 +50,7 @@ bool deferred_spoil_fit(const struct context *context, size_t request)
         return false;
     return deferred_count(context) >= MANY_BLOCKS ||
            (request > DRIVER_PAGE && in_large > 0 && context->heap.pool.range &&
-            request >= size_left(MANY_MAPPED_BYTES, in_large));
+            request >= size_left(many_mapped_bytes(context->device), in_large));
 }
 
 /* Another context's copies can reach our memory even without peer access. */

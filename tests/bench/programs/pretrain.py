@@ -1,4 +1,9 @@
-"""An AdamW step of GPT-2 small on 8 texts of 512 tokens; the result covers every loss."""
+"""Usage: pretrain [varied]. AdamW steps of GPT-2 small on 8 texts; the result covers every loss.
+
+One step of 512 tokens, or four of varied length.
+"""
+
+import sys
 
 import torch
 import transformers
@@ -18,11 +23,13 @@ def main() -> None:
     losses: list[float] = []
 
     def step() -> None:
-        optimizer.zero_grad()
-        loss = model(input_ids=tokens, labels=tokens).loss
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
+        for length in (200, 320, 512, 440) if "varied" in sys.argv else (512,):
+            texts = tokens[:, :length]
+            optimizer.zero_grad()
+            loss = model(input_ids=texts, labels=texts).loss
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
 
     serve(step, 3, lambda: hash(tuple(losses)))
 

@@ -10,7 +10,11 @@ from tests.bench.programs.turns import digest, serve
 def main() -> None:
     angles = numpy.linspace(0, numpy.pi, 180, endpoint=False)
     beams, pixels = astra.create_proj_geom("parallel", 1.0, 384, angles), astra.create_vol_geom(256)
-    projection = astra.OpTomo(astra.create_projector("cuda", beams, pixels))
+    scan = astra.OpTomo(astra.create_projector("cuda", beams, pixels))
+    # The newest SciPy refuses ASTRA's own operator.
+    projection = scipy.sparse.linalg.LinearOperator(
+        scan.shape, lambda x: scan.FP(x).ravel(), lambda y: scan.BP(y).ravel(), dtype="f"
+    )
     sinogram = projection * numpy.random.default_rng(0).random(256 * 256, "f")
     latest = [sinogram]
 
