@@ -150,7 +150,7 @@ class Top(WithRunningJobs):
             shown = ""
             while shown.count("\033[H") < 2:
                 shown += os.read(screen, 9999).decode(errors="replace")
-            top.send_signal(signal.SIGINT)
+            top.terminate()  # SIGINT is ignored where a shell runs the tests in the background
         for file in (screen, terminal):
             os.close(file)
         self.assertIn(shown.split("\033[H")[1].count("\n"), range(3, 9))
