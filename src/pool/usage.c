@@ -115,13 +115,6 @@ bool usage_over_cache_cap(const struct usage *usage)
     return usage->cached - kept_and_cached > usage->policy.max_cached;
 }
 
-bool usage_has_room_to_spare(const struct usage *usage, size_t more)
-{
-    size_t held = usage->held + usage->reserved + more;
-    return usage->policy.max_cached == POLICY_AUTO_CACHE && !over_automatic_cap(usage, held) &&
-           held <= usage->most_held && usage_within_limit(usage, more);
-}
-
 bool usage_cap_needs_releases_done(const struct usage *usage)
 {
     return usage->policy.max_cached == POLICY_AUTO_CACHE &&

@@ -124,10 +124,6 @@ bool usage_takes_headroom(const struct usage *usage, size_t cached);
 
 /* True also where the cache takes from the headroom. */
 bool usage_over_cache_cap(const struct usage *usage);
-
-/* Whether the pool can hold so much more within the automatic cap, the limit and the headroom. */
-bool usage_has_room_to_spare(const struct usage *usage, size_t more);
-
 void usage_note_free_on_card(struct usage *usage, size_t free_bytes);
 
 /*

@@ -339,9 +339,8 @@ SLOW_PATH CUresult miss_serve_unlock(struct heap *heap, unsigned long long conte
     CUresult result = context->fault;
     struct block *block = NULL;
     if (result == CUDA_SUCCESS) {
-        bool settles = heap_is_on_card(heap) && !deferred_prefer_growth(context, request->size);
-        block = settles ? take_after_settling(heap, context_id, request)
-                        : take(heap, context_id, request);
+        block = heap_is_on_card(heap) ? take_after_settling(heap, context_id, request)
+                                      : take(heap, context_id, request);
         if (!block)
             return grow_unlock(heap, context_id, request, address);
         events_hit(heap, block);

@@ -13,8 +13,6 @@ struct deferrals {
     uint64_t settled;
     uint64_t orderings;         /* how often later work was put behind the event */
     uint64_t orderings_awaited; /* those that the host has since waited for */
-    pthread_t last_thread;
-    uint32_t changes_of_thread; /* a bit for each of the last frees */
 };
 
 /*

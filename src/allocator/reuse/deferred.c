@@ -8,12 +8,8 @@
 #include "pool/range.h"
 
 enum {
-    MANY_BLOCKS = 32,
-    MANY_CHANGES_OF_THREAD = 8
+    MANY_BLOCKS = 32
 };
-
-#define MANY_MAPPED_BYTES (32 * MIB)
-#define MANY_MAPPED_BYTES_OF_THREADS (128 * MIB)
 
 static atomic_bool ever_ordered;
 static atomic_bool has_ended;
@@ -41,17 +37,9 @@ static bool any_deferred(const struct context *context)
     return deferred_count(context) > 0;
 }
 
-/* Such threads have a stream each, as a rule, and an ordering makes each wait for the others. */
-static bool threads_take_turns(const struct context *context)
+static size_t many_mapped_bytes(const struct device *device)
 {
-    uint32_t changes = context->deferrals.changes_of_thread;
-    return UNLIKELY(changes) && __builtin_popcount(changes) >= MANY_CHANGES_OF_THREAD;
-}
-
-static size_t many_mapped_bytes(const struct context *context)
-{
-    return size_max(context->device->usage.held / 128,
-                    threads_take_turns(context) ? MANY_MAPPED_BYTES_OF_THREADS : MANY_MAPPED_BYTES);
+    return size_max(device->usage.held / 128, 32 * MIB);
 }
 
 /* Mapped blocks merge freely, so one that is placed past a pending block splits what is free. */
@@ -62,15 +50,7 @@ bool deferred_spoil_fit(const struct context *context, size_t request)
         return false;
     return deferred_count(context) >= MANY_BLOCKS ||
            (request > DRIVER_PAGE && in_large > 0 && context->heap.pool.range &&
-            request >= size_left(many_mapped_bytes(context), in_large));
-}
-
-bool deferred_prefer_growth(const struct context *context, size_t request)
-{
-    const struct usage *usage = &context->device->usage;
-    return threads_take_turns(context) && request > DRIVER_PAGE && request <= MANY_MAPPED_BYTES &&
-           usage->policy.largest_handle && !deferred_spoil_fit(context, request) &&
-           usage_has_room_to_spare(usage, MANY_MAPPED_BYTES);
+            request >= size_left(many_mapped_bytes(context->device), in_large));
 }
 
 /* Another context's copies can reach our memory even without peer access. */
@@ -138,10 +118,6 @@ static void add(struct context *context, struct block *block)
     *(any_deferred(context) ? &deferrals->newest->next_pending : &deferrals->oldest) = block;
     deferrals->newest = block;
     deferrals->added++;
-    pthread_t thread = pthread_self();
-    deferrals->changes_of_thread =
-        deferrals->changes_of_thread << 1 | !pthread_equal(thread, deferrals->last_thread);
-    deferrals->last_thread = thread;
     context->device->deferred_in_large_segments += size_if_in_large_segment(block);
 }
 

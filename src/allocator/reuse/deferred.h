@@ -41,9 +41,6 @@ bool deferred_settle_relock(struct context *context, enum settlement how);
 /* Whether so much is pending that the request's best fit would suffer without it. */
 bool deferred_spoil_fit(const struct context *context, size_t request);
 
-/* Whether a request that finds no block had better grow the pool than settle what is pending. */
-bool deferred_prefer_growth(const struct context *context, size_t request);
-
 /* Waits until no block's earlier occupant is in use, before another party may reach the block. */
 void deferred_await_reuse_relock(struct context *context);
 

@@ -80,30 +80,3 @@ SCENARIO(a_miss_in_an_idle_context_makes_room_under_the_cap_first, POOLED_ONLY)
     EXPECT(at_first - sim_free_bytes(0), 550 * MIB);
     EXPECT(sim_calls("a free that waited"), 0);
 }
-
-static void use_a_block(void *unused)
-{
-    free_block(allocate(4 * MIB));
-}
-
-static unsigned long waits_in_200_pairs(bool in_turns)
-{
-    unsigned long before = sim_calls("cuCtxWaitEvent");
-    for (int i = 0; i < 200; i++)
-        if (in_turns && i % 2)
-            run_on_another_thread(use_a_block, NULL);
-        else
-            use_a_block(NULL);
-    return sim_calls("cuCtxWaitEvent") - before;
-}
-
-SCENARIO(deferred_frees_of_threads_in_turns_are_ordered_less_often_within_the_cap, POOLED_ONLY)
-{
-    setenv("GPUPOOL_MODE", "fast", 1);
-    allocate(32 * MIB);
-    unsigned long alone = waits_in_200_pairs(false);
-    EXPECT(sim_calls("cuMemCreate"), 2);
-    EXPECT(waits_in_200_pairs(true) <= 2 * alone / 3, true);
-    EXPECT(sim_calls("cuMemCreate"), 3);
-    EXPECT(sim_calls("cuMemRelease"), 0);
-}
