@@ -125,7 +125,9 @@ def add_scenario_tests(test_class, program, simulated, only="", **variables):
                 return
             self.assertNotEqual(printed, "")
             if label == "fast":
-                self.assertEqual(without_sharing(printed), without_sharing(output(scenario, "bare")))
+                self.assertEqual(
+                    without_sharing(printed), without_sharing(output(scenario, "bare"))
+                )
             elif label != "bare":
                 self.assertEqual(printed, output(scenario, "bare"))
             elif simulated or transcript.exists():
