@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from tests.bench.results import Results
 from tests.bench.rows import BARE, CONTENDERS
 
-CALLS = ["pair, 4 MiB", "random, 100,000 live", "pairs, 8 threads", "trace gpt2-decode"]
+CALLS = ["pair, 4 MiB", "random, 100,000 live", "pairs, 8 threads", "trace gpt2-empty-cache"]
 PROGRAMS = [
     "Thrust sort, 4 threads",
-    "CuPy, pool off",
     "ResNet-18, cache off",
-    "GPT-2 decoding, cache off",
+    "GPT-2 training, cache off",
+    "ASTRA, LSQR",
 ]
 COLOURS = dict(
     zip(
