@@ -5,7 +5,7 @@ import re
 import shutil
 
 from tests.cli.logs import MS, Log, WithFiles, churn, device_in, gpupool
-from tests.lifetimes import TRACES
+from tests.lifetimes import TRACES, steps_of_trace
 from tests.support import BUILD, LIBRARY, MIB, PROGRAMS, run
 
 STEPS = PROGRAMS / "steps"
@@ -58,6 +58,13 @@ class Fast(WithFiles):
                 most = 1.35 * live if "cupy" in path.name else 1.15 * live + 64 * MIB
                 self.assertLessEqual(outcome["peak_held_bytes"], most)
                 self.assertGreater(outcome["hit_rate"], 0.95)
+
+    def test_the_traces_hit_the_same_bound_in_the_library_which_defers_frees(self):
+        (path,) = (path for path in TRACES if "gpt2-train" in path.name)
+        settings = {"GPUPOOL_STATS": "on", "GPUPOOL_IDLE_RELEASE": "never", **FAST}
+        done = run(STEPS, *steps_of_trace(path), SIM_CAPACITY_MIB=80 << 10, **settings)
+        live, held = re.search(r"peak live (\S+) GiB, peak held (\S+) GiB", done.stderr).groups()
+        self.assertLessEqual(float(held), 1.15 * float(live) + 1 / 16)
 
     def test_the_page_shows_a_block_across_its_handles(self):
         page = gpupool("report", "--html", "-", self.logged(f"+{96 * MIB}", **FAST)).stdout

@@ -5,7 +5,7 @@
 #include "pool/segment.h"
 
 /* An allocation and a free on the bare driver at its fastest; see docs/benchmarks.md. */
-#define FASTEST_BARE_PAIR (75 * MICROSECOND)
+#define FASTEST_BARE_PAIR (70 * MICROSECOND)
 
 uint64_t account_bin_bound(size_t bin)
 {

@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void *blocks[256];
+static void *blocks[1 << 16];
 static size_t count;
 static bool in_child;
 
