@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=scripts/lib/folders.sh
 source "$(dirname "${BASH_SOURCE[0]}")/folders.sh"
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-export PYTHONDONTWRITEBYTECODE=1
+[[ -n ${PYTHONPYCACHEPREFIX:-} ]] || export PYTHONDONTWRITEBYTECODE=1
 
 fail() {
     echo "$(basename "$0"): $*" >&2
@@ -33,6 +33,12 @@ use_pytest() {
         has_pytest || fail "pytest or pytest-xdist is missing: run scripts/setup"
     fi
     export PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+}
+
+# Frameworks that were installed without bytecode take seconds to compile, in every process.
+keep_bytecode() {
+    unset PYTHONDONTWRITEBYTECODE
+    export PYTHONPYCACHEPREFIX=$DEPS_DIR/bytecode
 }
 
 # Usage: quietly COMMAND... Shows its output only if it fails.
