@@ -93,6 +93,18 @@ class Logs(Reading):
         text = str(log).replace("1e+300", "0." + "3" * 30)
         self.assertEqual(self.result(text)["first_failure"]["size"], 2**64 - 1)
 
+    def test_the_time_in_any_zone_and_a_warning_where_it_is_no_time(self):
+        def exported(time):
+            log = sample_log().replace("2026-01-02T03:04:00.250000Z", time)
+            return gpupool("export", "--format=rmm", self.save(log, "input"))
+
+        for written in ("02 03:04:00.25", "02T08:34:00.25+05:30", "01T22:04:00.25-0500"):
+            done = exported(f"2026-01-{written}")
+            self.assertIn(",03:04:00.252000,", done.stdout, written)
+            self.assertEqual(done.stderr, "")
+        for written in ("02/01/2026 03:04", "2026-01-02T03:04:00+late"):
+            self.assertRegex(exported(written).stderr, r'input:1: "time" is not a time such as')
+
     def test_what_other_tools_write_back(self):
         events = [json.loads(line) for line in sample_log().splitlines()]
         columns = dict.fromkeys(name for event in events for name in event)

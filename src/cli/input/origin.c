@@ -16,14 +16,20 @@ static json_object *member(const struct origin *origin, const char *name)
     return json_object_object_get(origin->start, name);
 }
 
+/* By RFC 3339, since a tool that rewrites a log may give it in another zone. */
 static uint64_t read_wall_time(json_object *value)
 {
-    struct tm utc = {0};
+    struct tm time = {0};
+    struct tm zone = {0};
     double seconds = 0;
-    const char *rest = strptime(json_in_string(value).start, "%Y-%m-%dT%H:%M:", &utc);
-    if (!rest || !parse_decimal((struct span){rest, strcspn(rest, "Z")}, &seconds) || seconds > 61)
+    const char *rest = strptime(json_in_string(value).start, "%Y-%m-%d", &time);
+    if (!rest || !(rest = strptime(rest + (*rest == 'T'), " %H:%M:", &time)))
         return 0;
-    return (uint64_t)timegm(&utc) * SECOND + (uint64_t)(seconds * SECOND);
+    size_t length = strcspn(rest, "Z+-");
+    if (!parse_decimal((struct span){rest, length}, &seconds) || seconds > 61 ||
+        (rest[length] && !strptime(rest + length, "%z", &zone)))
+        return 0;
+    return (uint64_t)(timegm(&time) - zone.tm_gmtoff) * SECOND + (uint64_t)(seconds * SECOND);
 }
 
 static char *read_command(json_object *words)

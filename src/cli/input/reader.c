@@ -135,6 +135,10 @@ static void begin_process(struct reader *reader, json_object *start)
     end_process(reader);
     reader->has_begun = true;
     struct origin *origin = origin_new(start, reader->path);
+    if (!origin->wall_time && json_object_object_get(start, "time"))
+        lines_complain(reader->lines, lines_number(reader->lines),
+                       "\"time\" is not a time such as 2026-01-02T03:04:05Z; the run's date is "
+                       "taken as unknown");
     reader->stacks = origin->stacks;
     reader->is_summary = origin->is_summary;
     reader->visitor->begin(reader->visitor->data, origin);
