@@ -17,8 +17,7 @@ struct retry_scope retry_anywhere(void);
 /* Releases the next cache that could be in the way. False where there is no more. */
 bool retry_after_release(struct retry_scope scope, unsigned *step);
 
-/* The result of `call`, which is made again after each release while it runs out or gives `also`.
- */
+/* The result of `call`, made again after each release while it runs out or gives `also`. */
 #define RETRY_ON_OOM_OR(also, scope, call)                                   \
     ({                                                                       \
         CUresult outcome;                                                    \

@@ -64,7 +64,10 @@ void shared_cache_answer(struct shared_cache *shared, bool all_given);
 
 /* The side that needs memory. */
 
-/* What other processes have cached on the card, and can be expected to give up. */
+/*
+ * What other processes have cached on the card, and can be expected to give up. `free_on_card` is
+ * the driver's figure: a change in it has the folder listed again.
+ */
 size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_card);
 
 /* Waits for those that hold some. True where the card has another process: try again. */

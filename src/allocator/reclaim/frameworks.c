@@ -14,7 +14,6 @@
 #define LONGEST_DRAIN (2 * SECOND)
 #define LONGEST_FLUSH SECOND
 #define LONGEST_PAUSE_IN_FLUSH (100 * MILLISECOND)
-#define REST_AFTER_BUSY_DEVICE (10 * SECOND)
 #define POLL_INTERVAL (100 * MICROSECOND)
 
 static atomic_bool is_watched[FRAMEWORKS];
@@ -44,7 +43,7 @@ static bool await_drained(uint64_t timeout)
     while ((state = idle_state_of_all()) == IDLE_NOT_YET && clock_now() < deadline)
         clock_sleep(POLL_INTERVAL);
     if (state == IDLE_NOT_YET && timeout > 0)
-        resting_until = clock_now() + REST_AFTER_BUSY_DEVICE;
+        resting_until = clock_now() + IDLE_PAUSE_AFTER_BUSY_DEVICE;
     return state == IDLE_NOW;
 }
 

@@ -10,6 +10,9 @@
 /* How long another thread waits for such a release, which takes milliseconds unless stuck. */
 #define IDLE_RELEASE_TIMEOUT SECOND
 
+/* Where work did not end while launches were held back, they are left alone for this long. */
+#define IDLE_PAUSE_AFTER_BUSY_DEVICE (10 * SECOND)
+
 /*
  * These two leave a busy context alone. The first also leaves segments that are slow to free while
  * the program is launching. The second keeps an expected segment within the cap.

@@ -13,7 +13,6 @@
 #define LEAST_CALM (500 * MILLISECOND)
 #define MOST_CALM (32 * SECOND)
 #define LEAST_GAIN SECOND /* without spilling, for a flush to have been worth it */
-#define PAUSE_AFTER_BUSY_DEVICE (10 * SECOND)
 
 /* Each device's lock guards its own. */
 static struct ending {
@@ -170,7 +169,7 @@ static void flush_in_background_relock(struct device *device, bool is_overdue)
     if (flush_relock(device, SECOND) || is_idle)
         put_off_next_flush(device);
     else
-        ending->busy_until = clock_now() + PAUSE_AFTER_BUSY_DEVICE;
+        ending->busy_until = clock_now() + IDLE_PAUSE_AFTER_BUSY_DEVICE;
 }
 
 /* It waits for no tensor to be spilled; then for as few as it has seen; and then for nothing. */

@@ -14,7 +14,6 @@
 #define QUIET_BEFORE_END SECOND
 #define PAUSE_BETWEEN_LATER_LINES (600 * SECOND)
 #define PAUSE_BETWEEN_HOST_CHECKS SECOND
-#define PAUSE_AFTER_BUSY_DEVICE (10 * SECOND)
 
 enum {
     SPELLS_ALL_TOLD = 10
@@ -107,7 +106,7 @@ static void release_if_host_is_short_relock(struct device *device)
     bool was_busy =
         is_short && spilled->cached > 0 && !idle_release_all_relock(device, spilled, SECOND);
     spell->next_host_check_at =
-        clock_now() + (was_busy ? PAUSE_AFTER_BUSY_DEVICE : PAUSE_BETWEEN_HOST_CHECKS);
+        clock_now() + (was_busy ? IDLE_PAUSE_AFTER_BUSY_DEVICE : PAUSE_BETWEEN_HOST_CHECKS);
 }
 
 static void tend_relock(struct device *device)
