@@ -5,11 +5,15 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
 from tests.bench.results import Cell
 from tests.bench.rows import Entry, Row
 from tests.bench.worker import Worker, WorkerFailed
 from tests.support import BUILD, LIBRARY, environment, summary_counts
+
+# For each contender. More would not fit on a card of 80 GB.
+PROCESSES_AT_ONCE = 3
 
 
 def start(entry: Entry) -> Worker:
@@ -73,7 +77,9 @@ def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[s
         for turn in range(1 + repeats):
             run_processes(row, cells, range(turn, turn + 1), free_bytes)
     else:
-        run_processes(row, cells, range(1 + repeats * row.turns), free_bytes)
+        for left in range(row.processes, 0, -PROCESSES_AT_ONCE):
+            group = replace(row, processes=min(left, PROCESSES_AT_ONCE))
+            run_processes(group, cells, range(1 + repeats * row.turns), free_bytes)
     return cells
 
 

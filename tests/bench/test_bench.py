@@ -57,6 +57,11 @@ class Turns(unittest.TestCase):
         self.assertEqual(cells[BARE], Cell([6, 8, 9, 11, 14, 16], list("223344"), held=10))
         self.assertEqual(cells[CUB], Cell([5, 7, 10, 12, 13, 15], list("223344"), held=10))
 
+    def test_the_fourth_process_starts_when_the_first_three_have_ended(self):
+        cell = self.measure(cold=False, processes=4)[BARE]
+        self.assertEqual(cell.results, list("222333444" + "234"))
+        self.assertEqual(cell.microseconds[-3:], [28, 29, 32])
+
     def test_a_failure_costs_only_its_own_cell(self):
         dying = Entry([sys.executable, "-c", "print('ready'); input(); exit('out of memory')"])
         cells = self.measure(cold=False, **{ASYNC: dying})
