@@ -35,15 +35,19 @@ struct address {
     unsigned type; /* 0 for pageable memory */
     unsigned is_managed;
     int ordinal;
+    CUdeviceptr range_start; /* of the allocation, or of the reserved addresses */
+    size_t range_size;
 };
 
 static struct address describe(CUdeviceptr address)
 {
     struct address found = {0};
-    CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                                        CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                                        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
-    void *values[] = {&found.type, &found.is_managed, &found.ordinal};
+    CUpointer_attribute attributes[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *values[] = {&found.type, &found.is_managed, &found.ordinal, &found.range_start,
+                      &found.range_size};
     if (DRIVER(cuPointerGetAttributes, sizeof values / sizeof *values, attributes, values, address))
         found.type = CU_MEMORYTYPE_UNIFIED;
     return found;
@@ -55,15 +59,25 @@ static bool is_pageable(CUdeviceptr address, size_t size)
            !describe(address + size - 1).type;
 }
 
-/* The driver's range for a mapped block would be one of its handles. */
+/* A program that maps its own memory may have many handles under one copy, and gaps between. */
+static bool is_mapped_throughout(CUdeviceptr address, size_t size)
+{
+    for (CUdeviceptr end = address + size; address < end;) {
+        CUdeviceptr start = 0;
+        size_t whole = 0;
+        if (pointer_get_range(&start, &whole, address) || !size_left(whole, address - start))
+            return false;
+        address = start + whole;
+    }
+    return true;
+}
+
 static bool is_on_device(CUdeviceptr address, size_t size, int ordinal)
 {
-    CUdeviceptr start = 0;
-    size_t whole = 0;
     struct address found = describe(address);
     return found.type == CU_MEMORYTYPE_DEVICE && !found.is_managed && found.ordinal == ordinal &&
-           pointer_get_range(&start, &whole, address) == CUDA_SUCCESS &&
-           size <= size_left(whole, address - start);
+           size <= size_left(found.range_size, address - found.range_start) &&
+           is_mapped_throughout(address, size);
 }
 
 /* As on Grace Hopper, where the driver has nothing to stage. */

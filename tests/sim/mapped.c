@@ -9,6 +9,11 @@ static struct mapping {
     struct mapping *next;
 } *mappings;
 
+static struct reservation {
+    struct range range;
+    struct reservation *next;
+} *reservations;
+
 static _Atomic bool card_refuses;
 
 void sim_refuse_handles_on_card(bool refuses)
@@ -22,6 +27,14 @@ struct range *mapping_around(CUdeviceptr address)
     while (mapping && address - mapping->range.start >= mapping->range.size)
         mapping = mapping->next;
     return (struct range *)mapping;
+}
+
+const struct range *reservation_around(CUdeviceptr address)
+{
+    const struct reservation *found = reservations;
+    while (found && address - found->range.start >= found->range.size)
+        found = found->next;
+    return (const struct range *)found;
 }
 
 static CUresult add_references(CUmemGenericAllocationHandle handle, int more)
@@ -60,6 +73,9 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment
     void *space = map_nothing(0, size + PAGE);
     REQUIRE(space != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     *address = size_round_up((uintptr_t)space, PAGE);
+    struct reservation *reservation = malloc(sizeof *reservation);
+    *reservation = (struct reservation){.range = {.start = *address, .size = size}};
+    LL_PREPEND(reservations, reservation);
     return CUDA_SUCCESS;
 }
 

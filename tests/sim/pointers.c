@@ -24,6 +24,8 @@ static unsigned long long answer_for(struct range *allocation, CUpointer_attribu
                                      CUdeviceptr address)
 {
     bool pinned = memory_is_pinned(allocation);
+    /* For a mapping these attributes give all that was reserved, unlike cuMemGetAddressRange. */
+    const struct range *whole = allocation->run ? allocation : reservation_around(address);
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return allocation->run ? (uintptr_t)allocation->context : 0;
@@ -46,9 +48,9 @@ static unsigned long long answer_for(struct range *allocation, CUpointer_attribu
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         return allocation->kind == MEMORY_DEVICE;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        return allocation->start;
+        return whole->start;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        return allocation->size;
+        return whole->size;
     case CU_POINTER_ATTRIBUTE_MAPPED:
         return true;
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:

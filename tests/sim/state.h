@@ -197,6 +197,7 @@ void memory_drop_all(CUcontext context);
 
 /* It has no run. */
 struct range *mapping_around(CUdeviceptr address);
+const struct range *reservation_around(CUdeviceptr address);
 
 /* stream_pools.c */
 

@@ -194,6 +194,22 @@ SCENARIO(a_large_copy_that_is_wrong_gets_the_drivers_error_and_writes_nothing, B
     free(host);
 }
 
+SCENARIO(a_large_copy_may_span_handles_that_the_program_has_mapped, BARE_AND_POOLED)
+{
+    stage_copies();
+    allocate(1);
+    char *tensor = map_handles(3) + 3 * MIB;
+    char *sent = new_noise(LARGE, 1);
+    char *back = new_pageable(LARGE);
+    OK(cudaMemcpy(tensor, sent, LARGE, cudaMemcpyHostToDevice));
+    expect_on_device(tensor, sent, LARGE);
+    OK(cudaMemcpy(back, tensor, LARGE, cudaMemcpyDeviceToHost));
+    OK(memcmp(back, sent, LARGE));
+    expect_staged(2);
+    free(sent);
+    free(back);
+}
+
 static void round_trip(void *seed)
 {
     cudaStream_t stream = new_stream();

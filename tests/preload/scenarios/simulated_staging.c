@@ -97,6 +97,36 @@ SCENARIO(each_device_stages_only_its_own_memory, POOLED_ONLY)
     EXPECT(sim_pinned_bytes(), stages(LARGE) ? 64 * MIB : 0);
 }
 
+static void expect_refused_whole(char *target)
+{
+    char *host = new_noise(LARGE, 1);
+    OK(cudaMemset(target, 5, MIB));
+    EXPECT(cudaMemcpy(target, host, LARGE, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
+    expect_filled(target, 0x05050505);
+    expect_staged(0);
+    free(host);
+}
+
+SCENARIO(a_large_copy_over_a_gap_between_handles_writes_nothing, POOLED_ONLY)
+{
+    stage_copies();
+    allocate(1);
+    char *range = map_handles(3);
+    OK(CU(cuMemUnmap)((CUdeviceptr)range + HANDLE, HANDLE));
+    expect_refused_whole(range);
+}
+
+SCENARIO(a_large_copy_over_two_of_the_drivers_allocations_writes_nothing, POOLED_ONLY)
+{
+    char *blocks[2];
+    stage_copies();
+    allocate(1);
+    for (size_t i = 0; i < 2; i++)
+        OK(cudaMallocAsync((void **)&blocks[i], 32 * MIB, NULL));
+    EXPECT(blocks[1], blocks[0] + 32 * MIB);
+    expect_refused_whole(blocks[0]);
+}
+
 SCENARIO(a_staged_copy_that_fails_midway_is_made_again_by_the_driver, POOLED_ONLY)
 {
     static const char *const calls[] = {"cuMemcpyHtoDAsync_v2", "cuMemcpyDtoHAsync_v2",

@@ -67,6 +67,23 @@ char *new_noise(size_t size, uint64_t seed)
     return bytes;
 }
 
+char *map_handles(size_t count)
+{
+    const CUmemLocation device = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+    const CUmemAllocationProp properties = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                            .location = device};
+    const CUmemAccessDesc access = {device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUdeviceptr range;
+    OK(CU(cuMemAddressReserve)(&range, count * HANDLE, 0, 0, 0));
+    for (size_t i = 0; i < count; i++) {
+        CUmemGenericAllocationHandle handle;
+        OK(CU(cuMemCreate)(&handle, HANDLE, &properties, 0));
+        OK(CU(cuMemMap)(range + i * HANDLE, HANDLE, 0, handle, 0));
+    }
+    OK(CU(cuMemSetAccess)(range, count * HANDLE, &access, 1));
+    return (char *)range;
+}
+
 /* In pieces that are too small to be staged. */
 void expect_on_device(const void *block, const char *bytes, size_t size)
 {

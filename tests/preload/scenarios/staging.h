@@ -24,4 +24,8 @@ char *new_noise(size_t size, uint64_t seed);
 /* Over what new_noise gave for that size. */
 void write_noise(void *bytes, size_t size, uint64_t seed);
 
+/* As PyTorch's expandable segments: one handle of that size each, side by side. */
+#define HANDLE (20 * MIB)
+char *map_handles(size_t count);
+
 void expect_on_device(const void *block, const char *bytes, size_t size);
