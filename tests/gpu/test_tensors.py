@@ -6,7 +6,7 @@ import sys
 
 from tests.cli.logs import WithFiles, bytes_of, gpupool
 from tests.gpu.test_stacks import READ_SNAPSHOT
-from tests.support import MIB, ROOT, needs, run, shares_card
+from tests.support import MIB, ROOT, needs, run, shares_card, whole_card
 from tests.tensors.stand_in import ASYNC, EXPANDABLE, NO_RECLAIM, line_of, printed_by_gpupool
 
 SHORTAGES = ROOT / "tests/gpu/workloads/shortages.py"
@@ -45,6 +45,7 @@ class Totals(WithPyTorch):
     def test_the_default_allocator_with_a_graph_and_the_profiler(self):
         self.assertEqual(self.assert_agrees("graph profiled"), 2)
 
+    @whole_card  # PyTorch takes pages until the card is full, and only then gives up
     def test_expandable_segments(self):
         self.assert_agrees("graph", **EXPANDABLE)
 

@@ -71,7 +71,7 @@ SCENARIO(handles_are_cut_for_the_last_page_under_a_limit, POOLED_ONLY)
     expect_whole(survivors);
 }
 
-SCENARIO(handles_are_cut_for_the_other_allocators, POOLED_ONLY)
+SCENARIO(handles_are_cut_for_the_other_allocators, POOLED_ONLY | WHOLE_CARD)
 {
     for (enum allocator allocator = MANAGED; allocator < ALLOCATORS; allocator++) {
         union memory memory;

@@ -21,7 +21,7 @@ enum audience {
 
 /* These can be or-ed into the audience. */
 enum {
-    /* On a GPU it runs alone: it fills the card, reads its free memory, or waits for it often. */
+    /* On a GPU it runs alone: it fills the card, reads its free memory, or is slow when shared. */
     WHOLE_CARD = 1 << 4,
     /* It counts on the wait that GPUPOOL_FREE=deferred gives up, so it is not run that way. */
     WAITING_FREES = 1 << 5,
