@@ -3,17 +3,8 @@
 
 #include "state.h"
 
-static struct mapping {
-    struct range range;
-    CUmemGenericAllocationHandle handle;
-    struct mapping *next;
-} *mappings;
-
-static struct reservation {
-    struct range range;
-    struct reservation *next;
-} *reservations;
-
+static struct range *mappings;
+static struct range *reservations;
 static _Atomic bool card_refuses;
 
 void sim_refuse_handles_on_card(bool refuses)
@@ -23,18 +14,12 @@ void sim_refuse_handles_on_card(bool refuses)
 
 struct range *mapping_around(CUdeviceptr address)
 {
-    struct mapping *mapping = mappings;
-    while (mapping && address - mapping->range.start >= mapping->range.size)
-        mapping = mapping->next;
-    return (struct range *)mapping;
+    return range_around(mappings, address);
 }
 
 const struct range *reservation_around(CUdeviceptr address)
 {
-    const struct reservation *found = reservations;
-    while (found && address - found->range.start >= found->range.size)
-        found = found->next;
-    return (const struct range *)found;
+    return range_around(reservations, address);
 }
 
 static CUresult add_references(CUmemGenericAllocationHandle handle, int more)
@@ -73,8 +58,8 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment
     void *space = map_nothing(0, size + PAGE);
     REQUIRE(space != MAP_FAILED, CUDA_ERROR_OUT_OF_MEMORY);
     *address = size_round_up((uintptr_t)space, PAGE);
-    struct reservation *reservation = malloc(sizeof *reservation);
-    *reservation = (struct reservation){.range = {.start = *address, .size = size}};
+    struct range *reservation = malloc(sizeof *reservation);
+    *reservation = (struct range){.start = *address, .size = size};
     LL_PREPEND(reservations, reservation);
     return CUDA_SUCCESS;
 }
@@ -89,9 +74,9 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
     if (mmap((void *)address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory_file,
              (off_t)(handle - memory_start)) == MAP_FAILED)
         sim_abort("cannot map a handle", address);
-    struct mapping *mapping = malloc(sizeof *mapping);
-    *mapping = (struct mapping){
-        {address, size, memory->context, memory->kind, .serial = memory->serial}, .handle = handle};
+    struct range *mapping = malloc(sizeof *mapping);
+    *mapping = (struct range){
+        address, size, memory->context, memory->kind, .serial = memory->serial, .handle = handle};
     LL_PREPEND(mappings, mapping);
     return add_references(handle, 1);
 }
@@ -113,13 +98,13 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 {
     ENTER();
-    struct mapping *mapping;
-    struct mapping *next;
+    struct range *mapping;
+    struct range *next;
     REQUIRE(mapping_around(address), CUDA_ERROR_INVALID_VALUE);
     if (work_will_touch(address, size))
         sim_abort("memory was unmapped under unfinished work", address);
     LL_FOREACH_SAFE (mappings, mapping, next) {
-        if (mapping->range.start - address >= size)
+        if (mapping->start - address >= size)
             continue;
         TRY(add_references(mapping->handle, -1));
         LL_DELETE(mappings, mapping);
@@ -132,7 +117,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
     ENTER();
-    const struct mapping *mapping = (struct mapping *)mapping_around((CUdeviceptr)address);
+    const struct range *mapping = mapping_around((CUdeviceptr)address);
     REQUIRE(mapping, CUDA_ERROR_INVALID_VALUE);
     *handle = mapping->handle;
     return add_references(*handle, 1);

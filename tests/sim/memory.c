@@ -90,7 +90,7 @@ static struct range *allocate(CUcontext context, size_t size, enum memory_kind k
     return first_fit(&run->allocations, run, size);
 }
 
-static struct range *around(struct range *list, CUdeviceptr address)
+struct range *range_around(struct range *list, CUdeviceptr address)
 {
     while (list && address - list->start >= list->size)
         list = list->next;
@@ -99,8 +99,8 @@ static struct range *around(struct range *list, CUdeviceptr address)
 
 struct range *memory_allocation_around(CUdeviceptr address)
 {
-    struct range *run = around(runs, address);
-    return run ? around(run->allocations, address) : mapping_around(address);
+    struct range *run = range_around(runs, address);
+    return run ? range_around(run->allocations, address) : mapping_around(address);
 }
 
 static struct range *allocation_at(CUdeviceptr address)
@@ -125,7 +125,7 @@ bool memory_is_allocated(CUdeviceptr address, size_t size)
 
 void memory_release(CUdeviceptr address)
 {
-    struct range *run = around(runs, address);
+    struct range *run = range_around(runs, address);
     struct range *allocation = allocation_at(address);
     if (!allocation)
         return;

@@ -156,7 +156,7 @@ enum memory_kind {
     MEMORY_LASTING_ON_HOST
 };
 
-/* A run of pages, or an allocation inside one. Lists are in address order. */
+/* A run, an allocation in one, a mapping or a reservation. The first two are in address order. */
 struct range {
     CUdeviceptr start;
     size_t size;
@@ -165,8 +165,9 @@ struct range {
     unsigned long long serial;
     bool sync_memops;
     unsigned pinned_flags;
-    int references;           /* to memory from cuMemCreate */
-    unsigned allowed_devices; /* of a mapping */
+    int references;                      /* to memory from cuMemCreate */
+    unsigned allowed_devices;            /* of a mapping */
+    CUmemGenericAllocationHandle handle; /* of a mapping */
     CUmemoryPool pool;
     struct range *run;
     struct range *allocations;
@@ -188,6 +189,7 @@ CUresult memory_allocate(CUdeviceptr *address, size_t size, enum memory_kind kin
 
 /* With none of a call's checks. */
 CUresult memory_take(CUcontext context, CUdeviceptr *address, size_t size, enum memory_kind kind);
+struct range *range_around(struct range *list, CUdeviceptr address);
 struct range *memory_allocation_around(CUdeviceptr address);
 bool memory_is_allocated(CUdeviceptr address, size_t size);
 void memory_release(CUdeviceptr address);
