@@ -81,6 +81,21 @@ def runs_ahead():
     return weights
 
 
+def spills_late_in_each_step():
+    """Mostly no tensor is in host memory, but the first one holds a segment that is too large."""
+
+    def slow_step():
+        first = torch.empty(300)
+        time.sleep(0.1)
+        return first, torch.empty(300)
+
+    weights = torch.empty(300)
+    step(450)
+    await_true(lambda: not spilled(), slow_step)
+    assert torch.flushed_devices == [0]
+    return weights
+
+
 def two_spikes():
     weights = torch.empty(300)
     step(450)

@@ -39,6 +39,9 @@ class Ending(WithSpikes):
     def test_at_the_end_of_a_step_that_keeps_the_device_busy_for_seconds(self):
         self.job("runs_ahead", **SPILL)
 
+    def test_not_between_the_tensors_of_a_step(self):
+        self.job("spills_late_in_each_step", **SPILL)
+
     def test_a_second_spike_pins_nothing(self):
         self.job("two_spikes", **SPILL)
         self.job("two_spikes", **SPILL, **EXPANDABLE)

@@ -24,6 +24,7 @@ static struct ending {
     size_t allocated;
     size_t reserved;
 
+    uint64_t used_at;  /* when a tensor was last put in spilled memory */
     size_t in_spilled; /* bytes of tensors */
     size_t least_in_spilled;
     size_t good_enough; /* of those, to flush at */
@@ -133,6 +134,8 @@ void ending_note_tensor(struct device *device, const struct tensor_change *chang
     size_t part = spilled_part(device, change->address, (size_t)llabs(change->size));
     ending->in_spilled = is_free ? size_left(ending->in_spilled, part) : ending->in_spilled + part;
     ending->least_in_spilled = size_min(ending->least_in_spilled, ending->in_spilled);
+    if (!is_free && part > 0)
+        ending->used_at = clock_now();
     ending->allocated = change->allocated;
     ending->reserved = change->reserved;
     if (ending->allocated > ending->room)
@@ -186,9 +189,11 @@ void ending_tend_relock(struct device *device)
         return;
     ending->good_enough = calm_for < ending->calm + wait ? 0 : ending->least_in_spilled;
     bool is_overdue = calm_for >= ending->calm + 2 * wait;
+    /* A job that still uses that memory may be in mid-step now, so its next free calls instead. */
+    bool is_in_use = clock_now() - ending->used_at < ending->calm;
     if (is_overdue || (is_the_moment(ending) && ending->is_called))
         flush_in_background_relock(device, is_overdue);
-    else if (is_the_moment(ending))
+    else if (is_the_moment(ending) && !is_in_use)
         call_main_thread_relock(device);
 }
 
