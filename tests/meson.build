@@ -17,7 +17,9 @@ test_environment = {
   # Without these a finding under Criterion is printed, and the test still passes.
   'ASAN_OPTIONS': 'abort_on_error=1',
   'UBSAN_OPTIONS': 'halt_on_error=1:abort_on_error=1:print_stacktrace=1',
-  'TSAN_OPTIONS': 'halt_on_error=1:atexit_sleep_ms=0',
+  'TSAN_OPTIONS': 'halt_on_error=1:atexit_sleep_ms=0:suppressions=\'@0@\''.format(
+    meson.current_source_dir() / 'tsan.supp',
+  ),
 }
 
 # For tests/support.py.
