@@ -13,7 +13,7 @@ PROGRAMS = [
     "Thrust sort, 4 threads",
     "ResNet-18, cache off",
     "GPT-2 training, cache off",
-    "ASTRA, LSQR",
+    "CuPy, spsolve",
 ]
 COLOURS = dict(
     zip(
