@@ -51,10 +51,7 @@ def spike():
     for _ in range(0 if "at_once" in WORDS else 10):
         step(300)
     step(640 if "huge" in WORDS else 450)
-    if "then_idle" in WORDS:  # a flush in the middle of a later step could make it spill again
-        await_true(lambda: not spilled())
-    else:
-        go_on_until_nothing_is_spilled()
+    go_on_until_nothing_is_spilled()
     return weights
 
 

@@ -97,11 +97,7 @@ class Figures(WithSpikes):
     def test_in_the_summary_and_both_kinds_of_log(self):
         for detail, variables, most in (("summary", EXPANDABLE, 220), ("events", {}, 450)):
             report = self.logged(
-                "spike then_idle",
-                GPUPOOL_STATS="on",
-                GPUPOOL_LOG_DETAIL=detail,
-                **SPILL,
-                **variables,
+                "spike", GPUPOOL_STATS="on", GPUPOOL_LOG_DETAIL=detail, **SPILL, **variables
             )
             (device,) = report["processes"][0]["devices"]
             self.assert_has(
