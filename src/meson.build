@@ -61,7 +61,9 @@ uninstrumented = static_library(
   'preload/asan_options.c',
   'preload/dlsym_entry.S',
   'preload/dlsym_route.c',
-  c_args: '-fno-sanitize=all',
+  'preload/hook_entries.c',
+  # The hooks' entries cannot begin with endbr64, so the library must not claim that they do.
+  c_args: ['-fno-sanitize=all', cc.get_supported_arguments('-fcf-protection=return')],
   dependencies: cuda_headers,
 )
 

@@ -2,12 +2,14 @@
 
 import json
 import re
+import sys
 import tempfile
+import unittest
 from pathlib import Path
 
-from tests.log.checks import parse
+from tests.log.checks import named, parse
 from tests.scenarios import list_scenarios
-from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, run, shares_card
+from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, SANITIZER, UCX, not_applicable, run, shares_card, summary_counts
 
 HOOKS = re.findall(
     r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)[,)]',
@@ -50,6 +52,28 @@ class ApiChecks:
         )
         self.assertIn("The request's scope was huge.", text)
         self.assertRegex(text, r"share  scope\n +40 MiB +2 +64.5%  train\n")
+
+
+@unittest.skipUnless(UCX.exists(), "run scripts/setup extras")
+@not_applicable(SANITIZER, "UCX patches the functions that a sanitizer does")
+class UcxChecks:
+    """For a test class with `simulated`. UCX patches the hooks with a short jump or a long one."""
+
+    def follow_memory(self, **variables):
+        command = (sys.executable, "-B", ROOT / "tests/preload/ucx_events.py", UCX)
+        return run(*command, simulated=self.simulated, PYTHONPATH=ROOT, **variables)
+
+    def test_ucx_sees_each_block_freed(self):
+        for far in ("n", "y"):
+            done = self.follow_memory(UCX_MEM_BISTRO_FORCE_FAR_JUMP=far, GPUPOOL_STATS="on")
+            self.assertEqual(summary_counts(done.stderr), [(12, 75)])
+
+    def test_ucx_is_not_taken_for_the_library_that_allocates(self):
+        with tempfile.TemporaryDirectory() as folder:
+            self.follow_memory(GPUPOOL_LOG=f"{folder}/log")
+            holders = named(parse(Path(folder, "log").read_text()), "holder")
+        (library,) = [row["name"] for row in holders if row["role"] == "library"]
+        self.assertRegex(library, "^libffi|^_ctypes")
 
 
 def look_up(*arguments, preload=(LIBRARY,), **options):

@@ -26,6 +26,7 @@ DEPS = Path(os.environ.get("DEPS_DIR") or CACHE / "gpupool").resolve()
 RUNTIMES_DIR = Path(os.environ.get("RUNTIMES_DIR") or DEPS / "runtimes").resolve()
 # NVIDIA's own, by release, where `scripts/setup extras` has fetched them.
 RUNTIMES = {path.parts[-3]: path for path in sorted(RUNTIMES_DIR.glob("*/lib/libcudart.so.*"))}
+UCX = Path(os.environ.get("UCX_DIR") or DEPS / "ucx").resolve() / "libucx/lib"
 # What Meson knows of the build.
 CONFIGURATION = json.loads((BUILD / "tests/configuration.json").read_text())
 # Its runtime, which must be preloaded before the library that it instruments.

@@ -4,4 +4,5 @@
 
 DEPS_DIR=$(realpath -m "${DEPS_DIR:-${XDG_CACHE_HOME:-${HOME:-/tmp}/.cache}/gpupool}")
 RUNTIMES_DIR=$(realpath -m "${RUNTIMES_DIR:-$DEPS_DIR/runtimes}")
-export DEPS_DIR RUNTIMES_DIR
+UCX_DIR=$(realpath -m "${UCX_DIR:-$DEPS_DIR/ucx}")
+export DEPS_DIR RUNTIMES_DIR UCX_DIR

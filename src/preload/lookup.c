@@ -141,7 +141,10 @@ static void substitute_procedure(struct procedure_query query, void **function)
 
 /* The driver's own way of finding its functions. */
 
-CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
+__typeof__(cuGetProcAddress) hook_cuGetProcAddress;
+__typeof__(cuGetProcAddress_v2) hook_cuGetProcAddress_v2;
+
+CUresult hook_cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
 {
     driver_load();
     struct procedure_query query = {name, version, flags, __builtin_return_address(0)};
@@ -151,7 +154,7 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
     return result;
 }
 
-CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+CUresult hook_cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *status)
 {
     driver_load();

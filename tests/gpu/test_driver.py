@@ -3,7 +3,7 @@
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.checks import ApiChecks, check_resolvers
+from tests.checks import ApiChecks, UcxChecks, check_resolvers
 from tests.lifetimes import TRACES, TightCard, random_steps, steps_of_trace
 from tests.scenarios import add_scenario_tests
 from tests.support import BUILD, MIB, run, shares_card
@@ -25,6 +25,11 @@ class Api(ApiChecks, unittest.TestCase):
 
 
 add_scenario_tests(Api, Api.program, simulated=False)
+
+
+@shares_card
+class Ucx(UcxChecks, unittest.TestCase):
+    simulated = False
 
 
 @shares_card

@@ -5,6 +5,7 @@ import sys
 import unittest
 
 from tests.log.checks import Logging, named
+from tests.checks import UcxChecks
 from tests.support import (
     COMMAND,
     LIBRARY,
@@ -90,3 +91,7 @@ class UnusualProcesses(Logging):
     def test_the_smallest_stack_is_enough(self):
         for variables in ({}, {"GPUPOOL_STACKS": "on", "GPUPOOL_TYPO": "1"}):
             self.assertEqual(len(named(self.logged(SEEKER, "small", **variables), "alloc")), 3)
+
+
+class Ucx(UcxChecks, unittest.TestCase):
+    simulated = True

@@ -6,6 +6,17 @@
 #include "driver/driver.h"
 #include "profile/stacks/call.h"
 
+/* A function that is defined under the driver's name becomes what hook_entries.c jumps to. */
+#define RENAME(symbol, ...) __typeof__(symbol) symbol __asm__("hook_" #symbol);
+#define DECLARE(symbol, ...) forwarded_function hook_##symbol;
+DRIVER_SERVED(RENAME) // NOLINT(readability-redundant-declaration)
+DRIVER_WATCHED(RENAME)
+DRIVER_LAUNCHES(DECLARE)
+DRIVER_LOADS(DECLARE)
+DRIVER_RANGES(DECLARE)
+#undef RENAME
+#undef DECLARE
+
 /* Calls a forwarded function, again after each release for as long as it runs out of memory. */
 CUresult hooks_forward(enum driver_entry entry, FORWARDED_PARAMETERS);
 

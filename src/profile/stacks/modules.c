@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/size.h"
+#include "base/text.h"
 #include "profile/stacks/intern.h"
 #include "profile/stacks/locate.h"
 #include "profile/verdict/blame.h"
@@ -60,11 +61,10 @@ bool modules_holds(const struct module *module, uintptr_t address)
 
 static bool is_plumbing(const struct module *module)
 {
-    static const char *const prefixes[] = {"libcuda.", "libcudart.", "libcudart-", "libcupti"};
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
-        if (strncmp(basename(module->name), prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    return modules_holds(module, (uintptr_t)modules_find);
+    return text_starts_with_any(
+               basename(module->name),
+               ANY_OF("libcuda.", "libcudart.", "libcudart-", "libcupti", "libucm_cuda")) ||
+           modules_holds(module, (uintptr_t)modules_find);
 }
 
 const struct module *modules_find(uintptr_t address)

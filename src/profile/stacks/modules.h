@@ -8,7 +8,7 @@
 struct module {
     uint32_t id;
     uintptr_t bias;    /* an address, less that in the file */
-    bool is_plumbing;  /* gpupool, the driver, the shared runtime or CUPTI */
+    bool is_plumbing;  /* gpupool, the driver, the shared runtime, CUPTI or UCX's hooks */
     const char *label; /* "PyTorch", or the file's name */
     bool is_tensor_allocator;
     const struct module *next;
