@@ -9,7 +9,19 @@ from pathlib import Path
 
 from tests.log.checks import named, parse
 from tests.scenarios import list_scenarios
-from tests.support import COMMAND, LIBRARY, MIB, PROGRAMS, ROOT, SANITIZER, UCX, not_applicable, run, shares_card, summary_counts
+from tests.support import (
+    COMMAND,
+    LIBRARY,
+    MIB,
+    PROGRAMS,
+    ROOT,
+    SANITIZER,
+    UCX,
+    not_applicable,
+    run,
+    shares_card,
+    summary_counts,
+)
 
 HOOKS = re.findall(
     r'X\((\w+),[\s\\]*"(\w+)",[\s\\]*(\d+),[\s\\]*(\w+)[,)]',

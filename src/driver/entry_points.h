@@ -10,13 +10,17 @@
  * The one table of hooks: X(symbol, name for cuGetProcAddress, first version, default stream).
  * Each row is exported, and given out by dlsym and cuGetProcAddress; see src/preload.
  */
-#define DRIVER_HOOKED(X) \
+#define DRIVER_HOOKED(X) DRIVER_RESOLVERS(X) DRIVER_OPERATIONS(X)
+#define DRIVER_OPERATIONS(X) \
     DRIVER_SERVED(X) DRIVER_WATCHED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X) DRIVER_RANGES(X)
+
+/* These give out the others. */
+#define DRIVER_RESOLVERS(X)                                \
+    X(cuGetProcAddress, "cuGetProcAddress", 11030, LEGACY) \
+    X(cuGetProcAddress_v2, "cuGetProcAddress", 12000, LEGACY)
 
 /* gpupool must see every call of these, so a variant that it does not know stops pooling. */
 #define DRIVER_SERVED(X)                                                                      \
-    X(cuGetProcAddress, "cuGetProcAddress", 11030, LEGACY)                                    \
-    X(cuGetProcAddress_v2, "cuGetProcAddress", 12000, LEGACY)                                 \
     X(cuMemAlloc_v2, "cuMemAlloc", 3020, LEGACY)                                              \
     X(cuMemFree_v2, "cuMemFree", 3020, LEGACY)                                                \
     X(cuMemFreeAsync, "cuMemFreeAsync", 11020, LEGACY)                                        \

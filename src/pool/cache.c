@@ -15,7 +15,7 @@ void cache_age(struct pool *pool, uint64_t now)
         if (!segment->cached_since)
             segment->cached_since = now;
     range_age(pool, now);
-    pool->usage->expired_until = size_left(now, pool->usage->policy.idle_release);
+    usage_age(pool->usage, now);
 }
 
 static bool has_expired(const struct usage *usage, const struct segment *segment)

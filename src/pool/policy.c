@@ -13,21 +13,32 @@ static size_t largest_handle(size_t whole)
     return size_max(size_round_down(size_min(whole / 128, 512 * MIB), DRIVER_PAGE), DRIVER_PAGE);
 }
 
+static size_t stranding_budget(struct amount wanted, size_t whole)
+{
+    bool is_unlimited = wanted.form == AMOUNT_PERCENT && wanted.percent >= 100;
+    return is_unlimited ? SIZE_UNLIMITED : settings_bytes(wanted, whole, whole / 100);
+}
+
 struct policy policy_for_device(const struct settings *settings, int ordinal, size_t capacity)
 {
     size_t wanted = policy_wanted_limit(settings, ordinal, capacity);
     size_t whole = size_min(wanted, capacity);
+    size_t initial = settings_bytes(settings->initial.of[ordinal], whole, 0);
+    size_t grow = settings_bytes(settings->grow.of[ordinal], whole, 0);
+    struct amount max_stranded = settings->max_stranded.of[ordinal];
     /* Each of these, once changed, asks for hits rather than for free memory. */
     bool is_sparing = !settings->maps_segments &&
                       settings->max_cached.of[ordinal].form == AMOUNT_WORD &&
-                      settings->max_stranded.of[ordinal].form != AMOUNT_WORD &&
+                      stranding_budget(max_stranded, whole) != SIZE_UNLIMITED &&
                       settings->idle_release != SETTINGS_NEVER;
     return (struct policy){
         .limit = wanted == SIZE_UNLIMITED ? wanted : whole,
-        .initial = settings_bytes(settings->initial.of[ordinal], whole, 0),
-        .grow = settings_bytes(settings->grow.of[ordinal], whole, 0),
+        .initial = initial,
+        .grow = grow,
         .max_cached = settings_bytes(settings->max_cached.of[ordinal], whole, POLICY_AUTO_CACHE),
-        .max_stranded = settings_bytes(settings->max_stranded.of[ordinal], whole, SIZE_UNLIMITED),
+        .max_stranded = stranding_budget(max_stranded, whole),
+        .isolates_whole_pages =
+            max_stranded.form == AMOUNT_WORD && initial == 0 && grow <= DRIVER_PAGE,
         .headroom = settings_bytes(settings->headroom.of[ordinal], capacity, 0),
         .spill = settings_bytes(settings->spill.of[ordinal], whole, 0),
         .idle_release = settings->idle_release,

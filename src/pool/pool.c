@@ -234,6 +234,14 @@ static bool within_budget(const struct pool *pool, const struct segment *segment
     return risk <= segment->risk || risk - segment->risk <= usage_budget_left(pool->usage);
 }
 
+static struct block *segment_of_exactly(const struct pool *pool, size_t size)
+{
+    struct block *fit = best_fit(pool, SEGMENT_LARGE, size);
+    while (fit && fit->size == size && (fit->lower || fit->higher))
+        fit = free_index_next(&pool->free_index, fit);
+    return fit && fit->size == size ? fit : NULL;
+}
+
 static struct block *best_fit_within_budget(const struct pool *pool, size_t request)
 {
     struct block *fit = best_fit(pool, SEGMENT_LARGE, request);
@@ -245,9 +253,12 @@ static struct block *best_fit_within_budget(const struct pool *pool, size_t requ
 struct block *pool_take(struct pool *pool, size_t request)
 {
     struct block *fit = request <= DRIVER_PAGE ? best_fit(pool, SEGMENT_SMALL, request) : NULL;
-    if (!fit && request > SMALL_REQUEST_MAX)
-        fit = tighter(best_fit(pool, SEGMENT_INITIAL, request),
-                      best_fit_within_budget(pool, request));
+    if (!fit && request > SMALL_REQUEST_MAX) {
+        fit = pool_isolates(pool, request) ? segment_of_exactly(pool, request)
+                                           : tighter(best_fit(pool, SEGMENT_INITIAL, request),
+                                                     best_fit_within_budget(pool, request));
+        pool->usage->reused.noted |= usage_size_bit(fit ? fit->segment->size : request);
+    }
     if (!fit && request > DRIVER_PAGE && pool->usage->policy.largest_handle)
         fit = best_fit(pool, SEGMENT_MAPPED, request);
     return carve(pool, fit, request);

@@ -31,10 +31,20 @@ void pool_destroy(struct pool *pool);
 
 /* Allocation. These give NULL where nothing fits or the host has no memory. */
 
+/*
+ * Whether the request is to have a segment of exactly its size. An IPC importer maps the whole
+ * segment, and NVIDIA promises that with a multiple of 2 MiB it sees no other allocation.
+ */
+static inline bool pool_isolates(const struct pool *pool, size_t request)
+{
+    return request % DRIVER_PAGE == 0 && pool->usage->policy.isolates_whole_pages;
+}
+
 /* The best fit among segments of the request's class that the stranding budget allows. */
 struct block *pool_take(struct pool *pool, size_t request);
 
-/* The best fit whatever the class, the budget and past exports: the last step before a failure. */
+/* The best fit whatever the class, the budget, isolation and past exports: the last step before a
+ * failure. */
 struct block *pool_take_anywhere(struct pool *pool, size_t request);
 
 /* A new segment, wholly free. */

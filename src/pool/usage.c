@@ -128,26 +128,46 @@ void usage_note_free_on_card(struct usage *usage, size_t free_bytes)
             size_left(usage->held + usage->releasing + free_bytes, usage->policy.headroom);
 }
 
-static uint64_t bit_of(size_t size)
-{
-    return (uint64_t)1 << (63 - __builtin_clzll(size));
-}
-
 bool usage_is_one_off(const struct usage *usage, size_t segment_size, size_t cached)
 {
     return cached > USAGE_LEAST_CACHE && usage->policy.releases_one_offs &&
-           !(usage->sizes_wanted_again & bit_of(segment_size));
+           !(usage->reused.members & usage_size_bit(segment_size));
+}
+
+static void add_sizes(struct recent_sizes *sizes, uint64_t bits)
+{
+    sizes->members |= bits;
+    sizes->noted |= bits;
 }
 
 void usage_note_given_back(struct usage *usage, size_t segment_size)
 {
-    usage->sizes_given_back |= bit_of(segment_size);
+    add_sizes(&usage->given_back, usage_size_bit(segment_size));
 }
 
 void usage_note_wanted(struct usage *usage, size_t segment_size)
 {
-    uint64_t bit = bit_of(segment_size);
+    uint64_t bit = usage_size_bit(segment_size);
     uint64_t about = bit << 1 | bit | bit >> 1;
-    if (usage->sizes_given_back & about)
-        usage->sizes_wanted_again |= about;
+    if (usage->given_back.members & about)
+        add_sizes(&usage->reused, about);
+}
+
+static void age_sizes(struct recent_sizes *sizes, uint64_t now, uint64_t expired_until)
+{
+    for (uint64_t rest = sizes->members; rest; rest &= rest - 1) {
+        int power = __builtin_ctzll(rest);
+        if (sizes->noted >> power & 1)
+            sizes->noted_at[power] = now;
+        else if (sizes->noted_at[power] <= expired_until)
+            sizes->members &= ~((uint64_t)1 << power);
+    }
+    sizes->noted = 0;
+}
+
+void usage_age(struct usage *usage, uint64_t now)
+{
+    usage->expired_until = size_left(now, usage->policy.idle_release);
+    age_sizes(&usage->reused, now, usage->expired_until);
+    age_sizes(&usage->given_back, now, usage->expired_until);
 }

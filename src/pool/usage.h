@@ -22,9 +22,10 @@ struct policy {
     uint64_t idle_release; /* nanoseconds, or UINT64_MAX for never */
     double retry_rate;
     unsigned retry_count;
-    size_t largest_handle;  /* 0 unless large blocks are to be mapped */
-    bool releases_one_offs; /* see usage_is_one_off */
-    bool observe;           /* each block gets a segment of its own, which leaves with it */
+    size_t largest_handle;     /* 0 unless large blocks are to be mapped */
+    bool releases_one_offs;    /* see usage_is_one_off */
+    bool isolates_whole_pages; /* see pool_isolates */
+    bool observe;              /* each block gets a segment of its own, which leaves with it */
 };
 
 struct counters {
@@ -33,6 +34,13 @@ struct counters {
     uint64_t frees;
     uint64_t retries;
     uint64_t failures;
+};
+
+/* A set of sizes, by powers of two, that each leave it the idle time after they were last noted. */
+struct recent_sizes {
+    uint64_t members; /* a bit for each */
+    uint64_t noted;   /* since they were last aged, which spares allocations the clock */
+    uint64_t noted_at[64];
 };
 
 /* held = live + rounding + pending + cached + stranded */
@@ -72,14 +80,13 @@ struct usage {
 
     size_t most_held; /* that leaves the headroom free; 0 until the card has been measured */
 
-    /* A bit for each power of two. */
-    uint64_t sizes_given_back;
-    uint64_t sizes_wanted_again;
-
     uint64_t expired_until; /* segments cached up to this time have been idle too long */
     bool lacked_records;    /* the host had no memory for the last new segment's */
     bool initial_due;       /* the initial segment is yet to be asked for */
     struct segment *initial_segment;
+
+    struct recent_sizes reused;
+    struct recent_sizes given_back;
 };
 
 void usage_init(struct usage *usage, struct policy policy);
@@ -128,12 +135,21 @@ void usage_note_free_on_card(struct usage *usage, size_t free_bytes);
 
 /*
  * Whether a large segment is to leave with its last block, where that makes `cached` bytes of
- * cache. It does until the program has asked again for about a size that has gone back to the
- * driver.
+ * cache. It does unless about that size was asked for within the idle time of going back to the
+ * driver, and has been in demand ever since.
  */
 bool usage_is_one_off(const struct usage *usage, size_t segment_size, size_t cached);
 void usage_note_given_back(struct usage *usage, size_t segment_size);
 void usage_note_wanted(struct usage *usage, size_t segment_size);
+
+/* The bit that stands for a size in `struct recent_sizes`. */
+static inline uint64_t usage_size_bit(size_t size)
+{
+    return (uint64_t)1 << (63 - __builtin_clzll(size));
+}
+
+/* Sets `expired_until`, and lets the sizes lapse that have not been noted since. */
+void usage_age(struct usage *usage, uint64_t now);
 
 /* Whether held would pass the automatic cap if the segments on their way back still counted. */
 bool usage_cap_needs_releases_done(const struct usage *usage);

@@ -12,7 +12,8 @@
 #define ROOM_FOR_A_PATCH ".rept 4; movz x9, 0; .endr\n"
 #define JUMP "b"
 #else
-/* UCX writes 5 or 12 bytes. The first seven are `sub $0, %rsp`, which an assembler would shorten. */
+/* UCX writes 5 or 12 bytes. The first seven are `sub $0, %rsp`, which an assembler would shorten.
+ */
 #define ROOM_FOR_A_PATCH ".byte 0x48, 0x81, 0xec, 0, 0, 0, 0; mov $0, %eax\n"
 #define JUMP "jmp"
 #endif
@@ -32,4 +33,4 @@
             ".popsection");
 // clang-format on
 
-DRIVER_HOOKED(ENTRY)
+DRIVER_OPERATIONS(ENTRY)

@@ -28,8 +28,11 @@ struct hook {
 #define LOAD(symbol, procedure, version, stream, ...) \
     {#symbol, procedure, (void *)forwarded_##symbol, version, stream, ENTRY_##symbol, true},
 
-static const struct hook hooks[] = {DRIVER_SERVED(SERVED) DRIVER_WATCHED(WATCHED) DRIVER_LAUNCHES(
-    LAUNCH) DRIVER_LOADS(LOAD) DRIVER_RANGES(LOAD)};
+// clang-format off
+static const struct hook hooks[] = {
+    DRIVER_RESOLVERS(SERVED) DRIVER_SERVED(SERVED) DRIVER_WATCHED(WATCHED)
+    DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD) DRIVER_RANGES(LOAD)};
+// clang-format on
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;
 
@@ -141,10 +144,7 @@ static void substitute_procedure(struct procedure_query query, void **function)
 
 /* The driver's own way of finding its functions. */
 
-__typeof__(cuGetProcAddress) hook_cuGetProcAddress;
-__typeof__(cuGetProcAddress_v2) hook_cuGetProcAddress_v2;
-
-CUresult hook_cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags)
 {
     driver_load();
     struct procedure_query query = {name, version, flags, __builtin_return_address(0)};
@@ -154,7 +154,7 @@ CUresult hook_cuGetProcAddress(const char *name, void **function, int version, c
     return result;
 }
 
-CUresult hook_cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
+CUresult cuGetProcAddress_v2(const char *name, void **function, int version, cuuint64_t flags,
                              CUdriverProcAddressQueryResult *status)
 {
     driver_load();

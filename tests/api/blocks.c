@@ -61,6 +61,7 @@ SCENARIO(a_wrong_free_is_caught_and_harms_no_neighbour, BARE_AND_POOLED)
 SCENARIO(the_api_and_the_runtime_share_one_pool_and_its_figures, POOLED_ONLY | WHOLE_CARD)
 {
     size_t released = 1;
+    setenv("GPUPOOL_MAX_STRANDED", "1%", 1);
     keep_the_cache();
     OK(gpupool_trim(0, &released));
     EXPECT(released + statistics_of(0).held, 0);

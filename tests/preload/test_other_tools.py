@@ -4,8 +4,8 @@ import subprocess
 import sys
 import unittest
 
-from tests.log.checks import Logging, named
 from tests.checks import UcxChecks
+from tests.log.checks import Logging, named
 from tests.support import (
     COMMAND,
     LIBRARY,

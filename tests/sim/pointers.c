@@ -55,6 +55,8 @@ static unsigned long long answer_for(struct range *allocation, CUpointer_attribu
         return true;
     case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
         return allocation->run ? allocation->run->start : allocation->start;
+    case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+        return allocation->run ? allocation->run->size : allocation->size;
     default:
         return 0;
     }

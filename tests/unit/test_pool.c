@@ -314,3 +314,55 @@ Test(pool, the_checker_notices_damage)
     }
     fixture_check(&f);
 }
+
+Test(pool, whole_pages_get_a_segment_of_exactly_their_size)
+{
+    f.usage.policy.isolates_whole_pages = true;
+    uint64_t large = fixture_allocate(&f, 16 * MIB);
+    uint64_t exact = fixture_allocate(&f, 8 * MIB);
+    fixture_free(&f, large);
+    fixture_free(&f, exact);
+    cr_assert_null(pool_take(&f.pool, 4 * MIB));
+    cr_assert_null(pool_take(&f.pool, 2 * MIB));
+
+    /* What a split leaves is of the right size too, and comes first. */
+    cr_assert_eq(fixture_allocate(&f, 8 * MIB - 1), exact);
+    cr_assert_eq(fixture_allocate(&f, 8 * MIB - 1), large);
+    fixture_free(&f, exact);
+    cr_assert_eq(fixture_allocate(&f, 8 * MIB), exact);
+    cr_assert_null(pool_take(&f.pool, 8 * MIB));
+    cr_assert_eq(pool_take_anywhere(&f.pool, 8 * MIB)->address, large + 8 * MIB);
+}
+
+/* Frees the block, and tells whether its segment stays. */
+static bool is_kept(uint64_t block)
+{
+    fixture_free(&f, block);
+    return fixture_release(&f, cache_evict_surplus(&f.pool)) == 0;
+}
+
+static void pass_rounds(uint64_t *now, int rounds)
+{
+    for (; rounds > 0; rounds--)
+        cache_age(&f.pool, ++*now);
+}
+
+Test(pool, a_size_counts_as_reused_only_while_it_is_asked_for_within_the_idle_time)
+{
+    uint64_t now = 100;
+    f.usage.policy.releases_one_offs = true;
+    f.usage.policy.idle_release = 8;
+    cr_assert_not(is_kept(fixture_allocate(&f, 100 * MIB)));
+    pass_rounds(&now, 10);
+    cr_assert_not(is_kept(fixture_allocate(&f, 100 * MIB)));
+
+    for (int step = 0; step < 10; step++) {
+        pass_rounds(&now, 3);
+        uint64_t block = fixture_allocate(&f, 100 * MIB);
+        pass_rounds(&now, 3);
+        cr_assert(is_kept(block));
+    }
+    uint64_t long_lived = fixture_allocate(&f, 100 * MIB);
+    pass_rounds(&now, 10);
+    cr_assert_not(is_kept(long_lived));
+}

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/settings.h"
 #include "base/size.h"
+#include "pool/policy.h"
 
 #define EACH(item, ...) \
     for (const char *const *item = (const char *const[]){__VA_ARGS__, NULL}; *(item); (item)++)
@@ -40,7 +41,7 @@ Test(settings, defaults)
     cr_assert_eq(settings_bytes(settings.initial.of[0], GIB, 1), 0);
     cr_assert_eq(settings_bytes(settings.grow.of[0], GIB, 1), 2 * MIB);
     cr_assert_eq(settings.max_cached.of[0].form, AMOUNT_WORD);
-    cr_assert_eq(settings_bytes(settings.max_stranded.of[0], 100 * GIB, 1), GIB);
+    cr_assert_eq(policy_for_device(&settings, 0, 100 * GIB).max_stranded, GIB);
     cr_assert_eq(settings.retry_rate, 0.99);
     cr_assert_eq(settings.retry_count, 10);
     cr_assert_eq(settings.oom_wait, 0);

@@ -156,6 +156,14 @@ static CUresult refuse_mapped(CUipcMemHandle *handle)
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 
+static CUresult refuse_exposure(void)
+{
+    MESSAGE_ONCE(
+        "cudaIpcGetMemHandle refused: memory was so short that the block had to share a "
+        "segment, and the importer would see the other blocks. Set GPUPOOL_MAX_STRANDED=0");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
 {
     struct owner owner;
@@ -175,6 +183,10 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
         if (live && heap_is_spilled(owner.heap))
             return ipc_refuse_spilled();
         return DRIVER(cuIpcGetMemHandle, handle, live ? address : POINTER_NOWHERE);
+    }
+    if (pool_isolates(&owner.heap->pool, block_requested(block)) && block->size < segment->size) {
+        owner_unlock(&owner);
+        return refuse_exposure();
     }
     struct placement placement = {.segment = segment->address,
                                   .segment_size = segment->size,

@@ -47,10 +47,14 @@ static void pass_time(struct model *model, uint64_t t)
     uint64_t idle_time = model->usage.policy.idle_release;
     if (t <= model->next_round || idle_time == SETTINGS_NEVER)
         return;
-    cache_age(&model->pool, model->next_round + 1);
-    cache_age(&model->pool, t);
-    range_released(&model->pool, range_evict(&model->pool, true));
-    release_surplus(model);
+    /* Those that date the cache, release it and date that release; and then the last. */
+    uint64_t expiry = model->next_round + 1 + size_min(idle_time, t - model->next_round - 1);
+    const uint64_t rounds[] = {model->next_round + 1, expiry, expiry, t};
+    for (size_t i = 0; i < sizeof rounds / sizeof *rounds; i++) {
+        cache_age(&model->pool, rounds[i]);
+        range_released(&model->pool, range_evict(&model->pool, true));
+        release_surplus(model);
+    }
     model->next_round = t + idle_time / CACHE_ROUNDS_PER_IDLE_TIME;
 }
 

@@ -28,13 +28,13 @@ CUresult hooks_forward(enum driver_entry entry, FORWARDED_PARAMETERS)
 }
 
 #define LAUNCH(symbol, ...)                                 \
-    CUresult hook_##symbol(FORWARDED_PARAMETERS)       \
+    CUresult hook_##symbol(FORWARDED_PARAMETERS)            \
     {                                                       \
         return launch(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
     }
 
 #define LOAD(symbol, ...)                                          \
-    CUresult hook_##symbol(FORWARDED_PARAMETERS)              \
+    CUresult hook_##symbol(FORWARDED_PARAMETERS)                   \
     {                                                              \
         return hooks_forward(ENTRY_##symbol, FORWARDED_ARGUMENTS); \
     }

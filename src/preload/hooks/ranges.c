@@ -44,7 +44,7 @@ static bool hold_node(const struct abi_node *node)
 #define ALLOCATION_NODE() note_allocation_node()
 
 #define CHECKED(symbol, procedure, version, stream, check)                  \
-    CUresult hook_##symbol(FORWARDED_PARAMETERS)                       \
+    CUresult hook_##symbol(FORWARDED_PARAMETERS)                            \
     {                                                                       \
         ACCESS_TO_MEMORY();                                                 \
         return (check) ? hooks_forward(ENTRY_##symbol, FORWARDED_ARGUMENTS) \

@@ -53,6 +53,33 @@ SCENARIO(a_size_that_is_asked_for_again_is_kept, POOLED_ONLY | WHOLE_CARD)
     EXPECT(taken(), 200 * MIB);
 }
 
+SCENARIO(a_buffer_lowers_the_free_memory_by_its_size_after_a_reused_one,
+         BARE_AND_POOLED | WHOLE_CARD | ORDINARY_SEGMENTS)
+{
+    unsetenv("GPUPOOL_INITIAL");
+    setenv("SIM_CAPACITY_MIB", "81920", 1);
+    for (int i = 0; i < 3; i++)
+        free_block(allocate(700 * MIB));
+    size_t before = free_on_card();
+    allocate(20 * MIB);
+    EXPECT(before - free_on_card(), 20 * MIB);
+    allocate(500 * MIB);
+    EXPECT(before - free_on_card(), 520 * MIB);
+}
+
+SCENARIO(a_job_that_hands_the_card_over_now_and_then_keeps_nothing, POOLED_ONLY | WHOLE_CARD)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "100ms", 1);
+    start_watching();
+    for (int turn = 0; turn < 3; turn++) {
+        free_block(allocate(300 * MIB));
+        void *weights = allocate(300 * MIB);
+        clock_sleep(400 * MILLISECOND);
+        free_block(weights);
+        EXPECT(taken(), 0);
+    }
+}
+
 SCENARIO(the_cache_leaves_the_headroom_free, BARE_AND_POOLED | WHOLE_CARD)
 {
     setenv("SIM_CAPACITY_MIB", "81920", 1); /* whose handles are larger than the blocks */

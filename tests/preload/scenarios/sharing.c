@@ -126,3 +126,32 @@ SCENARIO(an_export_neither_waits_nor_disturbs_a_capture, BARE_AND_POOLED)
     EXPECT(cudaStreamQuery(busy), cudaErrorNotReady);
     open_gate(kernels);
 }
+
+static size_t segment_size_of(void *block)
+{
+    size_t size = 0;
+    OK(CU(cuPointerGetAttribute)(&size, CU_POINTER_ATTRIBUTE_MAPPING_SIZE, (CUdeviceptr)block));
+    return size;
+}
+
+/* An importer maps all of the segment, whatever the handle says. */
+SCENARIO(a_multiple_of_2_mib_shares_its_segment_with_nothing, BARE_AND_POOLED | ORDINARY_SEGMENTS)
+{
+    unsetenv("GPUPOOL_INITIAL");
+    keep_the_cache();
+    setenv("SIM_CAPACITY_MIB", "81920", 1);
+    free_block(allocate(128 * MIB));
+    allocate(32 * MIB + 1);
+    for (size_t size = 2 * MIB; size <= 32 * MIB; size *= 4)
+        EXPECT(segment_size_of(allocate(size)), size);
+}
+
+SCENARIO(one_that_had_to_share_after_all_is_not_exported, POOLED_ONLY)
+{
+    cudaIpcMemHandle_t handle;
+    setenv("GPUPOOL_LIMIT", "1G", 1);
+    keep_the_cache();
+    free_block(allocate(GIB));
+    allocate(GIB - 8 * MIB - 1);
+    EXPECT(cudaIpcGetMemHandle(&handle, allocate(8 * MIB)), cudaErrorNotSupported);
+}
