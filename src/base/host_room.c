@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/shared_folder.h"
 #include "base/size.h"
+#include "base/thread.h"
 
 #define MOST_LEFT_ALONE (8 * GIB)
 #define LONGEST_WAIT_FOR_TURN (60 * SECOND)
@@ -43,6 +44,7 @@ static FILE *open_in(const char *folder, const char *name)
 /* The number on the first line that starts with the key. */
 static size_t read_number(const char *folder, const char *name, const char *key, size_t otherwise)
 {
+    KEEP_CALLER_STATE();
     char line[128];
     char *end = NULL;
     size_t number = 0;
@@ -86,10 +88,16 @@ static size_t room_in_groups(const char *root, const char *group,
     return room;
 }
 
+size_t host_room_available(const char *root)
+{
+    return read_number(root, "proc/meminfo", "MemAvailable:", 0) * KIB;
+}
+
 size_t host_room(const char *root)
 {
+    KEEP_CALLER_STATE();
     char line[LONGEST_PATH];
-    size_t room = less_reserve(read_number(root, "proc/meminfo", "MemAvailable:", 0) * KIB,
+    size_t room = less_reserve(host_room_available(root),
                                read_number(root, "proc/meminfo", "MemTotal:", 0) * KIB);
     FILE *groups = open_in(root, "proc/self/cgroup");
     if (!groups)

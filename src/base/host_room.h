@@ -4,6 +4,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* What the host could give without swapping, its page cache included. */
+size_t host_room_available(const char *root);
+
 /* A tenth of each whole is left alone, up to 8 GiB. `root` is "", but for tests. */
 size_t host_room(const char *root);
 

@@ -1,5 +1,7 @@
-/* Threads of our own. */
+/* Threads of our own, and care for the program's while they run our code. */
 #pragma once
+
+#include <errno.h>
 
 #include "base/compiler.h"
 #include "base/lock.h"
@@ -12,3 +14,26 @@ bool thread_lock_within_a_second(struct lock *lock);
 
 /* Calls it on this thread, but on another stack where this one is nearly used up. */
 void thread_call_with_stack(void (*function)(void));
+
+struct caller_state {
+    int error;
+    int cancel_state;
+};
+
+static inline struct caller_state save_caller_state(void)
+{
+    struct caller_state state = {.error = errno};
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state.cancel_state);
+    return state;
+}
+
+static inline void restore_caller_state(const struct caller_state *state)
+{
+    pthread_setcancelstate(state->cancel_state, NULL);
+    errno = state->error;
+}
+
+/* Until the end of the block the thread cannot be cancelled, and then it has its errno back. */
+#define KEEP_CALLER_STATE()                                                                  \
+    __attribute__((cleanup(restore_caller_state), unused)) const struct caller_state saved = \
+        save_caller_state()

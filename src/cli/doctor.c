@@ -52,7 +52,7 @@ static bool check_log(const char *log)
     struct job job = {0};
     if (access(log, F_OK) != 0)
         return probe_tell(false, "pool: the library saw no CUDA call");
-    bool good = job_read(&job, log);
+    bool good = job_read(&job, lines_open(log));
     job_finish(&job);
     good = good && check_pool(&job);
     job_clear(&job);

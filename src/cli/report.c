@@ -65,7 +65,7 @@ static int report(char **paths, size_t count)
         return EXIT_FAILURE;
     }
     for (size_t i = 0; i < count; i++)
-        whole &= is_repeat(paths, i) || job_read(&job, paths[i]);
+        whole &= is_repeat(paths, i) || job_read(&job, lines_open(paths[i]));
     job_finish(&job);
     if (job.process_count > 0 && page_path)
         report_html(page.file, &job);

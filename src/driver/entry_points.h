@@ -132,6 +132,7 @@
     X(cuCtxSynchronize)             \
     X(cuDeviceGetAttribute)         \
     X(cuDeviceGetCount)             \
+    X(cuDeviceGetDefaultMemPool)    \
     X(cuDeviceGetGraphMemAttribute) \
     X(cuDeviceGetMemPool)           \
     X(cuDeviceGraphMemTrim)         \

@@ -1,8 +1,10 @@
 #include "frameworks/pytorch.h"
 
 #include "allocator/calls/oom_report.h"
+#include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/spill/ending.h"
 #include "allocator/spill/permit.h"
 #include "allocator/status/sample.h"
@@ -18,7 +20,11 @@ static bool is_counted(uint32_t device)
 /* Each byte is as likely to be sampled as any other, whatever the pattern of sizes. */
 static bool is_sampled(uint64_t size)
 {
+    static _Atomic uint64_t seeds;
     static THREAD_LOCAL uint64_t state;
+    /* Steps of the golden ratio, so that the threads' first draws are spread evenly. */
+    if (UNLIKELY(state == 0))
+        state = seeds += 0x9e3779b97f4a7c15U;
     state = state * 6364136223846793005U + 1442695040888963407U;
     return (state >> 32) % SITES_BYTES_A_SAMPLE < size;
 }
@@ -58,6 +64,10 @@ static void note_for_spill(const struct tensor_change *change)
 
 void pytorch_note_tensor(const struct tensor_change *change)
 {
+    if (change->size > 0)
+        frameworks_note_tensor();
+    if (capture_any_open_outside_pytorch())
+        live_note_capture(FRAMEWORK_PYTORCH);
     note_for_spill(change);
     if (!is_counted(change->device))
         return;
@@ -74,6 +84,7 @@ void pytorch_note_tensor(const struct tensor_change *change)
 
 void pytorch_note_failure(const struct tensor_change *request)
 {
+    frameworks_note_tensor();
     permit_note_tensor();
     /* A first request that PyTorch refuses itself comes before any call to the driver. */
     if (process_was_active() && !device_at((int)request->device))

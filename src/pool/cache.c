@@ -63,7 +63,8 @@ struct segment *cache_surplus(const struct pool *pool)
         return NULL;
 
     /* One that is over the cap by itself must not push out all the others first. */
-    bool oversized = newest->kind != SEGMENT_INITIAL && newest->size > usage->policy.max_cached;
+    bool oversized = newest->kind != SEGMENT_INITIAL &&
+                     newest->size > size_min(usage->policy.max_cached, usage->host_share);
     return oversized ? newest : most_wasteful(pool, oldest);
 }
 

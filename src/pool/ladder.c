@@ -98,9 +98,10 @@ static enum ladder_outcome ask_after_own_cache(struct ladder *ladder, enum ladde
 }
 
 /* What a framework gives up comes to our own cache first. */
-static enum ladder_outcome ask_after_frameworks(struct ladder *ladder)
+static enum ladder_outcome ask_after_frameworks(struct ladder *ladder,
+                                                bool (*flush)(struct ladder *))
 {
-    if (!ladder->steps->ask_frameworks || !ladder->steps->ask_frameworks(ladder))
+    if (!flush || !flush(ladder))
         return LADDER_OUT_OF_MEMORY;
     ladder->attempt.asked_frameworks = true;
     return ask_after_own_cache(ladder, REMEDY_FRAMEWORKS);
@@ -122,7 +123,9 @@ static enum ladder_outcome rescue(struct ladder *ladder)
 {
     enum ladder_outcome outcome = ask_after_own_cache(ladder, REMEDY_OWN_CACHE);
     if (outcome == LADDER_OUT_OF_MEMORY)
-        outcome = ask_after_frameworks(ladder);
+        outcome = ask_after_frameworks(ladder, ladder->steps->ask_own_framework);
+    if (outcome == LADDER_OUT_OF_MEMORY)
+        outcome = ask_after_frameworks(ladder, ladder->steps->ask_frameworks);
     if (outcome == LADDER_OUT_OF_MEMORY)
         outcome = ask_after_neighbours(ladder);
     /* The budget is there to prevent failures, so it must not cause one. */

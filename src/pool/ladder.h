@@ -68,7 +68,8 @@ struct ladder_steps {
     bool (*pool_lives)(const struct ladder *ladder);
     void (*note_retry)(const struct ladder *ladder, enum ladder_remedy remedy);
     void (*finish_frees)(struct ladder *ladder);
-    /* False where none has emptied its cache. */
+    /* The one that is asking, and then the others. False where none has emptied its cache. */
+    bool (*ask_own_framework)(struct ladder *ladder);
     bool (*ask_frameworks)(struct ladder *ladder);
     /* False where the card has no other process to ask. */
     bool (*ask_neighbours)(struct ladder *ladder);

@@ -278,7 +278,7 @@ struct block *pool_take_anywhere(struct pool *pool, size_t request)
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node && !fit;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         struct segment *segment = (struct segment *)node;
-        if (segment->exported && !segment->forked && segment->size >= request) {
+        if (segment->exported && !segment->keeps_retired && segment->size >= request) {
             free_retired_blocks(pool, segment);
             fit = best_fit_anywhere(pool, request);
         }
@@ -404,7 +404,7 @@ void pool_finish_free(struct pool *pool, struct block *block)
     remove_occupant(pool, block);
 
     /* Within a shared page the driver itself reuses exported ranges. */
-    if (block->exported && (segment->kind != SEGMENT_SMALL || segment->forked))
+    if (block->exported && (segment->kind != SEGMENT_SMALL || segment->keeps_retired))
         block->state = BLOCK_RETIRED;
     else
         make_free(pool, block);
@@ -417,15 +417,19 @@ void pool_mark_exported(struct block *block)
     block->exported = block->segment->exported = true;
 }
 
+void pool_retire(struct block *block)
+{
+    pool_mark_exported(block);
+    block->segment->keeps_retired = true;
+}
+
 void pool_mark_forked(struct pool *pool)
 {
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
-        struct segment *segment = (struct segment *)node;
-        segment->forked = segment->occupants > 0;
-        for (struct block *block = segment->lowest; block; block = block->higher)
+        for (struct block *block = ((struct segment *)node)->lowest; block; block = block->higher)
             if (block_is_occupant(block))
-                pool_mark_exported(block);
+                pool_retire(block);
     }
 }
 

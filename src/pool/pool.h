@@ -80,7 +80,10 @@ void pool_finish_free(struct pool *pool, struct block *block);
 /* Before another process learns of a block. Its range is then not given out again. */
 void pool_mark_exported(struct block *block);
 
-/* The same for every occupant, and not even the last step before a failure reuses those. */
+/* The same, and not even the last step before a failure reuses it. */
+void pool_retire(struct block *block);
+
+/* That, for every occupant. */
 void pool_mark_forked(struct pool *pool);
 
 /*

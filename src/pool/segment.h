@@ -39,7 +39,7 @@ enum __attribute__((packed)) block_state {
     BLOCK_LIVE,
     BLOCK_PENDING,
     BLOCK_HOLE,   /* in a mapped segment: addresses with no memory */
-    BLOCK_RETIRED /* freed after an export or a fork; another process may still have it mapped */
+    BLOCK_RETIRED /* freed, but another process or context may still be using it */
 };
 
 struct block {
@@ -78,9 +78,9 @@ struct segment {
     uint64_t address;
     size_t size;
     enum segment_kind kind;
-    bool indexed;  /* whether occupants_by_address is kept */
-    bool exported; /* it then leaves with its last occupant */
-    bool forked;   /* and then no exported block is ever reused */
+    bool indexed;       /* whether occupants_by_address is kept */
+    bool exported;      /* it then leaves with its last occupant */
+    bool keeps_retired; /* and then no exported block is ever reused */
     struct block *lowest;
     size_t occupants; /* live and pending blocks */
     /* Large segments need it for their risk. The others start it at the first interior look-up. */

@@ -9,6 +9,7 @@ void usage_init(struct usage *usage, struct policy policy)
     *usage = (struct usage){
         .policy = policy,
         .most_held = policy.headroom > 0 ? 0 : SIZE_UNLIMITED,
+        .host_share = SIZE_UNLIMITED,
         .initial_due = policy.initial > 0 && !policy.observe,
     };
 }
@@ -70,7 +71,8 @@ void usage_remove_stream_ordered(struct usage *usage, size_t size)
 
 size_t usage_budget_left(const struct usage *usage)
 {
-    return size_left(usage->policy.max_stranded, usage->at_risk + usage->reserved_risk);
+    return size_left(size_min(usage->policy.max_stranded, usage->host_share),
+                     usage->at_risk + usage->reserved_risk);
 }
 
 void usage_end_splitting(struct usage *usage)
@@ -101,7 +103,9 @@ static bool over_automatic_cap(const struct usage *usage, size_t held)
 
 bool usage_takes_headroom(const struct usage *usage, size_t cached)
 {
-    return UNLIKELY(usage->held + usage->expected > usage->most_held) && cached > USAGE_LEAST_CACHE;
+    return (UNLIKELY(usage->held + usage->expected > usage->most_held) &&
+            cached > USAGE_LEAST_CACHE) ||
+           UNLIKELY(cached > usage->host_share);
 }
 
 bool usage_over_cache_cap(const struct usage *usage)

@@ -78,7 +78,8 @@ struct usage {
     size_t live_in_stream_pools;
     size_t graphs;
 
-    size_t most_held; /* that leaves the headroom free; 0 until the card has been measured */
+    size_t most_held;  /* that leaves the headroom free; 0 until the card has been measured */
+    size_t host_share; /* the most of the host's memory to cache or strand, or SIZE_UNLIMITED */
 
     uint64_t expired_until; /* segments cached up to this time have been idle too long */
     bool lacked_records;    /* the host had no memory for the last new segment's */
@@ -126,7 +127,7 @@ size_t usage_budget_left(const struct usage *usage);
 /* From now on a large block takes a segment of its own size, unless the budget is unlimited. */
 void usage_end_splitting(struct usage *usage);
 
-/* Whether `cached` bytes of cache would leave less of the card free than the headroom. */
+/* Whether `cached` bytes of cache would take from the headroom, or pass the host's share. */
 bool usage_takes_headroom(const struct usage *usage, size_t cached);
 
 /* True also where the cache takes from the headroom. */

@@ -25,7 +25,7 @@ enum use {
 static bool report(FILE *out, const char *path, enum use use)
 {
     struct job job = {.wants_detail = use == PAGE};
-    bool whole = job_read(&job, path);
+    bool whole = job_read(&job, lines_open(path));
     job_finish(&job);
     if (whole && use == REPORT_AS_JSON)
         report_json(out, &job);

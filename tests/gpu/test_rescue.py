@@ -22,6 +22,10 @@ class Reclaim(WithPyTorch):
                 self.job(SHORTAGES, words, 1, GPUPOOL_LIMIT="8G", **NO_RECLAIM)
                 self.job(SHORTAGES, words, GPUPOOL_LIMIT="8G")
 
+    @shares_card
+    def test_a_graph_keeps_cupys_cache(self):
+        self.job(SHORTAGES, "after_cupys_graph", GPUPOOL_LIMIT="8G")
+
     def test_on_a_full_card_where_the_bare_driver_fails(self):
         for words in PAIRS:
             with self.subTest(words):

@@ -3,11 +3,12 @@
 import os
 import re
 import socket
+import sys
 import time
 from datetime import datetime, timezone
 
 from tests.log.checks import RECORDER, Logging, RecordChecks, named, peak
-from tests.support import BUILD, MIB, PROGRAMS, ROOT, run
+from tests.support import BUILD, MIB, PROGRAMS, ROOT, UNJUDGED, run
 
 STEPS = PROGRAMS / "steps"
 
@@ -27,7 +28,7 @@ class Start(Logging):
         start, device = events[0], named(events, "device")[0]
         self.assertEqual(
             fields([start], "t", "format", "command", "host", "rank"),
-            [(0, 1, [str(STEPS), "@1", "+1"], socket.gethostname(), 3)],
+            [(0, 1, [str(STEPS)], socket.gethostname(), 3)],
         )
         self.assertEqual(start["pid"], named(events, "alloc")[0]["thread"])
         wall = datetime.strptime(start["time"], "%Y-%m-%dT%H:%M:%S.%fZ")
@@ -45,15 +46,39 @@ class Start(Logging):
         )
         self.assertEqual(events[0]["settings"]["GPUPOOL_FREE"], "sync")
 
+    def command_as(self, title, *words):
+        start = ("bash", "-c", 'exec -a "$0" "$@"', title, STEPS, *words, "+1")
+        return self.logged(*start)[0]["command"]
+
     def test_any_command_stays_text(self):
         word = '@0 "q" \\ \n\t\x1b[2J \u202e é 😀 ,"event":"end"}'
-        events = self.logged(STEPS, word, "@0\udcff\udced\udca0\udc80", "+1")
-        self.assertEqual(events[0]["command"][1:3], [word, "@0" + "\ufffd" * 4])
+        command = self.command_as("python\udcff\udced\udca0\udc80", word)
+        self.assertEqual(command, ["python" + "\ufffd" * 4, word])
         self.assertNotRegex(self.path.read_text(), "[\x1b\t\u202e]")
 
     def test_a_long_command_is_cut(self):
-        events = self.logged(STEPS, "+1", *["@0" + "\x01" * 100000] * 3)
-        self.assertEqual(len("\0".join(events[0]["command"])), 32 << 10)
+        command = self.command_as("python", "@0" + "\x01" * 100000)
+        self.assertEqual(len("\0".join(command)), (32 << 10) - 1)
+
+    def test_of_python_it_has_the_script_or_module_and_no_argument(self):
+        script = self.path.with_name("job.py")
+        script.write_text(code := "from tests.python import driver as d; d.use(0); d.allocate(1)")
+        for words, kept in (
+            ([script], [str(script)]),
+            (["-B", "-W", "ignore::SECRET", "-Xcm=SECRET", "--", script], [str(script)]),
+            (["--check-hash-based-pycs", "never", script], [str(script)]),
+            (["-Bm", "job"], ["-m", "job"]),
+            (["-mjob"], ["-m", "job"]),
+            (["-c", code + " # SECRET"], ["-c"]),
+            ([f"-Bc{code} # SECRET"], ["-c"]),
+        ):
+            variables = UNJUDGED | {"PYTHONPATH": f"{ROOT}:{script.parent}"}
+            events = self.logged(sys.executable, *words, "--token", "SECRET", **variables)
+            self.assertEqual(events[0]["command"], [sys.executable, *kept])
+            self.assertNotIn("SECRET", self.path.read_text())
+
+    def test_a_title_that_holds_the_arguments_loses_them(self):
+        self.assertEqual(self.command_as("worker --token SECRET"), ["worker"])
 
 
 class Events(Logging):

@@ -1,5 +1,6 @@
 """Every way to the driver leads through the pool, and every other look-up is left alone."""
 
+import re
 import subprocess
 import unittest
 
@@ -72,11 +73,7 @@ class Dlsym(unittest.TestCase):
     )
 
     def test_each_export_is_also_given_for_the_drivers_handle(self):
-        hooks = [
-            symbol
-            for symbol in exported_symbols()
-            if not symbol.startswith(("dlsym", "cupti", "gpupool_", "_"))
-        ]
+        hooks = [symbol for symbol in exported_symbols() if re.match("cu[A-Z]", symbol)]
         self.assertIn("cuMemAlloc_v2", hooks)
         expected = [[symbol, "error=0", symbol, LIBRARY.name] for symbol in hooks]
         self.assertEqual(look_up("driver", *hooks), expected)

@@ -18,6 +18,8 @@ NEED_12_5 = [
     "a_neighbour_that_is_never_idle",
     "a_neighbour_in_an_endless_kernel",
     "launches_go_on_beside_an_endless_kernel",
+    "a_pinned_block_is_reused_only_after",
+    "the_pinned_cap_spans",
     "a_recapture",
     "an_async_freed_block_goes_back",
     "an_unknown_variant",

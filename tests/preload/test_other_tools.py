@@ -72,11 +72,11 @@ class AddressSanitizer(unittest.TestCase):
 
 class UnusualProcesses(Logging):
     def test_a_log_is_whole_however_its_process_exits(self):
-        for way in ("_exit", "_Exit", "quick_exit"):
+        for way in ("_exit", "_Exit", "quick_exit", "exec"):
             events = self.logged(SEEKER, way, status=3)
             self.assertEqual(len(named(events, "alloc", "free")), 6, way)
             ends = [event["status"] for event in named(events, "end")]
-            self.assertEqual(ends, [] if way == "quick_exit" else [3])
+            self.assertEqual(ends, [3] if way.startswith("_") else [])
 
     @not_applicable(SANITIZER, "a sanitizer needs to hear of each new process")
     def test_the_child_of_a_raw_clone_leaves_its_parents_files_alone(self):

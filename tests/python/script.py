@@ -21,9 +21,9 @@ def nonzero(stats):
 def figures_follow_the_program():
     driver.use(0)
     driver.free(driver.allocate(8 * MIB))
-    driver.allocate(6 * MIB)
+    driver.allocate(5 * MIB)
     driver.free(driver.allocate(20 * MIB))
-    sizes = {"live": 6, "held": 28, "cached": 20, "stranded": 2, "peak_live": 26, "peak_held": 28}
+    sizes = {"live": 5, "held": 28, "cached": 20, "stranded": 3, "peak_live": 25, "peak_held": 28}
     expected = {name: size * MIB for name, size in sizes.items()}
     expected |= {"allocations": 3, "hits": 1, "frees": 2}
     expect.assertEqual(nonzero(gpupool.stats()), expected)

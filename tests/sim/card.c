@@ -114,6 +114,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
         *value = 512;
     else if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)
         *value = (int)sim_option("SIM_HOST_PAGE_TABLES", 0);
+    else if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED)
+        *value = (int)sim_option("SIM_INTEGRATED", 0);
     else
         return CUDA_ERROR_NOT_SUPPORTED;
     return CUDA_SUCCESS;

@@ -8,6 +8,7 @@
  *   SIM_VERSION        the CUDA version that it claims (13000)
  *   SIM_COPY_MICROSECONDS  how long a queued copy takes (0)
  *   SIM_HOST_PAGE_TABLES   if 1, devices claim to read pageable memory
+ *   SIM_INTEGRATED     if 1, devices claim that their memory is the host's
  *   SIM_NUMA           if 0, cuMemCreate refuses a choice of NUMA node, as in some containers
  *   SIM_MACHINE_FILE   a file, new at first; the processes that name it share the devices
  *   SIM_TRACE          if 1, prints each cuMemAlloc and cuMemFree on standard output

@@ -103,7 +103,7 @@ class UnknownPython(WithStacks):
     def test_it_gets_native_frames_and_one_line(self):
         for version in (
             "3.9.18",
-            "3.15.0",
+            "3.16.0",
             "4.0.0",
             "3.14.0b1",
             "3.12.1",

@@ -10,6 +10,7 @@
 
 static int64_t began;
 static int64_t speed = 1;
+static _Atomic int64_t stopped_at = INT64_MAX;
 
 int clock_gettime(clockid_t clock, struct timespec *now)
 {
@@ -17,6 +18,8 @@ int clock_gettime(clockid_t clock, struct timespec *now)
     if (clock != CLOCK_MONOTONIC)
         return result;
     int64_t fast = began + (now->tv_sec * SECOND + now->tv_nsec - began) * speed;
+    if (fast > stopped_at)
+        fast = stopped_at + (fast - stopped_at) / speed;
     *now = (struct timespec){fast / SECOND, fast % SECOND};
     return result;
 }
@@ -28,4 +31,12 @@ __attribute__((constructor)) static void start(void)
     clock_gettime(CLOCK_MONOTONIC, &now);
     began = now.tv_sec * SECOND + now.tv_nsec;
     speed = wanted ? strtol(wanted, NULL, 10) : 1;
+}
+
+/* Or the log's last write would seem to be stuck, and be cut off. */
+__attribute__((destructor)) static void slow_down(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    stopped_at = now.tv_sec * SECOND + now.tv_nsec;
 }

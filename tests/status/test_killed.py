@@ -4,7 +4,7 @@ import os
 import signal
 
 from tests.status.running import FOLDER, WithRunningJobs, eventually, rows_of
-from tests.support import COMMAND, SANITIZER, not_applicable
+from tests.support import COMMAND, SANITIZER, not_applicable, run
 from tests.tensors.stand_in import line_of
 
 
@@ -65,6 +65,43 @@ class Killed(WithRunningJobs):
             self.assertEqual(job.communicate()[1], "")
         for path in FOLDER.glob(f"status1-{job.pid}-*"):
             path.unlink()
+
+    def test_nothing_is_said_after_an_exec(self):
+        libc = "(c := ctypes.CDLL(None))"
+        words = "(ctypes.c_char_p * 2)(b'true')"
+        for call in (
+            "os.execv('/bin/true', ['true'])",
+            "os.execve('/bin/true', ['true'], {})",
+            "os.execve(os.open('/bin/true', os.O_RDONLY), ['true'], {})",
+            f"{libc}.execvp(b'true', {words})",
+            f"{libc}.execvpe(b'true', {words}, None)",
+            f"{libc}.execl(b'/bin/sh', b'sh', b'-c', b'test $0 = a', b'a', None)",
+            f"{libc}.execlp(b'sh', b'sh', b'-c', b'test $0 = a', b'a', None)",
+            f"{libc}.execle(b'/bin/sh', b'sh', b'-c', b'test $A = b', None, (ctypes.c_char_p * 2)(b'A=b'))",
+        ):
+            with self.subTest(call):
+                job = self.start_run()
+                self.assertEqual(self.tell(job, call), "")
+                self.assertEqual((job.communicate()[1], job.returncode), ("", 0))
+
+    def test_an_exec_that_fails_changes_nothing(self):
+        job = self.start_run()
+        self.tell(job, "with contextlib.suppress(FileNotFoundError): os.execv('/none', ['none'])")
+        self.tell(job, "kept.pop()")
+        self.row_of(job.pid, tensor_bytes=300 << 20)
+
+    def test_nothing_is_said_of_a_pools_workers_unless_the_job_fails(self):
+        pool = (
+            "import multiprocessing, sys, time; from tests.python import driver\n"
+            "def work(): driver.use(0); driver.allocate(1); time.sleep(0.3); return 1\n"
+            "with multiprocessing.get_context('fork').Pool(1) as pool:\n"
+            "    pool.apply(work); pool.apply_async(time.sleep, [60]); time.sleep(0.1)\n"
+            "sys.exit(int(sys.argv[1]))"
+        )
+        for status in (0, 1):
+            command = (COMMAND, "run", self.python, "-Bc", pool, status)
+            done = run(*command, preload=(), status=status, **self.variables())
+            self.assertEqual("killed or crashed" in done.stderr, bool(status))
 
     def test_the_library_installs_no_signal_handler(self):
         def caught(job):

@@ -53,6 +53,16 @@ class Summary(WithRunningJobs):
             bytes_of(process["devices"][0]["holders"][-1]["libraries"]), {"steps": 33 * MIB}
         )
 
+    def test_every_account_has_the_failures_that_the_program_saw(self):
+        for detail in ({}, SUMMARY):
+            report = self.logged(
+                "fails_now_and_then", GPUPOOL_LIMIT="700M", GPUPOOL_STATS="on", **detail
+            )
+            seen = self.done.stdout.count("failed")
+            self.assertGreater(seen, 5)
+            self.assertEqual(device_in(report)["failures"], seen)
+            self.assertIn(f" {seen} failures", self.done.stderr)
+
     def test_recovered_failures_are_only_counted(self):
         report = self.logged("skips_batches", **SUMMARY)
         self.assertIsNone(report["verdict"])

@@ -1,20 +1,24 @@
 """gpupool top, report --pid and the module, beside running jobs."""
 
+import contextlib
 import fcntl
 import json
 import os
 import pty
 import re
+import resource
+import shutil
 import signal
 import struct
 import subprocess
 import termios
+import time
 import unicodedata
 
 from tests.cli.logs import device_in, gpupool
 from tests.status.running import FOLDER, WithRunningJobs, eventually, rows_of
 from tests.support import COMMAND, MIB, PROGRAMS, ROOT, environment, needs, use_extras
-from tests.tensors.stand_in import line_of
+from tests.tensors.stand_in import JOBS, line_of
 
 use_extras()
 
@@ -25,6 +29,10 @@ def table_of(pid):
 
 
 class Top(WithRunningJobs):
+    def start_as(self, name, **variables):
+        self.jobs = shutil.copy(JOBS, self.folder / name)
+        return self.start(**variables)
+
     def test_a_process_needs_no_setting_to_be_seen(self):
         job = self.start(RANK=3, GPUPOOL_LIMIT="900M")
         row = self.row_of(job.pid)
@@ -44,7 +52,7 @@ class Top(WithRunningJobs):
         )
         self.assertRegex(
             table_of(job.pid),
-            rf"{job.pid} +3 +0 +382M +50.0M +0 +400M +900M +0 jobs.py waits\n"
+            rf"{job.pid} +3 +0 +382M +50.0M +0 +400M +900M +0 jobs.py\n"
             rf" +300M  {line_of('the largest')}waits\n",
         )
         job.communicate()
@@ -62,7 +70,7 @@ class Top(WithRunningJobs):
         self.assertEqual(row["largest_line_growth_bytes"], 330 * MIB)
 
     def test_the_table_fits_80_columns_and_users_text_stays_text(self):
-        job = self.start("\x1b[2J\n" + "漢" * 60, GPUPOOL_STATS="off")
+        job = self.start_as("\x1b[2J\n" + "漢" * 60, GPUPOOL_STATS="off")
         self.tell(job, f"exec(compile('kept += [torch.empty(400)]', '\\x1b{'字' * 39}', 'exec'))")
         self.row_of(job.pid, largest_line_bytes=400 * MIB)
         for line in gpupool("top", "--once").stdout.splitlines():
@@ -76,13 +84,14 @@ class Top(WithRunningJobs):
     def test_prometheus_reads_the_same_figures(self):
         from prometheus_client.parser import text_string_to_metric_families
 
-        job = self.start('a"b\\c\nd', RANK=1)
+        job = self.start_as('a"b\\c\nd', RANK=1)
         row = self.row_of(job.pid)
         gpupool("top", "--prometheus", "-o", self.folder / "gpupool.prom")
         text = (self.folder / "gpupool.prom").read_text()
         families = list(text_string_to_metric_families(text))
         samples = [sample for family in families for sample in family.samples]
         ours = [sample for sample in samples if sample.labels.get("pid") == str(job.pid)]
+        self.assertEqual(ours.pop(0).name, "gpupool_process_age_seconds")
         self.assertEqual(
             {sample.name.removeprefix("gpupool_process_"): sample.value for sample in ours},
             {k: v for k, v in row.items() if k.endswith(("_bytes", "_total")) and v is not None},
@@ -91,6 +100,57 @@ class Top(WithRunningJobs):
         self.assertIn("gpupool_card_size_bytes", [sample.name for sample in samples])
         self.assertEqual(len({family.name for family in families}), len(families))
         self.assertEqual(len(re.findall(r"(?m)\} \d+$", text)), len(samples))
+
+    def test_no_series_could_be_another_users_or_containers(self):
+        job = self.start()
+        self.row_of(job.pid)
+        name = next(FOLDER.glob(f"status1-{job.pid}-*[0-9a-f]")).name.removeprefix("status1-")
+        text = gpupool("top", "--prometheus").stdout
+        self.assertRegex(text, f'in_use_bytes.pid="{job.pid}".*user="{os.geteuid()}",id="{name}"')
+        self.assertRegex(
+            text, f'card_size_bytes.*user="{os.geteuid()}",shm="{FOLDER.stat().st_dev}"'
+        )
+
+    def test_arguments_are_shown_nowhere(self):
+        job = self.start("--token=SECRET")
+        self.row_of(job.pid)
+        shown = [gpupool("top", form).stdout for form in ("--once", "--json", "--prometheus")]
+        shown += [path.read_text() for path in FOLDER.glob(f"status1-{job.pid}-*[0-9a-f]")]
+        self.assertNotIn("SECRET", "".join(shown))
+
+    def test_a_file_in_the_drafts_place_is_not_written_to(self):
+        job = self.start()
+        self.row_of(job.pid)
+        status = next(FOLDER.glob(f"status1-{job.pid}-*[0-9a-f]"))
+        with contextlib.ExitStack() as stack:
+            while True:
+                with contextlib.suppress(FileExistsError):
+                    planted = stack.enter_context(open(f"{status}.part", "x+"))
+                    break
+            self.tell(job, "kept.pop()")
+            self.row_of(job.pid, tensor_bytes=300 * MIB)
+            self.assertEqual(planted.read(), "")
+
+    def test_figures_that_can_no_longer_be_written_are_called_old(self):
+        job = self.start()
+        self.assert_has(self.row_of(job.pid), stale=False)
+        resource.prlimit(job.pid, resource.RLIMIT_FSIZE, (1, 1))
+        status = next(FOLDER.glob(f"status1-{job.pid}-*[0-9a-f]"))
+        eventually(lambda: os.utime(status, (0, time.time() - 90)) or rows_of(job.pid)[0]["stale"])
+        self.assertGreaterEqual(rows_of(job.pid)[0]["age_seconds"], 90)
+        self.assertRegex(table_of(job.pid), "these figures are .* old")
+        self.assertRegex(gpupool("report", "--pid", job.pid).stdout, "these figures are .* old")
+        series = re.findall(rf'(\w+){{pid="{job.pid}"', gpupool("top", "--prometheus").stdout)
+        self.assertEqual(series, ["gpupool_process_age_seconds"])
+        job.send_signal(signal.SIGSTOP)
+        self.addCleanup(job.send_signal, signal.SIGCONT)
+        self.row_of(job.pid, stale=False)
+
+    def test_its_output_replaces_its_own_but_never_a_log(self):
+        for _ in range(2):
+            gpupool("top", "--json", "-o", self.folder / "top.json")
+        self.logged("modest")
+        self.assertIn("a log", gpupool("top", "--json", "-o", self.log, status=2).stderr)
 
     def test_a_card_shows_what_others_use(self):
         machine = {"SIM_MACHINE_FILE": self.folder / "machine"}
@@ -198,6 +258,16 @@ class ReportOfAPid(WithRunningJobs):
             self.assert_has(row, tensor_bytes=None, largest_line=None, peak_bytes=8 * MIB)
             text = gpupool("report", "--pid", job.pid).stdout
         self.assertRegex(text, r"(?s)only in a Python.* 8 MiB live")
+
+    def test_its_stream_ordered_memory_is_there_too(self):
+        with subprocess.Popen(
+            [PROGRAMS / "steps", "+1", "-0", f"a{40 * MIB}", "."],
+            env=environment([COMMAND.with_name("libgpupool.so")], True, {}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+        ) as job:
+            row = self.row_of(job.pid, in_use_bytes=40 * MIB)
+        self.assert_has(row, peak_bytes=40 * MIB, driver_cached_bytes=24 * MIB)
 
     def test_a_pid_that_is_not_one_of_ours(self):
         self.assertIn("see gpupool top", gpupool("report", "--pid", 2**31 - 1, status=1).stderr)

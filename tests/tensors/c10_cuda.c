@@ -46,6 +46,12 @@ static bool is_configured(const char *word)
     return setting && strstr(setting, word);
 }
 
+static bool is_uncached(void)
+{
+    const char *setting = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+    return setting && strcmp(setting, "1") == 0;
+}
+
 static void report(uint64_t address, int64_t size)
 {
     checksum += (uint64_t)size + allocated + reserved + (uint64_t)(device.type + device.index);
@@ -178,7 +184,7 @@ uint64_t tensor_allocate(size_t size)
     pthread_mutex_lock(&lock);
     if (is_configured("backend:cudaMallocAsync"))
         cudaMallocAsync(&memory, size, NULL);
-    else if (getenv("PYTORCH_NO_CUDA_MEMORY_CACHING"))
+    else if (is_uncached())
         cudaMalloc(&memory, size);
     else
         memory = (void *)allocate_from_cache(size_round_up(size, 512));

@@ -187,6 +187,9 @@ def full_then_cupy():
 
 def after_cupy():
     cupy(100 if "freed" in WORDS else 600)  # CuPy takes
+    if "captured" in WORDS:
+        torch.native.tensor_capture(True)
+        torch.native.tensor_capture(False)
     take("libcublas.so.13", 32)
     torch.empty(500)
 
@@ -226,6 +229,31 @@ def small_tensors():
     fewer = [torch.empty(0.125) for _ in range(1600)]  # fewer small
     exact = torch.empty(1)  # just exact
     return many, fewer, exact, torch.empty(500)
+
+
+def short_lived_threads():
+    kept = []
+
+    def work():
+        kept.append(torch.empty(1 / 1024))  # each thread's first
+        kept.extend(torch.empty(0.5) for _ in range(4))  # each thread's rest
+
+    for _ in range(200):
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+    return kept, torch.empty(999)
+
+
+def fails_now_and_then():
+    chance, kept = random.Random(3), []
+    for _ in range(600):
+        try:
+            kept.append(torch.empty(chance.choice([0.01, 2, 9, 40, 120])))
+        except torch.OutOfMemoryError:
+            print("failed")
+            kept.clear()
+        if len(kept) > 25:
+            kept.pop(chance.randrange(len(kept)))
 
 
 def generated():

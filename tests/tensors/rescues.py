@@ -60,6 +60,46 @@ def pytorch_after_cupy():
     assert (torch.flushed_devices, cupy().flushed_devices) == ([], [0])
 
 
+@contextlib.contextmanager
+def capturing():
+    stream = ctypes.c_void_p()
+    driver.call("cuStreamCreate", ctypes.byref(stream), 1)
+    driver.call("cuStreamBeginCapture_v2", stream, 2)
+    yield
+    driver.call("cuStreamEndCapture", stream, ctypes.byref(ctypes.c_void_p()))
+    driver.call("cuStreamDestroy_v2", stream)
+
+
+def cache_in_a_graph():
+    """The graph has the address of a temporary, which its framework takes for free."""
+    owner = torch if "pytorch" in WORDS else cupy()
+    driver.use(0)
+    if "warm" in WORDS:
+        owner.empty(600)
+    with capturing():
+        owner.empty(600)
+    gets(500)
+    with contextlib.suppress(MemoryError, torch.OutOfMemoryError):
+        (cupy() if owner is torch else torch).empty(500)
+    assert owner.flushed_devices == []
+    return owner
+
+
+def cache_after_a_graph():
+    cache_in_a_graph().get_default_memory_pool().free_all_blocks()
+    torch.empty_cache()
+    cupy().empty(600)
+    assert gets(500)
+
+
+def own_retry_first():
+    asker, other = (torch, cupy()) if "pytorch" in WORDS else (cupy(), torch)
+    other.empty(200)
+    asker.empty(500)
+    asker.empty(600)
+    assert other.flushed_devices == []
+
+
 def after_both():
     torch.empty(400)
     cupy().empty(400)
@@ -211,7 +251,7 @@ def fork_during_a_flush():
 
 
 def notebook():
-    fill_pytorchs_cache()
+    cache_in_a_graph() if "graph" in WORDS else fill_pytorchs_cache()
     if "busy" in WORDS:
         in_thread(lambda: [(driver.launch(0), time.sleep(0.1)) for _ in range(1000)])
     print("ready", flush=True)
@@ -232,12 +272,8 @@ def stress():
     pool, weights = cupy(), torch.empty(350)
 
     def capture_once(_):
-        stream = ctypes.c_void_p()
-        driver.call("cuStreamCreate", ctypes.byref(stream), 1)
-        driver.call("cuStreamBeginCapture_v2", stream, 2)
-        time.sleep(0.001)
-        driver.call("cuStreamEndCapture", stream, ctypes.byref(ctypes.c_void_p()))
-        driver.call("cuStreamDestroy_v2", stream)
+        with capturing():
+            time.sleep(0.001)
         time.sleep(0.02)
 
     def fork_once(_):

@@ -22,6 +22,20 @@ class Rescues(WithRescues):
                 with self.subTest((words, variables)):
                     self.assert_rescued(words, **variables)
 
+    def test_a_cache_that_a_graph_may_use_is_never_emptied(self):
+        for words in ("", "warm", "pytorch", "pytorch warm"):
+            for variables in ({}, {"GPUPOOL_SPILL": "800M"}):
+                with self.subTest((words, variables)):
+                    self.job(f"cache_in_a_graph {words}", **variables)
+        self.job("cache_after_a_graph")
+
+    def test_the_asker_has_its_own_retry_before_another_loses_anything(self):
+        self.job("own_retry_first")
+        self.job("own_retry_first pytorch")
+
+    def test_only_a_1_turns_pytorchs_cache_off(self):
+        self.assert_rescued("cupy_after_pytorch", PYTORCH_NO_CUDA_MEMORY_CACHING="false")
+
     def test_calls_that_are_not_pooled(self):
         for call in ("cuMemAllocAsync", "cuMemCreate", "cuArrayCreate_v2"):
             with self.subTest(call):
@@ -78,10 +92,11 @@ class NoHang(WithRescues):
 class Neighbours(WithRescues):
     def test_only_one_that_is_idle_and_has_chosen_to_share_gives_up_its_cache(self):
         shared = {"GPUPOOL_RECLAIM": "shared"}
-        holders = [("notebook", {}), ("notebook busy", shared), ("notebook", shared)]
+        keepers = [("notebook", {}), ("notebook busy", shared), ("notebook graph", shared)]
+        holders = [*keepers, ("notebook", shared)]
         machines = [{"SIM_MACHINE_FILE": self.folder / f"machine{i}"} for i in range(len(holders))]
         for (words, variables), machine in zip(holders, machines, strict=True):
             self.start_job(words.split(), **variables, **machine)
-        self.assertEqual(self.job("beside_a_notebook 3 100", **machines[2]).stdout, "False True\n")
-        for machine in machines[:2]:
+        self.assertEqual(self.job("beside_a_notebook 3 100", **machines[-1]).stdout, "False True\n")
+        for machine in machines[:-1]:
             self.assertEqual(self.job("beside_a_notebook 0 0", **machine).stdout, "False False\n")

@@ -74,6 +74,11 @@ class Lines(WithJobs):
         self.assertEqual([line["basis"] for line in verdict["lines"]], ["sampled", "sampled", None])
         self.assertIn("(~: tensors under 1 MiB are sampled)", self.printed)
 
+    def test_threads_do_not_all_sample_the_same_tensors(self):
+        sizes = by_line(self.verdict("short_lived_threads")["lines"])
+        self.assertLess(sizes.get(line_of("each thread's first"), 0), 10 * MIB)
+        self.assertGreater(sizes[line_of("each thread's rest")], 390 * MIB)
+
     def test_a_line_that_holds_most_shows_the_next_level(self):
         verdict = self.verdict("large_forward")
         self.assertIn(line_of("one line"), verdict["lines"][0]["name"])

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support import MIB, ROOT, SANITIZER, UNJUDGED, environment
+from tests.support import BUILD, LIBRARY, MIB, ROOT, SANITIZER, UNJUDGED, environment
 from tests.tensors.stand_in import (
     ASYNC,
     EXPANDABLE,
@@ -94,6 +94,8 @@ class Causes(WithJobs):
         )
         self.assertIn("reserved by CuPy (600 MiB), libcublas.so.13 (32 MiB)", self.printed)
         self.assert_succeeds("after_cupy freed")
+        self.assertNotIn("graph", verdict["remedy"])
+        self.assert_cause("after_cupy captured", "other_cache", "First destroy any CUDA graph")
 
     def test_jaxs_preallocation(self):
         self.assert_cause("after_jax", "preallocation", "XLA_PYTHON_CLIENT_PREALLOCATE=false")
@@ -150,6 +152,16 @@ class Leaks(WithJobs):
 
     def test_behind_one_line_of_the_users(self):
         self.assert_leak("trainer", "trains")
+
+    def test_without_lines_no_cause_is_named_that_could_be_one(self):
+        unknown = {
+            "preload": (LIBRARY, BUILD / "tests/stacks/libother-python.so"),
+            "OTHER_PYTHON": "3.99.0",
+        }
+        for words in ("leak", "fragments", "need"):
+            verdict = self.verdict(words, **unknown)
+            self.assert_has(verdict, cause="unknown", lines=[])
+            self.assertIn("cannot tell a leak from", verdict["why"])
 
     def test_what_is_no_leak(self):
         chancy = (f"varying_batches {seed}" for seed in range(4))

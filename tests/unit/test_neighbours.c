@@ -89,9 +89,9 @@ Test(neighbours, a_neighbour_is_woken_for_its_own_card_alone)
 {
     start_neighbour(GIB);
     cr_assert_eq(neighbours_cached(folder, other_card, 0), 0);
-    cr_assert_not(neighbours_ask(folder, other_card));
+    cr_assert_not(neighbours_ask(folder, other_card, true));
     cr_assert_eq(neighbours_cached(folder, card, 0), GIB);
-    cr_assert(neighbours_ask(folder, card));
+    cr_assert(neighbours_ask(folder, card, true));
     cr_assert_eq(neighbours_cached(folder, card, 0), 0);
 }
 
@@ -117,7 +117,7 @@ Test(neighbours, a_process_does_not_ask_itself)
     cr_assert_eq(neighbours_join(folder), 0);
     shared_cache_update(neighbours_publish(0, card), GIB, 0);
     cr_assert_eq(neighbours_cached(folder, card, 0), 0);
-    cr_assert_not(neighbours_ask(folder, card));
+    cr_assert_not(neighbours_ask(folder, card, true));
     neighbours_leave();
     cr_assert_eq(for_each_file(NULL), 0);
 }
@@ -127,7 +127,7 @@ Test(neighbours, what_a_killed_process_left_is_cleared_away)
     start_neighbour(GIB);
     end_neighbour();
     cr_assert_eq(for_each_file(NULL), 1);
-    cr_assert_not(neighbours_ask(folder, card));
+    cr_assert_not(neighbours_ask(folder, card, true));
     cr_assert_eq(for_each_file(NULL), 0);
 }
 
@@ -173,7 +173,7 @@ Test(neighbours, a_file_of_the_wrong_size_is_passed_over)
     cr_assert_eq(waitpid(neighbour, NULL, WUNTRACED), neighbour);
     for_each_file(cut_short);
     errno = EDOM;
-    bool any = neighbours_ask(folder, card);
+    bool any = neighbours_ask(folder, card, true);
     cr_assert_eq(errno, EDOM);
     cr_assert_not(any);
 }

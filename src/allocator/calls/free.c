@@ -56,8 +56,8 @@ static bool end_free(struct heap *heap, struct block *block, struct pending_bloc
     return lives;
 }
 
-/* The fast path. */
-static CUresult free_after_wait_relock(struct heap *heap, struct block *block)
+/* False where the wait has failed, or the block has gone with its context. */
+static bool begin_free_and_wait_relock(struct heap *heap, struct block *block, CUresult *result)
 {
     struct context *context = heap->context;
     struct device *device = context->device;
@@ -65,21 +65,60 @@ static CUresult free_after_wait_relock(struct heap *heap, struct block *block)
     struct wait wait = wait_begin(context);
     struct pending_block pending = begin_free(heap, block);
     device_unlock_inflight(device, &inflight);
-    CUresult result = wait_as_free_does(&wait, heap);
-    clear_sync_memops(pending, result);
+    *result = wait_as_free_does(&wait, heap);
+    clear_sync_memops(pending, *result);
     device_lock_inflight(device, &inflight);
     wait_end(&wait);
 
-    if (!end_free(heap, block, pending, result))
+    if (!end_free(heap, block, pending, *result))
+        return false;
+    if (UNLIKELY(*result != CUDA_SUCCESS) && error_is_sticky(*result))
+        context->fault = *result;
+    return *result == CUDA_SUCCESS;
+}
+
+/* The fast path. */
+static CUresult free_after_wait_relock(struct heap *heap, struct block *block)
+{
+    CUresult result;
+    if (!begin_free_and_wait_relock(heap, block, &result))
         return result;
-    if (UNLIKELY(result != CUDA_SUCCESS)) {
-        if (error_is_sticky(result))
-            context->fault = result;
-        return result;
-    }
     pool_finish_free(&heap->pool, block);
     if (UNLIKELY(release_is_due(heap)))
         release_after_free_relock(heap);
+    return CUDA_SUCCESS;
+}
+
+/*
+ * Every context reaches pinned memory, but the driver's free waits only for the one that allocated.
+ * So the block stays pending for the others. Where their work cannot be followed, or too much is
+ * pending, it is never reused, and goes back to the driver as it would have.
+ */
+static SLOW_PATH CUresult free_beside_other_contexts_relock(struct heap *heap, struct block *block)
+{
+    struct context *context = heap->context;
+    const struct usage *usage = heap->pool.usage;
+    unsigned long long id = context->id;
+    CUresult result;
+    bool is_whole;
+    if (!begin_free_and_wait_relock(heap, block, &result))
+        return result;
+    device_unlock(context->device);
+    struct async_free *mark = async_free_mark_contexts(context, &is_whole);
+    device_lock(context->device);
+    if (!context_is(context, id)) {
+        free(mark);
+        return CUDA_SUCCESS;
+    }
+    if (!is_whole)
+        pool_retire(block);
+    if (mark)
+        async_free_add(heap, mark, block);
+    else
+        pool_finish_free(&heap->pool, block);
+    if (usage->pending > size_min(usage->policy.max_cached, usage->host_share))
+        async_free_retire_pinned_relock(context->device);
+    release_after_free_relock(heap);
     return CUDA_SUCCESS;
 }
 
@@ -145,8 +184,11 @@ static CUresult free_block_relock(struct heap *heap, struct block *block, struct
         range_cache_forget_block(block);
     if (UNLIKELY(block->kind == SEGMENT_DEDICATED) && !heap_is_spilled(heap))
         return free_with_segment_relock(heap, block, call);
-    if (call.backing->is_shared_by_fork)
+    if (call.backing->kind == KIND_PINNED) {
         forks_retire_live_blocks(heap);
+        if (context_count() > 1)
+            return free_beside_other_contexts_relock(heap, block);
+    }
     if (call.on_stream)
         return free_on_stream_relock(heap, block, call.stream);
     bool may_defer = process_settings()->free == FREE_DEFERRED && heap_is_on_card(heap);

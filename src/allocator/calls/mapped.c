@@ -32,6 +32,7 @@ CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
 {
     struct retry_scope scope = retry_on_device(
         properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID);
+    scope.kind = KIND_MAPPED;
     struct device *device = handle && properties && size > 0 ? scope.device : NULL;
     struct attempt attempt;
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;

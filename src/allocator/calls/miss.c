@@ -149,6 +149,17 @@ static size_t release_own_cache(struct ladder *ladder)
     return bytes;
 }
 
+static bool ask_own_framework(struct ladder *ladder)
+{
+    struct miss *miss = MISS_OF(ladder);
+    if (!heap_is_on_card(miss->heap) || clock_now() < miss->next_flush_at)
+        return false;
+    device_unlock(miss->device);
+    bool any = frameworks_reclaim_askers_own(miss->device, ladder->request);
+    device_lock(miss->device);
+    return any;
+}
+
 static bool ask_frameworks(struct ladder *ladder)
 {
     struct miss *miss = MISS_OF(ladder);
@@ -163,7 +174,8 @@ static bool ask_neighbours(struct ladder *ladder)
 {
     struct device *device = MISS_OF(ladder)->device;
     device_unlock(device);
-    bool any = neighbours_ask(shared_folder().path, device->card);
+    bool any = neighbours_ask(shared_folder().path, device->card,
+                              !frameworks_asker_will_retry(KIND_DEVICE));
     device_lock(device);
     return any;
 }
@@ -242,6 +254,7 @@ static const struct ladder_steps steps = {.trim_cache = trim_cache,
                                           .pool_lives = pool_lives,
                                           .note_retry = note_retry,
                                           .finish_frees = finish_frees,
+                                          .ask_own_framework = ask_own_framework,
                                           .ask_frameworks = ask_frameworks,
                                           .ask_neighbours = ask_neighbours,
                                           .deadline = deadline_of,
@@ -315,7 +328,7 @@ static struct block *take(struct heap *heap, unsigned long long context_id,
     return may_reuse ? pool_take(&heap->pool, request->size) : NULL;
 }
 
-/* A block whose earlier free can be settled without a wait. Only device memory has such frees. */
+/* A block whose earlier free can be settled without a wait. */
 static struct block *take_after_settling(struct heap *heap, unsigned long long context_id,
                                          const struct request *request)
 {
@@ -339,8 +352,7 @@ SLOW_PATH CUresult miss_serve_unlock(struct heap *heap, unsigned long long conte
     CUresult result = context->fault;
     struct block *block = NULL;
     if (result == CUDA_SUCCESS) {
-        block = heap_is_on_card(heap) ? take_after_settling(heap, context_id, request)
-                                      : take(heap, context_id, request);
+        block = take_after_settling(heap, context_id, request);
         if (!block)
             return grow_unlock(heap, context_id, request, address);
         events_hit(heap, block);

@@ -6,6 +6,7 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/reclaim/frameworks.h"
 #include "allocator/status/last_failure.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
@@ -16,6 +17,7 @@
 #include "profile/live/recovery.h"
 #include "profile/log/identity.h"
 #include "profile/stacks/call.h"
+#include "profile/stacks/python_runtime.h"
 #include "profile/verdict/blame.h"
 #include "profile/verdict/wording.h"
 
@@ -95,8 +97,16 @@ static void describe_and_lock(struct device *device, struct shortage *shortage)
     const struct context *current = is_pinned ? NULL : context_current();
     const struct usage *usage = is_pinned ? &device->pinned : &device->usage;
     oom->device = (uint32_t)device->ordinal;
-    oom->used = current && current->device == device ? driver_used_on_card() : 0;
-    oom->retained = is_pinned ? 0 : stream_pools_retained(device);
+    struct card_use card =
+        current && current->device == device ? device_measure_card(device) : (struct card_use){0};
+    struct stream_pools_use in_pools =
+        is_pinned ? (struct stream_pools_use){0} : stream_pools_uncounted(device);
+    oom->used = card.used;
+    oom->page_cache = card.page_cache;
+    oom->captured = live_caches_in_graphs() != 0;
+    oom->no_lines = python_runtime_is_unreadable();
+    oom->integrated = device->is_integrated;
+    oom->retained = in_pools.live + in_pools.retained;
     shortage->capacity = device->capacity;
 
     device_lock(device);
@@ -160,18 +170,19 @@ static bool is_worth_printing_now(const struct shortage *shortage)
 }
 
 /* PyTorch will flush its cache and ask again, and say so itself if that fails too. */
-static bool is_a_first_try(const struct event *oom)
+static bool is_a_first_try(const struct device *device, const struct event *oom)
 {
     return oom->type == EVENT_OOM && oom->kind != KIND_PINNED && process_settings()->tensors &&
            watch_has(WATCH_LIVE) && call_site()->is_pytorchs &&
-           !live_is_tensor_block(oom->kind, call_site());
+           !live_is_tensor_block(oom->kind, call_site()) &&
+           live_expects_reports((uint32_t)device->ordinal);
 }
 
 static void log_failure(const struct device *device, const struct event *oom)
 {
     struct event tensors;
     bool has_calls = queue_wants(EVENT_ALLOC);
-    if (!has_calls && !(queue_is_open() && !is_a_first_try(oom) && summary_log_takes_failure()))
+    if (!has_calls && !(queue_is_open() && !oom->provisional && summary_log_takes_failure()))
         return;
     if (has_calls && live_totals(oom->device, TOTALS_OF_INTERVAL_IF_CHANGED, &tensors))
         sample_to_log(tensors);
@@ -189,10 +200,11 @@ static void report(struct device *device, enum event_type type, struct refusal r
                                      .attempt = refusal.attempt ? *refusal.attempt
                                                                 : (struct attempt){.asks = 0},
                                      .has_attempt = refusal.attempt};
-    const struct event *oom = &failure.shortage.oom;
-    bool is_final = failure.is_final = !is_a_first_try(oom);
+    struct event *oom = &failure.shortage.oom;
     if (!device)
         return;
+    oom->provisional = is_a_first_try(device, oom);
+    bool is_final = !oom->provisional;
     describe_and_lock(device, &failure.shortage);
     bool is_first = type == EVENT_TENSOR_OOM || recovery_state() == RECOVERY_DONE;
     device->totals.failures += is_final && oom->kind != KIND_PINNED;
@@ -212,6 +224,7 @@ static void report(struct device *device, enum event_type type, struct refusal r
 
 void oom_report(struct device *device, struct refusal refusal)
 {
+    frameworks_note_refusal(refusal.kind);
     last_refusal.kind = refusal.kind;
     last_refusal.cause =
         call_site()->is_pytorchs || !call_site()->library ? refusal.cause : CAUSE_NONE;

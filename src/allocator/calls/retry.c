@@ -67,7 +67,7 @@ static bool cut_handles(struct retry_scope scope)
 
 static bool ask_frameworks(struct retry_scope scope)
 {
-    if (!scope.device || !frameworks_reclaim(scope.device, KIND_NONE, 0))
+    if (!scope.device || !frameworks_reclaim(scope.device, scope.kind, 0))
         return false;
     release_own_cache(scope);
     cut_handles(scope);
@@ -76,7 +76,8 @@ static bool ask_frameworks(struct retry_scope scope)
 
 static bool ask_neighbours(struct retry_scope scope)
 {
-    return scope.device && neighbours_ask(shared_folder().path, scope.device->card);
+    return scope.device && neighbours_ask(shared_folder().path, scope.device->card,
+                                          !frameworks_asker_will_retry(scope.kind));
 }
 
 static bool release_spilled(struct device *device)

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "allocator/device/device.h"
+#include "profile/log/event.h"
 
 /* Where the memory was wanted. */
 struct retry_scope {
     struct device *device; /* may be NULL */
     bool maybe_elsewhere;  /* on another device, or in pinned memory */
+    enum event_kind kind;  /* where a framework may be asking for its cache */
 };
 
 struct retry_scope retry_in_context(void);

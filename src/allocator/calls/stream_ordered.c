@@ -121,10 +121,10 @@ CUresult stream_ordered_allocate(CUdeviceptr *address, size_t size, const CUmemo
                                  CUstream stream)
 {
     struct stream_request request = {address, size, pool, stream};
-    stream_pools_note_use();
     /* These are as fast as hits, and so are counted only where someone wants to know. */
     bool is_counted = process_has_limit() || process_logs() || watch_is_on() || !device_from(0) ||
                       process_settings()->stats == STATS_ON;
+    stream_pools_note_use(is_counted);
     const struct context *context =
         is_counted && process_active() && address ? context_of_stream(stream) : NULL;
     if (!context)

@@ -22,7 +22,7 @@ static void add_device_memory(struct message *message, const struct device *devi
                  PLURAL(counters->allocations, "allocation", "allocations"),
                  PLURAL(counters->frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
                  PLURAL(counters->retries, "retry", "retries"),
-                 PLURAL(counters->failures, "failure", "failures"));
+                 PLURAL(device->totals.failures, "failure", "failures"));
     message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(device->usage.peak_live),
                  SIZE_TEXT(device->usage.peak_held));
     if (device->last_rescue.asks > 0) {
@@ -106,10 +106,12 @@ static bool print_summary(struct device *device)
 
 static void log_last_totals(uint32_t device)
 {
+    static struct sample sample;
     struct event tensors;
     if (live_totals(device, TOTALS_OF_INTERVAL, &tensors))
         sample_to_log(tensors);
-    sample_put_peak(sample_to_log, device, 0);
+    sample_rank(&sample, device, 0);
+    sample_put_peak(sample_to_log, &sample);
 }
 
 static void print_verdict(int status, void *unused)

@@ -34,11 +34,8 @@ static CUresult free_on_host(CUdeviceptr segment)
     return DRIVER(cuMemFreeHost, (void *)segment);
 }
 
-const struct backing backing_pinned = {.kind = KIND_PINNED,
-                                       .is_shared_by_fork = true,
-                                       .quick_free = 4 * MIB,
-                                       .allocate = allocate_on_host,
-                                       .free = free_on_host};
+const struct backing backing_pinned = {
+    .kind = KIND_PINNED, .quick_free = 4 * MIB, .allocate = allocate_on_host, .free = free_on_host};
 
 static CUresult allocate_spilled(CUdeviceptr *segment, size_t size, unsigned flags)
 {

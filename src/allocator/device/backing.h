@@ -10,8 +10,7 @@ struct backing {
     bool is_on_card;
     bool is_spilled;      /* the host's, though the program takes it for the card's */
     bool can_be_exported; /* by cuIpcGetMemHandle */
-    bool is_shared_by_fork;
-    size_t quick_free; /* the largest segment that the driver frees within about a millisecond */
+    size_t quick_free;    /* the largest segment that the driver frees within about a millisecond */
 
     /* The driver's calls, in the heap's context and with no lock held. */
     CUresult (*allocate)(CUdeviceptr *segment, size_t size, unsigned flags);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "driver/driver.h"
+#include "profile/live/live.h"
 
 /*
  * A capture can spread to another context through an event. A wait there is harmless once it is
@@ -20,11 +21,14 @@ struct capture {
     CUstream stream;
     pthread_t thread;
     const struct context *context;
+    bool is_pytorchs;
     struct capture *next;
 };
 
 /* Counted for the whole process, as the driver's global mode is. Too high is slow, but safe. */
 static atomic_int open_count;
+
+static atomic_int open_by_pytorch;
 
 static atomic_int forbidding_all;
 
@@ -37,6 +41,11 @@ static struct capture unlisted;
 bool capture_any_open(void)
 {
     return open_count > 0;
+}
+
+bool capture_any_open_outside_pytorch(void)
+{
+    return UNLIKELY(open_count > 0) && open_count > open_by_pytorch;
 }
 
 /* A capture is counted before it looks at `synchronizing`, so at least one sees the other. */
@@ -103,14 +112,17 @@ static void list(struct capture *capture)
 
 static void close_capture(struct capture *capture)
 {
+    open_by_pytorch -= capture->is_pytorchs;
     if (capture != &unlisted)
         free(capture);
     open_count--;
 }
 
-struct capture *capture_beginning(CUstream stream, const struct context *of_stream)
+struct capture *capture_beginning(CUstream stream, const struct context *of_stream,
+                                  bool is_pytorchs)
 {
     count_once_allowed();
+    live_note_capture(FRAMEWORK_CUPY);
     await_synchronizing_threads(of_stream);
 
     struct capture *capture = malloc(sizeof *capture);
@@ -118,7 +130,11 @@ struct capture *capture_beginning(CUstream stream, const struct context *of_stre
         MESSAGE_ONCE("out of host memory; frees will be slower from here on");
         return &unlisted;
     }
-    *capture = (struct capture){.stream = stream, .thread = pthread_self(), .context = of_stream};
+    *capture = (struct capture){.stream = stream,
+                                .thread = pthread_self(),
+                                .context = of_stream,
+                                .is_pytorchs = is_pytorchs};
+    open_by_pytorch += is_pytorchs;
     return capture;
 }
 

@@ -9,7 +9,8 @@
 struct capture;
 
 /* Around the driver's call that begins a capture. capture_begun passes the result through. */
-struct capture *capture_beginning(CUstream stream, const struct context *of_stream);
+struct capture *capture_beginning(CUstream stream, const struct context *of_stream,
+                                  bool is_pytorchs);
 CUresult capture_begun(struct capture *capture, CUresult result);
 
 /* Around a driver call that ends the stream's capture, or destroys the stream. */
@@ -20,6 +21,9 @@ CUresult capture_ended(struct capture *capture, CUresult result);
 void capture_forget(const struct context *context);
 
 bool capture_any_open(void);
+
+/* Only in a capture that PyTorch began does it keep its tensors apart from its cache. */
+bool capture_any_open_outside_pytorch(void);
 
 /* None also where the driver does not say. It is asked only while some capture is open. */
 CUstreamCaptureStatus capture_status(CUstream stream);

@@ -133,7 +133,7 @@ size_t context_used_on_card_relock(struct context *context)
         return 0;
     device_unlock(context->device);
     if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
-        used = driver_used_on_card();
+        used = device_measure_card(context->device).used;
     driver_leave_context(pushed);
     device_lock(context->device);
     context_drop(context);

@@ -7,6 +7,7 @@
 
 #include "allocator/device/process.h"
 #include "base/clock.h"
+#include "base/host_room.h"
 #include "driver/driver.h"
 #include "pool/check.h"
 #include "pool/policy.h"
@@ -29,10 +30,13 @@ static void describe(struct device *device)
 {
     CUuuid uuid = {0};
     int texture_alignment = 0;
+    int is_integrated = 0;
     DRIVER(cuDeviceGetName, device->name, (int)sizeof device->name - 1, device->ordinal);
     DRIVER(cuDeviceGetUuid_v2, &uuid, device->ordinal);
     DRIVER(cuDeviceGetAttribute, &texture_alignment, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT,
            device->ordinal);
+    DRIVER(cuDeviceGetAttribute, &is_integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device->ordinal);
+    device->is_integrated = is_integrated;
     memcpy(device->card.uuid, uuid.bytes, sizeof device->card.uuid);
     spell_uuid(device);
     device->pitch_unit = (size_t)texture_alignment;
@@ -48,7 +52,13 @@ struct device *device_create(CUdevice ordinal)
     device->ordinal = ordinal;
     describe(device);
     device->lock.rank = LOCK_DEVICE;
-    usage_init(&device->usage, policy_for_device(process_settings(), ordinal, device->capacity));
+    struct policy policy = policy_for_device(process_settings(), ordinal, device->capacity);
+    if (device->is_integrated && policy.spill > 0) {
+        MESSAGE_ONCE("GPUPOOL_SPILL does nothing on device %d, whose memory is the host's already",
+                     ordinal);
+        policy.spill = 0;
+    }
+    usage_init(&device->usage, policy);
     usage_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
     usage_init(&device->spilled, policy_for_spilled(&device->usage.policy));
     device->pinned_cap = device->pinned.policy.max_cached;
@@ -73,6 +83,17 @@ struct device *device_from(int ordinal)
 {
     uint64_t rest = ordinal < SETTINGS_MAX_DEVICES ? open_ordinals >> ordinal : 0;
     return rest ? devices[ordinal + __builtin_ctzll(rest)] : NULL;
+}
+
+/* The driver counts the page cache as used, though the host gives it up on demand. */
+struct card_use device_measure_card(const struct device *device)
+{
+    size_t used = driver_used_on_card();
+    if (!device->is_integrated || used == 0)
+        return (struct card_use){.used = used};
+    size_t page_cache = size_left(host_room_available(""), size_left(device->capacity, used));
+    page_cache = size_min(page_cache, used - 1);
+    return (struct card_use){used - page_cache, page_cache};
 }
 
 void device_lock(struct device *device)

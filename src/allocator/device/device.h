@@ -39,7 +39,9 @@ struct device_totals {
     size_t peak_held;
     uint64_t failures; /* but for those after which PyTorch tries again */
     uint64_t tensor_failures;
-    size_t used_on_card; /* as last measured, or 0 */
+    size_t used_on_card;   /* these three as last measured, or 0 */
+    size_t live_uncounted; /* see stream_pools_uncounted */
+    size_t retained;
 };
 
 /* A spell lasts from the first spilled byte until there has been none for a while. */
@@ -58,7 +60,8 @@ struct device {
     struct gpu_id card;
     size_t capacity;
     size_t pitch_unit;
-    size_t pinned_cap; /* for all devices together */
+    bool is_integrated; /* its memory is the host's, as on Jetson and DGX Spark */
+    size_t pinned_cap;  /* for all devices together */
 
     _Atomic size_t pinned_cached; /* a copy that other devices may read */
 
@@ -75,6 +78,8 @@ struct device {
 
     uint64_t idle_releases_begun; /* by the background thread and by misses, so they can overlap */
     uint64_t idle_releases_ended;
+    uint64_t next_host_measurement;
+    uint64_t next_drain_for_host;
     size_t released_idle;
     size_t released_to_neighbours;
     uint64_t framework_flushes; /* in place of a failure, here or in a neighbour */
@@ -101,6 +106,14 @@ struct device *device_from(int ordinal);
     for (struct device *variable = device_from(0); (variable); \
          (variable) = device_from((variable)->ordinal + 1))
 // NOLINTEND(bugprone-macro-parentheses)
+
+struct card_use {
+    size_t used;       /* by all processes; 0 where the driver does not say */
+    size_t page_cache; /* of an integrated device: cached files, which are not in `used` */
+};
+
+/* With one of its contexts current. Hold no lock. */
+struct card_use device_measure_card(const struct device *device);
 
 void device_lock(struct device *device);
 

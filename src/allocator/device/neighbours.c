@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -15,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/settings.h"
+#include "base/thread.h"
 
 #define DRAIN_TIMEOUT (NEIGHBOURS_LONGEST_WAIT / 2)
 #define REST_AFTER_FAILURE (10 * SECOND)
@@ -35,28 +35,6 @@ static struct shared_file *_Atomic own_file;
 /* Written before own_file is. */
 static char own_path[256];
 static const char *own_name;
-
-struct caller_state {
-    int error;
-    int cancel_state;
-};
-
-static struct caller_state save_caller_state(void)
-{
-    struct caller_state state = {.error = errno};
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state.cancel_state);
-    return state;
-}
-
-static void restore_caller_state(const struct caller_state *state)
-{
-    pthread_setcancelstate(state->cancel_state, NULL);
-    errno = state->error;
-}
-
-#define KEEP_CALLER_STATE()                                                                  \
-    __attribute__((cleanup(restore_caller_state), unused)) const struct caller_state saved = \
-        save_caller_state()
 
 static struct shared_file *map(int file, struct shared_file *place)
 {
@@ -153,15 +131,26 @@ static size_t cached_if_responsive(struct shared_file *mapped, struct shared_cac
     return silent || !shared_cache_drain_timeout(shared) ? 0 : shared->cached;
 }
 
-static size_t count_and_ask(struct shared_file *mapped, struct shared_cache *shared)
+static void ask(struct shared_file *mapped, struct shared_cache *shared)
 {
-    uint64_t answered = 0;
-    if ((shared->cached + shared->on_the_way > 0 || shared->offers_frameworks) &&
-        atomic_compare_exchange_strong(&shared->asked_at, &answered, clock_now())) {
-        mapped->wakeups++;
-        syscall(SYS_futex, &mapped->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);
-    }
+    if (!atomic_compare_exchange_strong(&shared->asked_at, &(uint64_t){0}, clock_now()))
+        return;
+    mapped->wakeups++;
+    syscall(SYS_futex, &mapped->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+static size_t count_and_ask_for_cache(struct shared_file *mapped, struct shared_cache *shared)
+{
+    if (shared->cached + shared->on_the_way > 0)
+        ask(mapped, shared);
     return 1;
+}
+
+static size_t count_and_ask_for_all(struct shared_file *mapped, struct shared_cache *shared)
+{
+    if (shared->offers_frameworks)
+        ask(mapped, shared);
+    return count_and_ask_for_cache(mapped, shared);
 }
 
 /*
@@ -198,10 +187,11 @@ size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_
     return sum;
 }
 
-bool neighbours_ask(const char *folder, struct gpu_id card)
+bool neighbours_ask(const char *folder, struct gpu_id card, bool wants_frameworks)
 {
     KEEP_CALLER_STATE();
-    if (visit_others(folder, card, count_and_ask) == 0)
+    if (visit_others(folder, card,
+                     wants_frameworks ? count_and_ask_for_all : count_and_ask_for_cache) == 0)
         return false;
     /* After the questions, so that whoever has not answered by the end counts as silent. */
     uint64_t start = clock_now();

@@ -71,4 +71,4 @@ void shared_cache_answer(struct shared_cache *shared, bool all_given);
 size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_card);
 
 /* Waits for those that hold some. True where the card has another process: try again. */
-bool neighbours_ask(const char *folder, struct gpu_id card);
+bool neighbours_ask(const char *folder, struct gpu_id card, bool wants_frameworks);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "allocator/device/launch_gate.h"
+#include "base/fork.h"
 #include "driver/driver.h"
 #include "profile/live/watch.h"
 
@@ -30,7 +31,7 @@ static pid_t own_pid;
  * CUDA does not survive a fork: the driver fails every call in the child, and that is the answer
  * to give. Stepping aside also keeps the child off locks whose owners did not come along.
  */
-static void in_forked_child(void)
+static void in_forked_child(bool shares_descriptors)
 {
     if (driver_in_use)
         state = ASIDE;
@@ -68,7 +69,8 @@ static bool can_take_part(void)
         message_send(&message);
         return false;
     }
-    if (pthread_atfork(count_fork, count_fork, in_forked_child) != 0) {
+    static struct fork_handlers handlers = {count_fork, count_fork, .in_child = in_forked_child};
+    if (!fork_add_handlers(&handlers)) {
         MESSAGE("pooling is off: out of host memory");
         return false;
     }

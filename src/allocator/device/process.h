@@ -13,7 +13,8 @@ bool process_active(void);
 /* As process_active, but never starts anything. */
 bool process_was_active(void);
 
-/* For exit handlers. False in the child of a raw clone too, which no fork handler tells. */
+/* For exit handlers. False in the child of a vfork or a raw system call too, which no fork handler
+ * tells. */
 bool process_exits_active(void);
 
 /* Changes with each fork. */

@@ -11,6 +11,7 @@
 #include "allocator/status/sample.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
+#include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
 #include "base/thread.h"
 #include "pool/cache.h"
@@ -75,7 +76,13 @@ static void measure_card_relock(struct device *device)
     size_t used = 0;
     for (struct context *context = device->contexts; context && !used; context = context->next)
         used = context->id != 0 ? context_used_on_card_relock(context) : 0;
+    device_unlock(device);
+    struct stream_pools_use in_pools =
+        used ? stream_pools_uncounted(device) : (struct stream_pools_use){0};
+    device_lock(device);
     device->totals.used_on_card = used;
+    device->totals.live_uncounted = in_pools.live;
+    device->totals.retained = in_pools.retained;
 }
 
 static void tend(struct device *device, bool measures)

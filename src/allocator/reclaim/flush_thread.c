@@ -5,6 +5,7 @@
 
 #include "allocator/device/process.h"
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/thread.h"
 #include "driver/driver.h"
 #include "profile/stacks/python_runtime.h"
@@ -97,7 +98,8 @@ bool flush_thread_start(enum framework framework, int ordinal)
     if (flush->state != FLUSH_NONE || !(flush->python = python_runtime_begin_calls()))
         return false;
     if (!atomic_flag_test_and_set(&is_registered)) {
-        pthread_atfork(await_running, NULL, NULL);
+        static struct fork_handlers handlers = {.before = await_running};
+        fork_add_handlers(&handlers);
         (void)atexit(await_running);
     }
     snprintf(flush->expression, sizeof flush->expression,

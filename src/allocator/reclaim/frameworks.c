@@ -79,7 +79,10 @@ static bool watch_flush(struct device *device, enum framework framework, uint64_
         return false;
     if (start_and_await_ready(framework, device->ordinal) && capture_forbid_all()) {
         launch_gate_shut();
-        if ((is_done = await_drained(size_min(patience, LONGEST_DRAIN))))
+        /* A capture may have come and gone meanwhile. */
+        is_done = !(live_caches_in_graphs() >> framework & 1) &&
+                  await_drained(size_min(patience, LONGEST_DRAIN));
+        if (is_done)
             proceed_and_await_end(device, framework);
         launch_gate_open();
         capture_allow_all();
@@ -108,34 +111,54 @@ static bool flush(struct device *device, enum framework framework, uint64_t pati
 bool frameworks_flush(struct device *device, unsigned set, uint64_t patience)
 {
     bool any = false;
-    if (flush_thread_is_current())
+    if (!set || flush_thread_is_current())
         return false;
+    set &= ~live_caches_in_graphs();
     for (enum framework framework = 0; framework < FRAMEWORKS; framework++)
         if (set >> framework & 1)
             any |= flush(device, framework, patience);
     return any;
 }
 
-static unsigned worth_flushing(const struct device *device, enum event_kind kind, size_t size)
+/* Whether the asker has had its own retry. */
+
+static THREAD_LOCAL bool pytorch_was_refused;
+
+static bool is_for_pytorchs_cache(enum event_kind kind)
 {
-    unsigned set = live_caches((uint32_t)device->ordinal);
-    bool may_spill = device->usage.policy.spill > 0;
-    bool reclaims = process_settings()->reclaim != RECLAIM_OFF;
-    if (!set || !(reclaims || may_spill) ||
-        size > size_min(device->capacity, device->usage.policy.limit))
-        return 0;
-    /* Launches and loads do not note their caller. PyTorch's allocator has its lock in any call. */
-    call_note_stack();
-    unsigned own =
-        call_site()->is_pytorchs ? FRAMEWORK_BIT(PYTORCH) : live_cache_of(kind, call_site());
-    /* CuPy retries only if its pool is on, so it spills at once, and we flush in its place. */
-    unsigned before_spilling = may_spill ? own & FRAMEWORK_BIT(CUPY) : 0;
-    return set & ((reclaims ? ~own : 0) | before_spilling);
+    return (kind == KIND_DEVICE || kind == KIND_MAPPED) &&
+           live_cache_of(kind, call_site()) == FRAMEWORK_BIT(PYTORCH);
 }
 
-bool frameworks_reclaim(struct device *device, enum event_kind kind, size_t size)
+bool frameworks_asker_will_retry(enum event_kind kind)
 {
-    unsigned set = worth_flushing(device, kind, size);
+    return is_for_pytorchs_cache(kind) && !pytorch_was_refused && !capture_any_open();
+}
+
+void frameworks_note_refusal(enum event_kind kind)
+{
+    pytorch_was_refused |= is_for_pytorchs_cache(kind);
+}
+
+void frameworks_note_tensor(void)
+{
+    pytorch_was_refused = false;
+}
+
+/* Flushing in place of a failure. */
+
+static unsigned worth_flushing(const struct device *device, size_t size)
+{
+    bool could_fit = size <= size_min(device->capacity, device->usage.policy.limit);
+    unsigned set = could_fit ? live_caches((uint32_t)device->ordinal) : 0;
+    /* Launches and loads do not note their caller. */
+    if (set)
+        call_note_stack();
+    return set;
+}
+
+static bool flush_for_request(struct device *device, unsigned set)
+{
     if (!set)
         return false;
     python_runtime_guard_exit();
@@ -144,4 +167,21 @@ bool frameworks_reclaim(struct device *device, enum event_kind kind, size_t size
     device->framework_flushes += any;
     device_unlock(device);
     return any;
+}
+
+bool frameworks_reclaim_askers_own(struct device *device, size_t size)
+{
+    unsigned set = worth_flushing(device, size);
+    unsigned own = set & live_cache_of(KIND_DEVICE, call_site()) & FRAMEWORK_BIT(CUPY);
+    bool others_are_next = set != own && process_settings()->reclaim != RECLAIM_OFF;
+    return (others_are_next || device->usage.policy.spill > 0) && flush_for_request(device, own);
+}
+
+bool frameworks_reclaim(struct device *device, enum event_kind kind, size_t size)
+{
+    unsigned set = process_settings()->reclaim == RECLAIM_OFF ? 0 : worth_flushing(device, size);
+    /* PyTorch's allocator has its lock in any call. */
+    unsigned own =
+        call_site()->is_pytorchs ? FRAMEWORK_BIT(PYTORCH) : live_cache_of(kind, call_site());
+    return !frameworks_asker_will_retry(kind) && flush_for_request(device, set & ~own);
 }

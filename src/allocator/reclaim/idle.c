@@ -138,17 +138,28 @@ void idle_release_surplus_relock(struct device *device)
     bool is_launching = !idle_has_lasted(size_min(device->usage.policy.idle_release, SECOND)) &&
                         launch_gate_passed() > 0;
     ASSERT_LOCKED(&device->lock);
+    if (device->is_integrated || device->pinned.cached + device->pinned.pending > 0)
+        headroom_measure_host_relock(device);
     LL_FOREACH (device->contexts, context) {
         release_collect_frees_relock(context);
         if (device->usage.cached > USAGE_LEAST_CACHE && device->usage.policy.headroom > 0)
             headroom_measure_relock(context);
         FOR_EACH_HEAP (heap, context) {
             cache_age(&heap->pool, clock_now());
+            bool can_wait =
+                is_launching && heap->pool.usage->cached <= heap->pool.usage->host_share;
             size_t bytes =
-                release_surplus_of(heap, is_launching ? heap->backing->quick_free : SIZE_MAX);
+                release_surplus_of(heap, can_wait ? heap->backing->quick_free : SIZE_MAX);
             device->released_idle += heap_is_on_card(heap) ? bytes : 0;
         }
     }
+    /* Only well over the share, since the host's room wavers all the time. */
+    if ((device->pinned.cached + device->pinned.pending) / 2 > device->pinned.host_share) {
+        async_free_retire_pinned_relock(device);
+        idle_release_for_host_relock(device, &device->pinned);
+    }
+    if (device->usage.cached / 2 > device->usage.host_share)
+        idle_release_for_host_relock(device, &device->usage);
 }
 
 /* True where nothing is left to wait for. */
@@ -193,4 +204,11 @@ bool idle_release_all_relock(struct device *device, const struct usage *usage, u
     }
     launch_gate_open();
     return done;
+}
+
+void idle_release_for_host_relock(struct device *device, const struct usage *usage)
+{
+    if (usage->cached > 0 && clock_now() >= device->next_drain_for_host &&
+        !idle_release_all_relock(device, usage, SECOND))
+        device->next_drain_for_host = clock_now() + IDLE_PAUSE_AFTER_BUSY_DEVICE;
 }

@@ -14,17 +14,21 @@
 #define IDLE_PAUSE_AFTER_BUSY_DEVICE (10 * SECOND)
 
 /*
- * These two leave a busy context alone. The first also leaves segments that are slow to free while
- * the program is launching. The second keeps an expected segment within the cap.
+ * The first leaves a busy context alone, and segments that are slow to free while the program is
+ * launching, unless the host is short. The second keeps an expected segment within the cap, if the
+ * context is idle.
  */
 void idle_release_surplus_relock(struct device *device);
 void idle_release_before_growth_relock(struct heap *heap);
 
 /*
- * For another process that is about to fail, or a host that is short. Holds launches back for up to
+ * For another process that is about to fail. Holds launches back for up to
  * `timeout`, so that busy contexts drain. False where one did not, or the driver cannot tell.
  */
 bool idle_release_all_relock(struct device *device, const struct usage *usage, uint64_t timeout);
+
+/* The same for a host that is short, which it may stay: after a failure it rests for a while. */
+void idle_release_for_host_relock(struct device *device, const struct usage *usage);
 
 enum idle_state {
     IDLE_NOW,

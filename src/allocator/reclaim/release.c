@@ -4,6 +4,7 @@
 
 #include "allocator/device/events.h"
 #include "allocator/mapping/mapping.h"
+#include "allocator/reclaim/headroom.h"
 #include "driver/driver.h"
 
 static void free_in_driver(struct heap_range segment)
@@ -88,6 +89,7 @@ SLOW_PATH void release_after_free_relock(struct heap *heap)
     release_collect_frees_relock(heap->context);
     /* Pinned heaps share one cap, and the one just used has the best claim to it. */
     if (!heap_is_on_card(heap)) {
+        headroom_measure_host_relock(heap->context->device);
         device_share_pinned_cap(heap->context->device);
         FOR_EACH_HEAP (other, heap->context)
             if (other != heap && other->pool.usage == heap->pool.usage)
@@ -116,6 +118,8 @@ size_t release_cache_relock(struct device *device, const struct usage *usage)
     size_t bytes = 0;
     struct context *context;
     ASSERT_LOCKED(&device->lock);
+    if (usage == &device->pinned)
+        async_free_retire_pinned_relock(device);
     LL_FOREACH (device->contexts, context)
         FOR_EACH_HEAP (heap, context)
             if (heap->pool.usage == usage)

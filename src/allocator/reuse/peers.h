@@ -5,10 +5,10 @@
 
 #define PEERS_ON_ANY_DEVICE UINT64_MAX
 
-/* The ordinals of their devices, as a set of bits. */
+/* The ordinals of the devices whose contexts the driver's free waits for too, as a set of bits. */
 static inline uint64_t peers_devices(const struct heap *heap)
 {
-    return heap->backing->kind == KIND_DEVICE ? heap->context->peer_devices : PEERS_ON_ANY_DEVICE;
+    return heap->backing->kind == KIND_DEVICE ? heap->context->peer_devices : 0;
 }
 
 /*

@@ -22,15 +22,21 @@ static SLOW_PATH CUresult wait_by_freeing_a_byte(void)
     return result == CUDA_SUCCESS ? backing->free(byte) : result;
 }
 
-/* cuCtxSynchronize trims the stream-ordered pools, and a real free does not. */
-static SLOW_PATH CUresult wait_without_trimming(CUcontext handle)
+/*
+ * cuCtxSynchronize trims the stream-ordered pools, and a real free does not. The other ways to wait
+ * are slower with many streams, so they are only for when a pool has something to lose.
+ */
+static SLOW_PATH CUresult wait_without_trimming(const struct context *context)
 {
+    if (!stream_pools_would_be_trimmed(context->device->ordinal))
+        return DRIVER(cuCtxSynchronize);
     if (!DRIVER_HAS(cuCtxRecordEvent))
         return wait_by_freeing_a_byte();
     unsigned flags = 0;
     DRIVER(cuCtxGetFlags, &flags);
     bool sleeps = (flags & CU_CTX_SCHED_MASK) == CU_CTX_SCHED_BLOCKING_SYNC;
-    CUresult result = driver_check_all_work(handle, sleeps ? CU_EVENT_BLOCKING_SYNC : 0, true);
+    CUresult result =
+        driver_check_all_work(context->handle, sleeps ? CU_EVENT_BLOCKING_SYNC : 0, true);
     return result == CUDA_SUCCESS ? result : DRIVER(cuCtxSynchronize);
 }
 
@@ -56,7 +62,7 @@ static CUresult wait_for_context(const struct wait *wait)
     if (UNLIKELY(!wait->captures_forbidden))
         result = wait_by_freeing_a_byte();
     else if (UNLIKELY(stream_pools_are_used()))
-        result = wait_without_trimming(wait->context->handle);
+        result = wait_without_trimming(wait->context);
     else
         result = DRIVER(cuCtxSynchronize);
     if (result == CUDA_SUCCESS)

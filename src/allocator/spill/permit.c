@@ -1,32 +1,26 @@
 #include "allocator/spill/permit.h"
 
 #include "allocator/device/capture.h"
+#include "allocator/reclaim/frameworks.h"
 #include "base/host_room.h"
-#include "profile/live/live.h"
 #include "profile/stacks/call.h"
 
 #define CANNOT_SPILL "cannot spill %s of device %d to host memory"
 
-static THREAD_LOCAL struct tensor_request {
-    bool was_refused;
-    size_t in_pages; /* since then */
-} request;
+/* Of this thread's tensor, since PyTorch's retry began. */
+static THREAD_LOCAL size_t in_pages;
 
 bool permit_spill(const struct device *device, enum event_kind kind, size_t size)
 {
-    /* PyTorch empties its cache after a refusal, and then asks again. */
-    if (live_cache_of(kind, call_site()) == FRAMEWORK_BIT(PYTORCH) && !request.was_refused &&
-        !capture_any_open()) {
-        request.was_refused = true;
+    if (frameworks_asker_will_retry(kind))
         return false;
-    }
     if (capture_any_open()) {
         MESSAGE_ONCE(CANNOT_SPILL " during a stream capture: the graph would be slow for good",
                      SIZE_TEXT(size), device->ordinal);
         return false;
     }
     /* PyTorch reserves addresses by the card's size, and asserts where they run out. */
-    if (request.in_pages > size_min(device->capacity, device->usage.policy.limit)) {
+    if (in_pages > size_min(device->capacity, device->usage.policy.limit)) {
         MESSAGE_ONCE("cannot spill a tensor that is larger than device %d to host memory: "
                      "PyTorch's expandable segments have no addresses for it",
                      device->ordinal);
@@ -55,10 +49,10 @@ void permit_explain_failure(struct device *device, size_t size)
 
 void permit_note_page(size_t size)
 {
-    request.in_pages += request.was_refused && call_site()->is_pytorchs ? size : 0;
+    in_pages += call_site()->is_pytorchs && !frameworks_asker_will_retry(KIND_MAPPED) ? size : 0;
 }
 
 void permit_note_tensor(void)
 {
-    request = (struct tensor_request){0};
+    in_pages = 0;
 }

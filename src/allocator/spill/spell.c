@@ -101,12 +101,11 @@ static void release_if_host_is_short_relock(struct device *device)
     device_unlock(device);
     bool is_short = host_room("") == 0;
     device_lock(device);
-    if (is_short)
-        handles_release_cache_relock(device);
-    bool was_busy =
-        is_short && spilled->cached > 0 && !idle_release_all_relock(device, spilled, SECOND);
-    spell->next_host_check_at =
-        clock_now() + (was_busy ? IDLE_PAUSE_AFTER_BUSY_DEVICE : PAUSE_BETWEEN_HOST_CHECKS);
+    spell->next_host_check_at = clock_now() + PAUSE_BETWEEN_HOST_CHECKS;
+    if (!is_short)
+        return;
+    handles_release_cache_relock(device);
+    idle_release_for_host_relock(device, spilled);
 }
 
 static void tend_relock(struct device *device)

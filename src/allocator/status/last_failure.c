@@ -71,7 +71,7 @@ static void put(event_sink *sink, enum failure_part part)
 void last_failure_put(event_sink *sink, const struct device *device, enum failure_part part)
 {
     lock_take(&lock);
-    bool is_left_out = (part >= FAILURE_WHOLE && !last.is_final) ||
+    bool is_left_out = (part >= FAILURE_WHOLE && last.shortage.oom.provisional) ||
                        (part == FAILURE_WHOLE_IF_UNLOGGED && is_logged);
     if (last.device == device && !is_left_out)
         put(sink, part);

@@ -8,7 +8,6 @@ struct failure_record {
     const struct device *device;
     struct attempt attempt;
     bool has_attempt;
-    bool is_final; /* PyTorch will not try again */
     bool was_printed;
 };
 

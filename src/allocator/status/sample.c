@@ -1,7 +1,5 @@
 #include "allocator/status/sample.h"
 
-#include <stdlib.h>
-
 #include "allocator/device/events.h"
 #include "base/clock.h"
 #include "profile/live/recovery.h"
@@ -45,28 +43,35 @@ void sample_put_sites(event_sink *sink, uint32_t device, const struct site_row *
     }
 }
 
-/* On the heap, because the thread may have little stack. */
-static void put_largest_sites(event_sink *sink, uint32_t device, size_t most, bool at_peak)
+void sample_rank(struct sample *sample, uint32_t device, size_t most_sites)
 {
-    struct site_row *rows = most > 0 && live_is_open(device) ? malloc(most * sizeof *rows) : NULL;
-    if (rows)
-        sample_put_sites(sink, device, rows, live_list_sites(device, at_peak, rows, most));
-    free(rows);
+    sample->device = device;
+    sample->peaks = live_peaks_of(device);
+    sample->at_peak = (struct snapshot){0};
+    live_snapshot_peak(device, &sample->at_peak);
+    sample->sites_at_peak.count =
+        live_list_sites(device, true, sample->sites_at_peak.of, most_sites);
+    sample->sites.count = live_list_sites(device, false, sample->sites.of, most_sites);
 }
 
-void sample_put_peak(event_sink *sink, uint32_t device, size_t most_sites)
+void sample_put_peak(event_sink *sink, const struct sample *sample)
 {
-    struct live_peaks peaks = live_peaks_of(device);
-    struct snapshot snapshot = {0};
-    if (peaks.in_use == 0)
+    if (sample->peaks.in_use == 0)
         return;
-    live_snapshot_peak(device, &snapshot);
-    sample_put_holders(sink, device, &snapshot);
-    put_largest_sites(sink, device, most_sites, true);
+    sample_put_holders(sink, sample->device, &sample->at_peak);
+    sample_put_sites(sink, sample->device, sample->sites_at_peak.of, sample->sites_at_peak.count);
     sink((struct event){.type = EVENT_PEAK,
-                        .device = device,
-                        .size = peaks.in_use,
-                        .age = clock_now() - peaks.time});
+                        .device = sample->device,
+                        .size = sample->peaks.in_use,
+                        .age = clock_now() - sample->peaks.time});
+}
+
+void sample_put_present(event_sink *sink, const struct sample *sample, bool begins_interval)
+{
+    struct event tensors;
+    if (live_totals(sample->device, begins_interval ? TOTALS_OF_INTERVAL : TOTALS_OF_RUN, &tensors))
+        sink(tensors);
+    sample_put_sites(sink, sample->device, sample->sites.of, sample->sites.count);
 }
 
 static struct event counts_of(const struct device *device, const struct counters *counters,
@@ -92,29 +97,29 @@ static void put_pinned(event_sink *sink, const struct device *device)
     levels.held = usage->held;
     levels.peak_live = usage->peak_live;
     levels.peak_held = usage->peak_held;
+    counts.failures = usage->counters.failures;
     sink(levels);
     sink(counts);
 }
 
-void sample_put_present(event_sink *sink, struct device *device, size_t most_sites,
-                        bool begins_interval)
+void sample_put_totals(event_sink *sink, struct device *device, bool begins_interval)
 {
     ASSERT_LOCKED(&device->lock);
     struct device_totals *totals = &device->totals;
     struct counters counters = device_counters(device);
     struct event counts = counts_of(device, &counters, KIND_DEVICE);
     struct event levels = {.type = EVENT_LEVELS, .device = counts.device, .kind = KIND_DEVICE};
-    struct event tensors;
-    if (live_totals(counts.device, begins_interval ? TOTALS_OF_INTERVAL : TOTALS_OF_RUN, &tensors))
-        sink(tensors);
     if (device->spill.spells > 0)
         sink(events_describe_spill(device));
-    put_largest_sites(sink, counts.device, most_sites, false);
 
     device_update_peaks(device);
-    levels.live = device->usage.live + device_beyond_pool(device);
-    levels.held = device->usage.held + device_beyond_pool(device);
-    levels.most_live = begins_interval ? totals->recent_peak_live : levels.live;
+    size_t beyond_pool = device_beyond_pool(device) + totals->live_uncounted;
+    levels.live = device->usage.live + beyond_pool;
+    levels.held = device->usage.held + beyond_pool;
+    levels.most_live = size_max(begins_interval ? totals->recent_peak_live : 0, levels.live);
+    totals->peak_live = size_max(totals->peak_live, levels.live);
+    totals->peak_held = size_max(totals->peak_held, levels.held);
+    levels.retained = totals->retained;
     levels.peak_live = totals->peak_live;
     levels.peak_held = totals->peak_held;
     levels.used = totals->used_on_card;

@@ -14,6 +14,7 @@ enum {
 };
 
 static struct lock lock = LOCK_INITIALIZER(LOCK_STATUS);
+static struct sample sample;
 static uint64_t due_at;
 static uint64_t bytes_in_sample;
 static uint64_t logged_peaks[SETTINGS_MAX_DEVICES];
@@ -44,14 +45,16 @@ static void take_sample(void)
     bytes_in_sample = 0;
     FOR_EACH_DEVICE (device) {
         uint32_t ordinal = (uint32_t)device->ordinal;
+        sample_rank(&sample, ordinal, MOST_SITES);
+        /* So that the rows of another thread's failure do not come between these. */
         if (!spin_lock_take_within_a_second(&device->lock))
             continue;
         last_failure_put(to_log, device, FAILURE_WHOLE_IF_UNLOGGED);
-        uint64_t peak = live_peaks_of(ordinal).in_use;
-        if (peak != logged_peaks[ordinal])
-            sample_put_peak(to_log, ordinal, MOST_SITES);
-        logged_peaks[ordinal] = peak;
-        sample_put_present(to_log, device, MOST_SITES, true);
+        if (sample.peaks.in_use != logged_peaks[ordinal])
+            sample_put_peak(to_log, &sample);
+        logged_peaks[ordinal] = sample.peaks.in_use;
+        sample_put_present(to_log, &sample, true);
+        sample_put_totals(to_log, device, true);
         spin_lock_release(&device->lock);
     }
     due_at = schedule_next_sample(queue_time_of(clock_now()), bytes_in_sample);

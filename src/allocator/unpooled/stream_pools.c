@@ -13,16 +13,19 @@ static struct lock lock = LOCK_INITIALIZER(LOCK_STREAM_POOLS);
 static struct stream_pool *pools;
 static atomic_bool are_used;
 static atomic_bool serve_graphs;
+static atomic_bool skips_counting;
 
 bool stream_pools_are_used(void)
 {
     return atomic_load_explicit(&are_used, memory_order_relaxed);
 }
 
-void stream_pools_note_use(void)
+void stream_pools_note_use(bool is_counted)
 {
     if (!are_used)
         are_used = true;
+    if (!is_counted && !skips_counting)
+        skips_counting = true;
 }
 
 bool stream_pools_serve_graphs(void)
@@ -78,20 +81,29 @@ CUresult stream_pools_destroy(CUmemoryPool pool)
     return result;
 }
 
-static size_t held_by_pools(CUdevice ordinal, bool trim)
+static size_t attribute_of(const struct stream_pool *pool, CUmemPool_attribute attribute)
+{
+    cuuint64_t bytes = 0;
+    DRIVER(cuMemPoolGetAttribute, pool->handle, attribute, &bytes);
+    return bytes;
+}
+
+static size_t sum_over_pools(CUdevice ordinal, CUmemPool_attribute attribute)
 {
     size_t total = 0;
     const struct stream_pool *pool;
-    LL_FOREACH (pools, pool) {
-        cuuint64_t held = 0;
-        if (pool->ordinal != ordinal)
-            continue;
-        if (trim)
-            DRIVER(cuMemPoolTrimTo, pool->handle, 0);
-        DRIVER(cuMemPoolGetAttribute, pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &held);
-        total += held;
-    }
+    LL_FOREACH (pools, pool)
+        total += pool->ordinal == ordinal ? attribute_of(pool, attribute) : 0;
     return total;
+}
+
+static size_t held_by_pools(CUdevice ordinal, bool trim)
+{
+    const struct stream_pool *pool;
+    LL_FOREACH (pools, pool)
+        if (trim && pool->ordinal == ordinal)
+            DRIVER(cuMemPoolTrimTo, pool->handle, 0);
+    return sum_over_pools(ordinal, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
 }
 
 static size_t held_by_graphs(CUdevice ordinal, bool trim)
@@ -103,21 +115,56 @@ static size_t held_by_graphs(CUdevice ordinal, bool trim)
     return held;
 }
 
-size_t stream_pools_retained(struct device *device)
+/* The one pool that a program can use without a call that names it. */
+static void place_default_pool(CUdevice ordinal)
 {
+    static _Atomic uint64_t placed;
     CUmemoryPool usual = NULL;
-    if (!are_used)
-        return 0;
-    IN_RELAXED_MODE(DRIVER(cuDeviceGetMemPool, &usual, device->ordinal));
-    stream_pools_place(usual, device->ordinal);
+    if (placed >> ordinal & 1)
+        return;
+    IN_RELAXED_MODE(DRIVER(cuDeviceGetDefaultMemPool, &usual, ordinal));
+    stream_pools_place(usual, ordinal);
+    placed |= (uint64_t)1 << ordinal;
+}
+
+static bool has_surplus(const struct stream_pool *pool)
+{
+    size_t threshold = attribute_of(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+    size_t held =
+        threshold == UINT64_MAX ? 0 : attribute_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+    return held > threshold &&
+           held > size_round_up(attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT),
+                                STREAM_POOLS_PIECE);
+}
+
+bool stream_pools_would_be_trimmed(CUdevice ordinal)
+{
+    const struct stream_pool *pool;
+    place_default_pool(ordinal);
     lock_take(&lock);
-    size_t in_pools = IN_RELAXED_MODE(held_by_pools(device->ordinal, false));
+    LL_FOREACH (pools, pool)
+        if (has_surplus(pool))
+            break;
+    lock_release(&lock);
+    return pool;
+}
+
+struct stream_pools_use stream_pools_uncounted(struct device *device)
+{
+    if (!are_used)
+        return (struct stream_pools_use){0};
+    place_default_pool(device->ordinal);
+    lock_take(&lock);
+    size_t held = IN_RELAXED_MODE(held_by_pools(device->ordinal, false));
+    size_t used =
+        IN_RELAXED_MODE(sum_over_pools(device->ordinal, CU_MEMPOOL_ATTR_USED_MEM_CURRENT));
     size_t in_graphs = IN_RELAXED_MODE(held_by_graphs(device->ordinal, false));
     lock_release(&lock);
     device_lock(device);
     size_t counted = device->usage.live_in_stream_pools;
     device_unlock(device);
-    return size_left(in_pools, counted) + in_graphs;
+    size_t live = skips_counting ? size_left(used, counted) : 0;
+    return (struct stream_pools_use){live, size_left(held, counted + live) + in_graphs};
 }
 
 void stream_pools_measure(struct device *device, bool trim)

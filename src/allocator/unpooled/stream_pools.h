@@ -11,7 +11,7 @@
 
 /* Whether the program has allocated from one, and whether a graph of its allocates. */
 bool stream_pools_are_used(void);
-void stream_pools_note_use(void);
+void stream_pools_note_use(bool is_counted);
 bool stream_pools_serve_graphs(void);
 void stream_pools_note_graph_use(void);
 
@@ -36,7 +36,15 @@ CUdevice stream_pools_place(CUmemoryPool pool, CUdevice ordinal);
 CUresult stream_pools_destroy(CUmemoryPool pool);
 
 /* What they hold beyond the allocations that are counted, whether or not there is a limit. */
-size_t stream_pools_retained(struct device *device);
+struct stream_pools_use {
+    size_t live;     /* in allocations that were not counted one by one */
+    size_t retained; /* the rest */
+};
+
+struct stream_pools_use stream_pools_uncounted(struct device *device);
+
+/* Whether a synchronise on that device would have one of them give memory back. */
+bool stream_pools_would_be_trimmed(CUdevice ordinal);
 
 /* Brings the device's usage up to date. Trimming first releases what the driver knows to be free.
  */

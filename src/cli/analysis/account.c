@@ -148,6 +148,11 @@ static void add_failure(struct account *account, const struct event *event)
 {
     struct event *oom = &(struct event){0};
     *oom = *event;
+    if (oom->provisional) {
+        account->failures.marks_first_tries = true;
+        tensors_take_snapshot(&account->tensors);
+        return;
+    }
     if (account->is_summary) {
         const struct snapshot *named = &account->tensors.next;
         samples_apply_sites(account, oom->t);

@@ -12,7 +12,8 @@ static bool led_to(const struct event *refusal, const struct event *oom)
 
 bool failures_note(struct failures *failures, struct failure failure)
 {
-    bool is_new = !led_to(failures_last_open(failures), &failure.oom);
+    bool is_new =
+        failures->marks_first_tries || !led_to(failures_last_open(failures), &failure.oom);
     if (is_new && failures->open_count == FAILURES_KEPT) {
         memmove(failures->open, failures->open + 1,
                 --failures->open_count * sizeof *failures->open);

@@ -21,7 +21,8 @@ struct paging {
 struct failures {
     uint64_t count;
     uint64_t recovered;
-    uint64_t forgotten; /* not recovered, and older than those below */
+    uint64_t forgotten;     /* not recovered, and older than those below */
+    bool marks_first_tries; /* older logs have PyTorch's as failures, just before its own word */
     size_t open_count;
     struct failure {
         struct event oom; /* without its strings */

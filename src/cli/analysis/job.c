@@ -87,10 +87,10 @@ static void keep_only(struct job *job, size_t count)
         process_clear(newest(job));
 }
 
-bool job_read(struct job *job, const char *path)
+bool job_read(struct job *job, struct lines *lines)
 {
     size_t count_before = job->process_count;
-    bool whole = reader_read(path, &(struct visitor){begin, visit, left_live, .data = job});
+    bool whole = reader_read(lines, &(struct visitor){begin, visit, left_live, .data = job});
     if (!whole)
         keep_only(job, count_before);
     return whole;

@@ -3,6 +3,7 @@
 
 #include "cli/analysis/cards.h"
 #include "cli/analysis/process.h"
+#include "cli/input/lines.h"
 
 /* Starts as all zero, but for the first. Once finished, it is the newest run. */
 struct job {
@@ -18,8 +19,8 @@ struct job {
     size_t earlier_count;
 };
 
-/* False, with a line and with the job as it was, unless the whole log can be read. */
-bool job_read(struct job *job, const char *path);
+/* As reader_read. Where that fails, the job is as it was. */
+bool job_read(struct job *job, struct lines *lines);
 
 /* After the last log. */
 void job_finish(struct job *job);

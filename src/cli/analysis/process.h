@@ -21,6 +21,8 @@ struct process {
     uint64_t cupti_since;
     uint64_t dropped_copies;
     bool is_status;  /* of a process that had not ended, and whole */
+    uint64_t age;    /* of that status, in seconds */
+    bool is_stale;   /* the process runs, but has written no status of late */
     const char *run; /* the mark that `gpupool run` gave that process, or NULL */
     bool label_has_pid;
     bool has_partial_copy; /* another log had a part of the same process */

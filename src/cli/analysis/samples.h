@@ -8,6 +8,7 @@ struct account;
 /* Starts as all zero. */
 struct samples {
     uint64_t used;           /* of the card, at the last; or 0 */
+    uint64_t retained;       /* by the driver's own pools, and not in use */
     struct holdings next;    /* the `site` rows for the next failure, peak or levels */
     struct holdings present; /* those that were last applied */
     struct holder_row next_growing;

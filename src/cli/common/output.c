@@ -92,14 +92,16 @@ bool output_is_input(const char *path, const char *input)
 bool output_is_a_log(const char *path)
 {
     struct stat status;
-    char start[256];
+    static const char key[] = "\"event\":";
+    static char start[64 << 10]; /* for a line whose keys have been sorted */
     gzFile file = stat(path, &status) == 0 && S_ISREG(status.st_mode) ? gzopen(path, "rbe") : NULL;
     int length = file ? gzread(file, start, sizeof start) : 0;
     if (file)
         gzclose(file);
-    /* Past a byte-order mark, white space, and the nulls of UTF-16. */
+    /* Without a byte-order mark, white space, and the nulls of UTF-16. */
+    size_t kept = 0;
     for (int i = 0; i < length; i++)
         if (start[i] > ' ' && start[i] < 0x7f)
-            return start[i] == '{';
-    return false;
+            start[kept++] = start[i];
+    return kept > 0 && start[0] == '{' && memmem(start, kept, key, strlen(key));
 }

@@ -32,6 +32,7 @@ struct proc_state proc_state_of(unsigned pid)
     /* Its first thread is a zombie until the last has gone, and only then are its files closed. */
     const char *state = name_end + 2;
     bool has_ended = (*state == 'Z' || *state == 'X') && field_after_state(state, THREADS) <= 1;
-    return (struct proc_state){!has_ended, (unsigned)field_after_state(state, PARENT),
+    return (struct proc_state){!has_ended, *state == 'T' || *state == 't',
+                               (unsigned)field_after_state(state, PARENT),
                                field_after_state(state, STARTED)};
 }

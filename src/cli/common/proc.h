@@ -6,6 +6,7 @@
 /* All zero where there is no such process. */
 struct proc_state {
     bool runs; /* it has not ended, whether or not its parent has noticed */
+    bool is_stopped;
     unsigned parent;
     unsigned long long started; /* tells it from a later one with its pid */
 };

@@ -42,8 +42,9 @@ static void left_live(void *data, const struct event *allocation, struct pairing
 bool export_log(FILE *out, const char *path, const struct exporter *exporter, unsigned device)
 {
     struct exporting export = {out, exporter, .device = device};
-    bool whole = reader_read(
-        path, &(struct visitor){begin, visit, left_live, .data = &export, .needs_calls = "export"});
+    bool whole =
+        reader_read(lines_open(path), &(struct visitor){begin, visit, left_live, .data = &export,
+                                                        .needs_calls = "export"});
     if (exporter->finish)
         whole &= exporter->finish(out, export.origin, whole ? export.processes : 0);
     if (whole)

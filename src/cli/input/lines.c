@@ -22,6 +22,7 @@ enum {
 
 struct lines {
     gzFile file;
+    const char *path;
     char *name;
     uint64_t file_size; /* 0 for a pipe */
     struct progress progress;
@@ -41,23 +42,32 @@ struct lines {
     char text[EVENT_LONGEST_LINE + MOST_FROM_A_CHUNK + 1];
 };
 
-struct lines *lines_open(const char *path)
+struct lines *lines_from(int descriptor, const char *path)
 {
     struct stat status;
-    bool is_standard_input = strcmp(path, "-") == 0;
-    int descriptor = is_standard_input ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) {
-        host_complain_of_file(path);
-        return NULL;
-    }
     struct lines *lines = host_must(malloc(sizeof *lines));
     memset(lines, 0, offsetof(struct lines, text));
     lines->file = host_must(gzdopen(descriptor, "rb"));
     gzbuffer(lines->file, CHUNK / 2);
-    lines->name = host_printable(is_standard_input ? "standard input" : path);
+    lines->path = path;
+    lines->name = host_printable(strcmp(path, "-") == 0 ? "standard input" : path);
     if (fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode))
         lines->file_size = (uint64_t)status.st_size;
     return lines;
+}
+
+struct lines *lines_open(const char *path)
+{
+    int descriptor = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (descriptor >= 0)
+        return lines_from(descriptor, path);
+    host_complain_of_file(path);
+    return NULL;
+}
+
+const char *lines_path(const struct lines *lines)
+{
+    return lines->path;
 }
 
 void lines_close(struct lines *lines)

@@ -20,6 +20,10 @@ struct lines;
 struct lines *lines_open(const char *path);
 void lines_close(struct lines *lines);
 
+/* Takes a file that is open already. For both, the path must last until the end. */
+struct lines *lines_from(int descriptor, const char *path);
+const char *lines_path(const struct lines *lines);
+
 enum lines_outcome lines_next(struct lines *lines, struct line *line);
 
 /* Of the last line given, from 1. */

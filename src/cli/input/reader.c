@@ -26,7 +26,6 @@ struct range {
 };
 
 struct reader {
-    const char *path;
     const struct visitor *visitor;
     struct lines *lines;
     struct log_format log;
@@ -134,7 +133,7 @@ static void begin_process(struct reader *reader, json_object *start)
 {
     end_process(reader);
     reader->has_begun = true;
-    struct origin *origin = origin_new(start, reader->path);
+    struct origin *origin = origin_new(start, lines_path(reader->lines));
     if (!origin->wall_time && json_object_object_get(start, "time"))
         lines_complain(reader->lines, lines_number(reader->lines),
                        "\"time\" is not a time such as 2026-01-02T03:04:05Z; the run's date is "
@@ -232,9 +231,9 @@ static bool read_lines(struct reader *reader)
     return outcome == LINES_NO_MORE && reader->has_begun;
 }
 
-bool reader_read(const char *path, const struct visitor *visitor)
+bool reader_read(struct lines *lines, const struct visitor *visitor)
 {
-    struct reader reader = {path, visitor, .lines = lines_open(path)};
+    struct reader reader = {visitor, .lines = lines};
     if (!reader.lines)
         return false;
     bool whole = read_lines(&reader);

@@ -1,6 +1,7 @@
 /* The events of one input, which may hold the logs of several processes, one after another. */
 #pragma once
 
+#include "cli/input/lines.h"
 #include "cli/input/origin.h"
 #include "profile/log/event.h"
 
@@ -27,5 +28,8 @@ struct visitor {
     const char *needs_calls; /* the command's name, if a summary is of no use to it */
 };
 
-/* False, with a line that names the place and the cause, unless all of it could be read. */
-bool reader_read(const char *path, const struct visitor *visitor);
+/*
+ * Closes the lines, which may be NULL. False, with a line that names the place and the cause,
+ * unless all of them could be read.
+ */
+bool reader_read(struct lines *lines, const struct visitor *visitor);

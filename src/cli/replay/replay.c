@@ -212,8 +212,9 @@ bool replay_input(FILE *out, const char *path, size_t card_size, bool as_json)
 {
     struct input input = {0};
     size_t replayed = 0;
-    bool whole = reader_read(path, &(struct visitor){begin, visit, .data = &input,
-                                                     .takes_csv = true, .needs_calls = "replay"});
+    bool whole = reader_read(lines_open(path),
+                             &(struct visitor){begin, visit, .data = &input, .takes_csv = true,
+                                               .needs_calls = "replay"});
     json_object *rows = whole && as_json ? json_out_array() : NULL;
     for (size_t i = 0; i < input.count; i++) {
         replayed += whole ? replay_process(out, rows, &input.processes[i], card_size) : 0;

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "cli/analysis/advice.h"
 #include "cli/analysis/notes.h"
 #include "cli/analysis/shortage.h"
@@ -112,10 +113,14 @@ static void print_process(FILE *out, const struct process *process, enum report_
     fprintf(out, " on %s: %s\n", origin->host, origin->command);
     if (process->ended)
         fprintf(out, "  exited with %u after %s", process->status, TIME_TEXT(process->duration));
+    else if (process->is_stale)
+        fprintf(out, "  running, but these figures are %s old; is /dev/shm full?",
+                TIME_TEXT(process->age * SECOND));
     else if (process->is_status)
         fprintf(out, "  running, and on the GPU for %s", TIME_TEXT(process->duration));
     else
-        fprintf(out, "  the log stops after %s: killed, still running, or cut off",
+        fprintf(out,
+                "  the log stops after %s: killed, still running, replaced by exec, or cut off",
                 TIME_TEXT(process->duration));
     fputs(process->mode == MODE_OBSERVE ? "; observed, not pooled\n" : "\n", out);
     if (!origin->is_summary)

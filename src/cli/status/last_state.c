@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -91,9 +92,9 @@ static bool is_marked(const struct status *status, const char *mark)
 void last_state_print(const char *mark, int signal)
 {
     struct statuses dead = statuses_read(false);
-    struct statuses ours = {0};
+    struct statuses ours = {.folder = dead.folder};
     for (size_t i = 0; i < dead.count; i++)
-        if (is_marked(&dead.of[i], mark) && unlink(dead.of[i].path) == 0)
+        if (is_marked(&dead.of[i], mark) && unlinkat(dead.folder, dead.of[i].name, 0) == 0)
             *HOST_APPEND(ours.of, ours.count) = dead.of[i];
     struct status_rows rows = rows_of(&ours);
     if (rows.of)
@@ -132,15 +133,26 @@ static bool any_runs_on(const char *mark)
     return any;
 }
 
+/* The descriptor is readable once the process has ended. Linux before 5.3 gives none. */
+static void await_end(unsigned pid, struct proc_state at_first)
+{
+    enum {
+        PIDFD_OPEN = 434, /* on every architecture; older headers lack it */
+        MILLISECONDS_BETWEEN_LOOKS = 500
+    };
+    struct pollfd end = {(int)syscall(PIDFD_OPEN, pid, 0), .events = POLLIN};
+    for (struct proc_state now; (now = proc_state_of(pid)).runs && now.started == at_first.started;)
+        if (poll(&end, 1, end.fd < 0 ? MILLISECONDS_BETWEEN_LOOKS : -1) > 0)
+            return;
+}
+
 /* In a session of its own, which a signal to the job's whole group does not reach. */
 static _Noreturn void watch(unsigned pid, struct proc_state at_first, const char *mark)
 {
     setsid();
     prctl(PR_SET_NAME, "gpupool-watch");
     close_all_but_standard_error();
-    for (struct proc_state now = at_first; now.runs && now.started == at_first.started;
-         now = proc_state_of(pid))
-        clock_sleep(POLL_INTERVAL);
+    await_end(pid, at_first);
     /* A launcher that is killed with its whole group goes sooner than a process with a GPU. */
     for (uint64_t end = clock_now() + 3 * SECOND; any_runs_on(mark) && clock_now() < end;)
         clock_sleep(POLL_INTERVAL);

@@ -1,5 +1,6 @@
 /* The rows, for programs: JSON, and Prometheus's text format. The names are a promise. */
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "cli/common/host.h"
 #include "cli/common/json_out.h"
@@ -14,7 +15,7 @@ struct metric {
 };
 
 enum {
-    ROW_METRICS = 12,
+    ROW_METRICS = 14,
     CARD_METRICS = 3
 };
 
@@ -28,12 +29,15 @@ static struct metrics metrics_of_row(const struct status_row *row)
     bool has_tensors = tensors_are_seen(tensors);
     bool has_line = row->largest.name;
     return (struct metrics){{
+        {"age_seconds", "Since the process wrote these figures.", row->account->process->age},
         {"in_use_bytes", "In tensors, and in other libraries' blocks.", row->in_use},
         {"tensor_bytes", "In PyTorch's tensors.",
          has_tensors ? tensors->next.tensors.live : NOT_KNOWN},
         {"framework_cached_bytes", "Free in PyTorch's cache.",
          has_tensors ? row->framework_cached : NOT_KNOWN},
         {"gpupool_bytes", "Held by gpupool, and not in use.", row->pool_cached},
+        {"driver_cached_bytes", "Free in the driver's pools for cudaMallocAsync and graphs.",
+         row->account->samples.retained},
         {"peak_bytes", "The most that has been in use.", row->peak},
         {"limit_bytes", "GPUPOOL_LIMIT.", row->limit == SIZE_UNLIMITED ? NOT_KNOWN : row->limit},
         {"failures_total", "Allocations that failed.", row->account->failures.count},
@@ -92,6 +96,8 @@ void rows_print_json(FILE *out, const struct status_rows *rows)
         json_out_put_text(object, "uuid", row->account->uuid);
         json_out_put_text(object, "largest_line", row->largest.name);
         json_out_put_text(object, "growing_line", row->account->samples.growing.name);
+        json_out_put(object, "stale",
+                     host_must(json_object_new_boolean(row->account->process->is_stale)));
         put_metrics(object, metrics_of_row(row), ROW_METRICS);
     }
     json_out_print(out, top);
@@ -114,7 +120,7 @@ static void print_family(FILE *out, const char *prefix, const struct metric *met
             metric->name, strstr(metric->name, "_total") ? "counter" : "gauge");
 }
 
-/* The host tells apart containers that share the folder, and so may share a pid. */
+/* node_exporter merges the files of all users and containers, so no series may be in two. */
 static void print_sample(FILE *out, const struct status_row *row, const struct metric *metric)
 {
     const struct origin *origin = row->origin;
@@ -122,6 +128,8 @@ static void print_sample(FILE *out, const struct status_row *row, const struct m
             row->account->device);
     if (origin->has_rank)
         fprintf(out, ",rank=\"%" PRIu64 "\"", origin->rank);
+    fprintf(out, ",user=\"%u\"", geteuid());
+    print_label(out, ",id", row->id);
     print_label(out, ",uuid", row->account->uuid);
     print_label(out, ",host", origin->host);
     print_label(out, ",command", origin->command);
@@ -137,7 +145,8 @@ void rows_print_prometheus(FILE *out, const struct status_rows *rows)
             struct metric metric = metrics_of_row(&rows->of[i]).of[which];
             if (i == 0)
                 print_family(out, "gpupool_process_", &metric);
-            if (metric.value != NOT_KNOWN)
+            bool is_current = which == 0 || !rows->of[i].account->process->is_stale;
+            if (metric.value != NOT_KNOWN && is_current)
                 print_sample(out, &rows->of[i], &metric);
         }
     }
@@ -151,7 +160,8 @@ void rows_print_prometheus(FILE *out, const struct status_rows *rows)
             fprintf(out, "gpupool_card_%s", metric.name);
             print_label(out, "{uuid", rows->cards[i].first->uuid);
             print_label(out, ",name", rows->cards[i].first->name);
-            fprintf(out, "} %" PRIu64 "\n", metric.value);
+            fprintf(out, ",user=\"%u\",shm=\"%" PRIu64 "\"} %" PRIu64 "\n", geteuid(),
+                    rows->file_system, metric.value);
         }
     }
 }

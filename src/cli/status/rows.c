@@ -1,5 +1,8 @@
 #include "cli/status/rows.h"
 
+#include <sys/stat.h>
+
+#include "base/shared_folder.h"
 #include "cli/analysis/ranking.h"
 #include "cli/analysis/shortage.h"
 #include "cli/common/host.h"
@@ -19,7 +22,7 @@ static struct holder_row largest_line_of(const struct account *account)
     return largest;
 }
 
-static struct status_row row_of(const struct account *account)
+static struct status_row row_of(const struct status *status, const struct account *account)
 {
     const struct tensor_account *tensors = &account->tensors;
     uint64_t cached = tensor_totals_cached(tensors->next.tensors);
@@ -27,6 +30,7 @@ static struct status_row row_of(const struct account *account)
     return (struct status_row){
         account,
         account->process->origin,
+        status->name + strlen(SHARED_STATUS_PREFIX),
         in_use,
         cached,
         account->held - account->live,
@@ -53,8 +57,11 @@ static void add_to_card(struct status_rows *rows, const struct status_row *row)
         *HOST_APPEND(rows->cards, rows->card_count) = (struct status_card){.first = row->account};
     struct status_card *card = &rows->cards[found];
     uint64_t sampled_at = process_last_seen(row->account->process);
-    card->held += size_left(row->account->held, row->account->spill.size);
-    if (row->account->samples.used > 0 && sampled_at >= card->sampled_at) {
+    card->held +=
+        size_left(row->account->held, row->account->spill.size) + row->account->samples.retained;
+    if (row->account->samples.used > 0 &&
+        row->account->process->age <= STATUSES_MOST_SECONDS_APART &&
+        sampled_at >= card->sampled_at) {
         card->used = row->account->samples.used;
         card->sampled_at = sampled_at;
     }
@@ -62,13 +69,15 @@ static void add_to_card(struct status_rows *rows, const struct status_row *row)
 
 struct status_rows rows_of(const struct statuses *statuses)
 {
-    struct status_rows rows = {0};
+    struct stat folder;
+    struct status_rows rows = {.file_system =
+                                   fstat(statuses->folder, &folder) == 0 ? folder.st_dev : 0};
     for (size_t status_number = 0; status_number < statuses->count; status_number++) {
         const struct status *status = &statuses->of[status_number];
         for (size_t i = 0; i < status->job.account_count; i++) {
             if (status->job.accounts[i]->is_pinned)
                 continue;
-            struct status_row row = row_of(status->job.accounts[i]);
+            struct status_row row = row_of(status, status->job.accounts[i]);
             *HOST_APPEND(rows.of, rows.count) = row;
             add_to_card(&rows, &row);
         }

@@ -8,6 +8,7 @@
 struct status_row {
     const struct account *account;
     const struct origin *origin;
+    const char *id;  /* tells the process from any other, whatever its pid */
     uint64_t in_use; /* in tensors, and in other libraries' blocks */
     uint64_t framework_cached;
     uint64_t pool_cached;
@@ -28,6 +29,7 @@ struct status_rows {
     size_t count;
     struct status_card *cards;
     size_t card_count;
+    uint64_t file_system; /* the device number of /dev/shm, which a container has to itself */
 };
 
 /* They point into the statuses. */

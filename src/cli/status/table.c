@@ -1,7 +1,9 @@
 /* The rows, for a terminal. */
 #include <inttypes.h>
 
+#include "base/clock.h"
 #include "cli/common/host.h"
+#include "cli/common/words.h"
 #include "cli/status/rows.h"
 
 enum {
@@ -80,6 +82,9 @@ static void print_row(FILE *out, const struct status_row *row)
                        row->limit == SIZE_UNLIMITED ? "-" : SHORT(row->limit), failures);
     print_clipped(out, short_command(row->origin->command), WIDTH - used);
     fputc('\n', out);
+    if (account->process->is_stale)
+        fprintf(out, "%24s  these figures are %s old; is /dev/shm full?\n", "",
+                TIME_TEXT(account->process->age * SECOND));
     if (account->spill.size > 0)
         fprintf(out, "%24s  spilled to host memory\n", SHORT(account->spill.size));
     if (row->largest.name)
@@ -103,7 +108,7 @@ static void print_card(FILE *out, const struct status_card *card)
 void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lines)
 {
     enum {
-        MOST_FOR_A_ROW = 3 + 4 + 1 /* its card's, its own, and the last remark */
+        MOST_FOR_A_ROW = 3 + 5 + 1 /* its card's, its own, and the last remark */
     };
     size_t lines = 0;
     size_t shown = 0;
@@ -123,8 +128,8 @@ void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lin
             }
             has_title = true;
             print_row(out, row);
-            lines += 1U + (row->account->spill.size > 0) + (row->largest.name != NULL) +
-                     (row->account->samples.growing.name != NULL);
+            lines += 1U + row->account->process->is_stale + (row->account->spill.size > 0) +
+                     (row->largest.name != NULL) + (row->account->samples.growing.name != NULL);
             shown++;
         }
     }

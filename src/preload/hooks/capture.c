@@ -1,14 +1,19 @@
 /* The calls that begin and end stream captures. */
 #include "allocator/device/capture.h"
 #include "allocator/lookup/current.h"
+#include "base/text.h"
 #include "preload/hooks/hook.h"
+#include "profile/verdict/blame.h"
 
 static struct capture *beginning(CUstream stream)
 {
     if (!process_active())
         return NULL;
     process_note_driver_in_use();
-    return capture_beginning(stream, context_of_stream(stream));
+    const struct context *context = context_of_stream(stream);
+    call_note_stack();
+    return capture_beginning(stream, context,
+                             text_starts_with_any(call_site()->library, ANY_OF(BLAME_PYTORCH)));
 }
 
 /* The current context matters only to a per-thread stream, so the driver is not asked otherwise. */

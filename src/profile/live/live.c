@@ -18,7 +18,7 @@ struct live_block {
     uint64_t size;
     struct live_site *site;
     bool in_capture;
-    bool is_cupys;
+    unsigned cache;      /* see live_cache_of */
     uint64_t in_tensors; /* only while a snapshot is taken */
 };
 
@@ -36,7 +36,11 @@ struct live_device {
     struct tree blocks[KINDS];
     uint64_t blocks_added;
     uint64_t in_blocks[SITE_BLOCKS + 1]; /* bytes, by their sites' kind */
-    uint64_t in_cupys_blocks;
+    struct cache_blocks {
+        uint64_t bytes;
+        uint64_t in_graphs;     /* of those bytes, in blocks that a graph may refer to */
+        uint64_t last_in_graph; /* the number of the newest such block */
+    } caches[FRAMEWORKS];
     bool has_stream_ordered_tensors;
 
     struct live_tensor *tensors;
@@ -66,7 +70,7 @@ void live_open(uint32_t device)
     const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
     struct live_device *made = calloc(1, sizeof *made);
     struct live_device *none = NULL;
-    pytorch_is_uncached = uncached && *uncached && *uncached != '0';
+    pytorch_is_uncached = uncached && strcmp(uncached, "1") == 0; /* as PyTorch reads it */
     if (made)
         *made = (struct live_device){.lock.rank = LOCK_LIVE};
     if (!atomic_compare_exchange_strong(&devices[device], &none, made))
@@ -195,6 +199,16 @@ bool live_is_tensor_block(enum event_kind kind, const struct call_site *call)
     return call->is_pytorchs && (kind == KIND_ASYNC || pytorch_is_uncached);
 }
 
+bool live_expects_reports(uint32_t device)
+{
+    struct live_device *live = lock_device(device);
+    if (!live)
+        return false;
+    bool expects = live->has_reports || live->in_blocks[SITE_TENSOR_CACHE] == 0;
+    spin_lock_release(&live->lock);
+    return expects;
+}
+
 static enum site_kind site_kind_of(enum event_kind kind, const struct call_site *call)
 {
     if (!call->is_pytorchs)
@@ -218,9 +232,55 @@ unsigned live_caches(uint32_t device)
     bool has_free_bytes = !live->has_reports || live->reserved > live->allocated;
     bool of_pytorch = live->has_stream_ordered_tensors ||
                       (live->in_blocks[SITE_TENSOR_CACHE] > 0 && has_free_bytes);
-    bool of_cupy = live->in_cupys_blocks > 0;
+    bool of_cupy = live->caches[FRAMEWORK_CUPY].bytes > 0;
     spin_lock_release(&live->lock);
     return (of_pytorch ? FRAMEWORK_BIT(PYTORCH) : 0) | (of_cupy ? FRAMEWORK_BIT(CUPY) : 0);
+}
+
+static void note_capture(struct live_device *live, enum framework framework)
+{
+    struct cache_blocks *cache = &live->caches[framework];
+    cache->in_graphs = cache->bytes;
+    cache->last_in_graph = live->blocks_added;
+}
+
+void live_note_capture(enum framework framework)
+{
+    for (uint32_t device = 0; device < SETTINGS_MAX_DEVICES; device++) {
+        struct live_device *live = lock_device(device);
+        if (!live)
+            continue;
+        note_capture(live, framework);
+        spin_lock_release(&live->lock);
+    }
+}
+
+unsigned live_caches_in_graphs(void)
+{
+    unsigned set = 0;
+    for (uint32_t device = 0; device < SETTINGS_MAX_DEVICES; device++) {
+        struct live_device *live = lock_device(device);
+        if (!live)
+            continue;
+        for (enum framework framework = 0; framework < FRAMEWORKS; framework++)
+            set |= (unsigned)(live->caches[framework].in_graphs > 0) << framework;
+        spin_lock_release(&live->lock);
+    }
+    return set;
+}
+
+static void add_to_cache(struct live_device *live, const struct live_block *block)
+{
+    live->caches[__builtin_ctz(block->cache)].bytes += block->size;
+    if (block->in_capture && block->cache == FRAMEWORK_BIT(CUPY))
+        note_capture(live, FRAMEWORK_CUPY);
+}
+
+static void remove_from_cache(struct live_device *live, const struct live_block *block)
+{
+    struct cache_blocks *cache = &live->caches[__builtin_ctz(block->cache)];
+    cache->bytes -= block->size;
+    cache->in_graphs -= block->number <= cache->last_in_graph ? block->size : 0;
 }
 
 void live_add_block(const struct event *allocation, const struct call_site *call)
@@ -238,12 +298,12 @@ void live_add_block(const struct event *allocation, const struct call_site *call
                                      .size = allocation->size,
                                      .site = site,
                                      .in_capture = allocation->in_capture,
-                                     .is_cupys = live_cache_of(allocation->kind, call) ==
-                                                 FRAMEWORK_BIT(CUPY)};
+                                     .cache = live_cache_of(allocation->kind, call)};
         tree_insert(&live->blocks[allocation->kind], BLOCKS_BY_KEY, &block->node);
         sites_add(&live->sites, site, (struct site_amount){1, .bytes = block->size}, call->step);
         live->in_blocks[kind] += block->size;
-        live->in_cupys_blocks += block->is_cupys ? block->size : 0;
+        if (block->cache)
+            add_to_cache(live, block);
         live->has_stream_ordered_tensors |= call->is_pytorchs && allocation->kind == KIND_ASYNC;
         live->interval.count += kind == SITE_TENSORS;
         if (kind == SITE_TENSOR_CACHE) {
@@ -270,7 +330,8 @@ void live_remove_block(const struct event *free_event)
         tree_remove(tree, BLOCKS_BY_KEY, &block->node);
         sites_remove(&live->sites, block->site, (struct site_amount){1, .bytes = block->size});
         live->in_blocks[kind] -= block->size;
-        live->in_cupys_blocks -= block->is_cupys ? block->size : 0;
+        if (block->cache)
+            remove_from_cache(live, block);
         /* PyTorch reports nothing of empty_cache(). */
         if (kind == SITE_TENSOR_CACHE)
             live->reserved = size_max(size_left(live->reserved, block->size), live->allocated);
@@ -378,10 +439,21 @@ static void divide_cache(struct live_device *live, struct tensor_totals *totals)
     totals->idle = tensor_totals_cached(*totals) - totals->in_graphs;
 }
 
-static struct site_query query_of(const struct live_device *live, bool at_peak)
+/* So that no allocation waits while they are ranked. */
+static struct site_shares copy_sites_unlock(struct live_device *live, bool at_peak)
 {
-    return (struct site_query){at_peak, live->has_reports,
+    struct site_query query = {at_peak, live->has_reports,
                                at_peak ? live->small_bytes_at_peak : small_bytes_of(live)};
+    struct site_shares shares = sites_copy(&live->sites, query);
+    spin_lock_release(&live->lock);
+    return shares;
+}
+
+static void rank_sites_unlock(struct live_device *live, bool at_peak, struct snapshot *snapshot)
+{
+    struct site_shares shares = copy_sites_unlock(live, at_peak);
+    largest_rank(&shares, snapshot);
+    free(shares.of);
 }
 
 void live_snapshot_failure(const struct event *oom, const struct call_site *call,
@@ -394,9 +466,8 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
     snapshot->tensors.swings = swings_count(&live->swings, snapshot->tensors.live);
     if (live->has_reports)
         divide_cache(live, &snapshot->tensors);
-    sites_rank(&live->sites, query_of(live, false), snapshot);
     sites_name_asker(&live->sites, site_kind_of(oom->kind, call), call, snapshot);
-    spin_lock_release(&live->lock);
+    rank_sites_unlock(live, false, snapshot);
 }
 
 void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
@@ -405,8 +476,7 @@ void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
     if (!live)
         return;
     snapshot->tensors = totals_of(live);
-    sites_rank(&live->sites, query_of(live, true), snapshot);
-    spin_lock_release(&live->lock);
+    rank_sites_unlock(live, true, snapshot);
 }
 
 size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most)
@@ -414,7 +484,8 @@ size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, siz
     struct live_device *live = lock_device(device);
     if (!live)
         return 0;
-    size_t count = sites_list(&live->sites, query_of(live, at_peak), rows, most);
-    spin_lock_release(&live->lock);
+    struct site_shares shares = copy_sites_unlock(live, at_peak);
+    size_t count = largest_list(&shares, rows, most);
+    free(shares.of);
     return count;
 }

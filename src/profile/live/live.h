@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "profile/live/sites.h"
+#include "profile/live/largest.h"
 
 /* Tensors from this size on are counted exactly, and the others are sampled by their bytes. */
 #define LIVE_LEAST_EXACT_TENSOR MIB
@@ -33,17 +33,28 @@ bool live_note_tensor(const struct tensor_change *change, const struct call_site
 /* Whether a failure of that call's is all that PyTorch will say of it. */
 bool live_is_tensor_block(enum event_kind kind, const struct call_site *call);
 
+/* False where PyTorch has taken memory on the device, and has told of no tensor. */
+bool live_expects_reports(uint32_t device);
+
 /* The set of the frameworks whose cache that call would add to: one, or none. */
 unsigned live_cache_of(enum event_kind kind, const struct call_site *call);
 
 /* The set of those that may have memory cached on the device. */
 unsigned live_caches(uint32_t device);
 
+/*
+ * A graph keeps the addresses of its capture's temporaries, though their framework takes them for
+ * free again. After the first, any block that the framework has now may be such a one. The second
+ * gives the set of those that still have some of these blocks, on any device.
+ */
+void live_note_capture(enum framework framework);
+unsigned live_caches_in_graphs(void);
+
 void live_snapshot_failure(const struct event *oom, const struct call_site *call,
                            struct snapshot *snapshot);
 void live_snapshot_peak(uint32_t device, struct snapshot *snapshot);
 
-/* As sites_list. */
+/* As largest_list. */
 size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most);
 
 enum totals_span {

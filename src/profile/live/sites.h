@@ -3,6 +3,7 @@
 
 #include "base/size.h"
 #include "profile/live/call_site.h"
+#include "profile/live/trend.h"
 #include "profile/verdict/snapshot.h"
 
 /* What one sampled tensor stands for, on average. */
@@ -27,7 +28,8 @@ struct site_amount {
 struct sites {
     struct live_site *by_key;
     struct site_label *labels;
-    struct site_group *groups;
+    struct live_site *listed; /* at least those that hold anything, now or at the peak */
+    size_t listed_count;
     uint64_t changes;
     uint64_t changes_at_peak;
     uint64_t frees;
@@ -54,21 +56,28 @@ struct site_query {
     uint64_t small_bytes; /* of all the tensors that the samples stand for */
 };
 
-/* Adds the largest lines and libraries. */
-void sites_rank(struct sites *sites, struct site_query query, struct snapshot *snapshot);
-
-/* What one line has through one library. Either name may be NULL. */
-struct site_row {
-    struct holder_row holder;
-    const char *library;
-    uint64_t blocks; /* a sampled tensor counts as one */
+/* What sites are summed by. It lasts, and there is one for each role and text. */
+struct site_name {
+    const char *text;
+    enum event_basis basis;
+    uint32_t number; /* from 1, in the order of their first use */
 };
 
-/*
- * The largest, and any that grow, with most bytes first. What does not fit is summed by library, in
- * rows without a line. Gives their count.
- */
-size_t sites_list(struct sites *sites, struct site_query query, struct site_row *rows, size_t most);
+/* A copy of what the sites hold, which can be ranked while they go on changing. */
+struct site_shares {
+    struct site_share {
+        const struct site_name *names[ROLE_LIBRARY + 1]; /* each may be NULL */
+        struct site_amount amount;
+        struct trend_growth growth;
+        bool is_tensors;
+    } *of; /* the caller frees it */
+    size_t count;
+    uint64_t samples;
+    uint64_t small_bytes;
+};
+
+/* Takes no time over sites that hold nothing. Empty where the host has no memory. */
+struct site_shares sites_copy(struct sites *sites, struct site_query query);
 
 /* Adds the names of one that has asked for memory. */
 void sites_name_asker(struct sites *sites, enum site_kind kind, const struct call_site *call,

@@ -36,11 +36,13 @@ static const char *const event_step_words[] = {"",           "smaller",    "cach
 #define CALL VALUE(thread, ALWAYS), VALUE(api, IF_SET), VALUE(duration, IF_SET)
 #define SEGMENT RANGE, VALUE(thread, ALWAYS), VALUE(duration, IF_SET)
 
-#define FAILURE                                                                     \
-    DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause), VALUE(live, ALWAYS),    \
-        VALUE(held, ALWAYS), VALUE(stranded, ALWAYS), VALUE(avoidable, ALWAYS),     \
-        VALUE(in_initial, ALWAYS), VALUE(retained, IF_SET), VALUE(spilled, IF_SET), \
-        VALUE(used, IF_SET), CALL, VALUE(stack, IF_SET)
+#define FAILURE                                                                             \
+    DEVICE, VALUE(size, REQUIRED), WORD(kind), WORD(cause), VALUE(live, ALWAYS),            \
+        VALUE(held, ALWAYS), VALUE(stranded, ALWAYS), VALUE(avoidable, ALWAYS),             \
+        VALUE(in_initial, ALWAYS), VALUE(retained, IF_SET), VALUE(spilled, IF_SET),         \
+        VALUE(used, IF_SET), VALUE(page_cache, IF_SET), VALUE(integrated, IF_SET),          \
+        VALUE(no_lines, IF_SET), VALUE(captured, IF_SET), VALUE(provisional, IF_SET), CALL, \
+        VALUE(stack, IF_SET)
 
 #define LAYOUT(name, ...)                          \
     {                                              \
@@ -94,7 +96,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_LEVELS] =
         LAYOUT("levels", DEVICE, WORD(kind), VALUE(live, REQUIRED), VALUE(held, REQUIRED),
                VALUE(most_live, ALWAYS), VALUE(peak_live, ALWAYS), VALUE(peak_held, ALWAYS),
-               VALUE(used, IF_SET)),
+               VALUE(retained, IF_SET), VALUE(used, IF_SET)),
     [EVENT_COUNTS] =
         LAYOUT("counts", DEVICE, WORD(kind), VALUE(allocations, ALWAYS), VALUE(frees, ALWAYS),
                VALUE(hits, ALWAYS), VALUE(pooled, ALWAYS), VALUE(retries, ALWAYS),

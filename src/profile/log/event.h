@@ -132,7 +132,10 @@ enum __attribute__((packed)) event_basis {
 /* docs/log.md says what each means. The `start` line has more, which json_line.c writes. */
 struct event {
     uint64_t t;
-    uint64_t ptr;
+    union {
+        uint64_t ptr;
+        uint64_t page_cache;
+    };
     uint64_t size;
     union {
         uint64_t actual;
@@ -231,6 +234,10 @@ struct event {
     enum event_state state;
     bool in_blocks;
     bool failing;
+    bool provisional;
+    bool integrated;
+    bool no_lines;
+    bool captured;
     bool in_capture; /* not logged */
 };
 

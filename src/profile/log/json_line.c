@@ -1,6 +1,5 @@
 #include "profile/log/json_line.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -109,22 +108,16 @@ static void add_wall_time(struct text *text)
 
 static void add_command(struct text *text)
 {
-    char *words = malloc(LONGEST_COMMAND);
-    int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-    ssize_t length = file < 0 || !words ? 0 : read(file, words, LONGEST_COMMAND);
-    if (file >= 0)
-        close(file);
-
+    char *buffer = malloc(LONGEST_COMMAND);
+    struct program program =
+        buffer ? identity_program(buffer, LONGEST_COMMAND) : (struct program){0};
     text_add(text, "[");
-    for (struct span rest = {words, length > 0 ? (size_t)length : 0}; rest.length > 0;) {
-        struct span word = rest;
-        if (!parse_split(&rest, '\0', &word))
-            rest.length = 0;
-        text_add_json(text, word);
-        text_add(text, rest.length > 0 ? "," : "");
+    for (size_t i = 0; i < program.count; i++) {
+        text_add(text, i > 0 ? "," : "");
+        text_add_json(text, parse_span(program.words[i]));
     }
     text_add(text, "]");
-    free(words);
+    free(buffer);
 }
 
 static void add_settings(struct text *text, const struct settings *settings)

@@ -198,7 +198,8 @@ bool queue_take(struct batch *batch, uint64_t timeout)
 
 queue_ticket queue_hurry(void)
 {
-    lock_take(&lock);
+    if (!thread_lock_within_a_second(&lock))
+        return 0;
     queue_ticket last = waiting.last;
     wake_writer();
     lock_release(&lock);

@@ -1,10 +1,12 @@
 #include "profile/log/writer.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/thread.h"
 #include "profile/log/file.h"
 #include "profile/log/file_list.h"
@@ -102,7 +104,7 @@ static bool writer_advances(uint64_t timeout)
 void writer_flush(void)
 {
     ASSERT_MAY_BLOCK();
-    if (!queue_is_open())
+    if (!queue_is_open() || getpid() != writer_pid)
         return;
     queue_ticket last = queue_hurry();
     while (written < last && writer_advances(TIMEOUT))
@@ -119,18 +121,20 @@ void writer_keep_up(void)
 /* The start and the end. */
 
 /* Closed, so that the reader of a pipe does not wait for the child. */
-static void in_forked_child(void)
+static void in_forked_child(bool shares_descriptors)
 {
     queue_close();
     writer_runs = false;
-    log_file_close(&file);
+    if (!shares_descriptors)
+        log_file_close(&file);
 }
 
 static void open_log(void)
 {
+    static struct fork_handlers handlers = {.in_child = in_forked_child};
     int error = log_file_open(&file, settings->log);
-    if (!error)
-        error = pthread_atfork(NULL, NULL, in_forked_child);
+    if (!error && !fork_add_handlers(&handlers))
+        error = ENOMEM;
     if (error) {
         complain("the program goes on with no log", strerror(error));
         return;

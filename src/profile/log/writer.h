@@ -8,7 +8,7 @@ void writer_start(const struct settings *settings);
 
 /* Each waits for the writer, but not for one that is stuck. */
 
-/* Until what has been queued is in the file. */
+/* Until what has been queued is in the file. A signal's handler may call it. */
 void writer_flush(void);
 
 /* Until the queue is short again. */

@@ -23,6 +23,8 @@ static const struct interpreter_layout layouts[] = {
     {13, true, {72, false, 0}, {0, 8, 56, 70}, {84, 128, 136, 152, 200, 0}, 32, {2, 56, 72}},
     {14, false, {72, false, 0}, {0, 8, 56, 74}, {68, 112, 120, 136, 192, 0}, 16, {2, 40, 56}},
     {14, true, {72, false, 0}, {0, 8, 56, 78}, {84, 128, 136, 152, 208, 0}, 32, {8, 56, 72}},
+    {15, false, {72, false, 0}, {0, 8, 56, 74}, {68, 112, 120, 136, 192, 0}, 16, {2, 40, 56}},
+    {15, true, {72, false, 0}, {0, 8, 56, 78}, {84, 128, 136, 152, 208, 0}, 32, {8, 56, 72}},
 };
 
 struct runtime {
@@ -80,7 +82,7 @@ static void say_unknown(const char *version)
     struct message message = {0};
     message_line(&message, "stacks have native frames only: this Python (");
     message_add_user_text(&message, version, strcspn(version, " "));
-    message_add(&message, ") is not a usual build of CPython 3.10 to 3.14");
+    message_add(&message, ") is not a usual build of CPython 3.10 to 3.15");
     message_send(&message);
 }
 
@@ -134,6 +136,12 @@ void python_runtime_look_in(const struct module *module)
 bool python_runtime_is_in(const struct module *module)
 {
     return modules_holds(module, home);
+}
+
+bool python_runtime_is_unreadable(void)
+{
+    const struct runtime *runtime = (const struct runtime *)api;
+    return home && !(runtime && runtime->interpreter.layout);
 }
 
 /*

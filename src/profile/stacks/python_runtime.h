@@ -49,6 +49,9 @@ void python_runtime_look_in(const struct module *module);
 
 bool python_runtime_is_in(const struct module *module);
 
+/* Whether there is an interpreter whose frames we cannot read. */
+bool python_runtime_is_unreadable(void);
+
 /*
  * NULL, with no need to leave, where this thread has no Python state. Otherwise the interpreter
  * keeps that state until python_runtime_leave. Never takes the GIL.

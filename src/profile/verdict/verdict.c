@@ -7,7 +7,7 @@
 
 const char *const verdict_cause_words[] = {
     "unknown", "need",          "leak",      "fragmentation",   "other_cache", "other_processes",
-    "limit",   "preallocation", "stranding", "memory_fraction", "host"};
+    "limit",   "preallocation", "stranding", "memory_fraction", "host",        "page_cache"};
 
 /* The most that the process's own context and kernels are taken to cost. The driver does not say.
  */
@@ -47,6 +47,13 @@ static const char *before_what(const struct judging *judging)
     return line ? line : "the call that failed";
 }
 
+static const char *warning_of_graphs(const struct judging *judging)
+{
+    return judging->oom->captured ? " First destroy any CUDA graph that uses that cache, or its "
+                                    "replay will write to freed memory."
+                                  : "";
+}
+
 /* Of the libraries whose caches we cannot see into, the largest or that one. May be NULL. */
 static const struct holder_row *hidden_cache(const struct judging *judging, const char *name)
 {
@@ -61,6 +68,20 @@ static const struct holder_row *hidden_cache(const struct judging *judging, cons
 static uint64_t if_at_least(const struct judging *judging, uint64_t bytes, unsigned percent)
 {
     return bytes >= judging->oom->live / 100 * percent ? bytes : 0;
+}
+
+/* A leak ends in the same figures as either, and only the lines tell it from them. */
+static bool may_be_a_leak(const struct judging *judging, const char *or_else)
+{
+    if (!judging->oom->no_lines)
+        return false;
+    CONCLUDE(
+        VERDICT_UNKNOWN,
+        "not known. gpupool cannot read this Python's lines, and so cannot tell a leak from %s.",
+        or_else);
+    SAY(remedy, "run it on CPython 3.10 to 3.15, or watch in gpupool top whether what is in use "
+                "keeps growing.");
+    return true;
 }
 
 /* Causes that win wherever they would have made up the shortfall. */
@@ -78,8 +99,10 @@ static void explain_leak(const struct judging *judging, uint64_t bytes)
 {
     const struct holder_row *line = snapshot_growing_line(judging->snapshot);
     CONCLUDE(VERDICT_LEAK, "a leak. What %s allocates is kept from step to step.", line->name);
-    SAY(remedy, "find what keeps it, such as a list of results or a sum of losses without .item(), "
-                "and drop it or move it to the CPU.");
+    SAY(remedy,
+        "find what keeps it, such as a list of results or a sum of losses without .item(), "
+        "and drop it%s.",
+        judging->oom->integrated ? "" : " or move it to the CPU");
 }
 
 /* An older log does not tell the pool's stranding from the driver's rounding, but has bounds. */
@@ -143,7 +166,8 @@ static void explain_pytorchs_cache(const struct judging *judging, uint64_t bytes
 {
     CONCLUDE(VERDICT_OTHER_CACHE, "another library's cache. PyTorch keeps %s that it is not using.",
              SIZE_TEXT(bytes));
-    SAY(remedy, "call torch.cuda.empty_cache() before %s.", before_what(judging));
+    SAY(remedy, "call torch.cuda.empty_cache() before %s.%s", before_what(judging),
+        warning_of_graphs(judging));
 }
 
 static uint64_t weigh_cupys_cache(const struct judging *judging)
@@ -160,8 +184,8 @@ static void explain_cupys_cache(const struct judging *judging, uint64_t bytes)
         SIZE_TEXT(bytes));
     SAY(remedy,
         "delete the arrays that are done with, and call "
-        "cupy.get_default_memory_pool().free_all_blocks(), before %s.",
-        before_what(judging));
+        "cupy.get_default_memory_pool().free_all_blocks(), before %s.%s",
+        before_what(judging), warning_of_graphs(judging));
 }
 
 /* Expandable segments have none, and would not free what is kept for graphs. */
@@ -176,6 +200,8 @@ static uint64_t weigh_fragmentation(const struct judging *judging)
 
 static void explain_fragmentation(const struct judging *judging, uint64_t bytes)
 {
+    if (may_be_a_leak(judging, "fragmentation"))
+        return;
     CONCLUDE(VERDICT_FRAGMENTATION,
              "fragmentation. %s is free in PyTorch's cache, but in gaps between tensors.",
              SIZE_TEXT(bytes));
@@ -221,6 +247,14 @@ static uint64_t weigh_other_processes(const struct judging *judging)
 
 static void explain_other_processes(const struct judging *judging, uint64_t bytes)
 {
+    if (judging->oom->integrated) {
+        CONCLUDE(VERDICT_OTHER_PROCESSES,
+                 "the host. This GPU shares its memory, and %s of that is in use by the system and "
+                 "by programs on the CPU or GPU, this one too.",
+                 SIZE_TEXT(shortage_others_bytes(judging->shortage)));
+        SAY(remedy, "find the largest with top, and stop one or have it keep less.");
+        return;
+    }
     CONCLUDE(VERDICT_OTHER_PROCESSES,
              "other processes. %s of the card is not in this one's allocations, and the request "
              "would have fitted in that.",
@@ -267,9 +301,9 @@ static bool is_a_small_spike(const struct judging *judging, uint64_t whole)
     enum {
         LEAST_STEPS = 8
     };
-    return judging->shortage->policy.spill == 0 && is_asking(judging, BLAME_PYTORCH) &&
-           judging->oom->kind != KIND_ASYNC && judging->snapshot->tensors.swings >= LEAST_STEPS &&
-           judging->shortfall <= whole / 4;
+    return judging->shortage->policy.spill == 0 && !judging->oom->integrated &&
+           is_asking(judging, BLAME_PYTORCH) && judging->oom->kind != KIND_ASYNC &&
+           judging->snapshot->tensors.swings >= LEAST_STEPS && judging->shortfall <= whole / 4;
 }
 
 static void explain_need(const struct judging *judging)
@@ -278,6 +312,8 @@ static void explain_need(const struct judging *judging)
     uint64_t in_use =
         size_left(oom->live + oom->retained, tensor_totals_cached(judging->snapshot->tensors));
     uint64_t rounding = judging->shortage->page_tails + size_left(oom->stranded, oom->avoidable);
+    if (may_be_a_leak(judging, "real need"))
+        return;
     if (rounding >= oom->size && rounding >= oom->live / 100) {
         CONCLUDE(
             VERDICT_NEED,
@@ -364,6 +400,12 @@ void verdict_judge(const struct shortage *shortage, struct verdict *verdict)
         CONCLUDE(VERDICT_MEMORY_FRACTION,
                  "PyTorch's own cap. It did not ask the driver, which had room.");
         SAY(remedy, "raise the share that torch.cuda.set_per_process_memory_fraction() was given.");
+    } else if (oom->cause == CAUSE_CARD && oom->page_cache > 0 && card_has_room(judging)) {
+        CONCLUDE(VERDICT_PAGE_CACHE,
+                 "the host's page cache. This GPU shares the host's memory, of which %s holds "
+                 "cached files that the driver did not take back.",
+                 SIZE_TEXT(oom->page_cache));
+        SAY(remedy, "as root, run: sync; echo 3 > /proc/sys/vm/drop_caches");
     } else if (!explain_by_waste(judging)) {
         explain_the_rest(judging);
     }

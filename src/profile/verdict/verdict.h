@@ -27,7 +27,8 @@ enum verdict_cause {
     VERDICT_PREALLOCATION,
     VERDICT_STRANDING,
     VERDICT_MEMORY_FRACTION,
-    VERDICT_HOST
+    VERDICT_HOST,
+    VERDICT_PAGE_CACHE
 };
 
 extern const char *const verdict_cause_words[];

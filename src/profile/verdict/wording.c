@@ -74,7 +74,12 @@ static void add_split(struct text *text, const char *margin, const struct shorta
 {
     const struct event *oom = &shortage->oom;
     struct tensor_totals tensors = shortage->snapshot.tensors;
-    if (oom->used)
+    if (oom->used && oom->page_cache)
+        text_format(
+            text, "%sOf the card's %s, %s was free, counting %s of the host's page cache. The rest",
+            margin, SIZE_TEXT(shortage->capacity),
+            SIZE_TEXT(size_left(shortage->capacity, oom->used)), SIZE_TEXT(oom->page_cache));
+    else if (oom->used)
         text_format(text, "%sOf the card's %s, %s was free. The rest", margin,
                     SIZE_TEXT(shortage->capacity),
                     SIZE_TEXT(size_left(shortage->capacity, oom->used)));
@@ -98,7 +103,9 @@ static void add_split(struct text *text, const char *margin, const struct shorta
     add_part(text, margin, shortage_spare_bytes(shortage), "gpupool's cache, and rounding");
     if (oom->used)
         add_part(text, margin, shortage_others_bytes(shortage),
-                 "other processes, and CUDA's contexts and kernels");
+                 oom->integrated
+                     ? "the host's own use, other processes, and CUDA's contexts and kernels"
+                     : "other processes, and CUDA's contexts and kernels");
 }
 
 static void add_line(struct text *text, const char *margin, const struct holder_row *row,

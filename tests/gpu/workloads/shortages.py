@@ -3,6 +3,7 @@
 `changed` follows the advice. `full` first takes all of the card but 8 GiB.
 """
 
+import contextlib
 import sys
 
 import torch
@@ -59,6 +60,28 @@ def after_cupy():
     if CHANGED:
         cupy.get_default_memory_pool().free_all_blocks()
     tensor(4 << 10)
+
+
+def after_cupys_graph():
+    """PyTorch cannot have the memory of the graph's temporary, which CuPy's cache holds."""
+    import cupy
+
+    source, stream = cupy.ones(1 << 30, "B"), cupy.cuda.Stream(non_blocking=True)
+    ((source + 3) * 2).sum().item()
+    with stream:
+        stream.begin_capture()
+        result = (source + 3) * 2
+        recorded = stream.end_capture()
+    zeros = []
+    with contextlib.suppress(torch.OutOfMemoryError):
+        while True:
+            zeros.append(tensor(1024).zero_())
+    torch.cuda.synchronize()
+    recorded.launch(stream)
+    stream.synchronize()
+    assert result[0] == 8
+    assert zeros
+    assert not any(each[:64].cpu().any() for each in zeros)
 
 
 def fill_the_cache():

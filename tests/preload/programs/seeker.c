@@ -2,7 +2,7 @@
  * Finds the driver with dlsym and makes three pairs, and then does what its argument says:
  *   unseen   nothing more, but it has gone round the hooks, as code under RTLD_DEEPBIND does
  *   small    nothing more, but it has run on the smallest stack that a thread can have
- *   _exit, _Exit, quick_exit   ends that way, with status 3
+ *   _exit, _Exit, quick_exit, exec   ends that way, with status 3
  *   clone    has the child of a raw clone exit, and prints how many shared files it has left
  *   removed  removes its shared file, and waits for a new one
  */
@@ -71,6 +71,8 @@ int main(int argc, char **argv)
         _Exit(3);
     if (strcmp(way, "quick_exit") == 0)
         quick_exit(3);
+    if (strcmp(way, "exec") == 0)
+        execlp("sh", "sh", "-c", "exit 3", NULL);
     if (strcmp(way, "clone") == 0) {
         if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0)
             exit(0);

@@ -102,17 +102,51 @@ SCENARIO(the_pinned_cache_goes_back_when_idle, BARE_AND_POOLED)
     EVENTUALLY(sim_pinned_bytes() == 0);
 }
 
-SCENARIO(a_pinned_free_waits_for_a_copy_on_another_device, POOLED_ONLY)
+SCENARIO(a_pinned_block_is_reused_only_after_another_devices_work, POOLED_ONLY)
 {
+    keep_the_cache();
+    allocate(100);
     void *block = allocate_pinned(4 * MIB, 0);
     OK(cudaSetDevice(1));
-    cudaStream_t stream = new_stream();
-    void *source = allocate(MIB);
-    fill_slowly(load_kernels(), stream, source, 1);
-    OK(CU(cuMemcpyAsync)((CUdeviceptr)block, (CUdeviceptr)source, 64, stream));
+    struct kernels kernels = load_kernels();
+    fill_behind_gate(kernels, new_stream(), block, 1);
     OK(cudaSetDevice(0));
     OK(cudaFreeHost(block));
-    EXPECT(allocate_pinned(4 * MIB, 0), block); /* aborts if the copy is unfinished */
+    EXPECT(allocate_pinned(4 * MIB, 0) == block, false);
+    OK(cudaSetDevice(1));
+    open_gate(kernels);
+    OK(cudaDeviceSynchronize());
+    OK(cudaSetDevice(0));
+    EXPECT(allocate_pinned(4 * MIB, 0), block);
+}
+
+SCENARIO(pinned_blocks_do_not_pile_up_behind_another_devices_kernel, POOLED_ONLY)
+{
+    setenv("GPUPOOL_PINNED_MAX_CACHED", "20M", 1);
+    allocate(100);
+    OK(cudaSetDevice(1));
+    struct kernels kernels = load_kernels();
+    fill_behind_gate(kernels, new_stream(), NULL, 0);
+    OK(cudaSetDevice(0));
+    for (int round = 0; round < 50; round++) {
+        cache_pinned(4 * MIB, 0);
+        EXPECT(sim_pinned_bytes() <= 24 * MIB, true);
+    }
+    open_gate(kernels);
+}
+
+SCENARIO(a_free_takes_the_quick_wait_unless_a_stream_ordered_pool_would_lose_by_it,
+         POOLED_ONLY | WAITING_FREES)
+{
+    void *ordered;
+    cudaStream_t stream = new_stream();
+    OK(cudaMallocAsync(&ordered, 4 * MIB, stream));
+    unsigned long before = sim_calls("cuCtxSynchronize");
+    free_block(allocate(100));
+    EXPECT(sim_calls("cuCtxSynchronize"), before + 1);
+    OK(cudaFreeAsync(ordered, stream));
+    free_block(allocate(100));
+    EXPECT(sim_calls("cuCtxSynchronize"), before + 1);
 }
 
 SCENARIO(idle_release_waits_for_a_peer_to_be_idle_too, POOLED_ONLY)
