@@ -104,7 +104,7 @@ static bool open_library(int flags)
     if (atomic_load(&library) || is_asking_interposers)
         return true;
     ASSERT_MAY_BLOCK();
-    void *handle = dlopen("libcuda.so.1", RTLD_LAZY | flags);
+    void *handle = libc_dlopen("libcuda.so.1", RTLD_LAZY | flags);
     for (size_t entry = 0; handle && entry < DRIVER_ENTRY_COUNT; entry++) {
         void *own = libc_dlsym()(handle, symbols[entry]);
         void *next = own ? libc_dlsym()(RTLD_NEXT, symbols[entry]) : NULL;

@@ -30,3 +30,13 @@ dlsym_function *libc_dlsym_or_interposer(void)
         found = (dlsym_function *)libc_dlsym()(RTLD_NEXT, "dlsym");
     return found;
 }
+
+dlopen_function *libc_dlopen_or_interposer(void)
+{
+    static dlopen_function *_Atomic found;
+    if (!found)
+        found = (dlopen_function *)libc_dlsym()(RTLD_NEXT, "dlopen");
+    if (!found)
+        found = (dlopen_function *)dlvsym(RTLD_DEFAULT, "dlopen", DLSYM_VERSION);
+    return found;
+}

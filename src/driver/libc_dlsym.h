@@ -1,4 +1,4 @@
-/* The dlsym functions that ours hides. Safe before any constructor or sanitizer has started. */
+/* The loader's functions that ours hide. Safe before any constructor or sanitizer has started. */
 #pragma once
 
 typedef void *dlsym_function(void *handle, const char *name);
@@ -8,3 +8,13 @@ dlsym_function *libc_dlsym(void);
 
 /* The one that the program would have had without us: a later interposer's, or glibc's. */
 dlsym_function *libc_dlsym_or_interposer(void);
+
+typedef void *dlopen_function(const char *name, int flags);
+
+/* The same for dlopen. */
+dlopen_function *libc_dlopen_or_interposer(void);
+
+static inline void *libc_dlopen(const char *name, int flags)
+{
+    return libc_dlopen_or_interposer()(name, flags);
+}

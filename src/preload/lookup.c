@@ -51,6 +51,11 @@ static const struct hook *hook_for_symbol(const char *name)
     return NULL;
 }
 
+bool lookup_has_hook(const char *name)
+{
+    return hook_for_symbol(name);
+}
+
 static bool driver_exports(const struct hook *hook)
 {
     return driver_attach() && driver_function(hook->entry);

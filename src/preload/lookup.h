@@ -4,8 +4,11 @@
 #include "driver/driver.h"
 #include "driver/libc_dlsym.h"
 
-/* Where dlsym_entry.S is to jump. */
+/* Where loader_entries.S is to jump. */
 dlsym_function *dlsym_route(void *handle, const char *name);
+dlopen_function *dlopen_route(const char *name, int flags);
+
+bool lookup_has_hook(const char *name);
 
 /* Whether lookup_symbol should answer in the place of dlsym. */
 bool lookup_is_ours(void *handle, const char *name);

@@ -167,7 +167,7 @@ SCENARIO(memory_kept_by_its_mapping, HELPER)
     record("free", "mapped", "cuMemUnmap", memory.handle, TAKEN);
 }
 
-/* As code under RTLD_DEEPBIND finds the driver. */
+/* As code with a loader of its own finds the driver. */
 #define UNHOOKED(symbol) \
     ((__typeof__(symbol) *)libc_dlsym()(dlopen("libcuda.so.1", RTLD_NOW), #symbol))
 

@@ -5,7 +5,17 @@ import subprocess
 import unittest
 
 from tests.checks import check_resolvers, look_up
-from tests.support import LIBRARY, MIB, PROGRAMS, SIM, older_driver, run, summary_counts
+from tests.support import (
+    LIBRARY,
+    MIB,
+    PROGRAMS,
+    SANITIZER,
+    SIM,
+    not_applicable,
+    older_driver,
+    run,
+    summary_counts,
+)
 
 THREE_PAIRS = [f"+{4 * MIB}", "-0", f"+{4 * MIB}", "-1", f"+{4 * MIB}", "-2"]
 FIRST = PROGRAMS / "libfirst.so"
@@ -30,6 +40,24 @@ class Programs(unittest.TestCase):
                 done = run(*command, GPUPOOL_STATS="on", SIM_TRACE=1)
                 self.assertEqual(summary_counts(done.stderr), [(3, 66.6)])
                 self.assertEqual(done.stdout.count("driver cuMemAlloc"), 1)
+
+    @not_applicable(SANITIZER, "a sanitizer refuses RTLD_DEEPBIND")
+    def test_so_is_code_that_is_loaded_with_deep_binding(self):
+        for plugin, function in (
+            (PLUGIN, "use_the_driver"),
+            (PROGRAMS / "libruntime-shared.so", "use_the_runtime"),
+            (PROGRAMS / "libruntime-static.so", "use_the_runtime"),
+        ):
+            for flags in ("deep", "deep-lazy"):
+                with self.subTest((plugin.name, flags)):
+                    done = run(PROGRAMS / "run-plugin", plugin, function, flags, GPUPOOL_STATS="on")
+                    self.assertEqual(summary_counts(done.stderr), [(3, 66.6)])
+        run(PROGRAMS / "run-plugin", PLUGIN, "find_own_symbol", "deep")
+        run(PROGRAMS / "run-plugin", "libnone.so", "none", "deep", status=2)
+
+    @not_applicable(SANITIZER, "its own dlopen becomes the caller")
+    def test_a_library_is_still_found_by_its_callers_run_path(self):
+        run(PROGRAMS / "run-plugin", PLUGIN.name, "find_own_symbol")
 
     def test_off_steps_aside(self):
         for command in ([PROGRAMS / "steps", *THREE_PAIRS], [PROGRAMS / "driver-user"]):

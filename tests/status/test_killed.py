@@ -67,8 +67,9 @@ class Killed(WithRunningJobs):
             path.unlink()
 
     def test_nothing_is_said_after_an_exec(self):
-        libc = "(c := ctypes.CDLL(None))"
+        libc = "ctypes.CDLL(None)"
         words = "(ctypes.c_char_p * 2)(b'true')"
+        variables = "(ctypes.c_char_p * 2)(b'A=b')"
         for call in (
             "os.execv('/bin/true', ['true'])",
             "os.execve('/bin/true', ['true'], {})",
@@ -77,7 +78,7 @@ class Killed(WithRunningJobs):
             f"{libc}.execvpe(b'true', {words}, None)",
             f"{libc}.execl(b'/bin/sh', b'sh', b'-c', b'test $0 = a', b'a', None)",
             f"{libc}.execlp(b'sh', b'sh', b'-c', b'test $0 = a', b'a', None)",
-            f"{libc}.execle(b'/bin/sh', b'sh', b'-c', b'test $A = b', None, (ctypes.c_char_p * 2)(b'A=b'))",
+            f"{libc}.execle(b'/bin/sh', b'sh', b'-c', b'test $A = b', None, {variables})",
         ):
             with self.subTest(call):
                 job = self.start_run()

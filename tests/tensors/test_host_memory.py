@@ -4,6 +4,11 @@ from tests.status.running import WithRunningJobs, eventually
 from tests.support import BUILD, LIBRARY, MIB
 
 INTEGRATED = {"SIM_INTEGRATED": 1}
+PAIRS = {
+    "pinned_cached": "d.call('cuMemHostAlloc', r := ctypes.pointer(ctypes.c_void_p()), "
+    "ctypes.c_size_t(100 << 20), 0), d.call('cuMemFreeHost', r.contents)",
+    "cached": "d.free(d.allocate(100 << 20))",
+}
 
 
 class WithOtherHost(WithRunningJobs):
@@ -18,19 +23,13 @@ class WithOtherHost(WithRunningJobs):
 
 
 class Caches(WithOtherHost):
-    CACHE = {
-        "pinned_cached": "library().cuMemHostAlloc(r := ctypes.pointer(ctypes.c_void_p()), "
-        "ctypes.c_size_t(100 << 20), 0), d.call('cuMemFreeHost', r.contents)",
-        "cached": "free(d.allocate(100 << 20))",
-    }
-
     def start_caching(self, figure, room, **variables):
         job = self.start(
             GPUPOOL_IDLE_RELEASE="1000s", GPUPOOL_HEADROOM=0, **self.leave(room), **variables
         )
         self.tell(job, "global d, gpupool; import gpupool; from tests.python import driver as d")
         for _ in range(2):
-            self.tell(job, "d." + self.CACHE[figure])
+            self.tell(job, PAIRS[figure])
         return job
 
     def read(self, job, figure):

@@ -152,7 +152,7 @@ __attribute__((destructor)) static void warn_if_cuda_went_unseen(void)
     bool was_used = result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED;
     if (was_used && process_has_limit())
         MESSAGE("GPUPOOL_LIMIT had no effect: pid %d used CUDA, but none of its calls came through "
-                "gpupool, as happens to code loaded with RTLD_DEEPBIND",
+                "gpupool, as happens to code that brings its own loader",
                 getpid());
 }
 

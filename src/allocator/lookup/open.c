@@ -9,6 +9,7 @@
 #include "allocator/unpooled/cupti_listener.h"
 #include "base/thread.h"
 #include "driver/driver.h"
+#include "driver/libc_dlsym.h"
 #include "pool/policy.h"
 #include "profile/live/live.h"
 #include "profile/log/file_list.h"
@@ -52,7 +53,7 @@ static bool has_frameworks(void)
 {
     if (python_runtime_look_in_process(false))
         return true;
-    void *pytorch = dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    void *pytorch = libc_dlopen("libc10_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
     if (pytorch)
         dlclose(pytorch);
     dlerror();

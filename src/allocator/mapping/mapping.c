@@ -6,6 +6,7 @@
 #include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
 #include "driver/errors.h"
+#include "driver/libc_dlsym.h"
 #include "driver/vmm.h"
 
 static void await_change(struct heap *heap)
@@ -46,7 +47,7 @@ static bool has_mpi_or_rdma(void)
                                         "libfabric.so.1", "libgdrapi.so.2"};
     void *found = NULL;
     for (size_t i = 0; !found && i < sizeof names / sizeof *names; i++)
-        found = dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
+        found = libc_dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
     if (found)
         dlclose(found);
     dlerror(); /* our misses are not the program's */

@@ -8,7 +8,8 @@
 /* The ordinals of the devices whose contexts the driver's free waits for too, as a set of bits. */
 static inline uint64_t peers_devices(const struct heap *heap)
 {
-    return heap->backing->kind == KIND_DEVICE ? heap->context->peer_devices : 0;
+    uint64_t devices = heap->context->peer_devices;
+    return UNLIKELY(devices) && heap->backing->kind == KIND_DEVICE ? devices : 0;
 }
 
 /*

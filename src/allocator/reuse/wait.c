@@ -28,7 +28,7 @@ static SLOW_PATH CUresult wait_by_freeing_a_byte(void)
  */
 static SLOW_PATH CUresult wait_without_trimming(const struct context *context)
 {
-    if (!stream_pools_would_be_trimmed(context->device->ordinal))
+    if (!stream_pools_must_not_be_trimmed(context->device->ordinal))
         return DRIVER(cuCtxSynchronize);
     if (!DRIVER_HAS(cuCtxRecordEvent))
         return wait_by_freeing_a_byte();

@@ -1,4 +1,5 @@
-/* Allocations that go round the hooks, as under RTLD_DEEPBIND. CUPTI tells of them, for the log. */
+/* Allocations that go round the hooks, as by glibc's own dlsym. CUPTI tells of them, for the log.
+ */
 #pragma once
 
 #include "profile/cupti/subscriber.h"

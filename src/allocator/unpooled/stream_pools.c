@@ -14,6 +14,7 @@ static struct stream_pool *pools;
 static atomic_bool are_used;
 static atomic_bool serve_graphs;
 static atomic_bool skips_counting;
+static _Atomic uint64_t waits_since_use;
 
 bool stream_pools_are_used(void)
 {
@@ -26,6 +27,8 @@ void stream_pools_note_use(bool is_counted)
         are_used = true;
     if (!is_counted && !skips_counting)
         skips_counting = true;
+    if (waits_since_use > 0)
+        waits_since_use = 0;
 }
 
 bool stream_pools_serve_graphs(void)
@@ -127,26 +130,30 @@ static void place_default_pool(CUdevice ordinal)
     placed |= (uint64_t)1 << ordinal;
 }
 
-static bool has_surplus(const struct stream_pool *pool)
+static size_t surplus_of(const struct stream_pool *pool)
 {
     size_t threshold = attribute_of(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
-    size_t held =
-        threshold == UINT64_MAX ? 0 : attribute_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
-    return held > threshold &&
-           held > size_round_up(attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT),
-                                STREAM_POOLS_PIECE);
+    if (threshold == UINT64_MAX)
+        return 0;
+    size_t used = attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+    return size_left(attribute_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT),
+                     size_max(threshold, size_round_up(used, STREAM_POOLS_PIECE)));
 }
 
-bool stream_pools_would_be_trimmed(CUdevice ordinal)
+/* Once the frees have saved more than it would cost to map the surplus again, it may as well go. */
+bool stream_pools_must_not_be_trimmed(CUdevice ordinal)
 {
+    enum {
+        WAITS_FOR_A_MIB = 4
+    };
+    size_t surplus = 0;
     const struct stream_pool *pool;
     place_default_pool(ordinal);
     lock_take(&lock);
     LL_FOREACH (pools, pool)
-        if (has_surplus(pool))
-            break;
+        surplus += surplus_of(pool);
     lock_release(&lock);
-    return pool;
+    return surplus > 0 && waits_since_use++ < surplus / MIB * WAITS_FOR_A_MIB;
 }
 
 struct stream_pools_use stream_pools_uncounted(struct device *device)

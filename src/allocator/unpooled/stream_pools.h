@@ -43,8 +43,8 @@ struct stream_pools_use {
 
 struct stream_pools_use stream_pools_uncounted(struct device *device);
 
-/* Whether a synchronise on that device would have one of them give memory back. */
-bool stream_pools_would_be_trimmed(CUdevice ordinal);
+/* For each free's wait: whether a synchronise would take memory from a pool that is in use. */
+bool stream_pools_must_not_be_trimmed(CUdevice ordinal);
 
 /* Brings the device's usage up to date. Trimming first releases what the driver knows to be free.
  */

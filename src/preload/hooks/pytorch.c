@@ -28,7 +28,7 @@ void c10_report_failure(int64_t size, size_t allocated, size_t reserved,
 /* The handle is kept, and so the function too. */
 static void *find_through(const char *library, const char *name)
 {
-    void *handle = *library ? dlopen(library, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *handle = *library ? libc_dlopen(library, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     return handle ? libc_dlsym()(handle, name) : NULL;
 }
 

@@ -33,8 +33,9 @@ static int note_if_wanted(struct dl_phdr_info *object, size_t size, void *data)
 static void *already_loaded(void)
 {
     struct search search = {.text = "libcupti"};
-    return dl_iterate_phdr(note_if_wanted, &search) ? dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD)
-                                                    : NULL;
+    return dl_iterate_phdr(note_if_wanted, &search)
+               ? libc_dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD)
+               : NULL;
 }
 
 static void *open_in(const char *root, const char *folder, const char *name)
@@ -42,7 +43,7 @@ static void *open_in(const char *root, const char *folder, const char *name)
     char path[PATH_MAX];
     if (!root || !*root || snprintf(path, sizeof path, "%s/%s/%s", root, folder, name) >= PATH_MAX)
         return NULL;
-    return dlopen(path, RTLD_LAZY);
+    return libc_dlopen(path, RTLD_LAZY);
 }
 
 /* NVIDIA's wheels have a folder for each part in CUDA 12, and one for each major version since. */
@@ -132,7 +133,7 @@ static void *open_at(enum place place, int major)
     case CUDA_PATH:
         return open_in_toolkit(getenv("CUDA_PATH"), name);
     case LOADER_PATH:
-        return dlopen(name, RTLD_LAZY);
+        return libc_dlopen(name, RTLD_LAZY);
     default:
         return open_in_toolkit("/usr/local/cuda", name);
     }
@@ -142,7 +143,7 @@ static void *open_at(enum place place, int major)
 static int major_of(const void *handle)
 {
     for (int major = OLDEST_MAJOR; major <= NEWEST_MAJOR; major++) {
-        void *named = dlopen(soname_of(major).text, RTLD_LAZY | RTLD_NOLOAD);
+        void *named = libc_dlopen(soname_of(major).text, RTLD_LAZY | RTLD_NOLOAD);
         if (named)
             dlclose(named);
         if (named == handle)
@@ -187,7 +188,8 @@ bool cupti_library_is_spoken_for(void)
 void *cupti_library_prefer_ours(const char *symbol, void *found)
 {
     Dl_info theirs;
-    void *copy = dladdr(found, &theirs) ? dlopen(theirs.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *copy =
+        dladdr(found, &theirs) ? libc_dlopen(theirs.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
     bool can_serve = copy && copy != our_copy && major_of(copy) <= major_of(our_copy);
     void *ours = can_serve ? libc_dlsym()(our_copy, symbol) : NULL;
     if (copy)
@@ -216,7 +218,7 @@ void *cupti_library_behind(const char *symbol, const void *caller)
     Dl_info calling;
     void *found = libc_dlsym()(RTLD_NEXT, symbol);
     if (!found && caller && dladdr(caller, &calling))
-        found = find_through(dlopen(calling.dli_fname, RTLD_LAZY | RTLD_NOLOAD), symbol);
+        found = find_through(libc_dlopen(calling.dli_fname, RTLD_LAZY | RTLD_NOLOAD), symbol);
     if (!found && !caller)
         found = find_through(already_loaded(), symbol);
     dlerror();

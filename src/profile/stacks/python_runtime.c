@@ -128,7 +128,7 @@ void python_runtime_look_in(const struct module *module)
 {
     if (home || strncmp(basename(module->name), "libpython", strlen("libpython")) != 0)
         return;
-    void *handle = dlopen(module->name, RTLD_LAZY | RTLD_NOLOAD);
+    void *handle = libc_dlopen(module->name, RTLD_LAZY | RTLD_NOLOAD);
     if (handle)
         look_through(handle, true);
 }

@@ -14,7 +14,7 @@ under_test += executable(
 under_test += executable('replay', 'replay.c', dependencies: sim_headers, link_with: sim_runtime)
 lookups = executable('lookups', 'lookups.c', dependencies: sim_headers)
 under_test += lookups
-under_test += executable('run-plugin', 'run_plugin.c', dependencies: glibc)
+under_test += executable('run-plugin', 'run_plugin.c', dependencies: glibc, build_rpath: '$ORIGIN')
 under_test += shared_module(
   'plugin',
   'plugin.c',
@@ -23,6 +23,16 @@ under_test += shared_module(
   dependencies: sim_headers,
   link_with: sim_driver,
 )
+foreach name, runtime : {'shared': sim_runtime, 'static': sim_runtime.get_static_lib()}
+  under_test += shared_module(
+    'runtime-' + name,
+    'runtime_user.c',
+    c_args: name == 'static' ? '-fno-plt' : [],
+    dependencies: sim_headers,
+    link_with: runtime,
+    link_args: '-Wl,-z,relro,-z,now',
+  )
+endforeach
 foreach name : ['first', 'second']
   under_test += shared_module(
     name,

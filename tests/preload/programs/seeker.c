@@ -1,6 +1,6 @@
 /*
  * Finds the driver with dlsym and makes three pairs, and then does what its argument says:
- *   unseen   nothing more, but it has gone round the hooks, as code under RTLD_DEEPBIND does
+ *   unseen   nothing more, but it has gone round the hooks, by glibc's own dlsym
  *   small    nothing more, but it has run on the smallest stack that a thread can have
  *   _exit, _Exit, quick_exit, exec   ends that way, with status 3
  *   clone    has the child of a raw clone exit, and prints how many shared files it has left

@@ -145,8 +145,12 @@ SCENARIO(a_free_takes_the_quick_wait_unless_a_stream_ordered_pool_would_lose_by_
     free_block(allocate(100));
     EXPECT(sim_calls("cuCtxSynchronize"), before + 1);
     OK(cudaFreeAsync(ordered, stream));
-    free_block(allocate(100));
+    for (int round = 0; round < 100; round++)
+        free_block(allocate(100));
     EXPECT(sim_calls("cuCtxSynchronize"), before + 1);
+    for (int round = 0; round < 100; round++)
+        free_block(allocate(100));
+    EXPECT(sim_calls("cuCtxSynchronize") > before + 50, true);
 }
 
 SCENARIO(idle_release_waits_for_a_peer_to_be_idle_too, POOLED_ONLY)

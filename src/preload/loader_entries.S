@@ -1,17 +1,17 @@
 /*
- * The exported dlsym. glibc resolves RTLD_NEXT and RTLD_DEFAULT for whoever its return address
- * names, so this asks dlsym_route where to go and jumps there with the caller's return address in
- * place. A C tail call would do the same only at some optimisation levels.
+ * The exported dlsym and dlopen. glibc resolves RTLD_NEXT, RTLD_DEFAULT and a library's name for
+ * whoever its return address names, so each asks its route where to go, and jumps there with the
+ * caller's return address in place. A C tail call would do so only at some optimisation levels.
  */
 #if defined(__x86_64__)
 #include <cet.h>
 #endif
 
-    .text
-    .globl dlsym
-    .type dlsym, %function
+    .macro entry name, route
+    .globl \name
+    .type \name, %function
     .p2align 4
-dlsym:
+\name:
     .cfi_startproc
 #if defined(__x86_64__)
     _CET_ENDBR
@@ -19,7 +19,7 @@ dlsym:
     .cfi_adjust_cfa_offset 24
     mov %rdi, (%rsp)
     mov %rsi, 8(%rsp)
-    call dlsym_route
+    call \route
     mov (%rsp), %rdi
     mov 8(%rsp), %rsi
     add $24, %rsp
@@ -33,7 +33,7 @@ dlsym:
     .cfi_offset x30, -24
     mov x29, sp
     stp x0, x1, [sp, 16]
-    bl dlsym_route
+    bl \route
     mov x16, x0
     ldp x0, x1, [sp, 16]
     ldp x29, x30, [sp], 32
@@ -43,6 +43,11 @@ dlsym:
     br x16
 #endif
     .cfi_endproc
-    .size dlsym, . - dlsym
+    .size \name, . - \name
+    .endm
+
+    .text
+    entry dlsym, dlsym_route
+    entry dlopen, dlopen_route
 
     .section .note.GNU-stack, "", %progbits

@@ -1,7 +1,32 @@
-/* Runs for every dlsym in the process, so it is built without sanitizers and calls no libc. */
+/* These run while sanitizers start, so they are built without them and mostly call no libc. */
 #include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
 
+#include "base/compiler.h"
+#include "preload/deep_binding.h"
 #include "preload/lookup.h"
+
+/* We cannot run after a dlopen. But the program has yet to look up what it wants of the library. */
+static THREAD_LOCAL char *deeply_bound;
+
+static void hook_deeply_bound(void)
+{
+    char *name = deeply_bound;
+    if (!name)
+        return;
+    deeply_bound = NULL;
+    deep_binding_hook(name);
+    free(name);
+}
+
+dlopen_function *dlopen_route(const char *name, int flags)
+{
+    hook_deeply_bound();
+    if (name && flags & RTLD_DEEPBIND)
+        deeply_bound = strdup(name);
+    return libc_dlopen_or_interposer();
+}
 
 static bool looks_like_driver_symbol(const char *name)
 {
@@ -19,6 +44,7 @@ static bool looks_like_cupti_symbol(const char *name)
 /* RTLD_NEXT is how interposers find what lies below them; a hook there would make a loop. */
 dlsym_function *dlsym_route(void *handle, const char *name)
 {
+    hook_deeply_bound();
     if (handle != RTLD_NEXT && looks_like_driver_symbol(name) && lookup_is_ours(handle, name))
         return lookup_symbol;
     if (handle != RTLD_NEXT && looks_like_cupti_symbol(name) &&
