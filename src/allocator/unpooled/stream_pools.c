@@ -163,14 +163,14 @@ struct stream_pools_use stream_pools_uncounted(struct device *device)
     place_default_pool(device->ordinal);
     lock_take(&lock);
     size_t held = IN_RELAXED_MODE(held_by_pools(device->ordinal, false));
-    size_t used =
+    size_t in_use =
         IN_RELAXED_MODE(sum_over_pools(device->ordinal, CU_MEMPOOL_ATTR_USED_MEM_CURRENT));
     size_t in_graphs = IN_RELAXED_MODE(held_by_graphs(device->ordinal, false));
     lock_release(&lock);
     device_lock(device);
     size_t counted = device->usage.live_in_stream_pools;
     device_unlock(device);
-    size_t live = skips_counting ? size_left(used, counted) : 0;
+    size_t live = skips_counting ? size_left(in_use, counted) : 0;
     return (struct stream_pools_use){live, size_left(held, counted + live) + in_graphs};
 }
 

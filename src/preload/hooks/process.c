@@ -24,11 +24,13 @@ int execveat(int folder, const char *path, char *const words[], char *const vari
     X(_exit)      \
     X(_Fork) X(clone) X(kill) X(execv) X(execve) X(execveat) X(execvp) X(execvpe) X(fexecve)
 
+// NOLINTBEGIN(bugprone-macro-parentheses,bugprone-reserved-identifier): glibc's names, declared
 #define MEMBER(name) typeof(name) *_Atomic name;
 static struct {
     HOOKED(MEMBER)
     atomic_bool are_found;
 } next;
+// NOLINTEND(bugprone-macro-parentheses,bugprone-reserved-identifier)
 
 /* Beforehand, because neither a signal's handler nor the child of a vfork may call the loader. */
 __attribute__((constructor)) static void find_next(void)
@@ -173,7 +175,7 @@ static int exec_listed(enum listed_form form, const char *path, const char *firs
     while (va_arg(counted, char *))
         count++;
     va_end(counted);
-    char **words = __builtin_alloca((count + 1) * sizeof *words);
+    char **words = (char **)__builtin_alloca((count + 1) * sizeof *words);
     words[0] = (char *)first;
     for (size_t i = 1; i <= count; i++)
         words[i] = va_arg(rest, char *);

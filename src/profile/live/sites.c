@@ -230,7 +230,8 @@ static struct site_share share_of(const struct sites *sites, const struct live_s
     /* A cache grows whenever sizes vary. */
     bool may_leak = !site->is_meant_to_grow && !(library && library->basis >= BASIS_RESERVED);
     struct site_share share = {.amount = amount, .is_tensors = site->key.kind == SITE_TENSORS};
-    memcpy(share.names, site->names, sizeof share.names);
+    for (int role = 0; role <= ROLE_LIBRARY; role++)
+        share.names[role] = site->names[role];
     if (may_leak)
         share.growth = trend_growth_at(&site->trend, sites->step);
     return share;
