@@ -17,7 +17,7 @@ gpupool_status gpupool_set_wait_limit(unsigned milliseconds)
     return GPUPOOL_OK;
 }
 
-static bool could_ever_fit(const struct request *request, int device)
+static bool could_ever_fit(const struct block_request *request, int device)
 {
     size_t total = size_of_host_memory();
     if (!request->pinned)
@@ -27,8 +27,8 @@ static bool could_ever_fit(const struct request *request, int device)
 
 static CUresult allocate(CUdeviceptr *address, size_t size, int device, unsigned flags)
 {
-    struct request request = {size, .pinned = flags & GPUPOOL_PINNED,
-                              .dedicated = flags & GPUPOOL_DEDICATED};
+    struct block_request request = {size, .pinned = flags & GPUPOOL_PINNED,
+                                    .dedicated = flags & GPUPOOL_DEDICATED};
     if (flags & GPUPOOL_WAIT && could_ever_fit(&request, device))
         request.wait_until = clock_now() + wait_limit;
     ALLOCATION_BY("gpupool_alloc");

@@ -2,7 +2,7 @@
 
 #include "allocator/calls/mem_info.h"
 #include "allocator/calls/peer_access.h"
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/open.h"
 #include "driver/driver.h"
@@ -64,8 +64,8 @@ static CUresult retain(int ordinal, struct primary *primary)
 {
     CUcontext handle = NULL;
     unsigned long long id = 0;
-    CUresult result =
-        RETRY_ON_OOM(retry_on_device(ordinal), DRIVER(cuDevicePrimaryCtxRetain, &handle, ordinal));
+    CUresult result = RETRY_ON_OOM(request_on_device(ordinal, KIND_NONE, 0),
+                                   DRIVER(cuDevicePrimaryCtxRetain, &handle, ordinal));
     if (result != CUDA_SUCCESS)
         return result;
     peer_access_note_context(handle, ordinal);

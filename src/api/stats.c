@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "allocator/device/process.h"
-#include "allocator/reclaim/quiet.h"
+#include "allocator/mapping/cut.h"
 #include "allocator/reclaim/release.h"
 #include "allocator/spill/handles.h"
 #include "api/devices.h"
@@ -95,7 +95,7 @@ static size_t trim(struct device *device)
     device_lock(device);
     release_finish_frees_relock(device);
     size_t released = release_cache_relock(device, &device->usage);
-    released += quiet_cut_relock(device, SIZE_MAX);
+    released += cut_handles_relock(device, SIZE_MAX, CUT_TIMEOUT_BEFORE_FAILURE);
     released += release_cache_relock(device, &device->pinned);
     released += handles_release_all_spilled_relock(device);
     device_unlock(device);

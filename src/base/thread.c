@@ -1,19 +1,23 @@
 #include "base/thread.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <ucontext.h>
 
 #include "base/clock.h"
 #include "base/size.h"
 
-bool thread_start(void *(*run)(void *argument), void *argument)
+void thread_block_signals(sigset_t *before)
 {
     sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, before);
+}
+
+bool thread_start(void *(*run)(void *argument), void *argument)
+{
     sigset_t before;
     pthread_t thread;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    thread_block_signals(&before);
     bool started = pthread_create(&thread, NULL, run, argument) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return started && pthread_detach(thread) == 0;

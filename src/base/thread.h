@@ -2,12 +2,16 @@
 #pragma once
 
 #include <errno.h>
+#include <signal.h>
 
 #include "base/compiler.h"
 #include "base/lock.h"
 
 /* Detached, and with every signal blocked: the program's signals are for the program's threads. */
 bool thread_start(void *(*run)(void *argument), void *argument);
+
+/* Gives the mask to restore. */
+void thread_block_signals(sigset_t *before);
 
 /* For use at exit: exit() in a signal handler can find its own thread holding the lock. */
 bool thread_lock_within_a_second(struct lock *lock);

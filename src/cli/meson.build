@@ -15,7 +15,6 @@ command_sources = page_sources + files(
   'input/format_csv.c',
   'input/format_log.c',
   'input/json_in.c',
-  'input/json_text.c',
   'input/lines.c',
   'input/origin.c',
   'input/progress.c',

@@ -81,13 +81,6 @@
     X(cuOccupancyMaxPotentialClusterSize, "cuOccupancyMaxPotentialClusterSize", 11070, LEGACY)    \
     X(cuGraphAddKernelNode, "cuGraphAddKernelNode", 10000, LEGACY)                                \
     X(cuGraphAddKernelNode_v2, "cuGraphAddKernelNode", 12000, LEGACY)                             \
-    X(cuGraphInstantiate, "cuGraphInstantiate", 10000, LEGACY)                                    \
-    X(cuGraphInstantiate_v2, "cuGraphInstantiate", 11000, LEGACY)                                 \
-    X(cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040, LEGACY)                  \
-    X(cuGraphInstantiateWithParams, "cuGraphInstantiateWithParams", 12000, LEGACY)                \
-    X(cuGraphInstantiateWithParams_ptsz, "cuGraphInstantiateWithParams", 12000, PER_THREAD)       \
-    X(cuGraphExecUpdate, "cuGraphExecUpdate", 10020, LEGACY)                                      \
-    X(cuGraphExecUpdate_v2, "cuGraphExecUpdate", 12000, LEGACY)                                   \
     X(cuCtxSetLimit, "cuCtxSetLimit", 3010, LEGACY)                                               \
     X(cuGreenCtxStreamCreate, "cuGreenCtxStreamCreate", 12050, LEGACY)                            \
     X(cuStreamCreate, "cuStreamCreate", 2000, LEGACY)                                             \

@@ -100,6 +100,14 @@
     X(cuGraphNodeSetParams, "cuGraphNodeSetParams", 12020, LEGACY, ANY_NODE(b))                    \
     X(cuGraphNodeSetParams_v2, "cuGraphNodeSetParams", 13040, LEGACY, ANY_NODE(b))                 \
     X(cuGraphExecNodeSetParams, "cuGraphExecNodeSetParams", 12020, LEGACY, ANY_NODE(c))            \
+    X(cuGraphInstantiate, "cuGraphInstantiate", 10000, LEGACY, WHOLE_GRAPH())                      \
+    X(cuGraphInstantiate_v2, "cuGraphInstantiate", 11000, LEGACY, WHOLE_GRAPH())                   \
+    X(cuGraphInstantiateWithFlags, "cuGraphInstantiateWithFlags", 11040, LEGACY, WHOLE_GRAPH())    \
+    X(cuGraphInstantiateWithParams, "cuGraphInstantiateWithParams", 12000, LEGACY, WHOLE_GRAPH())  \
+    X(cuGraphInstantiateWithParams_ptsz, "cuGraphInstantiateWithParams", 12000, PER_THREAD,        \
+      WHOLE_GRAPH())                                                                               \
+    X(cuGraphExecUpdate, "cuGraphExecUpdate", 10020, LEGACY, WHOLE_GRAPH())                        \
+    X(cuGraphExecUpdate_v2, "cuGraphExecUpdate", 12000, LEGACY, WHOLE_GRAPH())                     \
     X(cuGraphAddMemAllocNode, "cuGraphAddMemAllocNode", 11040, LEGACY, ALLOCATION_NODE())
 
 DRIVER_RANGES(FORWARDED_DECLARATION)

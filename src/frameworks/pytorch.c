@@ -4,9 +4,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/reclaim/frameworks.h"
 #include "allocator/spill/ending.h"
-#include "allocator/spill/permit.h"
 #include "allocator/status/sample.h"
 #include "profile/live/recovery.h"
 #include "profile/stacks/call.h"
@@ -57,16 +55,14 @@ static void note_for_spill(const struct tensor_change *change)
     struct device *device = watch_has(WATCH_LIVE) ? device_at((int)change->device) : NULL;
     if (LIKELY(!device || device->usage.policy.spill == 0))
         return;
-    if (change->size > 0)
-        permit_note_tensor();
     ending_note_tensor(device, change);
 }
 
 void pytorch_note_tensor(const struct tensor_change *change)
 {
     if (change->size > 0)
-        frameworks_note_tensor();
-    if (capture_any_open_outside_pytorch())
+        remedies_end_tensor();
+    if (capture_any_open_outside(FRAMEWORK_PYTORCH))
         live_note_capture(FRAMEWORK_PYTORCH);
     note_for_spill(change);
     if (!is_counted(change->device))
@@ -77,15 +73,13 @@ void pytorch_note_tensor(const struct tensor_change *change)
     bool is_named = size >= LIVE_LEAST_EXACT_TENSOR || (size > 0 && is_sampled(size));
     if (UNLIKELY(live_note_tensor(change, is_named ? call_note_tensor_site() : NULL)))
         log_first_totals(change->device);
-    oom_report_forget_refusal();
     if (UNLIKELY(watch_has(WATCH_RECOVERY)) && size > 0)
         recovery_note(change->device, KIND_DEVICE, size);
 }
 
 void pytorch_note_failure(const struct tensor_change *request)
 {
-    frameworks_note_tensor();
-    permit_note_tensor();
+    struct last_refusal last = remedies_end_tensor();
     /* A first request that PyTorch refuses itself comes before any call to the driver. */
     if (process_was_active() && !device_at((int)request->device))
         context_current();
@@ -95,6 +89,7 @@ void pytorch_note_failure(const struct tensor_change *request)
     totals.size = 0;
     live_note_tensor(&totals, NULL);
     call_note_stack();
-    call_note_tensor_site();
-    oom_report_tensor(device_at((int)request->device), (size_t)request->size);
+    struct device *device = device_at((int)request->device);
+    if (device)
+        oom_report_tensor(device, (size_t)request->size, call_note_tensor_site(), last);
 }

@@ -10,10 +10,10 @@ enum {
 
 void cache_age(struct pool *pool, uint64_t now)
 {
-    struct segment *segment;
-    DL_FOREACH (pool->cache, segment)
-        if (!segment->cached_since)
-            segment->cached_since = now;
+    /* The undated are the newest, at the end. The list's first points back to its last. */
+    for (struct segment *segment = pool->cache ? pool->cache->prev : NULL;
+         segment && !segment->cached_since; segment = segment->prev)
+        segment->cached_since = now;
     range_age(pool, now);
     usage_age(pool->usage, now);
 }
@@ -64,7 +64,7 @@ struct segment *cache_surplus(const struct pool *pool)
 
     /* One that is over the cap by itself must not push out all the others first. */
     bool oversized = newest->kind != SEGMENT_INITIAL &&
-                     newest->size > size_min(usage->policy.max_cached, usage->host_share);
+                     newest->size > size_min(usage_cache_cap(usage), usage->host_share);
     return oversized ? newest : most_wasteful(pool, oldest);
 }
 

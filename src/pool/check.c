@@ -85,6 +85,9 @@ static const char *check_block(struct pool *pool, const struct block *block, str
 
     if (block->state == BLOCK_HOLE) {
         REQUIRE(segment == pool->range);
+        bool is_listed =
+            tree_floor(&pool->holes, BLOCKS_BY_SIZE, block_size_key(&block->node)) == &block->node;
+        REQUIRE(is_listed || pool->usage->releasing > 0);
         totals->held -= block->size;
         return NULL;
     }
@@ -174,6 +177,9 @@ static const char *check_handles(const struct pool *pool)
                 break;
         }
         end = handle->address + handle->size;
+        REQUIRE(handle->size >= pool->smallest_handle);
+        REQUIRE(pool->may_have_free_handle || !block || block->state != BLOCK_FREE ||
+                block->address + block->size < end);
     }
     for (; block; block = block->higher)
         REQUIRE(block->state == BLOCK_HOLE || block->address + block->size <= end);

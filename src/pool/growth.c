@@ -45,7 +45,7 @@ static size_t wanted_mapping(const struct usage *usage)
 void growth_place(struct growth *growth, struct pool *pool)
 {
     struct range_part least = {0};
-    if (pool->range && pool->usage->policy.largest_handle)
+    if (pool->range && usage_maps(pool->usage))
         least = range_place(pool, growth->request, 0);
     if (least.size == 0) {
         *growth = ordinary_plan(pool->usage, growth->request);
@@ -56,6 +56,7 @@ void growth_place(struct growth *growth, struct pool *pool)
     if (growth->wanted == growth->size && (!growth->wanted || growth->is_least))
         growth->wanted = part.size;
     growth->address = part.address;
+    growth->hole = part.hole;
     growth->size = part.size;
     growth->is_least = part.size == least.size;
 }
@@ -70,7 +71,7 @@ struct growth growth_plan(struct pool *pool, size_t request)
         usage->initial_due = false;
         return (struct growth){request, initial, SEGMENT_INITIAL, .wanted = initial};
     }
-    if (usage->policy.largest_handle && request > DRIVER_PAGE)
+    if (usage_maps(usage) && request > DRIVER_PAGE)
         return (struct growth){request, .kind = SEGMENT_MAPPED};
     return ordinary_plan(usage, request);
 }
@@ -149,6 +150,8 @@ enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint
 bool growth_commit_handles(struct growth *growth, struct pool *pool, struct range_handle *list)
 {
     growth_cancel(growth, pool->usage);
-    pool->usage->lacked_records = !list || !range_add(pool, list);
+    pool->usage->lacked_records =
+        !list ||
+        !range_add(pool, (struct range_part){growth->address, growth->size, growth->hole}, list);
     return !pool->usage->lacked_records;
 }

@@ -14,6 +14,7 @@ struct growth {
 
     /* For a mapped segment, where `size` is what is to be backed. */
     uint64_t address;
+    struct block *hole;
     bool is_least;
 
     /* The way down so far. */

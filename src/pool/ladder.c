@@ -1,9 +1,56 @@
 #include "pool/ladder.h"
 
+#include <limits.h>
+
 enum {
     /* Other threads may refill the cache as we empty it; a hopeless request must still end. */
     MOST_RECLAIMS = 8
 };
+
+static const struct rung {
+    unsigned most_in_a_row;
+    bool frees_only_blocks;
+    bool starts_over; /* what it frees comes to our own cache first */
+} rungs[REMEDY_NONE_LEFT] = {
+    [REMEDY_SMALLER_SEGMENT] = {.most_in_a_row = UINT_MAX},
+    [REMEDY_FINISH_FREES] = {1, .frees_only_blocks = true},
+    [REMEDY_OWN_CACHE] = {.most_in_a_row = MOST_RECLAIMS},
+    [REMEDY_DRIVERS_POOLS] = {.most_in_a_row = 1},
+    [REMEDY_CUT_HANDLES] = {.most_in_a_row = MOST_RECLAIMS},
+    [REMEDY_ASKERS_CACHE] = {1, .frees_only_blocks = true, .starts_over = true},
+    [REMEDY_FRAMEWORKS] = {1, .frees_only_blocks = true, .starts_over = true},
+    [REMEDY_NEIGHBOURS] = {.most_in_a_row = 1},
+    [REMEDY_OTHER_CACHES] = {.most_in_a_row = 1},
+    [REMEDY_ANY_GAP] = {1, .frees_only_blocks = true},
+    [REMEDY_WAIT] = {1, .starts_over = true},
+    [REMEDY_HOST_MEMORY] = {.most_in_a_row = 1},
+};
+
+enum remedy ladder_next(struct attempt *attempt, remedy_function *apply, void *data)
+{
+    for (; attempt->next < REMEDY_NONE_LEFT; attempt->next++, attempt->times_in_a_row = 0) {
+        enum remedy remedy = attempt->next;
+        const struct rung *rung = &rungs[remedy];
+        if (attempt->spent >> remedy & 1 || attempt->times_in_a_row == rung->most_in_a_row)
+            continue;
+        attempt->spent |= (unsigned)rung->starts_over << remedy;
+        if (!apply(data, remedy))
+            continue;
+        attempt->applied |= 1U << remedy;
+        attempt->times_in_a_row = rung->starts_over ? 0 : attempt->times_in_a_row + 1;
+        attempt->next = rung->starts_over ? REMEDY_FINISH_FREES : remedy;
+        attempt->spent = remedy == REMEDY_WAIT ? 0 : attempt->spent;
+        return remedy;
+    }
+    return REMEDY_NONE_LEFT;
+}
+
+bool ladder_asks_after(enum remedy remedy)
+{
+    return remedy < REMEDY_HOST_MEMORY && !rungs[remedy].frees_only_blocks;
+}
+
+/* A pool's miss. */
 
 static bool take(struct ladder *ladder, struct block *(*place)(struct pool *, size_t))
 {
@@ -17,25 +64,24 @@ static bool take(struct ladder *ladder, struct block *(*place)(struct pool *, si
 
 static enum ladder_outcome ask_limit_and_driver(struct ladder *ladder)
 {
-    struct attempt *attempt = &ladder->attempt;
+    struct attempt *attempt = ladder->attempt;
     attempt->limit_refused = !growth_reserve(&attempt->growth, ladder->pool->usage);
     return attempt->limit_refused ? LADDER_OUT_OF_MEMORY : ladder->steps->ask_driver(ladder);
 }
 
-/* It counts on free neighbours, which another thread may take meanwhile; the ladder then goes on.
- */
+/* The new memory may fit only with free blocks beside it, which another thread can take first. */
 static enum ladder_outcome ask_to_map(struct ladder *ladder)
 {
     struct pool *pool = ladder->pool;
     ladder->steps->ready_range(ladder);
     if (take(ladder, pool_take))
         return LADDER_SUCCESS;
-    /* Only the want of a record keeps a fit from being taken. */
-    if (pool->usage->policy.largest_handle &&
+    /* A block fits, so the host had no memory for the record of its remainder. */
+    if (usage_maps(pool->usage) &&
         free_index_best_fit(&pool->free_index, SEGMENT_MAPPED, ladder->request))
-        ladder->attempt.growth = growth_exact(ladder->request);
+        ladder->attempt->growth = growth_exact(ladder->request);
     else
-        growth_place(&ladder->attempt.growth, pool);
+        growth_place(&ladder->attempt->growth, pool);
     enum ladder_outcome outcome = ask_limit_and_driver(ladder);
     if (outcome == LADDER_SUCCESS && !ladder->address)
         take(ladder, pool_take);
@@ -45,122 +91,41 @@ static enum ladder_outcome ask_to_map(struct ladder *ladder)
 /* For the segment that the ladder has come to. */
 static enum ladder_outcome ask(struct ladder *ladder)
 {
-    ladder->attempt.asks++;
-    return ladder->attempt.growth.kind == SEGMENT_MAPPED ? ask_to_map(ladder)
-                                                         : ask_limit_and_driver(ladder);
+    ladder->attempt->asks++;
+    return ladder->attempt->growth.kind == SEGMENT_MAPPED ? ask_to_map(ladder)
+                                                          : ask_limit_and_driver(ladder);
 }
 
-static enum ladder_outcome ask_again(struct ladder *ladder, enum ladder_remedy remedy)
+static bool apply_to_pool(void *data, enum remedy remedy)
 {
-    ladder->pool->usage->counters.retries++;
-    if (ladder->steps->note_retry)
-        ladder->steps->note_retry(ladder, remedy);
-    return ask(ladder);
+    struct ladder *ladder = data;
+    if (remedy == REMEDY_SMALLER_SEGMENT &&
+        !growth_step_down(&ladder->attempt->growth, &ladder->pool->usage->policy))
+        return false;
+    return remedy == REMEDY_ANY_GAP || ladder->steps->apply(ladder, remedy);
 }
 
-static bool may_release_more(const struct usage *usage)
+static enum ladder_outcome try_after(struct ladder *ladder, enum remedy remedy)
 {
-    return usage->cached > usage->free_in_ranges || usage->pending || usage->releasing ||
-           usage->reserved;
-}
-
-static enum ladder_outcome ask_after_release(struct ladder *ladder, enum ladder_remedy remedy)
-{
-    ladder->attempt.reclaimed = true;
-    for (int round = 0; round < MOST_RECLAIMS; round++) {
-        if (ladder->steps->finish_frees)
-            ladder->steps->finish_frees(ladder);
-        if (take(ladder, pool_take))
-            return LADDER_SUCCESS;
-        ladder->attempt.released += ladder->steps->release_cache(ladder);
-        enum ladder_outcome outcome = ask_again(ladder, remedy);
-        if (outcome != LADDER_OUT_OF_MEMORY || !may_release_more(ladder->pool->usage))
-            return outcome;
-    }
-    return LADDER_OUT_OF_MEMORY;
-}
-
-static enum ladder_outcome ask_after_own_cache(struct ladder *ladder, enum ladder_remedy remedy)
-{
-    enum ladder_outcome outcome = ask_after_release(ladder, remedy);
-    for (int round = 0; round < MOST_RECLAIMS && outcome == LADDER_OUT_OF_MEMORY; round++) {
-        bool could_fit =
-            ladder->request <= size_min(ladder->capacity, ladder->pool->usage->policy.limit);
-        size_t bytes = could_fit && ladder->pool->usage->free_in_ranges
-                           ? ladder->steps->cut_handles(ladder)
-                           : 0;
-        if (bytes == 0)
-            break;
-        ladder->attempt.released += bytes;
-        outcome = ask_after_release(ladder, remedy);
-    }
-    return outcome;
-}
-
-/* What a framework gives up comes to our own cache first. */
-static enum ladder_outcome ask_after_frameworks(struct ladder *ladder,
-                                                bool (*flush)(struct ladder *))
-{
-    if (!flush || !flush(ladder))
-        return LADDER_OUT_OF_MEMORY;
-    ladder->attempt.asked_frameworks = true;
-    return ask_after_own_cache(ladder, REMEDY_FRAMEWORKS);
-}
-
-static enum ladder_outcome ask_after_neighbours(struct ladder *ladder)
-{
-    bool their_frees_could_do =
-        !ladder->attempt.limit_refused &&
-        ladder->request <= size_left(ladder->capacity, ladder->pool->usage->live);
-    if (!their_frees_could_do || !ladder->steps->ask_neighbours ||
-        !ladder->steps->ask_neighbours(ladder))
-        return LADDER_OUT_OF_MEMORY;
-    ladder->attempt.asked_neighbours = true;
-    return ask_again(ladder, REMEDY_NEIGHBOURS);
-}
-
-static enum ladder_outcome rescue(struct ladder *ladder)
-{
-    enum ladder_outcome outcome = ask_after_own_cache(ladder, REMEDY_OWN_CACHE);
-    if (outcome == LADDER_OUT_OF_MEMORY)
-        outcome = ask_after_frameworks(ladder, ladder->steps->ask_own_framework);
-    if (outcome == LADDER_OUT_OF_MEMORY)
-        outcome = ask_after_frameworks(ladder, ladder->steps->ask_frameworks);
-    if (outcome == LADDER_OUT_OF_MEMORY)
-        outcome = ask_after_neighbours(ladder);
-    /* The budget is there to prevent failures, so it must not cause one. */
-    if (outcome == LADDER_OUT_OF_MEMORY && take(ladder, pool_take_anywhere))
+    ladder->pool->usage->counters.retries += ladder_asks_after(remedy);
+    /* The stranding budget is there to prevent failures, so it must not cause one. */
+    if (remedy != REMEDY_SMALLER_SEGMENT &&
+        take(ladder, remedy == REMEDY_ANY_GAP ? pool_take_anywhere : pool_take))
         return LADDER_SUCCESS;
-    return outcome;
-}
-
-static enum ladder_outcome rescue_until_deadline(struct ladder *ladder)
-{
-    for (;;) {
-        /* Beforehand: a free during the rescue may end the reason to wait, and yet be enough. */
-        uint64_t deadline = ladder->steps->deadline ? ladder->steps->deadline(ladder) : 0;
-        enum ladder_outcome outcome = rescue(ladder);
-        if (outcome != LADDER_OUT_OF_MEMORY || !deadline ||
-            !ladder->steps->pause_before(ladder, deadline))
-            return outcome;
-    }
+    return ladder_asks_after(remedy) ? ask(ladder) : LADDER_OUT_OF_MEMORY;
 }
 
 static enum ladder_outcome add_segment(struct ladder *ladder)
 {
-    struct attempt *attempt = &ladder->attempt;
-    *attempt =
+    enum remedy remedy;
+    *ladder->attempt =
         (struct attempt){.growth = ladder->dedicated ? growth_exact(ladder->request)
                                                      : growth_plan(ladder->pool, ladder->request)};
     enum ladder_outcome outcome = ask(ladder);
     while (outcome == LADDER_OUT_OF_MEMORY &&
-           growth_step_down(&attempt->growth, &ladder->pool->usage->policy))
-        outcome = ask_again(ladder, REMEDY_SMALLER_SEGMENT);
-    if (outcome == LADDER_OUT_OF_MEMORY)
-        outcome = rescue_until_deadline(ladder);
-    attempt->spilled = outcome == LADDER_OUT_OF_MEMORY && ladder->pool->usage->policy.spill > 0 &&
-                       ladder->steps->spill && ladder->steps->spill(ladder);
-    return attempt->spilled ? LADDER_SUCCESS : outcome;
+           (remedy = ladder_next(ladder->attempt, apply_to_pool, ladder)) < REMEDY_HOST_MEMORY)
+        outcome = try_after(ladder, remedy);
+    return outcome;
 }
 
 static void trim_for_request(struct ladder *ladder)

@@ -86,10 +86,24 @@ static void count_free_in_range(struct usage *usage, size_t rise)
     usage->free_in_ranges += rise;
 }
 
-static void add_to_free_in_range(struct usage *usage, struct block *block)
+static bool is_free(const struct block *block)
 {
-    count_free_in_range(usage, block->size);
+    return block && block->state == BLOCK_FREE;
+}
+
+/* For a block that is about to be merged with its free neighbours. */
+static SLOW_PATH void add_to_free_in_range(struct pool *pool, struct block *block)
+{
+    const struct block *first = is_free(block->lower) ? block->lower : block;
+    const struct block *last = is_free(block->higher) ? block->higher : block;
+    uint64_t end = last->address + last->size;
+    count_free_in_range(pool->usage, block->size);
     block->unused_from = block->address + block->size;
+    if (pool->may_have_free_handle || end - first->address < pool->smallest_handle)
+        return;
+    const struct range_handle *handle = (struct range_handle *)tree_ceiling(
+        &pool->handles, HANDLES_BY_ADDRESS, (struct tree_key){first->address, 0});
+    pool->may_have_free_handle = handle && handle->address + handle->size <= end;
 }
 
 static void add_occupant(struct pool *pool, struct block *block)
@@ -115,7 +129,7 @@ static void remove_occupant(struct pool *pool, struct block *block)
         return;
     }
     if (UNLIKELY(block->kind == SEGMENT_MAPPED))
-        add_to_free_in_range(pool->usage, block);
+        add_to_free_in_range(pool, block);
     if (segment->indexed) {
         tree_remove(&segment->occupants_by_address, OCCUPANTS_BY_ADDRESS, &block->node);
         update_risk(pool->usage, segment);
@@ -123,11 +137,6 @@ static void remove_occupant(struct pool *pool, struct block *block)
 }
 
 /* Merging. */
-
-static bool is_free(const struct block *block)
-{
-    return block && block->state == BLOCK_FREE;
-}
 
 static void absorb_higher(struct pool *pool, struct block *block)
 {
@@ -259,7 +268,7 @@ struct block *pool_take(struct pool *pool, size_t request)
                                                      best_fit_within_budget(pool, request));
         pool->usage->reused.noted |= usage_size_bit(fit ? fit->segment->size : request);
     }
-    if (!fit && request > DRIVER_PAGE && pool->usage->policy.largest_handle)
+    if (!fit && request > DRIVER_PAGE && usage_maps(pool->usage))
         fit = best_fit(pool, SEGMENT_MAPPED, request);
     return carve(pool, fit, request);
 }
@@ -275,6 +284,8 @@ static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
 struct block *pool_take_anywhere(struct pool *pool, size_t request)
 {
     struct block *fit = best_fit_anywhere(pool, request);
+    if (!pool->may_have_retired_blocks)
+        return carve(pool, fit, request);
     for (struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node && !fit;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         struct segment *segment = (struct segment *)node;
@@ -347,7 +358,7 @@ struct block *pool_set_backed(struct pool *pool, struct block *block, bool is_ba
     usage->held += is_backed ? block->size : -block->size;
     usage->peak_held = size_max(usage->peak_held, usage->held);
     if (is_backed) {
-        add_to_free_in_range(usage, block);
+        add_to_free_in_range(pool, block);
         return make_free(pool, block);
     }
     count_free_in_range(usage, -block->size);
@@ -404,10 +415,12 @@ void pool_finish_free(struct pool *pool, struct block *block)
     remove_occupant(pool, block);
 
     /* Within a shared page the driver itself reuses exported ranges. */
-    if (block->exported && (segment->kind != SEGMENT_SMALL || segment->keeps_retired))
+    if (block->exported && (segment->kind != SEGMENT_SMALL || segment->keeps_retired)) {
         block->state = BLOCK_RETIRED;
-    else
+        pool->may_have_retired_blocks = true;
+    } else {
         make_free(pool, block);
+    }
     if (segment->exported && segment->occupants == 0)
         dedicate_emptied(pool, segment);
 }
@@ -505,6 +518,7 @@ static void forget_range(struct pool *pool)
     tree_remove(&pool->segments, SEGMENTS_BY_ADDRESS, &range->node);
     free(range);
     pool->range = NULL;
+    pool->holes = (struct tree){0};
 }
 
 static void free_occupants(struct pool *pool, struct segment *segment)

@@ -19,6 +19,10 @@ struct pool {
     struct block_slabs slabs;
     struct segment *range; /* the mapped one, or NULL; it counts an extra occupant, and so stays */
     struct tree handles;   /* of that, by address */
+    struct tree holes; /* of that, by size; none lie side by side, except while handles change */
+    size_t smallest_handle; /* that it has had */
+    bool may_have_free_handle;
+    bool may_have_retired_blocks;
     struct free_index free_index;
 };
 

@@ -13,12 +13,50 @@ static size_t size_if_free(const struct block *block)
     return block && block->state == BLOCK_FREE ? block->size : 0;
 }
 
-/* At or after `from`. */
-static struct block *block_around(struct block *from, uint64_t address)
+#define FOR_EACH_FREE_BLOCK(block, pool, least)                                                    \
+    for (struct block * (block) = free_index_best_fit(&(pool)->free_index, SEGMENT_MAPPED, least); \
+         (block); (block) = free_index_next(&(pool)->free_index, block))
+
+static bool is_hole(const struct block *block)
 {
-    while (end_of(from) <= address)
-        from = from->higher;
-    return from;
+    return block && block->state == BLOCK_HOLE;
+}
+
+static void index_hole(struct pool *pool, struct block *hole)
+{
+    tree_insert(&pool->holes, BLOCKS_BY_SIZE, &hole->node);
+}
+
+static void absorb_higher_hole(struct pool *pool, struct block *hole)
+{
+    struct block *next = hole->higher;
+    hole->size += next->size;
+    hole->higher = next->higher;
+    if (hole->higher)
+        hole->higher->lower = hole;
+    block_slabs_recycle(&pool->slabs, next);
+}
+
+/* Joins it to the indexed holes on either side, and gives the whole. */
+static struct block *add_hole(struct pool *pool, struct block *hole)
+{
+    if (is_hole(hole->higher)) {
+        tree_remove(&pool->holes, BLOCKS_BY_SIZE, &hole->higher->node);
+        absorb_higher_hole(pool, hole);
+    }
+    if (is_hole(hole->lower)) {
+        hole = hole->lower;
+        tree_remove(&pool->holes, BLOCKS_BY_SIZE, &hole->node);
+        absorb_higher_hole(pool, hole);
+    }
+    index_hole(pool, hole);
+    return hole;
+}
+
+static struct range_handle *handle_around(const struct pool *pool, uint64_t address)
+{
+    return (struct range_handle *)tree_floor(&pool->handles, HANDLES_BY_ADDRESS,
+                                             (struct tree_key){address, 0});
 }
 
 bool range_open(struct pool *pool, struct range_part range)
@@ -42,26 +80,15 @@ bool range_open(struct pool *pool, struct range_part range)
                            .size_class = SEGMENT_MAPPED};
     tree_insert(&pool->segments, SEGMENTS_BY_ADDRESS, &segment->node);
     pool->range = segment;
+    pool->smallest_handle = SIZE_MAX;
+    index_hole(pool, hole);
     return true;
 }
 
 /* Growth. */
 
-/* Not as they are made, so that a cut can be undone without a new record. */
-static void join_holes(struct pool *pool, struct block *hole)
-{
-    for (struct block *next; (next = hole->higher) && next->state == BLOCK_HOLE;) {
-        hole->size += next->size;
-        hole->higher = next->higher;
-        if (hole->higher)
-            hole->higher->lower = hole;
-        block_slabs_recycle(&pool->slabs, next);
-    }
-}
-
 /* From the hole's start, or up to its end; whichever takes less. */
-static struct range_part place_in(const struct block *hole, size_t pages, size_t at_least,
-                                  size_t *least)
+static struct range_part place_in(struct block *hole, size_t pages, size_t at_least, size_t *least)
 {
     size_t below = size_if_free(hole->lower);
     size_t above = size_if_free(hole->higher);
@@ -71,22 +98,27 @@ static struct range_part place_in(const struct block *hole, size_t pages, size_t
     size_t size = size_min((*least + step - 1) / step * step, hole->size);
     if (below + hole->size + above < pages)
         *least = SIZE_MAX;
-    return (struct range_part){below >= above ? hole->address : end_of(hole) - size, size};
+    return (struct range_part){below >= above ? hole->address : end_of(hole) - size, size, hole};
 }
 
+/* A hole beside a free block needs less new memory than the smallest hole that fits by itself. */
 struct range_part range_place(struct pool *pool, size_t request, size_t at_least)
 {
-    struct range_part best = {0};
+    size_t pages = size_round_up(request, DRIVER_PAGE);
     size_t fewest = SIZE_MAX;
-    for (struct block *hole = pool->range->lowest; hole; hole = hole->higher) {
-        if (hole->state != BLOCK_HOLE)
-            continue;
-        size_t least;
-        join_holes(pool, hole);
-        struct range_part part =
-            place_in(hole, size_round_up(request, DRIVER_PAGE), at_least, &least);
-        best = least < fewest ? part : best;
-        fewest = size_min(fewest, least);
+    struct block *fitting =
+        (struct block *)tree_ceiling(&pool->holes, BLOCKS_BY_SIZE, (struct tree_key){pages, 0});
+    struct range_part best =
+        fitting ? place_in(fitting, pages, at_least, &fewest) : (struct range_part){0};
+    FOR_EACH_FREE_BLOCK(block, pool, 1)
+    {
+        for (size_t side = 0; side < 2; side++) {
+            struct block *hole = side ? block->higher : block->lower;
+            size_t least = SIZE_MAX;
+            struct range_part part = is_hole(hole) ? place_in(hole, pages, at_least, &least) : best;
+            best = least < fewest ? part : best;
+            fewest = size_min(fewest, least);
+        }
     }
     return best;
 }
@@ -124,8 +156,11 @@ struct range_handle *range_divide(struct range_part part, size_t largest)
 
 static void insert_all(struct pool *pool, struct range_handle *list)
 {
-    for (; list; list = list->next)
+    for (; list; list = list->next) {
         tree_insert(&pool->handles, HANDLES_BY_ADDRESS, &list->node);
+        pool->smallest_handle = size_min(pool->smallest_handle, list->size);
+        pool->may_have_free_handle = true;
+    }
 }
 
 /* The part of a block, free or a hole, that lies in a range, as a block of its own. May be NULL. */
@@ -143,41 +178,48 @@ static struct block *isolate(struct pool *pool, struct block *block, uint64_t st
     return start > block->address ? block->higher : block;
 }
 
-bool range_add(struct pool *pool, struct range_handle *list)
+bool range_add(struct pool *pool, struct range_part part, struct range_handle *list)
 {
-    uint64_t end = list->address + list->size;
-    for (const struct range_handle *handle = list->next; handle; handle = handle->next)
-        end += handle->size;
-    struct block *hole =
-        isolate(pool, block_around(pool->range->lowest, list->address), list->address, end);
-    if (!hole)
+    tree_remove(&pool->holes, BLOCKS_BY_SIZE, &part.hole->node);
+    struct block *backed = isolate(pool, part.hole, part.address, part.address + part.size);
+    if (!backed) {
+        index_hole(pool, part.hole);
         return false;
-    pool_set_backed(pool, hole, true);
+    }
+    if (is_hole(backed->lower))
+        index_hole(pool, backed->lower);
+    if (is_hole(backed->higher))
+        index_hole(pool, backed->higher);
+    pool_set_backed(pool, backed, true);
     insert_all(pool, list);
     return true;
 }
 
 /* Release. */
 
-static bool is_wholly_in(const struct range_handle *handle, const struct block *block)
+/* The handles that lie wholly in a block, one after another. NULL at the end. */
+static struct range_handle *next_inside(const struct pool *pool, const struct block *block,
+                                        const struct range_handle *last)
 {
-    return block->state == BLOCK_FREE && handle->address + handle->size <= end_of(block);
+    struct range_handle *handle = (struct range_handle *)tree_ceiling(
+        &pool->handles, HANDLES_BY_ADDRESS,
+        (struct tree_key){last ? last->address + 1 : block->address, 0});
+    return handle && handle->address + handle->size <= end_of(block) ? handle : NULL;
 }
 
+/* A handle becomes wholly free only at a free inside it, which moves `unused_from` past its start.
+ */
 void range_age(struct pool *pool, uint64_t now)
 {
-    if (!pool->range)
+    if (!pool->range || !pool->may_have_free_handle)
         return;
-    struct block *block = pool->range->lowest;
-    FOR_EACH_HANDLE (handle, pool) {
-        block = block_around(block, handle->address);
-        bool is_free = is_wholly_in(handle, block);
-        if (!is_free || !handle->free_since || handle->address < block->unused_from)
-            handle->free_since = is_free ? now : 0;
+    FOR_EACH_FREE_BLOCK(block, pool, pool->smallest_handle)
+    {
+        for (struct range_handle *handle = NULL; (handle = next_inside(pool, block, handle));)
+            if (!handle->free_since || handle->address < block->unused_from)
+                handle->free_since = now;
+        block->unused_from = block->address;
     }
-    for (block = pool->range->lowest; block; block = block->higher)
-        if (block->state == BLOCK_FREE)
-            block->unused_from = block->address;
 }
 
 static bool is_surplus(const struct usage *usage, const struct range_handle *handle,
@@ -185,30 +227,31 @@ static bool is_surplus(const struct usage *usage, const struct range_handle *han
 {
     bool has_expired = handle->free_since && handle->free_since <= usage->expired_until &&
                        handle->address >= block->unused_from;
-    return has_expired || handle->is_on_host || !usage->policy.largest_handle ||
-           usage_over_cache_cap(usage);
+    return has_expired || handle->is_on_host || !usage_maps(usage) || usage_over_cache_cap(usage);
 }
 
 /* The highest, since requests are placed from below. */
-static struct range_handle *find_free(const struct pool *pool, bool only_surplus,
-                                      struct block **around)
+static struct range_handle *find_free(struct pool *pool, bool only_surplus, struct block **around)
 {
     struct range_handle *found = NULL;
-    if (!pool->range || pool->usage->free_in_ranges == 0)
+    if (!pool->range || !pool->may_have_free_handle)
         return NULL;
-    struct block *block = pool->range->lowest;
-    FOR_EACH_HANDLE (handle, pool) {
-        block = block_around(block, handle->address);
-        if (is_wholly_in(handle, block) &&
-            (!only_surplus || is_surplus(pool->usage, handle, block))) {
-            found = handle;
-            *around = block;
+    pool->may_have_free_handle = false;
+    FOR_EACH_FREE_BLOCK(block, pool, pool->smallest_handle)
+    {
+        for (struct range_handle *handle = NULL; (handle = next_inside(pool, block, handle));) {
+            pool->may_have_free_handle = true;
+            if ((!found || handle->address > found->address) &&
+                (!only_surplus || is_surplus(pool->usage, handle, block))) {
+                found = handle;
+                *around = block;
+            }
         }
     }
     return found;
 }
 
-bool range_has_free_handle(const struct pool *pool, bool only_surplus)
+bool range_has_free_handle(struct pool *pool, bool only_surplus)
 {
     return find_free(pool, only_surplus, &(struct block *){NULL});
 }
@@ -220,7 +263,7 @@ struct range_handle *range_evict(struct pool *pool, bool only_surplus)
     struct block *block = NULL;
     while ((handle = find_free(pool, only_surplus, &block)) &&
            (block = isolate(pool, block, handle->address, handle->address + handle->size))) {
-        pool_set_backed(pool, block, false);
+        add_hole(pool, pool_set_backed(pool, block, false));
         tree_remove(&pool->handles, HANDLES_BY_ADDRESS, &handle->node);
         pool->usage->releasing += handle->size;
         LL_PREPEND(list, handle);
@@ -244,8 +287,8 @@ void range_released(struct pool *pool, struct range_handle *list)
 static struct range_part shared_part(const struct block *block, const struct range_handle *handle)
 {
     uint64_t start = size_max(block->address, handle->address);
-    return (struct range_part){start,
-                               size_min(end_of(block), handle->address + handle->size) - start};
+    return (struct range_part){
+        start, .size = size_min(end_of(block), handle->address + handle->size) - start};
 }
 
 static size_t bytes_in(const struct range_handle *handle, struct block *first,
@@ -258,20 +301,42 @@ static size_t bytes_in(const struct range_handle *handle, struct block *first,
     return bytes;
 }
 
-struct range_handle *range_next_to_cut(const struct pool *pool)
+static struct block *first_block_of(const struct range_handle *handle, struct block *from)
 {
-    struct range_handle *best = NULL;
+    while (from->address > handle->address)
+        from = from->lower;
+    while (end_of(from) <= handle->address)
+        from = from->higher;
+    return from;
+}
+
+/* A handle that is partly free has an end of a free block in it. */
+struct range_cut range_next_to_cut(const struct pool *pool)
+{
+    struct range_cut best = {0};
     size_t fewest = SIZE_MAX;
-    struct block *first = pool->range ? pool->range->lowest : NULL;
-    FOR_EACH_HANDLE (handle, pool) {
-        first = block_around(first, handle->address);
-        size_t in_use = handle->size - bytes_in(handle, first, BLOCK_FREE);
-        if (in_use > 0 && in_use < handle->size && !handle->is_on_host && in_use < fewest) {
-            best = handle;
-            fewest = in_use;
+    FOR_EACH_FREE_BLOCK(block, pool, 1)
+    {
+        for (size_t side = 0; side < 2; side++) {
+            struct range_handle *handle =
+                handle_around(pool, side ? end_of(block) - 1 : block->address);
+            struct block *first = first_block_of(handle, block);
+            size_t in_use = handle->size - bytes_in(handle, first, BLOCK_FREE);
+            if (in_use > 0 && !handle->is_on_host && in_use < fewest) {
+                best = (struct range_cut){handle, .first = first};
+                fewest = in_use;
+            }
         }
     }
     return best;
+}
+
+struct range_cut range_next_on_host(const struct pool *pool)
+{
+    FOR_EACH_HANDLE (handle, pool)
+        if (handle->is_on_host)
+            return (struct range_cut){handle, .first = first_block_of(handle, pool->range->lowest)};
+    return (struct range_cut){0};
 }
 
 static struct range_handle *list_pieces(struct block *first, const struct range_handle *handle)
@@ -290,36 +355,42 @@ static struct range_handle *list_pieces(struct block *first, const struct range_
     return pieces;
 }
 
-struct range_handle *range_begin_cut(struct pool *pool, struct range_handle *handle)
+/* Its holes are not joined yet, so that the cut can be undone without a new record. */
+bool range_begin_cut(struct pool *pool, struct range_cut *cut)
 {
-    struct block *first = block_around(pool->range->lowest, handle->address);
-    struct range_handle *pieces = list_pieces(first, handle);
+    const struct range_handle *handle = cut->handle;
+    struct block *first = cut->first;
     struct block *block;
-    FOR_EACH_BLOCK_OF (block, pieces ? first : NULL, handle) {
+    cut->pieces = list_pieces(first, handle);
+    cut->first = NULL;
+    FOR_EACH_BLOCK_OF (block, cut->pieces ? first : NULL, handle) {
         if (block->state != BLOCK_FREE)
             continue;
         if (!(block = isolate(pool, block, handle->address, handle->address + handle->size))) {
-            range_end_cut(pool, handle, NULL);
-            range_free_records(pieces);
-            return NULL;
+            range_end_cut(pool, cut, false);
+            return false;
         }
         pool_set_backed(pool, block, false);
         pool->usage->releasing += block->size;
+        cut->first = cut->first ? cut->first : block;
     }
-    return pieces;
+    return cut->pieces;
 }
 
-void range_end_cut(struct pool *pool, struct range_handle *handle, struct range_handle *pieces)
+void range_end_cut(struct pool *pool, const struct range_cut *cut, bool is_done)
 {
     struct block *block;
-    FOR_EACH_BLOCK_OF (block, block_around(pool->range->lowest, handle->address), handle) {
-        if (block->state != BLOCK_HOLE)
+    FOR_EACH_BLOCK_OF (block, cut->first, cut->handle) {
+        if (!is_hole(block))
             continue;
         pool->usage->releasing -= block->size;
-        if (!pieces)
-            block = pool_set_backed(pool, block, true);
+        block = is_done ? add_hole(pool, block) : pool_set_backed(pool, block, true);
     }
-    if (pieces)
-        tree_remove(&pool->handles, HANDLES_BY_ADDRESS, &handle->node);
-    insert_all(pool, pieces);
+    if (!is_done) {
+        range_free_records(cut->pieces);
+        return;
+    }
+    tree_remove(&pool->handles, HANDLES_BY_ADDRESS, &cut->handle->node);
+    free(cut->handle);
+    insert_all(pool, cut->pieces);
 }

@@ -18,6 +18,7 @@
 struct range_part {
     uint64_t address;
     size_t size;
+    struct block *hole; /* that it lies in, where it is to be backed */
 };
 
 /* Enough addresses that holes seldom get in the way. */
@@ -40,28 +41,33 @@ struct range_part range_place(struct pool *pool, size_t request, size_t at_least
 struct range_handle *range_divide(struct range_part part, size_t largest);
 void range_free_records(struct range_handle *list);
 
-/* Takes the list, which covers one part of a hole. */
-bool range_add(struct pool *pool, struct range_handle *list);
+/* Takes the list, which covers the part. */
+bool range_add(struct pool *pool, struct range_part part, struct range_handle *list);
 
 /* As cache_age. A handle is as old as the last use of any of it. */
 void range_age(struct pool *pool, uint64_t now);
 
 /* Whether range_evict would give any. */
-bool range_has_free_handle(const struct pool *pool, bool only_surplus);
+bool range_has_free_handle(struct pool *pool, bool only_surplus);
 
 /* Lists wholly free handles. They count against the limit until range_released. */
 struct range_handle *range_evict(struct pool *pool, bool only_surplus);
 void range_released(struct pool *pool, struct range_handle *list);
 
-/*
- * Cutting replaces a handle by smaller ones for just its pages in use. The one that is cheapest to
- * copy comes first. NULL where there is nothing to gain.
- */
-struct range_handle *range_next_to_cut(const struct pool *pool);
+/* Cutting replaces a handle by smaller ones, for just its pages in use. */
+struct range_cut {
+    struct range_handle *handle; /* NULL where there is none to cut */
+    struct range_handle *pieces; /* once begun: records for those pages */
+    struct block *first;         /* of the handle's blocks; once begun, of its new holes */
+};
 
-/* Takes its free pages out of use, and lists records for the rest. NULL too where there is no rest.
- */
-struct range_handle *range_begin_cut(struct pool *pool, struct range_handle *handle);
+/* The one that is cheapest to copy, and one that is to come back from the host. */
+struct range_cut range_next_to_cut(const struct pool *pool);
+struct range_cut range_next_on_host(const struct pool *pool);
 
-/* With the pieces in its place, after which its record is the caller's; or with NULL, as it was. */
-void range_end_cut(struct pool *pool, struct range_handle *handle, struct range_handle *pieces);
+/* Under the same hold of the lock. Takes its free pages out of use. False too where all are free.
+ */
+bool range_begin_cut(struct pool *pool, struct range_cut *cut);
+
+/* Puts the pieces in its place, or leaves it as it was. The records that are not kept are freed. */
+void range_end_cut(struct pool *pool, const struct range_cut *cut, bool is_done);

@@ -71,14 +71,10 @@ void usage_remove_stream_ordered(struct usage *usage, size_t size)
 
 size_t usage_budget_left(const struct usage *usage)
 {
-    return size_left(size_min(usage->policy.max_stranded, usage->host_share),
-                     usage->at_risk + usage->reserved_risk);
-}
-
-void usage_end_splitting(struct usage *usage)
-{
-    if (usage->policy.max_stranded != SIZE_UNLIMITED)
-        usage->policy.max_stranded = 0;
+    size_t budget = usage->policy.max_stranded;
+    if (usage->restrictions.no_splitting && budget != SIZE_UNLIMITED)
+        return 0;
+    return size_left(size_min(budget, usage->host_share), usage->at_risk + usage->reserved_risk);
 }
 
 /* The initial segment is outside the cap: the user asked for it to be kept. */
@@ -116,7 +112,7 @@ bool usage_over_cache_cap(const struct usage *usage)
         return over_automatic_cap(usage, usage->held);
     const struct segment *initial = usage->initial_segment;
     size_t kept_and_cached = initial && initial->occupants == 0 ? initial->size : 0;
-    return usage->cached - kept_and_cached > usage->policy.max_cached;
+    return usage->cached - kept_and_cached > usage_cache_cap(usage);
 }
 
 bool usage_cap_needs_releases_done(const struct usage *usage)

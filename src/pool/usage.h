@@ -28,6 +28,13 @@ struct policy {
     bool observe;              /* each block gets a segment of its own, which leaves with it */
 };
 
+/* What the run has taken from the policy, which itself never changes. */
+struct restrictions {
+    bool no_splitting;       /* a large block has been exported */
+    bool no_mapping;         /* the program or the driver cannot use mapped segments */
+    size_t cached_elsewhere; /* by other devices, out of a cap that they share */
+};
+
 struct counters {
     uint64_t allocations;
     uint64_t hits;
@@ -46,6 +53,7 @@ struct recent_sizes {
 /* held = live + rounding + pending + cached + stranded */
 struct usage {
     struct policy policy;
+    struct restrictions restrictions;
     struct pool *pools;
 
     size_t held;           /* in segments */
@@ -124,8 +132,17 @@ void usage_remove_stream_ordered(struct usage *usage, size_t size);
 
 size_t usage_budget_left(const struct usage *usage);
 
-/* From now on a large block takes a segment of its own size, unless the budget is unlimited. */
-void usage_end_splitting(struct usage *usage);
+/* Whether new large blocks are to be mapped. */
+static inline bool usage_maps(const struct usage *usage)
+{
+    return usage->policy.largest_handle && !usage->restrictions.no_mapping;
+}
+
+/* The cap on cached bytes, or POLICY_AUTO_CACHE. */
+static inline size_t usage_cache_cap(const struct usage *usage)
+{
+    return size_left(usage->policy.max_cached, usage->restrictions.cached_elsewhere);
+}
 
 /* Whether `cached` bytes of cache would take from the headroom, or pass the host's share. */
 bool usage_takes_headroom(const struct usage *usage, size_t cached);

@@ -4,7 +4,7 @@
 #include <utlist.h>
 
 #include "allocator/calls/allocate.h"
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "profile/stacks/call.h"
@@ -34,7 +34,7 @@ static CUresult allocate_buffers(struct ring *ring)
     ALLOCATION_BY("cuMemHostAlloc");
     CUdeviceptr buffers = 0;
     CUresult result = allocate_as(
-        &buffers, &(struct request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
+        &buffers, &(struct block_request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
     ring->buffers = (char *)buffers;
     if (named)
         scope_pop();
@@ -46,7 +46,7 @@ static void equip(struct ring *ring)
     CUresult result = CUDA_SUCCESS;
     for (CUevent *event = ring->events; event < ring->events + SLOTS && result == CUDA_SUCCESS;
          event++)
-        result = retry_create_event(event, CU_EVENT_DISABLE_TIMING);
+        result = request_create_event(event, CU_EVENT_DISABLE_TIMING);
     if (result == CUDA_SUCCESS && allocate_buffers(ring) == CUDA_SUCCESS)
         return;
     ring->buffers = NULL;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "base/lock.h"
 #include "driver/driver.h"
 
@@ -12,7 +12,8 @@ static struct streams *shared;
 
 static CUresult create_one(CUstream *stream)
 {
-    return RETRY_ON_OOM(retry_in_context(), DRIVER(cuStreamCreate, stream, CU_STREAM_NON_BLOCKING));
+    return RETRY_ON_OOM(request_in_context(KIND_NONE, 0),
+                        DRIVER(cuStreamCreate, stream, CU_STREAM_NON_BLOCKING));
 }
 
 static void destroy(struct streams *streams, bool context_lives)

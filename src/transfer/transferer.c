@@ -1,7 +1,7 @@
 #include "transfer/transferer.h"
 
-#include "allocator/calls/retry.h"
-#include "allocator/device/launch_gate.h"
+#include "allocator/calls/request.h"
+#include "allocator/device/pause.h"
 #include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
 #include "transfer/staging.h"
@@ -18,10 +18,11 @@ static CUresult open_lane(struct transferer *transferer, enum lane_name name)
     struct lane *lane = &transferer->lanes[name];
     const struct streams *streams = transferer->streams;
     *lane = (struct lane){name, .stream = name == LANE_TO_HOST ? streams->fetch : streams->assign};
-    CUresult result = retry_create_event(&lane->next_start, CU_EVENT_DEFAULT);
+    CUresult result = request_create_event(&lane->next_start, CU_EVENT_DEFAULT);
     if (result == CUDA_SUCCESS)
-        result = retry_create_event(&lane->start, CU_EVENT_DEFAULT);
-    return result == CUDA_SUCCESS ? retry_create_event(&lane->end, CU_EVENT_BLOCKING_SYNC) : result;
+        result = request_create_event(&lane->start, CU_EVENT_DEFAULT);
+    return result == CUDA_SUCCESS ? request_create_event(&lane->end, CU_EVENT_BLOCKING_SYNC)
+                                  : result;
 }
 
 CUresult transferer_open(struct transferer *transferer, bool own_streams)
@@ -33,7 +34,7 @@ CUresult transferer_open(struct transferer *transferer, bool own_streams)
         result = streams_take(&transferer->streams, own_streams ? 0 : transferer->context_id);
     if (result != CUDA_SUCCESS)
         return result;
-    result = retry_create_event(&transferer->sync_point, CU_EVENT_DISABLE_TIMING);
+    result = request_create_event(&transferer->sync_point, CU_EVENT_DISABLE_TIMING);
     for (enum lane_name name = 0; name < LANES && result == CUDA_SUCCESS; name++)
         result = open_lane(transferer, name);
     if (result != CUDA_SUCCESS)

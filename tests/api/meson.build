@@ -12,6 +12,7 @@ under_test += executable(
   'simulated-api',
   api_scenarios,
   'simulated.c',
+  '../preload/scenarios/survivors.c',
   dependencies: sim_headers,
   link_with: [libgpupool, sim_runtime.get_shared_lib(), sim_driver],
 )

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../preload/scenarios/stalled_cut.h"
 #include "api.h"
 
 SCENARIO(a_call_on_another_device_leaves_the_current_one, BARE_AND_POOLED)
@@ -126,4 +127,30 @@ SCENARIO(only_a_blocking_wait_sleeps_in_the_driver, POOLED_ONLY)
     OK(gpupool_transfer_wait(transfer, GPUPOOL_TO_HOST, GPUPOOL_BLOCK));
     EXPECT(sim_calls("a wait that slept"), 1);
     OK(gpupool_transfer_destroy(transfer));
+}
+
+struct copy_to {
+    gpupool_transfer *transfer;
+    void *block;
+};
+
+static void copy_nines(void *data)
+{
+    static const unsigned nines[FILLED_WORDS] = {[0 ... FILLED_WORDS - 1] = 0x09090909};
+    const struct copy_to *copy = data;
+    OK(gpupool_transfer_copy(copy->transfer, GPUPOOL_TO_DEVICE, copy->block, nines, sizeof nines));
+}
+
+SCENARIO(a_transfer_waits_for_the_cut_of_a_mapped_handle, POOLED_ONLY)
+{
+    struct stalled_cut cut = stall_a_cut();
+    struct copy_to copy = {new_transfer(0), cut.survivors.of[0]};
+    unsigned long before = sim_calls("cuMemcpyHtoDAsync_v2");
+    pthread_t writer = start_thread(copy_nines, &copy);
+    clock_sleep(50 * MILLISECOND);
+    EXPECT(sim_calls("cuMemcpyHtoDAsync_v2"), before);
+    finish_the_cut(cut);
+    OK(pthread_join(writer, NULL));
+    OK(gpupool_transfer_destroy(copy.transfer));
+    expect_filled(copy.block, 0x09090909);
 }

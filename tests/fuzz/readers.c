@@ -1,10 +1,10 @@
 /* Gives any bytes to a command. What it prints must be fit for a terminal, and any JSON valid. */
+#include <json.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "cli/common/host.h"
 #include "cli/export/exporters.h"
-#include "cli/input/json_text.h"
 #include "cli/replay/replay.h"
 #include "cli/report/report.h"
 
@@ -64,7 +64,7 @@ static void expect_printable(struct span rest)
 static void expect_json(struct span text)
 {
     json_tokener *tokener = json_tokener_new();
-    json_object *value = json_text_parse(tokener, text).value;
+    json_object *value = json_tokener_parse_ex(tokener, text.start, (int)text.length);
     if (!value)
         abort();
     json_object_put(value);

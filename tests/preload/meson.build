@@ -17,6 +17,7 @@ portable_scenarios = files(
   'scenarios/lifetime.c',
   'scenarios/limit.c',
   'scenarios/mapped.c',
+  'scenarios/survivors.c',
   'scenarios/neighbours.c',
   'scenarios/one_offs.c',
   'scenarios/partner.c',

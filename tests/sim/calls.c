@@ -23,7 +23,8 @@ static struct function {
 static struct {
     const char *symbol;
     enum sim_moment moment;
-    bool reached;
+    unsigned begun;
+    unsigned ended;
 } stall;
 
 void sim_lock(void)
@@ -75,8 +76,7 @@ static void stall_if_asked(const char *symbol, enum sim_moment moment)
     if (!stall.symbol || stall.moment != moment || strcmp(stall.symbol, symbol) != 0)
         return;
     stall.symbol = NULL;
-    stall.reached = true;
-    while (stall.reached)
+    for (unsigned turn = ++stall.begun; stall.ended < turn;)
         sim_pause();
 }
 
@@ -160,7 +160,7 @@ void sim_stall(const char *symbol, enum sim_moment moment)
 void sim_await_stall(void)
 {
     sim_lock();
-    while (!stall.reached)
+    while (stall.symbol || stall.ended == stall.begun)
         sim_pause();
     sim_unlock();
 }
@@ -168,6 +168,6 @@ void sim_await_stall(void)
 void sim_resume(void)
 {
     sim_lock();
-    stall.reached = false;
+    stall.ended += stall.ended < stall.begun;
     sim_unlock();
 }

@@ -32,7 +32,8 @@ enum sim_moment {
     SIM_ON_RETURN
 };
 
-/* Stops the next call of a function until sim_resume. sim_await_stall returns once it has. */
+/* Stops the next call of a function, and sim_await_stall returns once it has. Each sim_resume lets
+ * the one go on that has waited longest. */
 void sim_stall(const char *symbol, enum sim_moment moment);
 void sim_await_stall(void);
 void sim_resume(void);

@@ -35,6 +35,7 @@ void tensor_use_device(int device);
 void tensor_set_cap(size_t bytes);
 
 /* Segments that are made meanwhile are the graph's, and are never released. */
+void tensor_use_mem_pool(bool begins);
 void tensor_capture(bool begins);
 
 size_t tensor_allocated(void);

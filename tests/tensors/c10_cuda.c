@@ -39,6 +39,7 @@ static struct c10_device device = {.type = 1};
 static size_t allocated, reserved, cap = SIZE_MAX;
 static cudaStream_t capturing;
 static uint64_t checksum;
+static bool is_in_mem_pool;
 
 static bool is_configured(const char *word)
 {
@@ -162,7 +163,7 @@ static int by_address(const struct tensor *a, const struct tensor *b)
 static uint64_t allocate_from_cache(size_t size)
 {
     struct segment *segment = find_room(size);
-    if (!segment) {
+    if (!segment && !is_in_mem_pool) {
         flush();
         segment = find_room(size);
     }
@@ -256,6 +257,11 @@ void tensor_use_device(int ordinal)
 void tensor_set_cap(size_t bytes)
 {
     cap = bytes;
+}
+
+void tensor_use_mem_pool(bool begins)
+{
+    is_in_mem_pool = begins;
 }
 
 void tensor_capture(bool begins)

@@ -17,6 +17,8 @@ import transformers
 from libraries import take
 from torch.nn.modules.module import Module
 
+from tests.python import driver
+
 WORDS = sys.argv[2:]
 
 
@@ -198,6 +200,18 @@ def after_jax():
     preallocates = os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") != "false"
     take("jax_plugins/xla.so", 750 if preallocates or "needed" in WORDS else 50)
     torch.empty(500)
+
+
+def graph_that_allocates():
+    stream, graph, executable = (ctypes.c_void_p() for _ in range(3))
+    driver.use(0)
+    driver.call("cuStreamCreate", ctypes.byref(stream), 1)
+    driver.call("cuStreamBeginCapture_v2", stream, 2)
+    driver.call("cuMemAllocAsync", ctypes.byref(graph), ctypes.c_size_t(500 << 20), stream)
+    driver.call("cuStreamEndCapture", stream, ctypes.byref(graph))
+    driver.call("cuGraphInstantiateWithFlags", ctypes.byref(executable), graph, ctypes.c_uint64())
+    cupy(400)
+    driver.call("cuGraphLaunch", executable, stream)
 
 
 def capped():

@@ -137,6 +137,47 @@ def always_too_large():
     return weights
 
 
+def in_numba():
+    """Prints the most that was spilled, while its frames fit and after one that does not."""
+    array = importlib.import_module("numba.cuda.cudadrv.driver").Array
+    for _ in range(4):
+        array(600)
+    print(gpupool.stats(0).peak_spilled >> 20)
+    kept = [array(600), array(500)]
+    print(gpupool.stats(0).peak_spilled >> 20)
+    return kept
+
+
+def in_mem_pool():
+    kept = torch.empty(600)
+    if "cached" in WORDS:
+        del kept
+    torch.native.tensor_use_mem_pool(True)
+    torch.empty(700)
+
+
+def beside_an_endless_kernel():
+    """Prints for how many of 60 seconds launches were held back, under a fast clock."""
+
+    def launch_on():
+        gate, held = ctypes.c_int(), 0
+        driver.use(0)
+        step(450)
+        driver.launch(1000, gate)
+        end = time.monotonic() + 60
+        while (began := time.monotonic()) < end:
+            driver.launch(0)
+            held += time.monotonic() - began
+            time.sleep(0.005)
+        gate.value = 1
+        return held
+
+    weights = torch.empty(300)
+    with ThreadPoolExecutor() as pool:
+        print(pool.submit(launch_on).result())
+    return weights
+
+
 def own_flush_first():
     kept = torch.empty(600)
     with contextlib.suppress(torch.OutOfMemoryError):

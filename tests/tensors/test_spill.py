@@ -71,6 +71,11 @@ class Ending(WithSpikes):
         self.assertEqual(len(lines), 20)
         self.assertIn("That makes 10 times", lines[-1])
 
+    @not_applicable(SANITIZER, "a sanitizer has its own clock_gettime")
+    def test_a_device_that_is_never_idle_is_mostly_left_alone(self):
+        fast = {"preload": FAST_CLOCK, "FAST_CLOCK": 20, "GPUPOOL_IDLE_RELEASE": 0}
+        self.assertLess(float(self.job("beside_an_endless_kernel", **fast, **SPILL).stdout), 15)
+
     def test_in_cupy(self):
         self.job("in_cupy", **SPILL)
 
@@ -79,6 +84,16 @@ class Starting(WithSpikes):
     def test_only_after_the_frameworks_own_flush(self):
         for variables in ({}, EXPANDABLE, {"GPUPOOL_TENSORS": "off"}):
             self.job("own_flush_first", GPUPOOL_SPILL="2G", **variables)
+
+    def test_only_after_numbas_own_retry(self):
+        self.assertEqual(self.job("in_numba", **SPILL).stdout, "0\n500\n")
+        done = self.job("in_numba", 1, GPUPOOL_LIMIT="900M", GPUPOOL_STATS="on")
+        self.assertRegex(done.stderr, r"(?s), 1 failure\n.*never recovered.*through Numba")
+
+    def test_inside_a_mem_pool_it_spills_or_says_why_not(self):
+        self.assertIn("is spilling", self.job("in_mem_pool", GPUPOOL_SPILL="1G").stderr)
+        done = self.job("in_mem_pool cached", 1, GPUPOOL_SPILL="1G")
+        self.assertRegex(done.stderr, r"cannot spill 700 MiB.*use_mem_pool.*empty_cache\(\)")
 
     def test_each_refusal_has_its_reason(self):
         whole_host = {"GPUPOOL_SPILL": "1024T", "SIM_HOST_MIB": 100}

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support import BUILD, LIBRARY, MIB, ROOT, SANITIZER, UNJUDGED, environment
+from tests.support import BUILD, LIBRARY, MIB, PROGRAMS, ROOT, SANITIZER, UNJUDGED, environment, run
 from tests.tensors.stand_in import (
     ASYNC,
     EXPANDABLE,
@@ -101,6 +101,24 @@ class Causes(WithJobs):
         self.assert_cause("after_jax", "preallocation", "XLA_PYTHON_CLIENT_PREALLOCATE=false")
         self.assert_succeeds("after_jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
         self.assert_cause("after_jax needed", "unknown", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+    def test_a_refused_graph_launch_is_not_blamed_on_the_last_allocation(self):
+        verdict = self.verdict("graph_that_allocates", GPUPOOL_LIMIT="700M", **NO_RECLAIM)
+        self.assertRegex(verdict["line"], "^driver.py")
+        self.assertNotEqual(verdict["library"], "CuPy")
+
+    def test_the_library_and_the_report_give_one_remedy_after_an_export(self):
+        calls = [f"+{600 * MIB}", "-0", f"+{5 * MIB}", "x1", f"+{700 * MIB}", "!"]
+        settings = {
+            "GPUPOOL_MAX_STRANDED": "90%",
+            "GPUPOOL_MAX_CACHED": "100%",
+            "GPUPOOL_HEADROOM": 0,
+        }
+        log = self.folder / "log"
+        done = run(
+            PROGRAMS / "steps", *calls, status=1, SIM_CAPACITY_MIB=1000, GPUPOOL_LOG=log, **settings
+        )
+        self.assertIn(f"To do: {self.report(log)['verdict']['remedy']}", done.stderr)
 
     def test_pytorchs_own_cap(self):
         self.assert_cause("capped", "memory_fraction", "set_per_process_memory_fraction")

@@ -68,7 +68,7 @@ static void grow(size_t request, bool is_least)
     cr_assert(growth.kind == SEGMENT_MAPPED && growth_reserve(&growth, &f.usage));
     cr_assert(!is_least || growth.size < request + DRIVER_PAGE);
     change(growth.address, growth.size, ABSENT, FREE);
-    struct range_part part = {growth.address, growth.size};
+    struct range_part part = {growth.address, .size = growth.size};
     cr_assert(
         growth_commit_handles(&growth, &f.pool, range_divide(part, f.usage.policy.largest_handle)));
 }
@@ -96,20 +96,16 @@ static void release_free_handles(void)
 
 static bool cut_one(bool succeeds)
 {
-    struct range_handle *handle = range_next_to_cut(&f.pool);
-    if (!handle)
+    struct range_cut cut = range_next_to_cut(&f.pool);
+    if (!cut.handle)
         return false;
-    struct range_handle *pieces = range_begin_cut(&f.pool, handle);
+    size_t first = page_of(cut.handle->address);
+    size_t end = page_of(cut.handle->address + cut.handle->size);
+    cr_assert(range_begin_cut(&f.pool, &cut));
     fixture_check(&f);
-    range_end_cut(&f.pool, handle, succeeds ? pieces : NULL);
-    if (!succeeds) {
-        range_free_records(pieces);
-        return true;
-    }
-    for (size_t page = page_of(handle->address); page < page_of(handle->address + handle->size);
-         page++)
+    range_end_cut(&f.pool, &cut, succeeds);
+    for (size_t page = first; page < end && succeeds; page++)
         pages[page] = pages[page] == TAKEN ? TAKEN : ABSENT;
-    free(handle);
     return true;
 }
 
@@ -148,7 +144,7 @@ Test(range, the_pool_does_what_the_model_does_and_can_give_back_every_free_page)
         struct policy policy = fixture_policy();
         policy.largest_handle = DRIVER_PAGE << seed % 6;
         fixture_init(&f, policy);
-        cr_assert(range_open(&f.pool, (struct range_part){START, PAGES * DRIVER_PAGE}));
+        cr_assert(range_open(&f.pool, (struct range_part){START, .size = PAGES * DRIVER_PAGE}));
         memset(pages, ABSENT, sizeof pages);
         memset((void *)blocks, 0, sizeof blocks);
         uint64_t state = seed;

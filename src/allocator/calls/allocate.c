@@ -1,13 +1,12 @@
 #include "allocator/calls/allocate.h"
 
-#include "allocator/calls/oom_report.h"
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/device/capture.h"
+#include "allocator/device/context.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/reuse/deferred.h"
-#include "allocator/reuse/forks.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 
@@ -27,7 +26,7 @@ static CUresult check_captures(void)
 
 /* The fast path: a free block of the heap. Everything else is in miss.c. */
 static CUresult allocate_from(struct context *context, struct heap *heap, CUdeviceptr *address,
-                              const struct request *request)
+                              const struct block_request *request)
 {
     struct device *device = context->device;
     unsigned long long id = context->id;
@@ -63,40 +62,19 @@ static void log_bypass(enum event_kind kind, CUdeviceptr address, size_t size)
         charges_note_bypass(context, kind, address, size);
 }
 
-static CUresult report_if_failure(CUresult result, enum event_kind kind, size_t size)
-{
-    bool failed = result == CUDA_ERROR_OUT_OF_MEMORY && process_active();
-    const struct context *context = failed ? context_current() : NULL;
-    if (context)
-        oom_report(
-            context->device,
-            (struct refusal){kind, size, .cause = kind == KIND_PINNED ? CAUSE_HOST : CAUSE_CARD});
-    return result;
-}
-
-/* True, after a pause, where the request is to be made again. */
-static bool pause_for_retry(CUresult result, const struct request *request)
-{
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || clock_now() >= request->wait_until)
-        return false;
-    clock_sleep(MISS_POLL_INTERVAL);
-    return true;
-}
-
 /* Device memory. */
 
-static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, const struct request *request)
+static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, const struct block_request *wanted)
 {
-    CUresult result;
-    do
-        result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, address, request->size));
-    while (pause_for_retry(result, request));
+    struct request request = request_in_context(KIND_DEVICE, wanted->size);
+    request.wait_until = wanted->wait_until;
+    CUresult result = SUPPLY(&request, DRIVER(cuMemAlloc_v2, address, wanted->size));
     if (result == CUDA_SUCCESS && address)
-        log_bypass(KIND_DEVICE, *address, request->size);
-    return report_if_failure(result, KIND_DEVICE, request->size);
+        log_bypass(KIND_DEVICE, *address, wanted->size);
+    return request_report(&request, result);
 }
 
-static CUresult allocate_on_device(CUdeviceptr *address, const struct request *request)
+static CUresult allocate_on_device(CUdeviceptr *address, const struct block_request *request)
 {
     struct context *context = pooling_context(address, request->size);
     return LIKELY(context) ? allocate_from(context, &context->heap, address, request)
@@ -105,7 +83,7 @@ static CUresult allocate_on_device(CUdeviceptr *address, const struct request *r
 
 CUresult allocate_device(CUdeviceptr *address, size_t size)
 {
-    return allocate_on_device(address, &(struct request){.size = size});
+    return allocate_on_device(address, &(struct block_request){.size = size});
 }
 
 CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, size_t height,
@@ -118,13 +96,15 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
     struct context *context = pooling_context(address, valid ? size : 0);
     if (context && context->device->pitch_unit == KNOWN_PITCH_UNIT) {
         *pitch = row;
-        return allocate_from(context, &context->heap, address, &(struct request){.size = size});
+        return allocate_from(context, &context->heap, address,
+                             &(struct block_request){.size = size});
     }
-    CUresult result = RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAllocPitch_v2, address, pitch,
-                                                              width, height, element_size));
+    struct request request = request_in_context(KIND_DEVICE, valid ? size : SIZE_MAX);
+    CUresult result =
+        SUPPLY(&request, DRIVER(cuMemAllocPitch_v2, address, pitch, width, height, element_size));
     if (result == CUDA_SUCCESS && address && pitch)
         log_bypass(KIND_DEVICE, *address, *pitch * height);
-    return report_if_failure(result, KIND_DEVICE, valid ? size : SIZE_MAX);
+    return request_report(&request, result);
 }
 
 /* Pinned memory. */
@@ -132,49 +112,49 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
 /* NULL for a block that could never be cached. */
 static struct heap *pinned_heap(struct context *context, size_t size, unsigned flags)
 {
-    if (!context || flags > PINNED_FLAGS || size > context->device->pinned_cap)
+    if (!context || flags > PINNED_FLAGS || size > context->device->pinned.policy.max_cached)
         return NULL;
     device_lock(context->device);
     struct heap *heap = context_heap(context, &backing_pinned, flags);
     if (heap)
-        forks_retire_live_blocks(heap);
+        context_retire_forked_blocks(heap);
     device_unlock(context->device);
     return heap;
 }
 
-static CUresult try_pinned(void **address, const struct request *request)
+/* It may be the host that is full, or the card, which holds the page tables. */
+static SLOW_PATH CUresult bypass_on_host(void **address, const struct block_request *wanted)
+{
+    struct request request = request_anywhere();
+    request.kind = KIND_PINNED;
+    request.size = wanted->size;
+    request.wait_until = wanted->wait_until;
+    CUresult result =
+        SUPPLY(&request, DRIVER(cuMemHostAlloc, address, wanted->size, wanted->pinned_flags));
+    if (result == CUDA_SUCCESS && address)
+        log_bypass(KIND_PINNED, (CUdeviceptr)*address, wanted->size);
+    return wanted->dispensable ? result : request_report(&request, result);
+}
+
+static CUresult allocate_on_host(void **address, const struct block_request *request)
 {
     struct context *context = pooling_context((void *)address, request->size);
     struct heap *heap = pinned_heap(context, request->size, request->pinned_flags);
-    CUresult result;
-    if (heap) {
-        CUdeviceptr block = 0;
-        result = allocate_from(context, heap, &block, request);
-        *address = (void *)block;
-        return result;
-    }
-    do
-        result = DRIVER(cuMemHostAlloc, address, request->size, request->pinned_flags);
-    while (pause_for_retry(result, request));
-    if (result == CUDA_SUCCESS && address)
-        log_bypass(KIND_PINNED, (CUdeviceptr)*address, request->size);
+    if (!heap)
+        return bypass_on_host(address, request);
+    CUdeviceptr block = 0;
+    CUresult result = allocate_from(context, heap, &block, request);
+    *address = (void *)block;
     return result;
-}
-
-/* It may be the host that is full, or the card, which holds the page tables. */
-static CUresult allocate_on_host(void **address, const struct request *request)
-{
-    CUresult result = RETRY_ON_OOM(retry_anywhere(), try_pinned(address, request));
-    return request->dispensable ? result : report_if_failure(result, KIND_PINNED, request->size);
 }
 
 CUresult allocate_pinned(void **address, size_t size, unsigned flags)
 {
     return allocate_on_host(address,
-                            &(struct request){size, .pinned = true, .pinned_flags = flags});
+                            &(struct block_request){size, .pinned = true, .pinned_flags = flags});
 }
 
-CUresult allocate_as(CUdeviceptr *address, const struct request *request)
+CUresult allocate_as(CUdeviceptr *address, const struct block_request *request)
 {
     if (!request->pinned)
         return allocate_on_device(address, request);

@@ -9,4 +9,4 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
 CUresult allocate_pinned(void **address, size_t size, unsigned flags);
 
 /* For the C API and the copy ring, which can ask for more than those. */
-CUresult allocate_as(CUdeviceptr *address, const struct request *request);
+CUresult allocate_as(CUdeviceptr *address, const struct block_request *request);

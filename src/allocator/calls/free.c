@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 #include "allocator/calls/pointer.h"
+#include "allocator/device/context.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/lookup/range_cache.h"
 #include "allocator/reclaim/release.h"
-#include "allocator/reuse/forks.h"
 #include "allocator/reuse/wait.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
@@ -116,7 +116,7 @@ static SLOW_PATH CUresult free_beside_other_contexts_relock(struct heap *heap, s
         async_free_add(heap, mark, block);
     else
         pool_finish_free(&heap->pool, block);
-    if (usage->pending > size_min(usage->policy.max_cached, usage->host_share))
+    if (usage->pending > size_min(usage_cache_cap(usage), usage->host_share))
         async_free_retire_pinned_relock(context->device);
     release_after_free_relock(heap);
     return CUDA_SUCCESS;
@@ -185,7 +185,7 @@ static CUresult free_block_relock(struct heap *heap, struct block *block, struct
     if (UNLIKELY(block->kind == SEGMENT_DEDICATED) && !heap_is_spilled(heap))
         return free_with_segment_relock(heap, block, call);
     if (call.backing->kind == KIND_PINNED) {
-        forks_retire_live_blocks(heap);
+        context_retire_forked_blocks(heap);
         if (context_count() > 1)
             return free_beside_other_contexts_relock(heap, block);
     }

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "allocator/calls/pointer.h"
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
@@ -80,8 +80,8 @@ static enum layout_verdict test_layout(struct context *context)
     bool seen_offset = false;
 
     for (size_t i = 0; i < 2 && verdict == LAYOUT_AS_EXPECTED; i++) {
-        CUresult result =
-            RETRY_ON_OOM(retry_in_context(), DRIVER(cuMemAlloc_v2, &samples[i], sizes[i]));
+        CUresult result = RETRY_ON_OOM(request_in_context(KIND_NONE, 0),
+                                       DRIVER(cuMemAlloc_v2, &samples[i], sizes[i]));
         verdict = result == CUDA_SUCCESS ? judge_sample(samples[i], sizes[i], &seen_offset)
                                          : LAYOUT_UNTESTED;
     }
@@ -196,7 +196,7 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
     pool_mark_exported(block);
     /* An importer that leaves a block open keeps all of its segment, where no budget sees it. */
     if (segment->kind == SEGMENT_LARGE)
-        usage_end_splitting(owner.heap->pool.usage);
+        owner.heap->pool.usage->restrictions.no_splitting = true;
     deferred_await_reuse_relock(owner.heap->context);
     owner_unlock(&owner);
 

@@ -1,59 +1,36 @@
 #include "allocator/calls/mapped.h"
 
-#include "allocator/calls/admit.h"
 #include "allocator/calls/ipc.h"
-#include "allocator/calls/oom_report.h"
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/spill/handles.h"
-#include "allocator/spill/permit.h"
 #include "allocator/spill/spell.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
-
-/* The tiles of sparse arrays can only be on the card. */
-static bool spill(struct device *device, CUmemGenericAllocationHandle *handle, size_t size,
-                  const CUmemAllocationProp *properties)
-{
-    if (device->usage.policy.spill == 0 || properties->allocFlags.usage != 0 ||
-        !permit_spill(device, KIND_MAPPED, size))
-        return false;
-    bool is_spilled = handles_take(device, handle, size);
-    if (is_spilled)
-        spell_note_spill(device, KIND_MAPPED);
-    else
-        permit_explain_failure(device, size);
-    return is_spilled;
-}
+#include "profile/live/live.h"
 
 CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
                        const CUmemAllocationProp *properties, unsigned long long flags)
 {
-    struct retry_scope scope = retry_on_device(
-        properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID);
-    scope.kind = KIND_MAPPED;
-    struct device *device = handle && properties && size > 0 ? scope.device : NULL;
-    struct attempt attempt;
-    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    permit_note_page(size);
-    bool is_admitted = !device || admit_reserve(device, KIND_MAPPED, size, &attempt);
-    if (is_admitted) {
-        struct charge *charge = device ? charges_create(device, NULL, KIND_MAPPED, size) : NULL;
-        result = RETRY_ON_OOM(scope, DRIVER(cuMemCreate, handle, size, properties, flags));
-        if (charge && result == CUDA_SUCCESS)
-            charges_open(charge, *handle);
-        else if (charge)
-            charges_discard(charge);
-    }
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || !device)
+    CUdevice ordinal =
+        handle && properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID;
+    struct request request = request_on_device(ordinal, KIND_MAPPED, size);
+    request.needs_admission = true;
+    /* The tiles of sparse arrays can only be on the card. */
+    request.can_spill = properties && properties->allocFlags.usage == 0;
+    remedies_note_page(size);
+    CUresult result = SUPPLY(&request, DRIVER(cuMemCreate, handle, size, properties, flags));
+    request_settle(&request, NULL, result == CUDA_SUCCESS && handle ? *handle : 0);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !request.device)
         return result;
-    if (spill(device, handle, size, properties))
+    if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
+        handles_take(request.device, handle, size)) {
+        spell_note_spill(request.device, live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
         return CUDA_SUCCESS;
+    }
     *handle = 0;
-    oom_report(device, is_admitted ? (struct refusal){KIND_MAPPED, size, .cause = CAUSE_CARD}
-                                   : (struct refusal){KIND_MAPPED, size, CAUSE_LIMIT, &attempt});
-    return result;
+    return request_report(&request, result);
 }
 
 CUresult mapped_retain(CUmemGenericAllocationHandle *handle, void *address)

@@ -2,11 +2,8 @@
 #pragma once
 
 #include "allocator/device/context.h"
-#include "base/clock.h"
 
-#define MISS_POLL_INTERVAL (2 * MILLISECOND)
-
-struct request {
+struct block_request {
     size_t size;
     bool pinned;
     unsigned pinned_flags;
@@ -20,4 +17,4 @@ struct request {
  * had when it was found. `*address` is 0 after a failure.
  */
 CUresult miss_serve_unlock(struct heap *heap, unsigned long long context_id,
-                           const struct request *request, CUdeviceptr *address);
+                           const struct block_request *request, CUdeviceptr *address);

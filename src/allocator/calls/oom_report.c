@@ -6,7 +6,6 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/reclaim/frameworks.h"
 #include "allocator/status/last_failure.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
@@ -18,7 +17,6 @@
 #include "profile/log/identity.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/python_runtime.h"
-#include "profile/verdict/blame.h"
 #include "profile/verdict/wording.h"
 
 enum {
@@ -27,11 +25,6 @@ enum {
 
 static _Atomic uint64_t verdicts_printed;
 static atomic_bool tensor_verdict_printed;
-
-static THREAD_LOCAL struct {
-    enum event_kind kind;
-    enum event_cause cause;
-} last_refusal;
 
 void oom_report_add_ladder(struct message *message, const struct attempt *attempt)
 {
@@ -49,12 +42,13 @@ void oom_report_add_ladder(struct message *message, const struct attempt *attemp
     if (growth_is_exact(growth))
         message_add(message, "%sexactly the request",
                     growth->wanted != growth->size ? ", then " : "");
-    if (attempt->reclaimed)
+    if (attempt_has_had(attempt, REMEDY_OWN_CACHE))
         message_add(message, ", then again after finishing pending frees and releasing %s of cache",
                     SIZE_TEXT(attempt->released));
-    if (attempt->asked_frameworks)
+    if (attempt_has_had(attempt, REMEDY_ASKERS_CACHE) ||
+        attempt_has_had(attempt, REMEDY_FRAMEWORKS))
         message_add(message, ", then again after having a framework empty its cache");
-    if (attempt->asked_neighbours)
+    if (attempt_has_had(attempt, REMEDY_NEIGHBOURS))
         message_add(message, ", then again after asking other processes for theirs");
     if (attempt->waited > 0)
         message_add(message, ", and kept on for %" PRIu64 " ms", attempt->waited / MILLISECOND);
@@ -90,7 +84,8 @@ static void add_up_segments(const struct usage *usage, struct shortage *shortage
 }
 
 /* Completes the event, and returns with the device's lock. */
-static void describe_and_lock(struct device *device, struct shortage *shortage)
+static void describe_and_lock(struct device *device, const struct call_site *caller,
+                              struct shortage *shortage)
 {
     struct event *oom = &shortage->oom;
     bool is_pinned = oom->kind == KIND_PINNED;
@@ -118,7 +113,7 @@ static void describe_and_lock(struct device *device, struct shortage *shortage)
     add_up_segments(usage, shortage);
     oom->stranded += usage->free_in_ranges;
     oom->avoidable += usage->free_in_ranges;
-    live_snapshot_failure(oom, call_site(), &shortage->snapshot);
+    live_snapshot_failure(oom, caller, &shortage->snapshot);
 }
 
 /* On the heap, because the thread may have little stack. */
@@ -156,26 +151,26 @@ static bool may_be_our_doing(const struct shortage *shortage)
 }
 
 /* Frameworks fail, flush their caches and go on as a matter of course. */
-static bool is_worth_printing_now(const struct shortage *shortage)
+static bool is_worth_printing_now(const struct shortage *shortage, const struct call_site *caller)
 {
     const struct event *oom = &shortage->oom;
-    const char *library = watch_has(WATCH_LIVE) ? call_site()->library : NULL;
-    if (oom->type == EVENT_TENSOR_OOM || (library && live_is_tensor_block(oom->kind, call_site())))
+    if (oom->type == EVENT_TENSOR_OOM || live_is_tensor_block(oom->kind, caller))
         return !atomic_exchange(&tensor_verdict_printed, true);
-    if (text_starts_with_any(library, ANY_OF(BLAME_PYTORCH, BLAME_CUPY, BLAME_JAX)))
+    if (caller->framework)
         return false;
     if (process_settings()->stats == STATS_ON)
         return verdicts_printed++ < MOST_VERDICTS_WITH_STATS;
     return may_be_our_doing(shortage) && atomic_exchange(&verdicts_printed, 1) == 0;
 }
 
-/* PyTorch will flush its cache and ask again, and say so itself if that fails too. */
-static bool is_a_first_try(const struct device *device, const struct event *oom)
+/* PyTorch says so itself where a refusal is the end of a tensor's request. */
+static bool is_provisional(const struct request *request)
 {
-    return oom->type == EVENT_OOM && oom->kind != KIND_PINNED && process_settings()->tensors &&
-           watch_has(WATCH_LIVE) && call_site()->is_pytorchs &&
-           !live_is_tensor_block(oom->kind, call_site()) &&
-           live_expects_reports((uint32_t)device->ordinal);
+    if (!request->caller.is_pytorchs)
+        return request->own_retry == RETRY_EXPECTED;
+    return request->kind != KIND_PINNED && process_settings()->tensors &&
+           !live_is_tensor_block(request->kind, &request->caller) &&
+           live_expects_reports((uint32_t)request->device->ordinal);
 }
 
 static void log_failure(const struct device *device, const struct event *oom)
@@ -190,27 +185,22 @@ static void log_failure(const struct device *device, const struct event *oom)
     call_log(*oom);
 }
 
-static void report(struct device *device, enum event_type type, struct refusal refusal)
+static void report(struct device *device, struct event refusal, const struct call_site *caller,
+                   const struct attempt *attempt)
 {
-    struct failure_record failure = {.shortage.oom = {.type = type,
-                                                      .size = refusal.size,
-                                                      .kind = refusal.kind,
-                                                      .cause = refusal.cause},
+    struct failure_record failure = {.shortage.oom = refusal,
                                      .device = device,
-                                     .attempt = refusal.attempt ? *refusal.attempt
-                                                                : (struct attempt){.asks = 0},
-                                     .has_attempt = refusal.attempt};
-    struct event *oom = &failure.shortage.oom;
-    if (!device)
-        return;
-    oom->provisional = is_a_first_try(device, oom);
+                                     .attempt = attempt ? *attempt : (struct attempt){.asks = 0},
+                                     .has_attempt = attempt};
+    const struct event *oom = &failure.shortage.oom;
+    enum event_type type = oom->type;
     bool is_final = !oom->provisional;
-    describe_and_lock(device, &failure.shortage);
+    describe_and_lock(device, caller, &failure.shortage);
     bool is_first = type == EVENT_TENSOR_OOM || recovery_state() == RECOVERY_DONE;
     device->totals.failures += is_final && oom->kind != KIND_PINNED;
     device->totals.tensor_failures += type == EVENT_TENSOR_OOM;
     failure.was_printed =
-        process_settings()->stats != STATS_OFF && is_worth_printing_now(&failure.shortage);
+        process_settings()->stats != STATS_OFF && is_worth_printing_now(&failure.shortage, caller);
     last_failure_keep(&failure);
     log_failure(device, oom);
     device_unlock(device);
@@ -222,27 +212,30 @@ static void report(struct device *device, enum event_type type, struct refusal r
         print_verdict(&failure, "out of memory");
 }
 
-void oom_report(struct device *device, struct refusal refusal)
+void oom_report(const struct request *request)
 {
-    frameworks_note_refusal(refusal.kind);
-    last_refusal.kind = refusal.kind;
-    last_refusal.cause =
-        call_site()->is_pytorchs || !call_site()->library ? refusal.cause : CAUSE_NONE;
-    report(device, EVENT_OOM, refusal);
+    struct event oom = {.type = EVENT_OOM,
+                        .size = request->size,
+                        .kind = request->kind,
+                        .cause = remedies_cause_of(request),
+                        .provisional = is_provisional(request)};
+    report(request->device, oom, &request->caller, &request->attempt);
 }
 
-void oom_report_tensor(struct device *device, size_t size)
+void oom_report_tensor(struct device *device, size_t size, const struct call_site *caller,
+                       struct last_refusal last)
 {
-    bool asked_driver = last_refusal.cause && last_refusal.kind != KIND_PINNED;
-    report(device, EVENT_TENSOR_OOM,
-           asked_driver ? (struct refusal){last_refusal.kind, size, .cause = last_refusal.cause}
-                        : (struct refusal){KIND_DEVICE, size, .cause = CAUSE_FRAMEWORK});
-    oom_report_forget_refusal();
-}
-
-void oom_report_forget_refusal(void)
-{
-    last_refusal.cause = CAUSE_NONE;
+    bool asked_driver = last.cause && last.kind != KIND_PINNED;
+    struct event oom = {.type = EVENT_TENSOR_OOM,
+                        .size = size,
+                        .kind = asked_driver ? last.kind : KIND_DEVICE,
+                        .cause = asked_driver ? last.cause : CAUSE_FRAMEWORK};
+    if (asked_driver && last.expected_retry && device->usage.policy.spill > 0)
+        MESSAGE_ONCE("cannot spill %s of device %d to host memory: PyTorch neither emptied its "
+                     "cache nor asked again, as inside use_mem_pool. Call torch.cuda.empty_cache() "
+                     "before entering the pool.",
+                     SIZE_TEXT(size), device->ordinal);
+    report(device, oom, caller, NULL);
 }
 
 /* A program that ends well after settling for less has recovered, however little it took. */

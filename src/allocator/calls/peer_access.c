@@ -1,10 +1,10 @@
 #include "allocator/calls/peer_access.h"
 
+#include "allocator/device/context.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/mapping/mapping.h"
 #include "allocator/reuse/deferred.h"
-#include "allocator/reuse/peers.h"
 
 /* We could not wait for this context, so blocks must not be reused behind its back. */
 static void lose_track(void)
@@ -26,7 +26,7 @@ void peer_access_note_context(CUcontext handle, CUdevice ordinal)
     const struct context *context = context_add(handle, ordinal);
     if (!context)
         lose_track();
-    peers_all(context, PEERS_ON_ANY_DEVICE, await_reuse);
+    context_visit_all(context, ALL_DEVICES, await_reuse);
 }
 
 /* CUDA does not say that one made later inherits its primary context's waits. */
@@ -36,7 +36,7 @@ CUresult peer_access_note_green_context(bool made, CUresult result)
         return result;
     context_count_green(made);
     if (made)
-        peers_all(NULL, PEERS_ON_ANY_DEVICE, await_reuse);
+        context_visit_all(NULL, ALL_DEVICES, await_reuse);
     return result;
 }
 
@@ -72,7 +72,7 @@ CUresult peer_access_note_flags(unsigned flags, CUresult result)
     if (result != CUDA_SUCCESS || !(flags & ABI_CTX_SYNC_MEMOPS) || !process_active())
         return result;
     deferred_end();
-    peers_all(NULL, PEERS_ON_ANY_DEVICE, await_reuse);
+    context_visit_all(NULL, ALL_DEVICES, await_reuse);
     FOR_EACH_DEVICE (device) {
         device_lock(device);
         mapping_end_relock(device, "the program has set CU_CTX_SYNC_MEMOPS, as UCX does");

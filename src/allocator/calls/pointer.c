@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "allocator/device/launch_gate.h"
+#include "allocator/device/pause.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/mapping/mapping.h"

@@ -1,126 +1,123 @@
 #include "allocator/calls/stream_ordered.h"
 
-#include "allocator/calls/admit.h"
-#include "allocator/calls/oom_report.h"
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/lookup/open.h"
-#include "allocator/reclaim/frameworks.h"
-#include "allocator/reclaim/quiet.h"
 #include "allocator/reclaim/release.h"
-#include "allocator/reclaim/retained.h"
+#include "allocator/unpooled/charges.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "profile/live/watch.h"
 
-struct stream_request {
+struct stream_call {
     CUdeviceptr *address;
     size_t size;
     const CUmemoryPool *pool;
     CUstream stream;
 };
 
-static CUresult ask_driver(struct stream_request request)
+static CUresult ask_driver(struct stream_call call)
 {
-    return RETRY_ON_OOM(
-        retry_for_stream(request.stream),
-        request.pool ? DRIVER(cuMemAllocFromPoolAsync, request.address, request.size, *request.pool,
-                              request.stream)
-                     : DRIVER(cuMemAllocAsync, request.address, request.size, request.stream));
+    return call.pool
+               ? DRIVER(cuMemAllocFromPoolAsync, call.address, call.size, *call.pool, call.stream)
+               : DRIVER(cuMemAllocAsync, call.address, call.size, call.stream);
 }
 
-/* A pool's last piece may pass the limit, or requests that fit it would be refused. */
-static bool is_past_limit(const struct usage *usage)
+/* The request is made only after a refusal, since these calls are as fast as hits. */
+static CUresult allocate_uncounted(struct stream_call call)
 {
-    return size_left(usage_charged(usage), usage->policy.limit) >= STREAM_POOLS_PIECE;
+    CUresult result = ask_driver(call);
+    if (LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY))
+        return result;
+    struct request request = request_on_stream(call.stream, KIND_ASYNC, call.size);
+    while (result == CUDA_ERROR_OUT_OF_MEMORY && request_again(&request))
+        result = ask_driver(call);
+    return request_report(&request, result);
 }
 
-/* Only the driver knows how much more its pools have taken, and only afterwards. */
-static bool fits_after_cache(struct device *device)
+/*
+ * Only the driver knows how much more its pools have taken, and only afterwards. A pool's last
+ * piece may pass the limit, or requests that fit it would be refused.
+ */
+static bool has_passed_limit(struct device *device)
 {
+    const struct usage *usage = &device->usage;
+    if (usage->policy.limit == SIZE_UNLIMITED)
+        return false;
     stream_pools_measure(device, false);
     device_lock(device);
-    if (is_past_limit(&device->usage)) {
-        release_finish_frees_relock(device);
-        release_cache_relock(device, &device->usage);
-    }
-    if (is_past_limit(&device->usage))
-        quiet_cut_relock(device, SIZE_MAX);
-    bool fits = !is_past_limit(&device->usage);
+    bool has_passed = size_left(usage_charged(usage), usage->policy.limit) >= STREAM_POOLS_PIECE;
     device_unlock(device);
-    return fits;
+    return has_passed;
 }
 
-static bool fits_after_trimming(struct device *device)
+static void trim_to_limit(struct device *device)
 {
     device_lock(device);
-    retained_release_relock(device, 0);
-    bool fits = !is_past_limit(&device->usage);
+    release_drivers_pools_relock(device, 0);
     device_unlock(device);
-    return fits;
 }
 
-static bool fits_after_frameworks(struct device *device)
+/* The memory has been taken already, so the request is for nothing more. */
+static struct request request_past_limit(struct device *device)
 {
-    return frameworks_reclaim(device, KIND_ASYNC, 0) && fits_after_cache(device);
+    return (struct request){device, KIND_ASYNC, .attempt.limit_refused = true};
 }
 
-static CUresult allocate_on_device(struct stream_request request, struct device *device)
+static CUresult refuse(struct request *request, size_t size)
 {
-    struct charge *charge = NULL;
-    CUresult result = admit_stream_ordered(&charge, device, request.size);
-    if (result != CUDA_SUCCESS)
-        return result;
-    result = ask_driver(request);
-    if (!charge)
-        return result;
-    if (result == CUDA_SUCCESS && device->usage.policy.limit != SIZE_UNLIMITED &&
-        !fits_after_cache(device) && !fits_after_trimming(device) &&
-        !fits_after_frameworks(device)) {
-        DRIVER(cuMemFreeAsync, *request.address, request.stream);
-        charges_discard(charge);
-        fits_after_trimming(device);
-        return admit_refuse(device, KIND_ASYNC, request.size);
+    request->size = size;
+    request->attempt.limit_refused = true;
+    return request_report(request, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+static CUresult allocate_on_device(struct stream_call call, CUdevice ordinal)
+{
+    struct request request = request_on_device(ordinal, KIND_ASYNC, call.size);
+    request.needs_admission = true;
+    CUresult result = SUPPLY(&request, ask_driver(call));
+    if (result == CUDA_SUCCESS && request.is_admitted && has_passed_limit(request.device)) {
+        struct request excess = request_past_limit(request.device);
+        bool fits = false;
+        while (!fits && request_again(&excess))
+            fits = !has_passed_limit(request.device);
+        if (!fits) {
+            DRIVER(cuMemFreeAsync, *call.address, call.stream);
+            request_settle(&request, NULL, 0);
+            trim_to_limit(request.device);
+            return refuse(&excess, call.size);
+        }
     }
-    admit_finish(charge, result, result == CUDA_SUCCESS ? *request.address : 0);
-    return result;
+    request_settle(&request, NULL, result == CUDA_SUCCESS ? *call.address : 0);
+    return request_report(&request, result);
 }
 
-static CUresult allocate_counted(struct stream_request request, const struct context *context)
+static CUresult allocate_counted(struct stream_call call, const struct context *context)
 {
     struct device *device = context->device;
     /* It is the graph's, and is counted when that is launched. */
-    if (capture_status(request.stream) != CU_STREAM_CAPTURE_STATUS_NONE) {
+    if (capture_status(call.stream) != CU_STREAM_CAPTURE_STATUS_NONE) {
+        struct request request = request_past_limit(device);
         stream_pools_note_graph_use();
-        bool could_fit = request.size <= device->usage.policy.limit;
-        return could_fit ? ask_driver(request) : admit_refuse(device, KIND_ASYNC, request.size);
+        return call.size <= device->usage.policy.limit ? allocate_uncounted(call)
+                                                       : refuse(&request, call.size);
     }
-    CUmemoryPool pool = request.pool ? *request.pool : NULL;
-    if (!request.pool)
+    CUmemoryPool pool = call.pool ? *call.pool : NULL;
+    if (!call.pool)
         IN_RELAXED_MODE(DRIVER(cuDeviceGetMemPool, &pool, device->ordinal));
     CUdevice ordinal = stream_pools_place(pool, device->ordinal);
     if (ordinal != CU_DEVICE_CPU)
-        return allocate_on_device(request, open_device(ordinal));
-    CUresult result = ask_driver(request);
+        return allocate_on_device(call, ordinal);
+    CUresult result = RETRY_ON_OOM(request_anywhere(), ask_driver(call));
     if (result == CUDA_SUCCESS)
-        charges_note_bypass(context, KIND_PINNED, *request.address, request.size);
-    return result;
-}
-
-static CUresult allocate_uncounted(struct stream_request request)
-{
-    CUresult result = ask_driver(request);
-    if (result == CUDA_ERROR_OUT_OF_MEMORY)
-        oom_report(retry_for_stream(request.stream).device,
-                   (struct refusal){KIND_ASYNC, request.size, .cause = CAUSE_CARD});
+        charges_note_bypass(context, KIND_PINNED, *call.address, call.size);
     return result;
 }
 
 CUresult stream_ordered_allocate(CUdeviceptr *address, size_t size, const CUmemoryPool *pool,
                                  CUstream stream)
 {
-    struct stream_request request = {address, size, pool, stream};
+    struct stream_call call = {address, size, pool, stream};
     /* These are as fast as hits, and so are counted only where someone wants to know. */
     bool is_counted = process_has_limit() || process_logs() || watch_is_on() || !device_from(0) ||
                       process_settings()->stats == STATS_ON;
@@ -128,8 +125,8 @@ CUresult stream_ordered_allocate(CUdeviceptr *address, size_t size, const CUmemo
     const struct context *context =
         is_counted && process_active() && address ? context_of_stream(stream) : NULL;
     if (!context)
-        return allocate_uncounted(request);
-    CUresult result = allocate_counted(request, context);
+        return allocate_uncounted(call);
+    CUresult result = allocate_counted(call, context);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         *address = 0;
     return result;
@@ -152,16 +149,14 @@ CUresult stream_ordered_admit_graph(CUgraphExec graph, CUstream stream)
     if (!context || context->device->usage.policy.limit == SIZE_UNLIMITED)
         return CUDA_SUCCESS;
     struct device *device = context->device;
+    struct request request = request_past_limit(device);
     size_t wanted = 0;
-    /* The second time, other graphs, the pools and the frameworks have given up what they kept. */
-    for (int round = 0; round < 2; round++) {
+    do {
         size_t before = held_by_graphs(device);
-        RETRY_ON_OOM(retry_for_stream(stream), DRIVER(cuGraphUpload, graph, stream));
-        if (fits_after_cache(device) || (wanted = size_left(held_by_graphs(device), before)) == 0)
+        RETRY_ON_OOM(request_on_stream(stream, KIND_NONE, 0), DRIVER(cuGraphUpload, graph, stream));
+        if (!has_passed_limit(device) || (wanted = size_left(held_by_graphs(device), before)) == 0)
             return CUDA_SUCCESS;
-        fits_after_trimming(device);
-        if (round == 0)
-            fits_after_frameworks(device);
-    }
-    return admit_refuse(device, KIND_ASYNC, wanted);
+        trim_to_limit(device);
+    } while (request_again(&request));
+    return refuse(&request, wanted);
 }

@@ -21,14 +21,14 @@ struct capture {
     CUstream stream;
     pthread_t thread;
     const struct context *context;
-    bool is_pytorchs;
+    enum framework begun_by;
     struct capture *next;
 };
 
 /* Counted for the whole process, as the driver's global mode is. Too high is slow, but safe. */
 static atomic_int open_count;
 
-static atomic_int open_by_pytorch;
+static atomic_int open_by[FRAMEWORKS];
 
 static atomic_int forbidding_all;
 
@@ -43,9 +43,9 @@ bool capture_any_open(void)
     return open_count > 0;
 }
 
-bool capture_any_open_outside_pytorch(void)
+bool capture_any_open_outside(enum framework framework)
 {
-    return UNLIKELY(open_count > 0) && open_count > open_by_pytorch;
+    return UNLIKELY(open_count > 0) && open_count > open_by[framework];
 }
 
 /* A capture is counted before it looks at `synchronizing`, so at least one sees the other. */
@@ -112,17 +112,19 @@ static void list(struct capture *capture)
 
 static void close_capture(struct capture *capture)
 {
-    open_by_pytorch -= capture->is_pytorchs;
+    open_by[capture->begun_by]--;
     if (capture != &unlisted)
         free(capture);
     open_count--;
 }
 
 struct capture *capture_beginning(CUstream stream, const struct context *of_stream,
-                                  bool is_pytorchs)
+                                  enum framework begun_by)
 {
     count_once_allowed();
-    live_note_capture(FRAMEWORK_CUPY);
+    for (enum framework each = FRAMEWORK_NONE + 1; each < FRAMEWORKS; each++)
+        if (!framework_table[each].has_pools_for_graphs)
+            live_note_capture(each);
     await_synchronizing_threads(of_stream);
 
     struct capture *capture = malloc(sizeof *capture);
@@ -130,11 +132,9 @@ struct capture *capture_beginning(CUstream stream, const struct context *of_stre
         MESSAGE_ONCE("out of host memory; frees will be slower from here on");
         return &unlisted;
     }
-    *capture = (struct capture){.stream = stream,
-                                .thread = pthread_self(),
-                                .context = of_stream,
-                                .is_pytorchs = is_pytorchs};
-    open_by_pytorch += is_pytorchs;
+    *capture = (struct capture){
+        .stream = stream, .thread = pthread_self(), .context = of_stream, .begun_by = begun_by};
+    open_by[begun_by]++;
     return capture;
 }
 

@@ -5,12 +5,13 @@
 #pragma once
 
 #include "allocator/device/context.h"
+#include "profile/verdict/framework.h"
 
 struct capture;
 
 /* Around the driver's call that begins a capture. capture_begun passes the result through. */
 struct capture *capture_beginning(CUstream stream, const struct context *of_stream,
-                                  bool is_pytorchs);
+                                  enum framework begun_by);
 CUresult capture_begun(struct capture *capture, CUresult result);
 
 /* Around a driver call that ends the stream's capture, or destroys the stream. */
@@ -22,8 +23,8 @@ void capture_forget(const struct context *context);
 
 bool capture_any_open(void);
 
-/* Only in a capture that PyTorch began does it keep its tensors apart from its cache. */
-bool capture_any_open_outside_pytorch(void);
+/* Whether one is open that another has begun, of which the framework knows nothing. */
+bool capture_any_open_outside(enum framework framework);
 
 /* None also where the driver does not say. It is asked only while some capture is open. */
 CUstreamCaptureStatus capture_status(CUstream stream);

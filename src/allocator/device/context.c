@@ -1,8 +1,10 @@
 #include "allocator/device/context.h"
-#include "driver/driver.h"
 
 #include <stdlib.h>
 #include <utlist.h>
+
+#include "allocator/device/process.h"
+#include "driver/driver.h"
 
 static atomic_uint living;
 
@@ -138,4 +140,28 @@ size_t context_used_on_card_relock(struct context *context)
     device_lock(context->device);
     context_drop(context);
     return used;
+}
+
+bool context_visit_all(const struct context *except, uint64_t ordinals,
+                       bool (*visit)(struct context *peer))
+{
+    bool all = true;
+    FOR_EACH_DEVICE (device) {
+        if (!(ordinals >> device->ordinal & 1))
+            continue;
+        device_lock(device);
+        for (struct context *other = device->contexts; other && all; other = other->next)
+            all = other == except || visit(other);
+        device_unlock(device);
+    }
+    return all;
+}
+
+void context_retire_forked_blocks(struct heap *heap)
+{
+    ASSERT_LOCKED(&heap->context->device->lock);
+    unsigned forks = process_fork_count();
+    if (heap->forks_seen != forks)
+        pool_mark_forked(&heap->pool);
+    heap->forks_seen = forks;
 }

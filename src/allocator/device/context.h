@@ -24,7 +24,7 @@ struct context {
     _Atomic unsigned long long id; /* the driver's, which never repeats; 0 while unused */
     _Atomic CUcontext handle;      /* may outlive a reset, and so cannot tell contexts apart */
     _Atomic uint64_t peer_devices; /* ordinals whose kernels can reach this context's memory */
-    _Atomic uint64_t drained_at;   /* launch_gate_passed() before its last completed wait */
+    _Atomic uint64_t drained_at;   /* pause_launch_count() before its last completed wait */
 
     /* Under the device's lock. */
     struct context *next;
@@ -57,6 +57,22 @@ const struct context *context_known_as(CUcontext handle);
 unsigned context_count(void);
 void context_count_green(bool made);
 
+#define ALL_DEVICES UINT64_MAX
+
+/* The ordinals of the devices whose contexts the driver's free waits for too, as a set of bits. */
+static inline uint64_t heap_peer_devices(const struct heap *heap)
+{
+    uint64_t devices = heap->context->peer_devices;
+    return UNLIKELY(devices) && heap->backing->kind == KIND_DEVICE ? devices : 0;
+}
+
+/*
+ * Visits each context but one on those devices, with its device locked, until a visit returns
+ * false. Some may be dead. Hold no lock.
+ */
+bool context_visit_all(const struct context *except, uint64_t ordinals,
+                       bool (*visit)(struct context *peer));
+
 /* The rest need the device's lock. */
 
 /* These give NULL where there is none, or the host has no memory for a new one. */
@@ -80,3 +96,10 @@ void context_drop(struct context *context);
 
 /* Bytes in use on its card, by all processes. 0 where the driver cannot be asked. */
 size_t context_used_on_card_relock(struct context *context);
+
+/*
+ * Pinned pages are shared with a forked child, which may still be reading them. So this comes
+ * before each allocation from a pinned heap and each free into it, and retires what was live at a
+ * fork.
+ */
+void context_retire_forked_blocks(struct heap *heap);

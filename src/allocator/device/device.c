@@ -61,7 +61,6 @@ struct device *device_create(CUdevice ordinal)
     usage_init(&device->usage, policy);
     usage_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
     usage_init(&device->spilled, policy_for_spilled(&device->usage.policy));
-    device->pinned_cap = device->pinned.policy.max_cached;
     return device;
 }
 
@@ -155,7 +154,7 @@ void device_share_pinned_cap(struct device *device)
     ASSERT_LOCKED(&device->lock);
     FOR_EACH_DEVICE (other)
         elsewhere += other == device ? 0 : other->pinned_cached;
-    device->pinned.policy.max_cached = size_left(device->pinned_cap, elsewhere);
+    device->pinned.restrictions.cached_elsewhere = elsewhere;
 }
 
 SLOW_PATH void device_pause_relock(struct device *device)

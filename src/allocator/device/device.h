@@ -61,7 +61,6 @@ struct device {
     size_t capacity;
     size_t pitch_unit;
     bool is_integrated; /* its memory is the host's, as on Jetson and DGX Spark */
-    size_t pinned_cap;  /* for all devices together */
 
     _Atomic size_t pinned_cached; /* a copy that other devices may read */
 
@@ -79,7 +78,6 @@ struct device {
     uint64_t idle_releases_begun; /* by the background thread and by misses, so they can overlap */
     uint64_t idle_releases_ended;
     uint64_t next_host_measurement;
-    uint64_t next_drain_for_host;
     size_t released_idle;
     size_t released_to_neighbours;
     uint64_t framework_flushes; /* in place of a failure, here or in a neighbour */

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "allocator/device/launch_gate.h"
 #include "base/fork.h"
 #include "driver/driver.h"
 #include "profile/live/watch.h"
@@ -24,6 +23,7 @@ static atomic_bool driver_in_use;
 static atomic_bool pooling_stopped;
 static struct settings settings;
 static bool has_limit;
+atomic_bool process_moves_memory;
 static atomic_uint fork_count;
 static pid_t own_pid;
 
@@ -36,7 +36,7 @@ static void in_forked_child(bool shares_descriptors)
     if (driver_in_use)
         state = ASIDE;
     watch_set = 0;
-    launch_gate_counts_accesses &= !driver_in_use;
+    process_moves_memory &= !driver_in_use;
     own_pid = getpid();
 }
 
@@ -123,7 +123,7 @@ static void start(void)
         MESSAGE("GPUPOOL_STACKS does nothing without GPUPOOL_LOG, which is where stacks go");
     if (takes_part && settings.stacks && settings.log[0] && settings.log_is_summary)
         MESSAGE("GPUPOOL_STACKS does nothing in a summary log, which has lines but no stacks");
-    launch_gate_counts_accesses = takes_part && settings.maps_segments;
+    process_moves_memory = takes_part && settings.maps_segments;
     state = takes_part ? ACTIVE : ASIDE;
 }
 

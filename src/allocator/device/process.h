@@ -1,6 +1,8 @@
 /* Whether gpupool takes part in this process: start-up, settings and fork. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "base/settings.h"
 
 /*
@@ -16,6 +18,9 @@ bool process_was_active(void);
 /* For exit handlers. False in the child of a vfork or a raw system call too, which no fork handler
  * tells. */
 bool process_exits_active(void);
+
+/* Whether the memory behind an address can be replaced, as with mapped segments. */
+extern atomic_bool process_moves_memory;
 
 /* Changes with each fork. */
 unsigned process_fork_count(void);

@@ -3,10 +3,13 @@
 #include <stdlib.h>
 
 #include "allocator/device/events.h"
+#include "allocator/device/pause.h"
 #include "allocator/mapping/mapping.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "driver/vmm.h"
+
+#define LONGEST_PAUSE (3 * SECOND)
 
 enum {
     MOST_TRIES_TO_MAP_BACK = 1000
@@ -99,56 +102,76 @@ static size_t log_cut(const struct cut *cut)
     return kept;
 }
 
-static bool cut_one_relock(struct heap *heap, struct range_handle *old, size_t *freed)
+static bool cut_one_relock(struct heap *heap, struct range_cut planned, size_t *freed)
 {
     struct device *device = heap->context->device;
     struct inflight inflight;
-    struct cut cut = {heap, old, range_begin_cut(&heap->pool, old),
-                      heap->addresses + range_size_for(device->capacity), mapping_users(heap)};
-    if (!cut.pieces)
+    if (!planned.handle || !range_begin_cut(&heap->pool, &planned))
         return false;
+    struct cut cut = {heap, planned.handle, planned.pieces,
+                      heap->addresses + range_size_for(device->capacity), mapping_users(heap)};
     device_unlock_inflight(device, &inflight);
     bool is_done = IN_RELAXED_MODE(replace(&cut));
     device_lock_inflight(device, &inflight);
-    range_end_cut(&heap->pool, old, is_done ? cut.pieces : NULL);
-    if (!is_done) {
-        range_free_records(cut.pieces);
-        return false;
-    }
-    *freed += old->size - log_cut(&cut);
-    free(old);
-    return true;
+    if (is_done)
+        *freed += cut.old->size - log_cut(&cut);
+    range_end_cut(&heap->pool, &planned, is_done);
+    return is_done;
 }
 
-static struct range_handle *any_on_host(const struct pool *pool)
-{
-    FOR_EACH_HANDLE (handle, pool)
-        if (handle->is_on_host)
-            return handle;
-    return NULL;
-}
-
-size_t cut_handles_relock(struct heap *heap, size_t wanted)
+static size_t cut_in_heap_relock(struct heap *heap, size_t wanted)
 {
     size_t freed = 0;
     if (!heap->pool.range || !mapping_begin_change_relock(heap))
         return 0;
-    for (bool goes_on = true; goes_on;) {
-        struct range_handle *next = any_on_host(&heap->pool);
-        if (next && cut_one_relock(heap, next, &freed))
-            continue;
-        next = freed < wanted ? range_next_to_cut(&heap->pool) : NULL;
-        goes_on = next && cut_one_relock(heap, next, &freed);
-    }
-    bool is_stuck = any_on_host(&heap->pool);
+    while (cut_one_relock(heap, range_next_on_host(&heap->pool), &freed) ||
+           (freed < wanted && cut_one_relock(heap, range_next_to_cut(&heap->pool), &freed)))
+        continue;
+    heap->has_handles_on_host = range_next_on_host(&heap->pool).handle;
     mapping_end_change(heap);
-    if (is_stuck) {
-        device_unlock(heap->context->device);
+    return freed;
+}
+
+static bool has_anything_to_cut(const struct device *device, size_t wanted)
+{
+    for (const struct context *context = device->contexts; context; context = context->next)
+        if (context->heap.has_handles_on_host ||
+            (wanted > 0 && range_next_to_cut(&context->heap.pool).handle))
+            return true;
+    return false;
+}
+
+static size_t cut_in_contexts(struct device *device, size_t wanted)
+{
+    size_t freed = 0;
+    bool is_stuck = false;
+    device_lock(device);
+    for (struct context *context = device->contexts; context; context = context->next) {
+        if (!context_is_closing(context))
+            freed += cut_in_heap_relock(&context->heap, size_left(wanted, freed));
+        is_stuck |= context->heap.has_handles_on_host;
+    }
+    device_unlock(device);
+    if (is_stuck)
         MESSAGE_ONCE(
             "some of the program's memory is on the host, and slow, until the card has room "
             "for it again: another allocation came between while it was being moved");
-        device_lock(heap->context->device);
+    return freed;
+}
+
+size_t cut_handles_relock(struct device *device, size_t wanted, uint64_t timeout)
+{
+    struct pause pause;
+    size_t freed = 0;
+    uint64_t pause_timeout = size_min(timeout, LONGEST_PAUSE);
+    if (!has_anything_to_cut(device, wanted))
+        return 0;
+    device_unlock(device);
+    pause_let_work_end(timeout - pause_timeout, pause_timeout);
+    if (pause_begin(&pause, PAUSE_ACCESSES, pause_timeout)) {
+        freed = pause_await_idle(&pause) ? cut_in_contexts(device, wanted) : 0;
+        pause_end(&pause);
     }
-    heap->has_handles_on_host = is_stuck;
+    device_lock(device);
     return freed;
 }

@@ -6,9 +6,14 @@
 #pragma once
 
 #include "allocator/device/context.h"
+#include "base/clock.h"
+
+/* In place of a failure, it is worth a long wait. */
+#define CUT_TIMEOUT_BEFORE_FAILURE (63 * SECOND)
 
 /*
- * Needs the device's lock, a sealed gate and idle devices. Stops once it has freed `wanted` bytes,
- * and returns how many it has.
+ * Needs the device's lock. Waits up to `timeout` for the devices to go idle, and holds the program
+ * back for at most the last three seconds of that. Stops once it has freed `wanted` bytes, and
+ * returns how many it has.
  */
-size_t cut_handles_relock(struct heap *heap, size_t wanted);
+size_t cut_handles_relock(struct device *device, size_t wanted, uint64_t timeout);

@@ -31,9 +31,9 @@ void mapping_end_change(struct heap *heap)
 
 void mapping_end_relock(struct device *device, const char *reason)
 {
-    if (!device->usage.policy.largest_handle)
+    if (!usage_maps(&device->usage))
         return;
-    device->usage.policy.largest_handle = 0;
+    device->usage.restrictions.no_mapping = true;
     device_unlock(device);
     MESSAGE_ONCE("using ordinary segments from now on, and not mapped ones: %s", reason);
     device_lock(device);
@@ -56,7 +56,7 @@ static bool has_mpi_or_rdma(void)
 
 static bool needs_range(const struct heap *heap)
 {
-    return !heap->pool.range && heap->context->device->usage.policy.largest_handle;
+    return !heap->pool.range && usage_maps(heap->pool.usage);
 }
 
 /* With room at the end for a piece of a handle that is being cut. */
@@ -71,7 +71,7 @@ static void open_range_relock(struct heap *heap)
     device_lock(device);
 
     if (is_reserved)
-        range_open(&heap->pool, (struct range_part){heap->addresses = addresses, size});
+        range_open(&heap->pool, (struct range_part){heap->addresses = addresses, .size = size});
     else
         mapping_end_relock(device, "the driver cannot reserve addresses");
 }
@@ -144,8 +144,9 @@ CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
 {
     struct device *device = heap->context->device;
     struct inflight inflight;
-    struct range_handle *list = range_divide((struct range_part){growth->address, growth->size},
-                                             device->usage.policy.largest_handle);
+    struct range_handle *list =
+        range_divide((struct range_part){growth->address, .size = growth->size},
+                     device->usage.policy.largest_handle);
     uint64_t began = events_clock();
     /* The lock has been held since mapping_ready_relock, so there is nothing to wait for. */
     heap->is_changing = true;

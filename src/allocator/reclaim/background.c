@@ -5,9 +5,9 @@
 
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/frameworks.h"
+#include "allocator/mapping/cut.h"
+#include "allocator/reclaim/flush.h"
 #include "allocator/reclaim/idle.h"
-#include "allocator/reclaim/quiet.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
@@ -48,13 +48,13 @@ static void answer_relock(struct device *device, unsigned frameworks)
 {
     struct shared_cache *shared = device->shared;
     device_unlock(device);
-    bool flushed = frameworks_flush(device, frameworks, 0);
+    bool flushed = flush_frameworks(device, frameworks, 0);
     device_lock(device);
     device->framework_flushes += flushed;
     uint64_t timeout = shared_cache_drain_timeout(shared);
     bool is_done = idle_release_all_relock(device, &device->usage, timeout);
     device->released_to_neighbours +=
-        quiet_cut_within_relock(device, SIZE_MAX, is_done ? timeout / 2 : 0);
+        cut_handles_relock(device, SIZE_MAX, is_done ? timeout / 2 : 0);
     shared_cache_answer(shared, is_done);
 }
 
@@ -68,7 +68,7 @@ static void tend_cache(struct device *device)
             answer_relock(device, frameworks);
     }
     idle_release_surplus_relock(device);
-    quiet_cut_within_relock(device, 0, 0); /* for handles that were left on the host */
+    cut_handles_relock(device, 0, 0); /* for handles that were left on the host */
 }
 
 static void measure_card_relock(struct device *device)

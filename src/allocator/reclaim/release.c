@@ -2,10 +2,46 @@
 
 #include <utlist.h>
 
+#include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/mapping/mapping.h"
-#include "allocator/reclaim/headroom.h"
+#include "allocator/unpooled/stream_pools.h"
+#include "base/host_room.h"
 #include "driver/driver.h"
+
+#define PAUSE_BETWEEN_MEASUREMENTS (100 * MILLISECOND)
+
+/* The program can take gigabytes a second with malloc, unseen, so the cache keeps well clear. */
+enum {
+    PARTS_OF_THE_ROOM = 8
+};
+
+void release_measure_card_relock(struct context *context)
+{
+    struct device *device = context->device;
+    size_t used = context_used_on_card_relock(context);
+    if (used > 0)
+        usage_note_free_on_card(&device->usage, size_left(device->capacity, used));
+}
+
+static void note_room(struct usage *usage, size_t room)
+{
+    usage->host_share = (room + usage->cached) / PARTS_OF_THE_ROOM;
+}
+
+void release_measure_host_relock(struct device *device)
+{
+    uint64_t now = clock_now();
+    if (now < device->next_host_measurement)
+        return;
+    device->next_host_measurement = now + PAUSE_BETWEEN_MEASUREMENTS;
+    device_unlock(device);
+    size_t room = host_room("");
+    device_lock(device);
+    note_room(&device->pinned, room);
+    if (device->is_integrated)
+        note_room(&device->usage, room);
+}
 
 static void free_in_driver(struct heap_range segment)
 {
@@ -89,7 +125,7 @@ SLOW_PATH void release_after_free_relock(struct heap *heap)
     release_collect_frees_relock(heap->context);
     /* Pinned heaps share one cap, and the one just used has the best claim to it. */
     if (!heap_is_on_card(heap)) {
-        headroom_measure_host_relock(heap->context->device);
+        release_measure_host_relock(heap->context->device);
         device_share_pinned_cap(heap->context->device);
         FOR_EACH_HEAP (other, heap->context)
             if (other != heap && other->pool.usage == heap->pool.usage)
@@ -127,4 +163,57 @@ size_t release_cache_relock(struct device *device, const struct usage *usage)
                          release_chosen_relock(heap, (struct release_choice){.which = RELEASE_ALL});
     device_await_inflight_relock(device);
     return bytes;
+}
+
+/* The driver's own pools. */
+
+static bool is_in_the_way(const struct usage *usage, size_t size)
+{
+    return usage_retained(usage) > 0 && !usage_within_limit(usage, size_max(size, 1));
+}
+
+static void measure_pools(struct device *device, bool trim)
+{
+    device_unlock(device);
+    stream_pools_measure(device, trim);
+    device_lock(device);
+}
+
+static void synchronize(struct context *context)
+{
+    bool pushed;
+    if (!context_hold_relock(context))
+        return;
+    if (capture_forbid(context)) {
+        device_unlock(context->device);
+        if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
+            DRIVER(cuCtxSynchronize);
+        driver_leave_context(pushed);
+        device_lock(context->device);
+        capture_allow(context);
+    }
+    context_drop(context);
+}
+
+static void trim_drivers_pools(struct device *device, size_t size)
+{
+    const struct usage *usage = &device->usage;
+    /* The program's own waits trim them out of our sight. */
+    if (is_in_the_way(usage, size))
+        measure_pools(device, false);
+    if (is_in_the_way(usage, size))
+        measure_pools(device, true);
+    if (!is_in_the_way(usage, size))
+        return;
+    /* The driver lets go of a freed block only once the host has waited for it. */
+    for (struct context *context = device->contexts; context; context = context->next)
+        synchronize(context);
+    measure_pools(device, true);
+}
+
+bool release_drivers_pools_relock(struct device *device, size_t size)
+{
+    size_t before = usage_retained(&device->usage);
+    trim_drivers_pools(device, size);
+    return usage_retained(&device->usage) < before;
 }

@@ -65,7 +65,7 @@ static bool others_may_use(const struct context *context, const struct block *bl
 }
 
 /* Memory can go back from a busy context only inside a free that waits. */
-static bool holds_too_much(const struct context *context, const struct block *block)
+static bool holds_too_much(struct context *context, const struct block *block)
 {
     const struct usage *usage = context->heap.pool.usage;
     size_t cached = usage->cached + usage->pending + block->size;

@@ -1,8 +1,8 @@
 #include "allocator/reuse/wait.h"
 
 #include "allocator/device/capture.h"
-#include "allocator/device/launch_gate.h"
-#include "allocator/reuse/peers.h"
+#include "allocator/device/context.h"
+#include "allocator/device/pause.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 
@@ -58,7 +58,7 @@ static CUresult wait_for_context(const struct wait *wait)
     CUresult result = driver_enter_context(wait->context->handle, &pushed);
     if (result != CUDA_SUCCESS)
         return result;
-    uint64_t launches = launch_gate_passed();
+    uint64_t launches = pause_launch_count();
     if (UNLIKELY(!wait->captures_forbidden))
         result = wait_by_freeing_a_byte();
     else if (UNLIKELY(stream_pools_are_used()))
@@ -91,13 +91,13 @@ static SLOW_PATH void end_and_wait_for_peers(struct wait wait, const struct heap
     device_lock(wait.context->device);
     wait_end(&wait);
     device_unlock(wait.context->device);
-    peers_all(wait.context, peers_devices(heap), wait_for_peer);
+    context_visit_all(wait.context, heap_peer_devices(heap), wait_for_peer);
 }
 
 CUresult wait_as_free_does(struct wait *wait, const struct heap *heap)
 {
     CUresult result = wait_for_context(wait);
-    if (result == CUDA_SUCCESS && UNLIKELY(peers_devices(heap))) {
+    if (result == CUDA_SUCCESS && UNLIKELY(heap_peer_devices(heap))) {
         end_and_wait_for_peers(*wait, heap);
         wait->captures_forbidden = false;
     }

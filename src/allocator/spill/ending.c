@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "allocator/device/context.h"
+#include "allocator/device/pause.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/frameworks.h"
-#include "allocator/reclaim/idle.h"
+#include "allocator/reclaim/flush.h"
 #include "allocator/spill/handles.h"
 #include "profile/stacks/python_runtime.h"
 
@@ -19,8 +19,7 @@ static struct ending {
     uint64_t calm;
     uint64_t calm_since;
     uint64_t flushed_at;
-    uint64_t busy_until; /* no launch is held back again before this */
-    size_t room;         /* for tensors, on the card */
+    size_t room; /* for tensors, on the card */
     size_t allocated;
     size_t reserved;
 
@@ -60,7 +59,7 @@ static bool flush_relock(struct device *device, uint64_t patience)
     struct ending *ending = &endings[device->ordinal];
     ending->is_flushing = true;
     device_unlock(device);
-    bool is_done = frameworks_flush(device, ending->frameworks, patience);
+    bool is_done = flush_frameworks(device, ending->frameworks, patience);
     device_lock(device);
     ending->is_flushing = false;
     return is_done;
@@ -90,7 +89,7 @@ static int flush_on_main_thread(void *argument)
     void *thread_state = python->PyEval_SaveThread();
     device_lock(device);
     if (is_the_moment(ending)) {
-        flush_relock(device, FRAMEWORKS_PATIENCE + ending->calm);
+        flush_relock(device, FLUSH_TIMEOUT + ending->calm);
         put_off_next_flush(device);
     }
     ending->is_called = false;
@@ -128,7 +127,7 @@ void ending_note_tensor(struct device *device, const struct tensor_change *chang
 {
     struct ending *ending = &endings[device->ordinal];
     bool is_free = change->size < 0;
-    if (!(ending->frameworks & FRAMEWORK_BIT(PYTORCH)))
+    if (!(ending->frameworks & (1U << FRAMEWORK_PYTORCH)))
         return;
     device_lock(device);
     size_t part = spilled_part(device, change->address, (size_t)llabs(change->size));
@@ -156,7 +155,7 @@ static size_t room_for_tensors(const struct device *device, const struct ending 
 static bool is_idle_relock(struct device *device)
 {
     device_unlock(device);
-    bool is_idle = idle_state_of_all() != IDLE_NOT_YET;
+    bool is_idle = !pause_would_wait();
     device_lock(device);
     return is_idle;
 }
@@ -166,13 +165,10 @@ static void flush_in_background_relock(struct device *device, bool is_overdue)
 {
     struct ending *ending = &endings[device->ordinal];
     bool is_idle = is_idle_relock(device);
-    if (ending->is_flushing || !ending->is_due ||
-        !(is_idle || (is_overdue && clock_now() >= ending->busy_until)))
+    if (ending->is_flushing || !ending->is_due || !(is_idle || is_overdue))
         return;
     if (flush_relock(device, SECOND) || is_idle)
         put_off_next_flush(device);
-    else
-        ending->busy_until = clock_now() + IDLE_PAUSE_AFTER_BUSY_DEVICE;
 }
 
 /* It waits for no tensor to be spilled; then for as few as it has seen; and then for nothing. */

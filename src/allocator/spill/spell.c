@@ -105,7 +105,8 @@ static void release_if_host_is_short_relock(struct device *device)
     if (!is_short)
         return;
     handles_release_cache_relock(device);
-    idle_release_for_host_relock(device, spilled);
+    if (spilled->cached > 0)
+        idle_release_all_relock(device, spilled, IDLE_RELEASE_TIMEOUT);
 }
 
 static void tend_relock(struct device *device)
@@ -125,11 +126,11 @@ static void tend_relock(struct device *device)
     release_if_host_is_short_relock(device);
 }
 
-void spell_note_spill(struct device *device, enum event_kind kind)
+void spell_note_spill(struct device *device, enum framework framework)
 {
     struct message message = {0};
     background_add_task(tend_relock);
-    ending_note_spill(device, live_cache_of(kind, call_site()));
+    ending_note_spill(device, framework_table[framework].flush ? 1U << framework : 0);
     device_lock(device);
     bool begins = !spells[device->ordinal].is_open;
     if (begins)

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "allocator/device/device.h"
-#include "profile/log/event.h"
+#include "profile/verdict/framework.h"
 
-/* After this thread's request has been served from host memory. */
-void spell_note_spill(struct device *device, enum event_kind kind);
+/* After a request has been served from host memory, for that framework's cache if any. */
+void spell_note_spill(struct device *device, enum framework framework);
 
 void spell_finish_at_exit(struct device *device);

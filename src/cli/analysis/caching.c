@@ -1,7 +1,7 @@
 #include "cli/analysis/caching.h"
 
 #include "pool/segment.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 struct framework_use {
     const char *largest; /* or NULL */
@@ -40,7 +40,7 @@ const char *caching_framework(const struct account *account)
     const char *hidden = caching_hidden_framework(account);
     bool is_pytorchs =
         tensors_are_seen(&account->tensors) && !tensors_are_blocks(&account->tensors);
-    return hidden || !is_pytorchs ? hidden : BLAME_PYTORCH;
+    return hidden || !is_pytorchs ? hidden : framework_name(FRAMEWORK_PYTORCH);
 }
 
 enum stacks_sight caching_sight(const struct account *account)

@@ -4,7 +4,7 @@
 #include "cli/analysis/ranking.h"
 #include "cli/common/host.h"
 #include "pool/policy.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 struct policy shortage_policy_of(const struct account *account)
 {
@@ -19,7 +19,7 @@ static enum event_basis basis_of(const struct holder *holder, uint64_t total)
 {
     if (!holder->is_reserved)
         return BASIS_NONE;
-    return strcmp(holder->name, BLAME_JAX) == 0 && holder->blocks.bytes >= total / 10 * 7
+    return framework_named(holder->name) == FRAMEWORK_JAX && holder->blocks.bytes >= total / 10 * 7
                ? BASIS_PREALLOCATED
                : BASIS_RESERVED;
 }

@@ -3,7 +3,6 @@
 #include "cli/common/host.h"
 #include "cli/input/formats.h"
 #include "cli/input/json_in.h"
-#include "cli/input/json_text.h"
 
 enum {
     MOST_NESTING = 32
@@ -31,18 +30,17 @@ static enum parsed parse_object(struct log_format *format, struct line line,
     if (!format->tokener)
         format->tokener = host_must(json_tokener_new_ex(MOST_NESTING));
     json_object_put(format->line);
-    struct json_text parsed = json_text_parse(format->tokener, line.text);
-    enum json_tokener_error error = parsed.error;
-    format->line = parsed.value;
-    if (json_object_is_type(format->line, json_type_object))
+    json_tokener_reset(format->tokener);
+    format->line = json_tokener_parse_ex(format->tokener, line.text.start, (int)line.text.length);
+    enum json_tokener_error error = json_tokener_get_error(format->tokener);
+    if (json_object_is_type(format->line, json_type_object) &&
+        json_tokener_get_parse_end(format->tokener) == line.text.length)
         return PARSED_EVENT;
 
     if (error == json_tokener_error_depth)
         message_add(problem, "nested more than %d deep, the most that is read", MOST_NESTING);
     else if (error == json_tokener_success || parse_trim(line.text).start[0] != '{')
         message_add(problem, "not one JSON object");
-    else if (parsed.has_huge_number)
-        message_add(problem, "a whole number does not fit in 64 bits");
     else if (error == json_tokener_continue)
         message_add(problem, "the line ends inside its JSON object");
     else
@@ -107,7 +105,15 @@ static const char *read_field(struct log_format *format, const struct event_fiel
     }
 }
 
-static enum parsed read_fields(struct log_format *format, struct event *event,
+/* json-c cuts a larger number down to the largest. */
+static bool was_cut_down(const struct event_field *field, const void *place, struct span text)
+{
+    static const char largest[] = "18446744073709551615";
+    return field->form == FORM_NUMBER && *(const uint64_t *)place == UINT64_MAX &&
+           !memmem(text.start, text.length, largest, strlen(largest));
+}
+
+static enum parsed read_fields(struct log_format *format, struct span text, struct event *event,
                                struct message *problem)
 {
     const struct event_layout *layout = &event_layouts[event->type];
@@ -118,6 +124,8 @@ static enum parsed read_fields(struct log_format *format, struct event *event,
         const char *expected = value ? read_field(format, field, value, place) : NULL;
         if (expected)
             message_add(problem, "\"%s\" is not %s", field->name, expected);
+        else if (value && was_cut_down(field, place, text))
+            message_add(problem, "\"%s\" does not fit in 64 bits", field->name);
         else if (!value && field->presence == FIELD_REQUIRED)
             message_add(problem, "this %s event has no \"%s\"", layout->name, field->name);
         if (problem->length > 0)
@@ -162,5 +170,5 @@ enum parsed format_log_parse(struct log_format *format, struct line line, struct
         return PARSED_CORRUPT;
     if (event_is_failure(event))
         event->avoidable = event->in_initial = EVENT_NOT_KNOWN;
-    return read_fields(format, event, problem);
+    return read_fields(format, line.text, event, problem);
 }

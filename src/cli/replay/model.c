@@ -8,6 +8,8 @@
 
 struct model {
     struct ladder miss; /* first, so that a step can convert it */
+    struct attempt attempt;
+    const struct call *asking;
     size_t capacity;
     struct usage usage;
     struct pool pool;
@@ -36,8 +38,10 @@ static size_t release_cache(struct model *model)
 static size_t cut_all(struct model *model)
 {
     size_t held = model->usage.held;
-    for (struct range_handle *handle; (handle = range_next_to_cut(&model->pool)); free(handle))
-        range_end_cut(&model->pool, handle, host_must(range_begin_cut(&model->pool, handle)));
+    for (struct range_cut cut; (cut = range_next_to_cut(&model->pool)).handle;) {
+        host_require(range_begin_cut(&model->pool, &cut));
+        range_end_cut(&model->pool, &cut, true);
+    }
     return held - model->usage.held;
 }
 
@@ -80,13 +84,13 @@ static void trim_cache(struct ladder *miss)
 static enum ladder_outcome ask_card(struct ladder *miss)
 {
     struct model *model = (struct model *)miss;
-    struct growth *growth = &miss->attempt.growth;
+    struct growth *growth = &miss->attempt->growth;
     if (!card_has(model, growth->size)) {
         growth_cancel(growth, &model->usage);
         return LADDER_OUT_OF_MEMORY;
     }
     if (growth->kind == SEGMENT_MAPPED) {
-        struct range_part part = {growth->address, growth->size};
+        struct range_part part = {growth->address, .size = growth->size};
         host_require(growth_commit_handles(growth, &model->pool,
                                            range_divide(part, model->usage.policy.largest_handle)));
         return LADDER_SUCCESS;
@@ -99,85 +103,73 @@ static enum ladder_outcome ask_card(struct ladder *miss)
     return LADDER_SUCCESS;
 }
 
-static size_t release_own_cache(struct ladder *miss)
-{
-    return release_cache((struct model *)miss);
-}
-
 static void ready_range(struct ladder *miss)
 {
     struct model *model = (struct model *)miss;
-    struct range_part range = {model->next_address, range_size_for(model->capacity)};
+    struct range_part range = {model->next_address, .size = range_size_for(model->capacity)};
     if (model->pool.range)
         return;
     host_require(range_open(&model->pool, range));
     model->next_address += range.size;
 }
 
-static size_t cut_handles(struct ladder *miss)
+static bool apply(void *data, enum remedy remedy)
 {
-    return cut_all((struct model *)miss);
+    struct model *model = data;
+    const struct call *call = model->asking;
+    bool could_fit =
+        call->pages_out || call->size <= size_min(model->capacity, model->usage.policy.limit);
+    switch (remedy) {
+    case REMEDY_SMALLER_SEGMENT:
+        return call->pooled;
+    case REMEDY_OWN_CACHE:
+        return could_fit && release_cache(model) > 0;
+    case REMEDY_CUT_HANDLES:
+        return could_fit && cut_all(model) > 0;
+    case REMEDY_HOST_MEMORY:
+        return (call->pooled || call->can_spill) &&
+               call->size <= model->usage.policy.spill - model->spilled;
+    default:
+        return false;
+    }
 }
-
-static bool take_spilled(struct model *model, size_t size)
-{
-    bool fits = size <= model->usage.policy.spill - model->spilled;
-    model->spilled += fits ? size : 0;
-    return fits;
-}
-
-static bool spill(struct ladder *miss)
-{
-    struct model *model = (struct model *)miss;
-    miss->address = take_spilled(model, miss->request); /* it needs none of its own */
-    return miss->address;
-}
-
-static const struct ladder_steps steps = {.trim_cache = trim_cache,
-                                          .ask_driver = ask_card,
-                                          .release_cache = release_own_cache,
-                                          .ready_range = ready_range,
-                                          .cut_handles = cut_handles,
-                                          .spill = spill};
 
 /* 0 for a refusal. */
 static uint64_t allocate(struct model *model, size_t size)
 {
+    static const struct ladder_steps steps = {trim_cache, ready_range, ask_card, .apply = apply};
     const struct block *block = pool_take(&model->pool, size);
     model->outcome.pooled++;
     model->outcome.hits += block != NULL;
     if (block)
         return block->address;
-    model->miss = (struct ladder){&steps, &model->pool, size, .capacity = model->capacity};
+    model->miss =
+        (struct ladder){&steps, &model->pool, size, model->capacity, .attempt = &model->attempt};
     ladder_run(&model->miss);
     return model->miss.address;
 }
 
-static bool try_unpooled(struct model *model, const struct call *call)
-{
-    if ((!call->pages_out && !card_has(model, call->size)) ||
-        !usage_add_unpooled(&model->usage, call->size))
-        return false;
-    model->paged += call->pages_out ? call->size : 0;
-    return true;
-}
-
 static bool allocate_unpooled(struct model *model, const struct call *call)
 {
-    return try_unpooled(model, call) || (release_cache(model) > 0 && try_unpooled(model, call)) ||
-           (cut_all(model) > 0 && try_unpooled(model, call)) ||
-           (call->can_spill && take_spilled(model, call->size));
+    model->attempt = (struct attempt){0};
+    while ((!call->pages_out && !card_has(model, call->size)) ||
+           !usage_add_unpooled(&model->usage, call->size))
+        if (ladder_next(&model->attempt, apply, model) >= REMEDY_HOST_MEMORY)
+            return false;
+    model->paged += call->pages_out ? call->size : 0;
+    return true;
 }
 
 static void take(struct model *model, struct call *call)
 {
     const struct usage *usage = &model->usage;
     struct outcome *outcome = &model->outcome;
-    size_t spilled_before = model->spilled;
+    model->asking = call;
     call->allocation = call->pooled ? allocate(model, call->size) : allocate_unpooled(model, call);
+    call->is_spilled = !call->allocation && attempt_has_had(&model->attempt, REMEDY_HOST_MEMORY);
+    model->spilled += call->is_spilled ? call->size : 0;
     outcome->allocations++;
-    outcome->refusals += !call->allocation;
-    call->is_spilled = model->spilled > spilled_before;
+    outcome->refusals += !call->allocation && !call->is_spilled;
     outcome->peak_spilled = size_max(outcome->peak_spilled, model->spilled);
     outcome->peak_live =
         size_max(outcome->peak_live, usage->live + usage->unpooled + model->spilled);
@@ -201,14 +193,15 @@ static void give_back(struct model *model, const struct call *taken)
     release_surplus(model);
 }
 
-struct outcome model_replay(struct recording *recording, const struct settings *settings)
+static struct outcome replay_until(struct recording *recording, const struct settings *settings,
+                                   uint64_t most_refusals)
 {
     struct model *model = HOST_NEW(struct model);
     model->capacity = recording->capacity;
     model->next_address = DRIVER_PAGE;
     usage_init(&model->usage, policy_for_device(settings, recording->device, model->capacity));
     host_require(pool_init(&model->pool, &model->usage));
-    for (size_t i = 0; i < recording->count; i++) {
+    for (size_t i = 0; i < recording->count && model->outcome.refusals < most_refusals; i++) {
         struct call *call = &recording->calls[i];
         usage_note_free_on_card(&model->usage, free_on_card(model));
         pass_time(model, call->t);
@@ -223,11 +216,17 @@ struct outcome model_replay(struct recording *recording, const struct settings *
     return outcome;
 }
 
+struct outcome model_replay(struct recording *recording, const struct settings *settings)
+{
+    return replay_until(recording, settings, UINT64_MAX);
+}
+
+/* Up to the first refusal. */
 static struct outcome replay_under(struct recording *recording, struct settings *settings,
                                    size_t mebibytes)
 {
     settings->limit.of[recording->device] = (struct amount){AMOUNT_BYTES, .bytes = mebibytes * MIB};
-    return model_replay(recording, settings);
+    return replay_until(recording, settings, 1);
 }
 
 size_t model_smallest_limit(struct recording *recording, const struct settings *settings)
@@ -243,7 +242,7 @@ size_t model_smallest_limit(struct recording *recording, const struct settings *
         return 0;
     size_t too_little = (whole_card.peak_live - 1) / MIB;
     /* Upwards first, since the answer is seldom far above the live bytes. */
-    for (size_t stride = 1; too_little + 1 < enough; stride *= 4) {
+    for (size_t stride = 1 + too_little / 256; too_little + 1 < enough; stride *= 4) {
         size_t tried = too_little + size_min(stride, (enough - too_little) / 2);
         *(replay_under(recording, &trial, tried).refusals ? &too_little : &enough) = tried;
         stride = size_min(stride, enough);

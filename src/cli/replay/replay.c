@@ -7,7 +7,7 @@
 #include "cli/common/words.h"
 #include "cli/input/reader.h"
 #include "cli/replay/model.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 #define USUAL_CARD (80 * GIB)
 
@@ -91,7 +91,8 @@ static size_t safe_limit(const struct result *result)
 {
     size_t smallest = result->smallest_limit;
     /* JAX takes a share of whatever total it is shown, and so less under any limit. */
-    bool scales = result->caching_framework && strcmp(result->caching_framework, BLAME_JAX) == 0;
+    bool scales =
+        result->caching_framework && framework_named(result->caching_framework) == FRAMEWORK_JAX;
     if (smallest == SIZE_UNLIMITED || !result->is_whole_run || scales)
         return SIZE_UNLIMITED;
     return size_min(size_round_up(smallest + smallest / 50 + 32 * MIB, MIB),

@@ -5,7 +5,7 @@
 #include "cli/common/host.h"
 #include "cli/common/json_out.h"
 #include "cli/report/json.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 /* For one account. A job of many gives each less, so that the page stays small. */
 enum {
@@ -141,7 +141,7 @@ static json_object *map_of(struct page *page, const struct layout *layout, struc
         if (range->role != PLACED_SEGMENT)
             json_out_put_text(segment, "unpooled", event_kind_words[range->kind]);
         else if (range->is_tensor_cache)
-            json_out_put_text(segment, "of", BLAME_PYTORCH);
+            json_out_put_text(segment, "of", framework_name(FRAMEWORK_PYTORCH));
         put_pieces(page, segment, &layout->rows[i], stacks, held / (MOST_PIECES / page->thinning));
     }
     json_out_put_tally(json_out_put_object(map, "left_out"), left_out);

@@ -4,13 +4,14 @@
 
 #include "cli/common/host.h"
 #include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 /* Labels. */
 
 void place_describe_module(struct module_file *module)
 {
-    module->framework = blame_framework_of(module->binary.path);
-    module->is_tensor_allocator = blame_is_tensor_allocator(module->binary.path);
+    module->framework = framework_name(framework_of_library(module->binary.path));
+    module->is_tensor_allocator = framework_is_tensor_allocator(module->binary.path);
     module->label =
         host_printable(module->framework ? module->framework : basename(module->binary.path));
 }

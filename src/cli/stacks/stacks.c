@@ -2,7 +2,7 @@
 
 #include "base/hash.h"
 #include "cli/common/host.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 /* Each kind of record begins with this. */
 struct record {
@@ -220,7 +220,7 @@ uint32_t stacks_make_up(struct stacks *stacks, const char *line, const char *lib
     record->stack.is_reserved = is_reserved;
     if (library) {
         char *label = keep(stacks, library)->text;
-        bool is_pytorch = strcmp(label, BLAME_PYTORCH) == 0;
+        bool is_pytorch = framework_named(label) == FRAMEWORK_PYTORCH;
         kept->module = (struct module_file){{.path = label},
                                             label,
                                             is_reserved || is_pytorch ? label : NULL,

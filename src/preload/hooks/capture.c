@@ -1,9 +1,7 @@
 /* The calls that begin and end stream captures. */
 #include "allocator/device/capture.h"
 #include "allocator/lookup/current.h"
-#include "base/text.h"
 #include "preload/hooks/hook.h"
-#include "profile/verdict/blame.h"
 
 static struct capture *beginning(CUstream stream)
 {
@@ -11,9 +9,7 @@ static struct capture *beginning(CUstream stream)
         return NULL;
     process_note_driver_in_use();
     const struct context *context = context_of_stream(stream);
-    call_note_stack();
-    return capture_beginning(stream, context,
-                             text_starts_with_any(call_site()->library, ANY_OF(BLAME_PYTORCH)));
+    return capture_beginning(stream, context, call_note_stack()->framework);
 }
 
 /* The current context matters only to a per-thread stream, so the driver is not asked otherwise. */

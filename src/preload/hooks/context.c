@@ -14,12 +14,12 @@ CUresult cuInit(unsigned flags)
 }
 
 /* Where memory runs out at some stages of it, the driver gives an unknown error. */
-#define MAKE_CONTEXT(symbol, context, device, flags, ...)                              \
-    driver_load();                                                                     \
-    CUresult result = RETRY_ON_OOM_OR(CUDA_ERROR_UNKNOWN, retry_on_device(device),     \
-                                      DRIVER(symbol, context, ##__VA_ARGS__, device)); \
-    if (result == CUDA_SUCCESS)                                                        \
-        peer_access_note_context(*(context), device);                                  \
+#define MAKE_CONTEXT(symbol, context, device, flags, ...)                                          \
+    driver_load();                                                                                 \
+    CUresult result = RETRY_ON_OOM_OR(CUDA_ERROR_UNKNOWN, request_on_device(device, KIND_NONE, 0), \
+                                      DRIVER(symbol, context, ##__VA_ARGS__, device));             \
+    if (result == CUDA_SUCCESS)                                                                    \
+        peer_access_note_context(*(context), device);                                              \
     return peer_access_note_flags(flags, result)
 
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice device)
@@ -48,7 +48,7 @@ CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevi
                           unsigned flags)
 {
     driver_load();
-    CUresult result = RETRY_ON_OOM(retry_on_device(device),
+    CUresult result = RETRY_ON_OOM(request_on_device(device, KIND_NONE, 0),
                                    DRIVER(cuGreenCtxCreate, green, resources, device, flags));
     return peer_access_note_green_context(true, result);
 }
@@ -75,7 +75,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext accessed, unsigned flags)
 {
     driver_load();
     CUresult result =
-        RETRY_ON_OOM(retry_anywhere(), DRIVER(cuCtxEnablePeerAccess, accessed, flags));
+        RETRY_ON_OOM(request_anywhere(), DRIVER(cuCtxEnablePeerAccess, accessed, flags));
     return peer_access_note_change(accessed, true, result);
 }
 

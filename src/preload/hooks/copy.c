@@ -1,6 +1,6 @@
 /* The plain copies that can have pageable memory at one end. */
 #include "allocator/calls/bounds.h"
-#include "allocator/device/launch_gate.h"
+#include "allocator/device/pause.h"
 #include "preload/hooks/hook.h"
 #include "transfer/staging.h"
 

@@ -1,5 +1,5 @@
 /* The hooks of driver/forwarded.h. */
-#include "allocator/device/launch_gate.h"
+#include "allocator/device/pause.h"
 #include "preload/hooks/hook.h"
 
 static CUresult call(enum driver_entry entry, FORWARDED_PARAMETERS)
@@ -17,14 +17,14 @@ static CUresult call_through_gate(enum driver_entry entry, FORWARDED_PARAMETERS)
 
 static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
-    return RETRY_ON_OOM(retry_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
+    return RETRY_ON_OOM(request_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
 }
 
 CUresult hooks_forward(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
     if (UNLIKELY(!driver_function(entry)))
         driver_load();
-    return RETRY_ON_OOM(retry_anywhere(), call(entry, FORWARDED_ARGUMENTS));
+    return RETRY_ON_OOM(request_anywhere(), call(entry, FORWARDED_ARGUMENTS));
 }
 
 #define LAUNCH(symbol, ...)                                 \

@@ -1,7 +1,7 @@
 /* What the exported hooks share. They hold no policy: that is in src/allocator. */
 #pragma once
 
-#include "allocator/calls/retry.h"
+#include "allocator/calls/request.h"
 #include "allocator/device/process.h"
 #include "driver/driver.h"
 #include "profile/stacks/call.h"

@@ -1,6 +1,6 @@
 /* The driver's stream-ordered pools, and the graphs that allocate from them. */
 #include "allocator/calls/stream_ordered.h"
-#include "allocator/device/launch_gate.h"
+#include "allocator/device/pause.h"
 #include "allocator/unpooled/charges.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "preload/hooks/hook.h"
@@ -43,7 +43,7 @@ static CUresult place(CUresult result, const CUmemoryPool *pool, const CUmemLoca
 CUresult cuMemPoolCreate(CUmemoryPool *pool, const CUmemPoolProps *properties)
 {
     driver_load();
-    return place(RETRY_ON_OOM(retry_anywhere(), DRIVER(cuMemPoolCreate, pool, properties)), pool,
+    return place(RETRY_ON_OOM(request_anywhere(), DRIVER(cuMemPoolCreate, pool, properties)), pool,
                  properties ? &properties->location : &(CUmemLocation){0});
 }
 
@@ -64,18 +64,24 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
 
 /* Graphs. */
 
-#define GRAPH_HOOK(symbol, meant_stream, call)                                            \
-    CUresult symbol(CUgraphExec graph, CUstream stream)                                   \
-    {                                                                                     \
-        if (!process_active())                                                            \
-            return DRIVER(symbol, graph, stream);                                         \
-        CUresult result = stream_ordered_admit_graph(graph, meant_stream);                \
-        return result != CUDA_SUCCESS                                                     \
-                   ? result                                                               \
-                   : RETRY_ON_OOM(retry_anywhere(), call(DRIVER(symbol, graph, stream))); \
+#define AS_AN_ACCESS(call)  \
+    ({                      \
+        ACCESS_TO_MEMORY(); \
+        call;               \
+    })
+
+#define GRAPH_HOOK(symbol, meant_stream, call)                                              \
+    CUresult symbol(CUgraphExec graph, CUstream stream)                                     \
+    {                                                                                       \
+        if (!process_active())                                                              \
+            return DRIVER(symbol, graph, stream);                                           \
+        CUresult result = stream_ordered_admit_graph(graph, meant_stream);                  \
+        return result != CUDA_SUCCESS                                                       \
+                   ? result                                                                 \
+                   : RETRY_ON_OOM(request_anywhere(), call(DRIVER(symbol, graph, stream))); \
     }
 
 GRAPH_HOOK(cuGraphLaunch, stream, THROUGH_LAUNCH_GATE)
 GRAPH_HOOK(cuGraphLaunch_ptsz, per_thread(stream), THROUGH_LAUNCH_GATE)
-GRAPH_HOOK(cuGraphUpload, stream, )
-GRAPH_HOOK(cuGraphUpload_ptsz, per_thread(stream), )
+GRAPH_HOOK(cuGraphUpload, stream, AS_AN_ACCESS)
+GRAPH_HOOK(cuGraphUpload_ptsz, per_thread(stream), AS_AN_ACCESS)

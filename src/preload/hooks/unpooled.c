@@ -1,24 +1,22 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
-#include "allocator/calls/admit.h"
 #include "allocator/calls/mapped.h"
+#include "allocator/lookup/current.h"
+#include "allocator/unpooled/charges.h"
 #include "driver/array_size.h"
 #include "preload/hooks/hook.h"
 
 /* `output` is where the driver puts the address or handle by which the memory is later freed. */
-#define ALLOCATE(admit, scope, output, ...)                                             \
-    struct charge *charge = NULL;                                                       \
-    CUresult result = process_active() && (output) ? (admit) : CUDA_SUCCESS;            \
-    if (result != CUDA_SUCCESS) {                                                       \
-        *(output) = 0;                                                                  \
-        return result;                                                                  \
-    }                                                                                   \
-    result = RETRY_ON_OOM(scope, DRIVER(__VA_ARGS__));                                  \
-    if (charge)                                                                         \
-        admit_finish(charge, result, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
-    return result
+#define ALLOCATE(kind, size, output, ...)                                                          \
+    const struct context *context = process_active() && (output) ? context_current() : NULL;       \
+    struct request request = {context ? context->device : NULL, kind, context ? (size) : 0,        \
+                              .needs_admission = true};                                            \
+    CUresult result = SUPPLY(&request, DRIVER(__VA_ARGS__));                                       \
+    if (request.attempt.limit_refused)                                                             \
+        *(output) = 0;                                                                             \
+    request_settle(&request, context, context &&result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
+    return request_report(&request, result)
 
-#define ALLOCATE_ARRAY(size, ...) \
-    ALLOCATE(admit_in_context(&charge, KIND_ARRAY, size), retry_in_context(), array, __VA_ARGS__)
+#define ALLOCATE_ARRAY(size, ...) ALLOCATE(KIND_ARRAY, size, array, __VA_ARGS__)
 
 #define RELEASE(kind, key, span, ...)                                 \
     struct claim *claims = charges_take(kind, (uint64_t)(key), span); \
@@ -27,9 +25,8 @@
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 {
     ALLOCATION_BY("cuMemAllocManaged");
-    retry_release_for_managed(size);
-    ALLOCATE(admit_in_context(&charge, KIND_MANAGED, size), retry_in_context(), address,
-             cuMemAllocManaged, address, size, flags);
+    request_make_room(size);
+    ALLOCATE(KIND_MANAGED, size, address, cuMemAllocManaged, address, size, flags);
 }
 
 /* Mapped memory. */
@@ -46,7 +43,7 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 {
     driver_load();
     CUresult result =
-        RETRY_ON_OOM(retry_anywhere(), DRIVER(cuMemMap, address, size, offset, handle, flags));
+        RETRY_ON_OOM(request_anywhere(), DRIVER(cuMemMap, address, size, offset, handle, flags));
     if (result == CUDA_SUCCESS)
         charges_note_mapping(handle, address, size);
     return result;
@@ -112,11 +109,12 @@ CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 
 /* An import counts against the exporter's limit, but its page tables are this process's. */
 
-#define IMPORT_HOOK(symbol)                                                              \
-    CUresult symbol(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags)         \
-    {                                                                                    \
-        driver_load();                                                                   \
-        return RETRY_ON_OOM(retry_in_context(), DRIVER(symbol, address, handle, flags)); \
+#define IMPORT_HOOK(symbol)                                                      \
+    CUresult symbol(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) \
+    {                                                                            \
+        driver_load();                                                           \
+        return RETRY_ON_OOM(request_in_context(KIND_NONE, 0),                    \
+                            DRIVER(symbol, address, handle, flags));             \
     }
 
 IMPORT_HOOK(cuIpcOpenMemHandle)

@@ -4,14 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Those whose caches can be emptied. A set of them has a bit for each. */
-enum framework {
-    FRAMEWORK_PYTORCH,
-    FRAMEWORK_CUPY,
-    FRAMEWORKS
-};
-
-#define FRAMEWORK_BIT(name) (1U << FRAMEWORK_##name)
+#include "profile/verdict/framework.h"
 
 struct named_frame {
     uint32_t id; /* 0 for none */
@@ -21,7 +14,9 @@ struct named_frame {
 };
 
 struct call_site {
-    const char *library;      /* NULL where it is not known */
+    const char *library; /* NULL where it is not known */
+    enum framework framework;
+    uint64_t allocations;     /* that this thread has made before */
     bool is_pytorchs;         /* the library is PyTorch's tensor allocator */
     bool is_backward;         /* in the backward pass, with no line of the user's */
     struct named_frame line;  /* the most telling */

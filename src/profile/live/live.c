@@ -9,7 +9,6 @@
 #include "base/tree.h"
 #include "pool/segment.h"
 #include "profile/live/trend.h"
-#include "profile/verdict/blame.h"
 
 struct live_block {
     struct tree_node node;
@@ -18,8 +17,8 @@ struct live_block {
     uint64_t size;
     struct live_site *site;
     bool in_capture;
-    unsigned cache;      /* see live_cache_of */
-    uint64_t in_tensors; /* only while a snapshot is taken */
+    enum framework cache; /* see live_cache_of */
+    uint64_t in_tensors;  /* only while a snapshot is taken */
 };
 
 /* One that is exact, or was sampled. */
@@ -216,12 +215,12 @@ static enum site_kind site_kind_of(enum event_kind kind, const struct call_site 
     return live_is_tensor_block(kind, call) ? SITE_TENSORS : SITE_TENSOR_CACHE;
 }
 
-unsigned live_cache_of(enum event_kind kind, const struct call_site *call)
+enum framework live_cache_of(enum event_kind kind, const struct call_site *call)
 {
     if (call->is_pytorchs)
-        return live_is_tensor_block(kind, call) ? 0 : FRAMEWORK_BIT(PYTORCH);
-    bool is_cupys = kind == KIND_DEVICE && call->library && strcmp(call->library, BLAME_CUPY) == 0;
-    return is_cupys ? FRAMEWORK_BIT(CUPY) : 0;
+        return live_is_tensor_block(kind, call) ? FRAMEWORK_NONE : FRAMEWORK_PYTORCH;
+    bool has_other_allocator = framework_table[call->framework].tensor_allocator[0];
+    return kind == KIND_DEVICE && !has_other_allocator ? call->framework : FRAMEWORK_NONE;
 }
 
 unsigned live_caches(uint32_t device)
@@ -229,12 +228,15 @@ unsigned live_caches(uint32_t device)
     struct live_device *live = lock_device(device);
     if (!live)
         return 0;
-    bool has_free_bytes = !live->has_reports || live->reserved > live->allocated;
-    bool of_pytorch = live->has_stream_ordered_tensors ||
-                      (live->in_blocks[SITE_TENSOR_CACHE] > 0 && has_free_bytes);
-    bool of_cupy = live->caches[FRAMEWORK_CUPY].bytes > 0;
+    unsigned set = 0;
+    for (enum framework framework = 0; framework < FRAMEWORKS; framework++)
+        set |= (unsigned)(framework_table[framework].flush && live->caches[framework].bytes > 0)
+               << framework;
+    if (live->has_reports && live->reserved <= live->allocated)
+        set &= ~(1U << FRAMEWORK_PYTORCH);
+    set |= (unsigned)live->has_stream_ordered_tensors << FRAMEWORK_PYTORCH;
     spin_lock_release(&live->lock);
-    return (of_pytorch ? FRAMEWORK_BIT(PYTORCH) : 0) | (of_cupy ? FRAMEWORK_BIT(CUPY) : 0);
+    return set;
 }
 
 static void note_capture(struct live_device *live, enum framework framework)
@@ -263,7 +265,9 @@ unsigned live_caches_in_graphs(void)
         if (!live)
             continue;
         for (enum framework framework = 0; framework < FRAMEWORKS; framework++)
-            set |= (unsigned)(live->caches[framework].in_graphs > 0) << framework;
+            set |= (unsigned)(framework_table[framework].flush &&
+                              live->caches[framework].in_graphs > 0)
+                   << framework;
         spin_lock_release(&live->lock);
     }
     return set;
@@ -271,14 +275,14 @@ unsigned live_caches_in_graphs(void)
 
 static void add_to_cache(struct live_device *live, const struct live_block *block)
 {
-    live->caches[__builtin_ctz(block->cache)].bytes += block->size;
-    if (block->in_capture && block->cache == FRAMEWORK_BIT(CUPY))
-        note_capture(live, FRAMEWORK_CUPY);
+    live->caches[block->cache].bytes += block->size;
+    if (block->in_capture && !framework_table[block->cache].has_pools_for_graphs)
+        note_capture(live, block->cache);
 }
 
 static void remove_from_cache(struct live_device *live, const struct live_block *block)
 {
-    struct cache_blocks *cache = &live->caches[__builtin_ctz(block->cache)];
+    struct cache_blocks *cache = &live->caches[block->cache];
     cache->bytes -= block->size;
     cache->in_graphs -= block->number <= cache->last_in_graph ? block->size : 0;
 }
@@ -410,10 +414,14 @@ bool live_note_tensor(const struct tensor_change *change, const struct call_site
     for (struct live_block * (block) = (struct live_block *)tree_first(tree, BLOCKS_BY_KEY); \
          (block); (block) = (struct live_block *)tree_next(tree, BLOCKS_BY_KEY, &(block)->node))
 
-/* PyTorch keeps small tensors to segments of one page, so a larger one has only exact tensors. */
-static void divide_cache(struct live_device *live, struct tensor_totals *totals)
+/*
+ * PyTorch keeps small tensors to segments of one page, so a larger one has only exact tensors.
+ * Gives the free bytes in those that have any.
+ */
+static uint64_t divide_cache(struct live_device *live, struct tensor_totals *totals)
 {
     const struct tree *segments = &live->blocks[KIND_DEVICE];
+    uint64_t in_gaps = 0;
     FOR_EACH_BLOCK (block, segments)
         block->in_tensors = 0;
     for (const struct live_tensor *tensor = live->tensors; tensor; tensor = tensor->hh.next) {
@@ -429,14 +437,30 @@ static void divide_cache(struct live_device *live, struct tensor_totals *totals)
             totals->in_graphs += size_left(block->size, block->in_tensors);
         else if (block->in_tensors == 0)
             totals->idle += block->size;
+        else
+            in_gaps += size_left(block->size, block->in_tensors);
     }
     /* Expandable segments give back any free page. */
     if (live->cache_kind != KIND_MAPPED)
-        return;
+        return in_gaps;
     FOR_EACH_BLOCK (block, &live->blocks[KIND_MAPPED])
         totals->in_graphs += block->in_capture ? block->size : 0;
     totals->in_graphs = size_min(totals->in_graphs, tensor_totals_cached(*totals));
     totals->idle = tensor_totals_cached(*totals) - totals->in_graphs;
+    return 0;
+}
+
+uint64_t live_most_releasable(uint32_t device)
+{
+    struct live_device *live = lock_device(device);
+    if (!live)
+        return UINT64_MAX;
+    uint64_t bytes = UINT64_MAX;
+    struct tensor_totals totals = totals_of(live);
+    if (live->has_reports)
+        bytes = size_left(tensor_totals_cached(totals), divide_cache(live, &totals));
+    spin_lock_release(&live->lock);
+    return bytes;
 }
 
 /* So that no allocation waits while they are ranked. */

@@ -36,11 +36,14 @@ bool live_is_tensor_block(enum event_kind kind, const struct call_site *call);
 /* False where PyTorch has taken memory on the device, and has told of no tensor. */
 bool live_expects_reports(uint32_t device);
 
-/* The set of the frameworks whose cache that call would add to: one, or none. */
-unsigned live_cache_of(enum event_kind kind, const struct call_site *call);
+/* The framework whose own store of memory that call would add to, if any. */
+enum framework live_cache_of(enum event_kind kind, const struct call_site *call);
 
-/* The set of those that may have memory cached on the device. */
+/* The set of those that can be made to empty a cache, and may have something in it. */
 unsigned live_caches(uint32_t device);
+
+/* The most that emptying PyTorch's cache could release. UINT64_MAX where that is not known. */
+uint64_t live_most_releasable(uint32_t device);
 
 /*
  * A graph keeps the addresses of its capture's temporaries, though their framework takes them for

@@ -89,19 +89,17 @@ static bool jax_preallocates(void)
            !text_starts_with_any(allocator, ANY_OF("platform"));
 }
 
-static enum event_basis basis_of(enum site_kind kind, const char *library)
+static enum event_basis basis_of(enum site_kind kind, enum framework framework)
 {
-    if (kind == SITE_TENSORS || !library)
-        return BASIS_NONE;
-    if (strcmp(library, BLAME_JAX) == 0)
-        return jax_preallocates() ? BASIS_PREALLOCATED : BASIS_RESERVED;
-    return kind == SITE_TENSOR_CACHE || strcmp(library, BLAME_CUPY) == 0 ? BASIS_RESERVED
-                                                                         : BASIS_NONE;
+    if (framework == FRAMEWORK_JAX && jax_preallocates())
+        return BASIS_PREALLOCATED;
+    return kind == SITE_TENSOR_CACHE || framework_table[framework].hides_cache ? BASIS_RESERVED
+                                                                               : BASIS_NONE;
 }
 
 static void label_site(struct sites *sites, struct live_site *site, const struct call_site *call)
 {
-    enum event_basis basis = basis_of(site->key.kind, call->library);
+    enum event_basis basis = basis_of(site->key.kind, call->framework);
     struct label_key of_line = {ROLE_LINE, basis == BASIS_NONE ? BASIS_NONE : BASIS_RESERVED};
     site->names[ROLE_LINE] = call->is_backward ? name_for(sites, of_line, "the backward pass")
                                                : name_of_frame(sites, of_line, call->line);
@@ -147,7 +145,7 @@ static struct live_site *add_site(struct sites *sites, struct site_key key)
 
 struct live_site *sites_find(struct sites *sites, enum site_kind kind, const struct call_site *call)
 {
-    struct call_site lineless = {call->library, .line.id = UINT32_MAX};
+    struct call_site lineless = {call->library, call->framework, .line.id = UINT32_MAX};
     struct live_site *site = site_at(sites, site_key_of(kind, call));
     bool is_full = !site && HASH_COUNT(sites->by_key) >= MOST_SITES;
     if (is_full)

@@ -10,7 +10,7 @@
 #include "profile/stacks/native.h"
 #include "profile/stacks/python_site.h"
 #include "profile/stacks/stack.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 static atomic_bool naming;
 static atomic_bool finding_lines;
@@ -24,6 +24,7 @@ static THREAD_LOCAL struct thread_call {
 
 static THREAD_LOCAL uint32_t stack;
 static THREAD_LOCAL struct call_site site;
+static THREAD_LOCAL uint64_t allocations;
 
 void call_name_calls(bool wanted)
 {
@@ -58,33 +59,32 @@ void call_find_lines(bool wanted)
     finding_lines = wanted;
 }
 
-static const struct call_site *note_site(const char *library, bool is_pytorchs)
+static const struct call_site *note_site(const char *library, enum framework framework,
+                                         bool is_pytorchs)
 {
-    site = (struct call_site){library, .is_pytorchs = is_pytorchs};
+    site = (struct call_site){library, framework, allocations, .is_pytorchs = is_pytorchs};
     if (finding_lines)
         python_site_find(&site);
     return &site;
 }
 
-void call_note_stack(void)
+const struct call_site *call_note_stack(void)
 {
+    static const struct module unknown;
     const struct module *caller = NULL;
     if (queue_wants(EVENT_STACK))
         stack = stack_current(&caller);
     else if (watch_has(WATCH_LIVE))
         native_frames(false, &(uint32_t){0}, &caller);
-    if (watch_has(WATCH_LIVE))
-        note_site(caller ? caller->label : NULL, caller && caller->is_tensor_allocator);
-}
-
-const struct call_site *call_site(void)
-{
-    return &site;
+    caller = caller ? caller : &unknown;
+    return watch_has(WATCH_LIVE)
+               ? note_site(caller->label, caller->framework, caller->is_tensor_allocator)
+               : &site;
 }
 
 const struct call_site *call_note_tensor_site(void)
 {
-    return note_site(BLAME_PYTORCH, true);
+    return note_site(framework_name(FRAMEWORK_PYTORCH), FRAMEWORK_PYTORCH, true);
 }
 
 uint32_t call_thread(void)
@@ -112,8 +112,10 @@ static void count(const struct event *event)
 {
     if (event->type == EVENT_ALLOC && watch_has(WATCH_RECOVERY))
         recovery_note(event->device, event->kind, event->size);
-    if (event->type == EVENT_ALLOC && watch_has(WATCH_LIVE))
+    if (event->type == EVENT_ALLOC && watch_has(WATCH_LIVE)) {
         live_add_block(event, &site);
+        allocations++;
+    }
     if (event->type == EVENT_FREE && watch_has(WATCH_LIVE))
         live_remove_block(event);
 }

@@ -18,9 +18,11 @@ void call_begin_afresh(const char *api);
 /* Whether call sites have Python's lines, or only the library. */
 void call_find_lines(bool wanted);
 
-/* Hold no lock. The stack and the site go with this thread's next allocation or failure. */
-void call_note_stack(void);
-const struct call_site *call_site(void);
+/*
+ * Hold no lock. The stack and the site go with this thread's next allocation or failure. The site
+ * lasts until the next of these calls, and is all zero in a process that has no frameworks.
+ */
+const struct call_site *call_note_stack(void);
 
 /* The same for the site alone, inside a report of PyTorch's. */
 const struct call_site *call_note_tensor_site(void);

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "profile/stacks/intern.h"
 #include "profile/stacks/locate.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 enum {
     LONGEST_BUILD_ID = 64
@@ -83,8 +83,9 @@ const struct module *modules_find(uintptr_t address)
     *made = (struct module){id, file.dlpi_addr, .next = known};
     stpcpy(made->name, file.dlpi_name);
     made->is_plumbing = is_plumbing(made);
-    made->is_tensor_allocator = blame_is_tensor_allocator(made->name);
-    made->label = blame_framework_of(made->name);
+    made->is_tensor_allocator = framework_is_tensor_allocator(made->name);
+    made->framework = framework_of_library(made->name);
+    made->label = framework_name(made->framework);
     if (!made->label)
         made->label = *made->name ? basename(made->name) : program_invocation_short_name;
     while (!atomic_compare_exchange_weak(&known, &made->next, made))

@@ -4,12 +4,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "profile/verdict/framework.h"
+
 /* Never freed. */
 struct module {
     uint32_t id;
     uintptr_t bias;    /* an address, less that in the file */
     bool is_plumbing;  /* gpupool, the driver, the shared runtime, CUPTI or UCX's hooks */
     const char *label; /* "PyTorch", or the file's name */
+    enum framework framework;
     bool is_tensor_allocator;
     const struct module *next;
     char name[]; /* as the loader has it: empty for the program */

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "profile/stacks/python.h"
 #include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 enum {
     MOST_FILES = 4096,
@@ -16,6 +17,7 @@ struct file_traits {
     enum python_file rank;
     bool is_pytorchs;
     bool calls_modules;
+    enum framework allocates_for;
 };
 
 /* A file's name that has been met. Strings die and others get their place, hence the copy. */
@@ -43,7 +45,8 @@ static struct file_traits traits_of(struct python_string name)
     python_add_string(&text, name);
     const char *path = text_end(&text);
     return (struct file_traits){blame_python_file(path), strstr(path, "-packages/torch/") != NULL,
-                                strstr(path, "/torch/nn/modules/module.py") != NULL};
+                                strstr(path, "/torch/nn/modules/module.py") != NULL,
+                                framework_of_python_file(path)};
 }
 
 static void forget_file(struct met_file *file)
@@ -100,6 +103,7 @@ struct choice {
     struct ranked_frame stepper; /* among those outside every module's call */
     bool is_in_module;
     bool began_in_pytorch;
+    enum framework allocates_for; /* by the innermost frame */
 };
 
 static struct choice choose_frames(struct python_walk *walk)
@@ -118,6 +122,8 @@ static struct choice choose_frames(struct python_walk *walk)
             choice.stepper = (struct ranked_frame){0};
         else if (traits.rank > choice.stepper.rank)
             choice.stepper = ranked;
+        if (i == 0)
+            choice.allocates_for = traits.allocates_for;
         choice.is_in_module |= traits.calls_modules;
         choice.began_in_pytorch = traits.is_pytorchs;
     }
@@ -160,6 +166,10 @@ void python_site_find(struct call_site *site)
     if (!python_walk_begin(&walk))
         return;
     struct choice choice = choose_frames(&walk);
+    if (!site->framework && choice.allocates_for) {
+        site->framework = choice.allocates_for;
+        site->library = framework_name(site->framework);
+    }
     /* The autograd engine's threads have no frames, or only those that it calls back. */
     has_made_tensors |= site->is_pytorchs;
     bool is_backward = choice.began_in_pytorch && has_made_tensors;

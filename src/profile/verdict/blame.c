@@ -4,21 +4,6 @@
 
 #include "base/text.h"
 
-const char *blame_framework_of(const char *library_path)
-{
-    if (blame_is_tensor_allocator(library_path) ||
-        text_starts_with_any(basename(library_path), ANY_OF("libtorch_cuda.")))
-        return BLAME_PYTORCH;
-    if (strstr(library_path, "/cupy_backends/"))
-        return BLAME_CUPY;
-    return text_holds_any(library_path, ANY_OF("/jax_plugins/", "/jaxlib/")) ? BLAME_JAX : NULL;
-}
-
-bool blame_is_tensor_allocator(const char *library_path)
-{
-    return text_starts_with_any(basename(library_path), ANY_OF("libc10_cuda.", "libc10_cuda-"));
-}
-
 /* NULL for a file that pip did not install. */
 static const char *inside_packages(const char *path)
 {

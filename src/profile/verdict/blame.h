@@ -1,17 +1,7 @@
-/* Which of a stack's files and libraries a user would want to hear of, and what they are called. */
+/* Which of a stack's files a user would want to hear of, and what they are called. */
 #pragma once
 
 #include <stdbool.h>
-
-#define BLAME_PYTORCH "PyTorch"
-#define BLAME_CUPY "CuPy"
-#define BLAME_JAX "JAX"
-
-/* The one of those three that a shared library is part of, or NULL. Each has a cache of its own. */
-const char *blame_framework_of(const char *library_path);
-
-/* Whether it is the library from whose allocations PyTorch cuts its tensors. */
-bool blame_is_tensor_allocator(const char *library_path);
 
 /* From the least telling to the most. */
 enum python_file {

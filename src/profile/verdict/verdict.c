@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "pool/segment.h"
-#include "profile/verdict/blame.h"
+#include "profile/verdict/framework.h"
 
 const char *const verdict_cause_words[] = {
     "unknown", "need",          "leak",      "fragmentation",   "other_cache", "other_processes",
@@ -35,10 +35,9 @@ struct explanation {
     (void)snprintf(judging->verdict->part, sizeof judging->verdict->part, __VA_ARGS__)
 #define CONCLUDE(found, ...) (judging->verdict->cause = (found), SAY(why, __VA_ARGS__))
 
-static bool is_asking(const struct judging *judging, const char *library)
+static bool is_asking(const struct judging *judging, enum framework framework)
 {
-    const char *asking = snapshot_name(judging->snapshot, ROLE_ASKING_LIBRARY);
-    return asking && strcmp(asking, library) == 0;
+    return framework_named(snapshot_name(judging->snapshot, ROLE_ASKING_LIBRARY)) == framework;
 }
 
 static const char *before_what(const struct judging *judging)
@@ -55,11 +54,12 @@ static const char *warning_of_graphs(const struct judging *judging)
 }
 
 /* Of the libraries whose caches we cannot see into, the largest or that one. May be NULL. */
-static const struct holder_row *hidden_cache(const struct judging *judging, const char *name)
+static const struct holder_row *hidden_cache(const struct judging *judging,
+                                             enum framework framework)
 {
     const struct holder_rows *rows = &judging->snapshot->rows[ROLE_LIBRARY];
     for (const struct holder_row *row = rows->of; row < rows->of + rows->count; row++)
-        if (row->basis >= BASIS_RESERVED && (!name || strcmp(row->name, name) == 0))
+        if (row->basis >= BASIS_RESERVED && (!framework || framework_named(row->name) == framework))
             return row;
     return NULL;
 }
@@ -143,8 +143,8 @@ static void explain_stranding(const struct judging *judging, uint64_t bytes)
 
 static uint64_t weigh_preallocation(const struct judging *judging)
 {
-    const struct holder_row *jax = hidden_cache(judging, BLAME_JAX);
-    return jax && jax->basis == BASIS_PREALLOCATED && !is_asking(judging, BLAME_JAX)
+    const struct holder_row *jax = hidden_cache(judging, FRAMEWORK_JAX);
+    return jax && jax->basis == BASIS_PREALLOCATED && !is_asking(judging, FRAMEWORK_JAX)
                ? if_at_least(judging, jax->bytes, 25)
                : 0;
 }
@@ -159,7 +159,7 @@ static void explain_preallocation(const struct judging *judging, uint64_t bytes)
 /* PyTorch has flushed its cache before its own failure, so only others gain from that. */
 static uint64_t weigh_pytorchs_cache(const struct judging *judging)
 {
-    return is_asking(judging, BLAME_PYTORCH) ? 0 : judging->snapshot->tensors.idle;
+    return is_asking(judging, FRAMEWORK_PYTORCH) ? 0 : judging->snapshot->tensors.idle;
 }
 
 static void explain_pytorchs_cache(const struct judging *judging, uint64_t bytes)
@@ -172,8 +172,8 @@ static void explain_pytorchs_cache(const struct judging *judging, uint64_t bytes
 
 static uint64_t weigh_cupys_cache(const struct judging *judging)
 {
-    const struct holder_row *cupy = hidden_cache(judging, BLAME_CUPY);
-    return cupy && !is_asking(judging, BLAME_CUPY) ? if_at_least(judging, cupy->bytes, 25) : 0;
+    const struct holder_row *cupy = hidden_cache(judging, FRAMEWORK_CUPY);
+    return cupy && !is_asking(judging, FRAMEWORK_CUPY) ? if_at_least(judging, cupy->bytes, 25) : 0;
 }
 
 static void explain_cupys_cache(const struct judging *judging, uint64_t bytes)
@@ -302,7 +302,7 @@ static bool is_a_small_spike(const struct judging *judging, uint64_t whole)
         LEAST_STEPS = 8
     };
     return judging->shortage->policy.spill == 0 && !judging->oom->integrated &&
-           is_asking(judging, BLAME_PYTORCH) && judging->oom->kind != KIND_ASYNC &&
+           is_asking(judging, FRAMEWORK_PYTORCH) && judging->oom->kind != KIND_ASYNC &&
            judging->snapshot->tensors.swings >= LEAST_STEPS && judging->shortfall <= whole / 4;
 }
 
@@ -339,7 +339,7 @@ static void explain_need(const struct judging *judging)
 static void explain_the_rest(const struct judging *judging)
 {
     const struct event *oom = judging->oom;
-    const struct holder_row *hidden = hidden_cache(judging, NULL);
+    const struct holder_row *hidden = hidden_cache(judging, FRAMEWORK_NONE);
     if (oom->cause == CAUSE_LIMIT && card_has_room(judging)) {
         CONCLUDE(VERDICT_LIMIT, "the limit. The card itself has room for the request.");
         SAY(remedy, "run without GPUPOOL_LIMIT. To find a limit that is enough, log that run and "

@@ -1,7 +1,5 @@
 #include "profile/verdict/wording.h"
 
-#include "profile/verdict/blame.h"
-
 /* So that the longest verdict fits its buffer. */
 #define NAME "%.200s"
 
@@ -15,7 +13,7 @@ static void add_request(struct text *text, const char *margin, const struct shor
     if (oom->cause == CAUSE_LIMIT && shortage->policy.limit != SIZE_UNLIMITED)
         text_format(text, "the limit of %s.\n", SIZE_TEXT(shortage->policy.limit));
     else if (oom->cause == CAUSE_FRAMEWORK)
-        text_add(text, BLAME_PYTORCH " itself.\n");
+        text_add(text, "PyTorch itself.\n");
     else
         text_format(text, "the %s.\n", oom->cause ? event_cause_words[oom->cause] : "driver");
     if (line && library)

@@ -56,6 +56,19 @@ SCENARIO(a_failing_allocation_waits_for_another_threads_free, POOLED_ONLY)
     OK(pthread_join(thread, NULL));
 }
 
+SCENARIO(every_other_allocator_waits_too, POOLED_ONLY)
+{
+    setenv("GPUPOOL_LIMIT", "100M", 1);
+    setenv("GPUPOOL_OOM_WAIT", "20s", 1);
+    for (enum allocator allocator = 0; allocator < ALLOCATORS; allocator++) {
+        union memory memory;
+        pthread_t thread = start_thread(free_after_a_while, allocate(60 * MIB));
+        OK(take(allocator, &memory));
+        OK(pthread_join(thread, NULL));
+        OK(give_back(allocator, memory));
+    }
+}
+
 SCENARIO(freed_memory_counts_as_free, BARE_AND_POOLED)
 {
     keep_the_cache();

@@ -27,6 +27,7 @@ SCENARIO(each_launch_and_load_that_runs_out_gets_the_cache_and_another_try, POOL
 #define EXPECT_ANOTHER_TRY(symbol, ...) expect_another_try(#symbol);
     DRIVER_LAUNCHES(EXPECT_ANOTHER_TRY)
     DRIVER_LOADS(EXPECT_ANOTHER_TRY)
+    expect_another_try("cuGraphInstantiateWithFlags");
 }
 
 SCENARIO(an_import_that_runs_out_gets_the_cache_and_another_try, POOLED_ONLY)

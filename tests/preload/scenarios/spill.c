@@ -200,6 +200,16 @@ SCENARIO(spilled_memory_is_not_exported, POOLED_ONLY)
            CUDA_ERROR_NOT_SUPPORTED);
 }
 
+SCENARIO(the_tiles_of_a_sparse_array_are_not_spilled, POOLED_ONLY)
+{
+    const CUmemAllocationProp tiles = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                       .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE},
+                                       .allocFlags.usage = CU_MEM_CREATE_USAGE_TILE_POOL};
+    CUmemGenericAllocationHandle handle;
+    fill_the_limit();
+    EXPECT(CU(cuMemCreate)(&handle, TAKEN, &tiles, 0), CUDA_ERROR_OUT_OF_MEMORY);
+}
+
 SCENARIO(nothing_is_spilled_during_a_capture, POOLED_ONLY)
 {
     union memory memory;
