@@ -162,13 +162,13 @@ def beside_an_endless_kernel():
     def launch_on():
         gate, held = ctypes.c_int(), 0
         driver.use(0)
-        step(450)
+        [torch.empty(450), torch.empty(450)].clear()
         driver.launch(1000, gate)
         end = time.monotonic() + 60
         while (began := time.monotonic()) < end:
             driver.launch(0)
             held += time.monotonic() - began
-            time.sleep(0.005)
+            ctypes.CDLL(None).usleep(5000)  # Python's own sleep goes by the clock
         gate.value = 1
         return held
 
