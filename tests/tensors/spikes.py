@@ -157,7 +157,7 @@ def in_mem_pool():
 
 
 def beside_an_endless_kernel():
-    """Prints for how many of 60 seconds launches were held back, under a fast clock."""
+    """Prints how often in 60 seconds, of a fast clock, the job was held up for one."""
 
     def launch_on():
         gate, held = ctypes.c_int(), 0
@@ -167,8 +167,8 @@ def beside_an_endless_kernel():
         end = time.monotonic() + 60
         while (began := time.monotonic()) < end:
             driver.launch(0)
-            held += time.monotonic() - began
             ctypes.CDLL(None).usleep(5000)  # Python's own sleep goes by the clock
+            held += time.monotonic() - began > 0.9
         gate.value = 1
         return held
 

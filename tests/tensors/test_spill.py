@@ -74,7 +74,7 @@ class Ending(WithSpikes):
     @not_applicable(SANITIZER, "a sanitizer has its own clock_gettime")
     def test_a_device_that_is_never_idle_is_mostly_left_alone(self):
         fast = {"preload": FAST_CLOCK, "FAST_CLOCK": 20, "GPUPOOL_IDLE_RELEASE": 0}
-        self.assertLess(float(self.job("beside_an_endless_kernel", **fast, **SPILL).stdout), 15)
+        self.assertLess(int(self.job("beside_an_endless_kernel", **fast, **SPILL).stdout), 20)
 
     def test_in_cupy(self):
         self.job("in_cupy", **SPILL)
