@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "allocator/device/process.h"
-#include "allocator/mapping/cut.h"
-#include "allocator/reclaim/release.h"
-#include "allocator/spill/handles.h"
+#include "allocator/memory/cut.h"
+#include "allocator/memory/release.h"
+#include "allocator/memory/spill_handles.h"
 #include "api/devices.h"
 #include "profile/live/live.h"
 

@@ -1,7 +1,7 @@
 /* The driver's functions that gpupool stands in for, and those that it only calls. */
 #pragma once
 
-#include "driver/ranges.h"
+#include "driver/checked_calls.h"
 
 /* The newest CUDA whose headers this table was checked against. */
 #define DRIVER_NEWEST_KNOWN_VERSION 13050
@@ -12,7 +12,7 @@
  */
 #define DRIVER_HOOKED(X) DRIVER_RESOLVERS(X) DRIVER_OPERATIONS(X)
 #define DRIVER_OPERATIONS(X) \
-    DRIVER_SERVED(X) DRIVER_WATCHED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X) DRIVER_RANGES(X)
+    DRIVER_SERVED(X) DRIVER_WATCHED(X) DRIVER_LAUNCHES(X) DRIVER_LOADS(X) DRIVER_CHECKED(X)
 
 /* These give out the others. */
 #define DRIVER_RESOLVERS(X)                                \

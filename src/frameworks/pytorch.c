@@ -4,7 +4,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/spill/ending.h"
+#include "allocator/memory/spill_ending.h"
 #include "allocator/status/sample.h"
 #include "profile/live/recovery.h"
 #include "profile/stacks/call.h"

@@ -57,7 +57,7 @@ struct segment *cache_surplus(const struct pool *pool)
         return newest;
     if (!usage_over_cache_cap(usage))
         return NULL;
-    /* Free parts of handles may keep it over the cap, and a few small segments cannot mend that. */
+    /* If the excess is inside mapped handles, releasing a few small segments would not help. */
     if (usage->free_in_ranges && usage->policy.max_cached == POLICY_AUTO_CACHE &&
         usage->cached - usage->free_in_ranges <= USAGE_LEAST_CACHE)
         return NULL;

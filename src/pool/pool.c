@@ -220,7 +220,7 @@ static struct block *carve(struct pool *pool, struct block *block, size_t reques
         split(pool, block, size, rest);
     block->rounding = (uint32_t)(block->size - request);
     block->exported = block->sync_memops = false;
-    block->in_range_cache = 0;
+    block->in_bounds_cache = 0;
     block->buffer_id = 0;
     add_occupant(pool, block);
     make_live(pool->usage, block);

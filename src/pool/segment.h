@@ -64,7 +64,7 @@ struct block {
     /* What the driver keeps for an allocation. The pool only clears them for each new occupant. */
     bool exported : 1;
     bool sync_memops : 1;
-    uint8_t in_range_cache : 6;
+    uint8_t in_bounds_cache : 6;
     union {
         uint64_t buffer_id;
         struct block *next_pending; /* for the caller, once a free can no longer fail */
@@ -189,5 +189,8 @@ static inline uint32_t block_pages(const struct tree_node *node)
 #define HANDLES_BY_ADDRESS ((struct tree_order){.key = handle_address_key})
 #define BLOCKS_BY_SIZE ((struct tree_order){.key = block_size_key})
 
-/* The root is then the occupant that sets the segment's risk. 4 GiB holds under 64 such tiers. */
+/*
+ * Keeps the smallest block at the root, since that one decides how much can be stranded. A segment
+ * has room for fewer than 64 different sizes in pages, which bounds the depth.
+ */
 #define OCCUPANTS_BY_ADDRESS ((struct tree_order){block_address_key, .tier = block_pages})

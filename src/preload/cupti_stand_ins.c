@@ -87,7 +87,7 @@ bool lookup_is_ours_in_cupti(void *handle, const char *name)
     return hook_for(name) || (handle != RTLD_DEFAULT && subscriber_has_subscribed());
 }
 
-/* A program looks a claim up only to call it, so it gets the slot now. */
+/* A profiler that looks up a way to subscribe is about to use it, so we give up CUPTI now. */
 void *lookup_in_cupti(void *handle, const char *name)
 {
     void *hook = hook_for(name);

@@ -31,7 +31,7 @@ struct hook {
 // clang-format off
 static const struct hook hooks[] = {
     DRIVER_RESOLVERS(SERVED) DRIVER_SERVED(SERVED) DRIVER_WATCHED(WATCHED)
-    DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD) DRIVER_RANGES(LOAD)};
+    DRIVER_LAUNCHES(LAUNCH) DRIVER_LOADS(LOAD) DRIVER_CHECKED(LOAD)};
 // clang-format on
 
 static const struct hook *const hooks_end = hooks + sizeof hooks / sizeof *hooks;

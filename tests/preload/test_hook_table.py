@@ -37,7 +37,9 @@ class HookTable(unittest.TestCase):
         self.assertEqual({r for r in missing if r[0] not in replaced or r[1] > REPLACED_IN}, set())
 
     def test_forwarded_functions_take_few_enough_words(self):
-        source = "".join((ROOT / f"src/driver/{n}.h").read_text() for n in ("forwarded", "ranges"))
+        source = "".join(
+            (ROOT / f"src/driver/{n}.h").read_text() for n in ("forwarded", "checked_calls")
+        )
         words = len(re.findall(r"uintptr_t \w\b", source))
         for row in self.ours:
             if f'"{row[0]}"' in source:

@@ -1,5 +1,5 @@
 /* The forwarded functions that the simulation has no use for. They are only counted, or failed. */
-#include "driver/ranges.h"
+#include "driver/checked_calls.h"
 #include "state.h"
 
 static CUresult stand_in(const char *symbol)
@@ -16,4 +16,4 @@ static CUresult stand_in(const char *symbol)
 
 DRIVER_LAUNCHES(STAND_IN)
 DRIVER_LOADS(STAND_IN)
-DRIVER_RANGES(STAND_IN)
+DRIVER_CHECKED(STAND_IN)

@@ -38,7 +38,7 @@ static CUresult allocate_from(struct context *context, struct heap *heap, CUdevi
     device_lock(device);
     heap_counters(heap)->allocations++;
     bool is_ordinary = context_is(context, id) && context->fault == CUDA_SUCCESS &&
-                       !request->dedicated && !deferred_spoil_fit(context, request->size);
+                       !request->dedicated && !deferred_must_settle_first(context, request->size);
     struct block *block = is_ordinary ? pool_take(&heap->pool, request->size) : NULL;
     if (UNLIKELY(!block))
         return miss_serve_unlock(heap, id, request, address);

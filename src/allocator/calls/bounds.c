@@ -1,8 +1,8 @@
 #include "allocator/calls/bounds.h"
 
 #include "allocator/device/process.h"
+#include "allocator/lookup/bounds_cache.h"
 #include "allocator/lookup/owner.h"
-#include "allocator/lookup/range_cache.h"
 #include "driver/array_size.h"
 #include "driver/driver.h"
 
@@ -24,21 +24,21 @@ static SLOW_PATH bool look_up(CUdeviceptr address, size_t size)
         /* A segment that blocks share is too large to lie between the ends of a page. */
         CUdeviceptr page = size_round_down(address, DRIVER_PAGE);
         if (!is_ours(page) && !is_ours(page + DRIVER_PAGE - 1))
-            range_cache_add_page(page);
+            bounds_cache_add_page(page);
         return true;
     }
     struct block *block = owner.block ? owner.block : pool_block_around(owner.segment, address);
     bool holds = block && block->state == BLOCK_LIVE &&
                  size <= block->address + block_requested(block) - address;
     if (holds)
-        range_cache_add_block(block, address);
+        bounds_cache_add_block(block, address);
     owner_unlock(&owner);
     return holds;
 }
 
 bool bounds_hold(CUdeviceptr address, size_t size)
 {
-    return range_cache_holds(address, size) || look_up(address, size);
+    return bounds_cache_holds(address, size) || look_up(address, size);
 }
 
 bool bounds_hold_copy(CUdeviceptr to, CUdeviceptr from, size_t size)

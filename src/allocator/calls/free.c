@@ -7,10 +7,10 @@
 #include "allocator/device/context.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/lookup/bounds_cache.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
-#include "allocator/lookup/range_cache.h"
-#include "allocator/reclaim/release.h"
+#include "allocator/memory/release.h"
 #include "allocator/reuse/wait.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
@@ -25,7 +25,7 @@ struct free_call {
 
 /* What a free must note before it drops the lock: the context may die, and take the block along. */
 struct pending_block {
-    struct heap_range range;
+    struct heap_span range;
     unsigned long long context_id;
     bool had_sync_memops;
 };
@@ -33,7 +33,7 @@ struct pending_block {
 static struct pending_block begin_free(struct heap *heap, struct block *block)
 {
     pool_begin_free(&heap->pool, block);
-    return (struct pending_block){heap_range_of_block(heap, block), heap->context->id,
+    return (struct pending_block){heap_span_of_block(heap, block), heap->context->id,
                                   block->sync_memops};
 }
 
@@ -163,7 +163,7 @@ static SLOW_PATH CUresult free_with_segment_relock(struct heap *heap, struct blo
     struct growth undo = growth_exact(block_requested(block));
     struct inflight inflight;
     struct release_note note;
-    events_release_begin(&note, heap_range_of_segment(heap, segment), block_requested(block));
+    events_release_begin(&note, heap_span_of_segment(heap, segment), block_requested(block));
     pool_begin_free(pool, block);
     pool_finish_free(pool, block);
     pool_evict(pool, segment);
@@ -180,8 +180,8 @@ static SLOW_PATH CUresult free_with_segment_relock(struct heap *heap, struct blo
 
 static CUresult free_block_relock(struct heap *heap, struct block *block, struct free_call call)
 {
-    if (UNLIKELY(block->in_range_cache))
-        range_cache_forget_block(block);
+    if (UNLIKELY(block->in_bounds_cache))
+        bounds_cache_forget_block(block);
     if (UNLIKELY(block->kind == SEGMENT_DEDICATED) && !heap_is_spilled(heap))
         return free_with_segment_relock(heap, block, call);
     if (call.backing->kind == KIND_PINNED) {

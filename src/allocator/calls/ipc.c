@@ -14,7 +14,7 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
-#include "allocator/reclaim/release.h"
+#include "allocator/memory/release.h"
 #include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
 
@@ -51,7 +51,7 @@ static void discard_sample(struct context *context, CUdeviceptr address, size_t 
     device_lock(context->device);
     if (context->id != 0 && usage_within_limit(heap->pool.usage, size)) {
         if (pool_add_segment(&heap->pool, address, size, SEGMENT_DEDICATED))
-            events_segment_alloc((struct heap_range){heap, address, size}, 0);
+            events_segment_alloc((struct heap_span){heap, address, size}, 0);
         else
             release_unrecorded_relock(heap, address);
     }
@@ -173,7 +173,7 @@ CUresult ipc_export(CUipcMemHandle *handle, CUdeviceptr address)
     struct block *block = pool_block_around(segment, address);
     bool live = block && block->state == BLOCK_LIVE;
     if (live && block_requested(block) > DRIVER_PAGE && heap_is_on_card(owner.heap))
-        events_export(heap_range_of_block(owner.heap, block));
+        events_export(heap_span_of_block(owner.heap, block));
     if (live && segment->kind == SEGMENT_MAPPED) {
         owner_unlock(&owner);
         return refuse_mapped(handle);

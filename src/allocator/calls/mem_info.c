@@ -2,7 +2,7 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/reclaim/idle.h"
+#include "allocator/memory/idle.h"
 #include "allocator/reuse/async_free.h"
 #include "allocator/reuse/deferred.h"
 #include "allocator/unpooled/stream_pools.h"

@@ -2,12 +2,12 @@
 
 #include "allocator/calls/request.h"
 #include "allocator/device/events.h"
-#include "allocator/lookup/range_cache.h"
-#include "allocator/mapping/mapping.h"
-#include "allocator/reclaim/background.h"
-#include "allocator/reclaim/idle.h"
-#include "allocator/reclaim/release.h"
-#include "allocator/spill/spell.h"
+#include "allocator/lookup/bounds_cache.h"
+#include "allocator/memory/background.h"
+#include "allocator/memory/idle.h"
+#include "allocator/memory/mapping.h"
+#include "allocator/memory/release.h"
+#include "allocator/memory/spill_episode.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 #include "profile/live/live.h"
@@ -50,7 +50,7 @@ static CUresult take_segment(struct miss *miss, CUdeviceptr *segment, size_t siz
 static void ready_range(struct ladder *ladder)
 {
     mapping_ready_relock(MISS_OF(ladder)->heap);
-    range_cache_clear();
+    bounds_cache_clear();
 }
 
 static enum ladder_outcome outcome_of(CUresult result)
@@ -78,11 +78,11 @@ static enum ladder_outcome ask_driver(struct ladder *ladder)
         return outcome_of(miss->error);
     }
 
-    range_cache_clear();
+    bounds_cache_clear();
     enum growth_outcome outcome = growth_commit(growth, ladder->pool, segment);
     miss->unpooled = outcome == GROWTH_NO_HOST_MEMORY;
     if (!miss->unpooled)
-        events_segment_alloc((struct heap_range){miss->heap, segment, growth->size}, began);
+        events_segment_alloc((struct heap_span){miss->heap, segment, growth->size}, began);
     if (miss->unpooled && heap_is_spilled(miss->heap)) {
         release_unrecorded_relock(miss->heap, segment);
         return LADDER_OUT_OF_MEMORY;
@@ -172,7 +172,7 @@ static SLOW_PATH CUresult grow_unlock(struct heap *heap, unsigned long long cont
     if (result == CUDA_SUCCESS)
         background_watch(device);
     if (miss.request.attempt.spilled)
-        spell_note_spill(device, live_cache_of(KIND_DEVICE, remedies_caller_of(&miss.request)));
+        episode_note_spill(device, live_cache_of(KIND_DEVICE, remedies_caller_of(&miss.request)));
     if (miss.unpooled) {
         MESSAGE_ONCE("out of host memory; some allocations bypass the pool and its limit");
         charges_note_bypass(heap->context, heap->backing->kind, *address, wanted->size);

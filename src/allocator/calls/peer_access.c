@@ -3,7 +3,7 @@
 #include "allocator/device/context.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/mapping/mapping.h"
+#include "allocator/memory/mapping.h"
 #include "allocator/reuse/deferred.h"
 
 /* We could not wait for this context, so blocks must not be reused behind its back. */

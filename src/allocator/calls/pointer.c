@@ -5,9 +5,9 @@
 #include "allocator/device/pause.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
-#include "allocator/mapping/mapping.h"
+#include "allocator/memory/mapping.h"
+#include "allocator/memory/spill_handles.h"
 #include "allocator/reuse/deferred.h"
-#include "allocator/spill/handles.h"
 #include "base/lock.h"
 #include "driver/driver.h"
 

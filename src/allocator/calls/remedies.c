@@ -3,10 +3,10 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/mapping/cut.h"
-#include "allocator/reclaim/flush.h"
-#include "allocator/reclaim/release.h"
-#include "allocator/spill/handles.h"
+#include "allocator/memory/cut.h"
+#include "allocator/memory/flush.h"
+#include "allocator/memory/release.h"
+#include "allocator/memory/spill_handles.h"
 #include "base/host_room.h"
 #include "profile/live/live.h"
 #include "profile/stacks/python_runtime.h"
@@ -288,7 +288,7 @@ static bool release_other_caches(struct request *request)
     FOR_EACH_DEVICE (device) {
         device_lock(device);
         any |= release_if_any_relock(device, &device->pinned);
-        any |= device->spill.spells > 0 && handles_release_all_spilled_relock(device) > 0;
+        any |= device->spill.episodes > 0 && handles_release_all_spilled_relock(device) > 0;
         if (device != request->device || !is_for_the_card(request)) {
             any |= release_if_any_relock(device, &device->usage);
             any |= cut_handles_relock(device, SIZE_MAX, CUT_TIMEOUT_BEFORE_FAILURE) > 0;

@@ -4,7 +4,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/reclaim/release.h"
+#include "allocator/memory/release.h"
 #include "allocator/unpooled/charges.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "profile/live/watch.h"

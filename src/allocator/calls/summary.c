@@ -5,7 +5,7 @@
 
 #include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
-#include "allocator/spill/spell.h"
+#include "allocator/memory/spill_episode.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/summary_log.h"
 #include "profile/log/queue.h"
@@ -49,10 +49,10 @@ static void add_summary(struct message *message, const struct device *device)
     if (device->released_idle + device->released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
                      SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
-    if (device->spill.spells > 0)
+    if (device->spill.episodes > 0)
         message_line(message,
                      "  spilled to host memory %" PRIu64 " %s, for %" PRIu64 " ms in all; peak %s",
-                     PLURAL(device->spill.spells, "time", "times"),
+                     PLURAL(device->spill.episodes, "time", "times"),
                      device->spill.duration / MILLISECOND, SIZE_TEXT(device->spill.peak));
     if (device->framework_flushes > 0)
         message_line(message,
@@ -130,7 +130,7 @@ __attribute__((destructor)) static void report_at_exit(void)
         if (!live_is_unlocked((uint32_t)device->ordinal))
             return;
     FOR_EACH_DEVICE (device)
-        spell_finish_at_exit(device);
+        episode_finish_at_exit(device);
     summary_log_finish();
     FOR_EACH_DEVICE (device) {
         if (queue_wants(EVENT_ALLOC))

@@ -6,7 +6,7 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/mapping/mapping.h"
+#include "allocator/memory/mapping.h"
 #include "allocator/reuse/async_free.h"
 #include "allocator/reuse/deferred.h"
 #include "allocator/unpooled/charges.h"

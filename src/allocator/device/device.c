@@ -17,7 +17,7 @@ static _Atomic uint64_t open_ordinals;
 
 _Static_assert(SETTINGS_MAX_DEVICES == 64, "a set of ordinals is one 64-bit word");
 
-static void spell_uuid(struct device *device)
+static void format_uuid(struct device *device)
 {
     char *end = stpcpy(device->uuid, "GPU");
     for (size_t i = 0; i < sizeof device->card.uuid; i++) {
@@ -38,7 +38,7 @@ static void describe(struct device *device)
     DRIVER(cuDeviceGetAttribute, &is_integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, device->ordinal);
     device->is_integrated = is_integrated;
     memcpy(device->card.uuid, uuid.bytes, sizeof device->card.uuid);
-    spell_uuid(device);
+    format_uuid(device);
     device->pitch_unit = (size_t)texture_alignment;
 }
 
@@ -113,7 +113,7 @@ void device_unlock(struct device *device)
     const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
     atomic_store_explicit(&device->pinned_cached, device->pinned.cached, memory_order_relaxed);
     size_t to_give = usage->cached;
-    /* However deferred blocks turn out, no more of them than the risk can be stranded. */
+    /* At most `at_risk` of the deferred bytes can end up stranded, so the rest can be offered. */
     if (UNLIKELY(device->deferred_in_large_segments > 0))
         to_give += size_left(device->deferred_in_large_segments, usage->at_risk);
     if (device->shared)

@@ -44,11 +44,11 @@ struct device_totals {
     size_t retained;
 };
 
-/* A spell lasts from the first spilled byte until there has been none for a while. */
+/* An episode lasts from the first spilled byte until there has been none for a while. */
 struct spill_totals {
     size_t in_handles; /* from cuMemCreate, and in use */
     size_t peak;
-    uint64_t spells;
+    uint64_t episodes;
     uint64_t duration; /* of them all */
 };
 
@@ -147,7 +147,7 @@ void device_count_unpooled(struct device *device, size_t size, bool is_given);
 /* Lowers the cap on pinned memory by what the other devices have cached. */
 void device_share_pinned_cap(struct device *device);
 
-/* Drops the lock for a moment. Our waits are rare and poll, which leaves frees nobody to wake. */
+/* Drops the lock for a moment. Waiters poll, so that a free never has to wake anyone. */
 void device_pause_relock(struct device *device);
 
 /* Around such a call. The first drops the lock, and the second takes it again. */

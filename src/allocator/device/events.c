@@ -27,7 +27,7 @@ struct event events_describe_spill(const struct device *device)
                           .device = (uint32_t)device->ordinal,
                           .size = device_spilled(device),
                           .duration = device->spill.duration};
-    event.count = device->spill.spells;
+    event.count = device->spill.episodes;
     event.most = device->spill.peak;
     event.reserved = device->spilled.held + device->spilled.unpooled;
     return event;
@@ -48,7 +48,7 @@ void events_retry(const struct device *device, enum event_kind kind, size_t size
               0);
 }
 
-static struct event event_of(enum event_type type, struct heap_range range)
+static struct event event_of(enum event_type type, struct heap_span range)
 {
     return (struct event){.type = type,
                           .device = (uint32_t)range.heap->context->device->ordinal,
@@ -61,7 +61,7 @@ static struct event event_of(enum event_type type, struct heap_range range)
 
 static SLOW_PATH void log_alloc(const struct heap *heap, const struct block *block, bool reused)
 {
-    struct event event = event_of(EVENT_ALLOC, heap_range_of_block(heap, block));
+    struct event event = event_of(EVENT_ALLOC, heap_span_of_block(heap, block));
     event.actual = block->size;
     event.reused = reused;
     event.in_capture = capture_any_open();
@@ -75,19 +75,19 @@ void events_alloc(const struct heap *heap, const struct block *block, bool reuse
         log_alloc(heap, block, reused);
 }
 
-static SLOW_PATH void log_free(struct heap_range block)
+static SLOW_PATH void log_free(struct heap_span block)
 {
     call_log(event_of(EVENT_FREE, block));
 }
 
-void events_free(struct heap_range block)
+void events_free(struct heap_span block)
 {
     ASSERT_LOCKED(&block.heap->context->device->lock);
     if (UNLIKELY(watch_is_on()))
         log_free(block);
 }
 
-void events_export(struct heap_range block)
+void events_export(struct heap_span block)
 {
     struct event event = event_of(EVENT_EXPORT, block);
     queue_add(&event, 0);
@@ -98,7 +98,7 @@ uint64_t events_clock(void)
     return queue_wants(EVENT_SEGMENT_ALLOC) ? clock_now() : 0;
 }
 
-void events_segment_alloc(struct heap_range segment, uint64_t began)
+void events_segment_alloc(struct heap_span segment, uint64_t began)
 {
     if (!queue_is_open() || heap_is_spilled(segment.heap))
         return;
@@ -106,12 +106,12 @@ void events_segment_alloc(struct heap_range segment, uint64_t began)
     queue_add(&event, began);
 }
 
-void events_release_begin(struct release_note *note, struct heap_range segment, size_t requested)
+void events_release_begin(struct release_note *note, struct heap_span segment, size_t requested)
 {
     note->has_segment = queue_is_open() && !heap_is_spilled(segment.heap);
     note->has_block = watch_is_on() && requested > 0;
     if (note->has_block) {
-        struct heap_range block = segment;
+        struct heap_span block = segment;
         block.size = requested;
         call_begin_free(&note->block, event_of(EVENT_FREE, block));
     }
@@ -141,13 +141,13 @@ void events_teardown(const struct heap *heap)
         const struct segment *segment = (const struct segment *)node;
         for (const struct block *block = segment->lowest; block; block = block->higher)
             if (block->state == BLOCK_LIVE)
-                call_log_teardown(event_of(EVENT_FREE, heap_range_of_block(heap, block)));
+                call_log_teardown(event_of(EVENT_FREE, heap_span_of_block(heap, block)));
         if (!heap_is_spilled(heap) && segment != pool->range)
-            call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_range_of_segment(heap, segment)));
+            call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_span_of_segment(heap, segment)));
     }
     FOR_EACH_HANDLE (handle, pool)
         call_log_teardown(
-            event_of(EVENT_SEGMENT_FREE, (struct heap_range){heap, handle->address, handle->size}));
+            event_of(EVENT_SEGMENT_FREE, (struct heap_span){heap, handle->address, handle->size}));
 }
 
 /* Not while the pool grows, since the card may not show that yet. The growth then takes one. */

@@ -17,8 +17,8 @@ void events_retry(const struct device *device, enum event_kind kind, size_t size
 
 /* These need the device's lock, which keeps the log in the pool's own order. */
 void events_alloc(const struct heap *heap, const struct block *block, bool reused);
-void events_free(struct heap_range block);
-void events_export(struct heap_range block);
+void events_free(struct heap_span block);
+void events_export(struct heap_span block);
 
 static inline void events_hit(const struct heap *heap, const struct block *block)
 {
@@ -28,7 +28,7 @@ static inline void events_hit(const struct heap *heap, const struct block *block
 
 /* The moment to give to events_segment_alloc, where the driver's call is to be timed. */
 uint64_t events_clock(void);
-void events_segment_alloc(struct heap_range segment, uint64_t began);
+void events_segment_alloc(struct heap_span segment, uint64_t began);
 
 /* A segment on its way to the driver, perhaps with its one block. */
 struct release_note {
@@ -39,7 +39,7 @@ struct release_note {
 };
 
 /* Around the driver's free. `requested` is the size of the block that goes along, or 0. */
-void events_release_begin(struct release_note *note, struct heap_range segment, size_t requested);
+void events_release_begin(struct release_note *note, struct heap_span segment, size_t requested);
 void events_release_end(struct release_note *note, bool happened);
 
 /* Needs the lock. For a heap whose context has died, before it forgets. */

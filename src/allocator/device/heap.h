@@ -33,20 +33,20 @@ static inline struct counters *heap_counters(const struct heap *heap)
 }
 
 /* A block or a segment. */
-struct heap_range {
+struct heap_span {
     const struct heap *heap;
     CUdeviceptr address;
     size_t size;
 };
 
-static inline struct heap_range heap_range_of_block(const struct heap *heap,
-                                                    const struct block *block)
+static inline struct heap_span heap_span_of_block(const struct heap *heap,
+                                                  const struct block *block)
 {
-    return (struct heap_range){heap, block->address, block_requested(block)};
+    return (struct heap_span){heap, block->address, block_requested(block)};
 }
 
-static inline struct heap_range heap_range_of_segment(const struct heap *heap,
-                                                      const struct segment *segment)
+static inline struct heap_span heap_span_of_segment(const struct heap *heap,
+                                                    const struct segment *segment)
 {
-    return (struct heap_range){heap, segment->address, segment->size};
+    return (struct heap_span){heap, segment->address, segment->size};
 }

@@ -5,7 +5,7 @@
 
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/background.h"
+#include "allocator/memory/background.h"
 #include "allocator/unpooled/cupti_listener.h"
 #include "base/thread.h"
 #include "driver/driver.h"

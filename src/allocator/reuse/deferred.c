@@ -43,7 +43,7 @@ static size_t many_mapped_bytes(const struct device *device)
 }
 
 /* Mapped blocks merge freely, so one that is placed past a pending block splits what is free. */
-bool deferred_spoil_fit(const struct context *context, size_t request)
+bool deferred_must_settle_first(const struct context *context, size_t request)
 {
     size_t in_large = context->device->deferred_in_large_segments;
     if (LIKELY(deferred_count(context) == 0))
@@ -150,7 +150,7 @@ SLOW_PATH bool deferred_free_relock(struct context *context, struct block *block
         pool_cancel_free(&context->heap.pool, block);
         return false;
     }
-    events_free(heap_range_of_block(&context->heap, block));
+    events_free(heap_span_of_block(&context->heap, block));
     add(context, block);
     return true;
 }

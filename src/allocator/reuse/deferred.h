@@ -8,8 +8,9 @@
 #include "allocator/device/context.h"
 
 /*
- * An untimed event stands behind such a wait, but a synchronise of its stream does not, and so
- * could return first. Follows each cuEventRecord, with no lock held, and passes its result through.
+ * After cuCtxWaitEvent, a stream can finish synchronising before its untimed event has passed, so
+ * this makes the stream wait for the event. It follows each cuEventRecord, with no lock held, and
+ * passes its result through.
  */
 CUresult deferred_after_record(CUevent event, CUstream stream, CUresult result);
 
@@ -39,7 +40,7 @@ enum settlement {
 bool deferred_settle_relock(struct context *context, enum settlement how);
 
 /* Whether so much is pending that the request's best fit would suffer without it. */
-bool deferred_spoil_fit(const struct context *context, size_t request);
+bool deferred_must_settle_first(const struct context *context, size_t request);
 
 /* Waits until no block's earlier occupant is in use, before another party may reach the block. */
 void deferred_await_reuse_relock(struct context *context);

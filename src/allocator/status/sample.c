@@ -109,7 +109,7 @@ void sample_put_totals(event_sink *sink, struct device *device, bool begins_inte
     struct counters counters = device_counters(device);
     struct event counts = counts_of(device, &counters, KIND_DEVICE);
     struct event levels = {.type = EVENT_LEVELS, .device = counts.device, .kind = KIND_DEVICE};
-    if (device->spill.spells > 0)
+    if (device->spill.episodes > 0)
         sink(events_describe_spill(device));
 
     device_update_peaks(device);

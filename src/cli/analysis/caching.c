@@ -43,7 +43,7 @@ const char *caching_framework(const struct account *account)
     return hidden || !is_pytorchs ? hidden : framework_name(FRAMEWORK_PYTORCH);
 }
 
-enum stacks_sight caching_sight(const struct account *account)
+enum stacks_detail caching_detail(const struct account *account)
 {
     if (!account->is_pinned && use_of(account).has_cache_off &&
         !tensors_are_blocks(&account->tensors))

@@ -13,4 +13,4 @@ const char *caching_framework(const struct account *account);
 const char *caching_hidden_framework(const struct account *account);
 
 /* What its holders are, under the frameworks. */
-enum stacks_sight caching_sight(const struct account *account);
+enum stacks_detail caching_detail(const struct account *account);

@@ -12,8 +12,8 @@ static struct process *newest(struct job *job)
 }
 
 /*
- * A process in the newest run has at least those that began after it for company, and the page has
- * less of each the more they are. So its curves need not wait for the last log to be thinned.
+ * The more processes share the page, the fewer points each curve gets. Those that began after this
+ * one in the newest run are sure to share it, so its curves can be thinned before the last is read.
  */
 static void thin(struct process *process)
 {
@@ -166,7 +166,7 @@ static void finish_process(struct job *job, const struct process *process)
             continue;
         account->process = process;
         account_finish(account, process->duration);
-        stacks_widen_sight(account->stacks, caching_sight(account));
+        stacks_set_detail(account->stacks, caching_detail(account));
         *HOST_APPEND(job->accounts, job->account_count) = account;
         if (!account->is_pinned)
             cards_add(&job->cards, &job->card_count, account);

@@ -44,7 +44,7 @@ struct kept_name {
 
 struct stacks {
     bool are_whole;
-    enum stacks_sight sight;
+    enum stacks_detail detail;
     struct kept_name *names;
     struct record *modules;
     struct record *frames;
@@ -174,13 +174,13 @@ struct stack stacks_find(struct stacks *stacks, uint32_t number)
     const struct module_file *caller = record->stack.caller;
     record->stack.is_reserved =
         caller && caller->framework &&
-        stacks->sight < (caller->is_tensor_allocator ? SEES_PYTORCHS_TENSORS : SEES_ALL_ARRAYS);
+        stacks->detail < (caller->is_tensor_allocator ? SEES_PYTORCHS_TENSORS : SEES_ALL_ARRAYS);
     return record->stack;
 }
 
-void stacks_widen_sight(struct stacks *stacks, enum stacks_sight sight)
+void stacks_set_detail(struct stacks *stacks, enum stacks_detail detail)
 {
-    stacks->sight = sight > stacks->sight ? sight : stacks->sight;
+    stacks->detail = detail > stacks->detail ? detail : stacks->detail;
 }
 
 static struct kept_name *keep(struct stacks *stacks, const char *name)

@@ -15,13 +15,13 @@ bool stacks_are_whole(const struct stacks *stacks);
 void stacks_define(struct stacks *stacks, const struct event *event);
 
 /* Which frameworks' allocations are in use, and not for their caches. At first, none. */
-enum stacks_sight {
+enum stacks_detail {
     SEES_CACHES,
     SEES_PYTORCHS_TENSORS,
     SEES_ALL_ARRAYS
 };
 
-void stacks_widen_sight(struct stacks *stacks, enum stacks_sight sight);
+void stacks_set_detail(struct stacks *stacks, enum stacks_detail detail);
 
 /* The number of a stack that has only these names, either of which may be NULL. */
 uint32_t stacks_make_up(struct stacks *stacks, const char *line, const char *library,

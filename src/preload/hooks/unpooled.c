@@ -1,5 +1,5 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
-#include "allocator/calls/mapped.h"
+#include "allocator/calls/program_handles.h"
 #include "allocator/lookup/current.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/array_size.h"
@@ -35,7 +35,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags)
 {
     ALLOCATION_BY("cuMemCreate");
-    return mapped_create(handle, size, properties, flags);
+    return program_handles_create(handle, size, properties, flags);
 }
 
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
@@ -52,14 +52,14 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
     driver_load();
-    return mapped_retain(handle, address);
+    return program_handles_retain(handle, address);
 }
 
 CUresult cuMemExportToShareableHandle(void *exported, CUmemGenericAllocationHandle handle,
                                       CUmemAllocationHandleType type, unsigned long long flags)
 {
     driver_load();
-    return mapped_export(exported, handle, type, flags);
+    return program_handles_export(exported, handle, type, flags);
 }
 
 CUresult cuMemUnmap(CUdeviceptr address, size_t size)
@@ -71,7 +71,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
 {
     CALL_OF("cuMemRelease");
-    return mapped_release(handle);
+    return program_handles_release(handle);
 }
 
 /* Arrays. */

@@ -22,8 +22,8 @@ struct source {
     size_t index; /* of the instruction */
 };
 
-/* An instruction that has been met. Code objects die and others get their place, hence the copy. */
-struct met {
+/* An instruction seen before. Code objects die and others get their place, hence the copy. */
+struct cached_frame {
     struct met_key {
         uint64_t mix; /* first, as the hash function wants */
         const void *code;
@@ -36,7 +36,7 @@ struct met {
 };
 
 static struct lock lock = LOCK_INITIALIZER(LOCK_PYTHON_FRAMES);
-static struct met *instructions;
+static struct cached_frame *instructions;
 static size_t bytes_kept;
 
 static struct source source_of(const struct interpreter_layout *layout, const void *code,
@@ -60,10 +60,10 @@ static bool skip_and_match(const char **copy, struct span part)
     return memcmp(*copy - part.length, part.start, part.length) == 0;
 }
 
-static bool is_still(const struct met *met, const struct source *source)
+static bool is_still(const struct cached_frame *cached, const struct source *source)
 {
-    const char *copy = met->copy;
-    return met->first_line == source->first_line && met->length == length_of(source) &&
+    const char *copy = cached->copy;
+    return cached->first_line == source->first_line && cached->length == length_of(source) &&
            skip_and_match(&copy, source->file.bytes) && skip_and_match(&copy, source->name.bytes) &&
            skip_and_match(&copy, source->line_table);
 }
@@ -83,32 +83,32 @@ static struct named_frame define(const struct interpreter_layout *layout,
         python_line(layout, source->line_table, source->first_line, source->index));
 }
 
-static void forget(struct met *met)
+static void forget(struct cached_frame *cached)
 {
-    HASH_DELETE(hh, instructions, met);
-    bytes_kept -= sizeof *met + met->length;
-    free(met);
+    HASH_DELETE(hh, instructions, cached);
+    bytes_kept -= sizeof *cached + cached->length;
+    free(cached);
 }
 
 static void remember(struct met_key key, const struct source *source, struct named_frame frame)
 {
-    size_t size = sizeof(struct met) + length_of(source);
+    size_t size = sizeof(struct cached_frame) + length_of(source);
     while (instructions && bytes_kept + size > MOST_BYTES)
         forget(instructions);
-    struct met *met = malloc(size);
-    if (!met)
+    struct cached_frame *cached = malloc(size);
+    if (!cached)
         return;
-    *met = (struct met){key, .frame = frame, .first_line = source->first_line,
-                        .length = length_of(source)};
-    char *end = mempcpy(met->copy, source->file.bytes.start, source->file.bytes.length);
+    *cached = (struct cached_frame){key, .frame = frame, .first_line = source->first_line,
+                                    .length = length_of(source)};
+    char *end = mempcpy(cached->copy, source->file.bytes.start, source->file.bytes.length);
     end = mempcpy(end, source->name.bytes.start, source->name.bytes.length);
     memcpy(end, source->line_table.start, source->line_table.length);
-    HASH_ADD(hh, instructions, key, sizeof key, met);
-    if (!HASH_WAS_ADDED(met)) {
-        free(met);
+    HASH_ADD(hh, instructions, key, sizeof key, cached);
+    if (!HASH_WAS_ADDED(cached)) {
+        free(cached);
         return;
     }
-    hash_grow_by_count(met->hh.tbl);
+    hash_grow_by_count(cached->hh.tbl);
     bytes_kept += size;
 }
 
@@ -117,12 +117,12 @@ struct named_frame python_walk_name(const struct python_walk *walk, struct pytho
     const struct interpreter_layout *layout = walk->python->layout;
     struct source source = source_of(layout, frame.code, frame.index);
     struct met_key key = {(uintptr_t)frame.code + (frame.index << 24), frame.code};
-    struct met *met;
-    HASH_FIND(hh, instructions, &key, sizeof key, met);
-    if (met && is_still(met, &source))
-        return met->frame;
-    if (met)
-        forget(met);
+    struct cached_frame *cached;
+    HASH_FIND(hh, instructions, &key, sizeof key, cached);
+    if (cached && is_still(cached, &source))
+        return cached->frame;
+    if (cached)
+        forget(cached);
     struct named_frame named = define(layout, &source);
     if (named.id)
         remember(key, &source, named);

@@ -64,7 +64,7 @@ static const struct holder_row *hidden_cache(const struct judging *judging,
     return NULL;
 }
 
-/* Most failures lack little, so any small thing would have made up for them; for a moment. */
+/* Ignores a cause below this share: mending it would only put the failure off for a moment. */
 static uint64_t if_at_least(const struct judging *judging, uint64_t bytes, unsigned percent)
 {
     return bytes >= judging->oom->live / 100 * percent ? bytes : 0;

@@ -1,4 +1,4 @@
-#include "allocator/mapping/mapping.h"
+#include "allocator/memory/mapping.h"
 
 #include <dlfcn.h>
 
@@ -94,9 +94,9 @@ void mapping_ready_relock(struct heap *heap)
     mapping_end_change(heap);
 }
 
-static struct heap_range range_of(const struct heap *heap, const struct range_handle *handle)
+static struct heap_span range_of(const struct heap *heap, const struct range_handle *handle)
 {
-    return (struct heap_range){heap, handle->address, handle->size};
+    return (struct heap_span){heap, handle->address, handle->size};
 }
 
 static void unmap_and_release(const struct range_handle *handle)

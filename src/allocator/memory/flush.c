@@ -1,4 +1,4 @@
-#include "allocator/reclaim/flush.h"
+#include "allocator/memory/flush.h"
 
 #include <stdio.h>
 #include <stdlib.h>

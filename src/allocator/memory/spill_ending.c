@@ -1,23 +1,23 @@
-#include "allocator/spill/ending.h"
+#include "allocator/memory/spill_ending.h"
 
 #include <stdlib.h>
 
 #include "allocator/device/context.h"
 #include "allocator/device/pause.h"
 #include "allocator/device/process.h"
-#include "allocator/reclaim/flush.h"
-#include "allocator/spill/handles.h"
+#include "allocator/memory/flush.h"
+#include "allocator/memory/spill_handles.h"
 #include "profile/stacks/python_runtime.h"
 
 /* How long the job must have fitted. It doubles with each flush that did not end the spilling. */
-#define LEAST_CALM (500 * MILLISECOND)
-#define MOST_CALM (32 * SECOND)
+#define LEAST_FIT_TIME (500 * MILLISECOND)
+#define MOST_FIT_TIME (32 * SECOND)
 #define LEAST_GAIN SECOND /* without spilling, for a flush to have been worth it */
 
 /* Each device's lock guards its own. */
 static struct ending {
-    uint64_t calm;
-    uint64_t calm_since;
+    uint64_t fit_time;
+    uint64_t fitted_since;
     uint64_t flushed_at;
     size_t room; /* for tensors, on the card */
     size_t allocated;
@@ -26,16 +26,16 @@ static struct ending {
     uint64_t used_at;  /* when a tensor was last put in spilled memory */
     size_t in_spilled; /* bytes of tensors */
     size_t least_in_spilled;
-    size_t good_enough; /* of those, to flush at */
+    size_t flush_threshold; /* of those, to flush at */
     atomic_uint frameworks;
     bool is_due;
     bool is_called; /* the main thread has been asked to flush, or is at it */
     bool is_flushing;
 } endings[SETTINGS_MAX_DEVICES];
 
-static void begin_calm(struct ending *ending)
+static void restart_fit_time(struct ending *ending)
 {
-    ending->calm_since = clock_now();
+    ending->fitted_since = clock_now();
     ending->is_due = false;
     ending->least_in_spilled = SIZE_MAX;
 }
@@ -46,20 +46,20 @@ void ending_note_spill(struct device *device, unsigned frameworks)
     if (frameworks)
         python_runtime_guard_exit();
     device_lock(device);
-    if (!ending->calm || (ending->flushed_at && clock_now() - ending->flushed_at >= LEAST_GAIN))
-        ending->calm = LEAST_CALM;
+    if (!ending->fit_time || (ending->flushed_at && clock_now() - ending->flushed_at >= LEAST_GAIN))
+        ending->fit_time = LEAST_FIT_TIME;
     ending->flushed_at = 0;
     ending->frameworks |= frameworks;
-    begin_calm(ending);
+    restart_fit_time(ending);
     device_unlock(device);
 }
 
-static bool flush_relock(struct device *device, uint64_t patience)
+static bool flush_relock(struct device *device, uint64_t timeout)
 {
     struct ending *ending = &endings[device->ordinal];
     ending->is_flushing = true;
     device_unlock(device);
-    bool is_done = flush_frameworks(device, ending->frameworks, patience);
+    bool is_done = flush_frameworks(device, ending->frameworks, timeout);
     device_lock(device);
     ending->is_flushing = false;
     return is_done;
@@ -68,14 +68,14 @@ static bool flush_relock(struct device *device, uint64_t patience)
 static void put_off_next_flush(const struct device *device)
 {
     struct ending *ending = &endings[device->ordinal];
-    ending->calm = size_min(2 * ending->calm, MOST_CALM);
+    ending->fit_time = size_min(2 * ending->fit_time, MOST_FIT_TIME);
     ending->flushed_at = device_spilled(device) == 0 ? clock_now() : 0;
-    begin_calm(ending);
+    restart_fit_time(ending);
 }
 
-static bool is_the_moment(const struct ending *ending)
+static bool should_flush(const struct ending *ending)
 {
-    return ending->is_due && ending->in_spilled <= ending->good_enough;
+    return ending->is_due && ending->in_spilled <= ending->flush_threshold;
 }
 
 /* Python calls it as it would a signal's handler, so the program allocates nothing meanwhile. */
@@ -88,8 +88,8 @@ static int flush_on_main_thread(void *argument)
         return 0;
     void *thread_state = python->PyEval_SaveThread();
     device_lock(device);
-    if (is_the_moment(ending)) {
-        flush_relock(device, FLUSH_TIMEOUT + ending->calm);
+    if (should_flush(ending)) {
+        flush_relock(device, FLUSH_TIMEOUT + ending->fit_time);
         put_off_next_flush(device);
     }
     ending->is_called = false;
@@ -138,8 +138,8 @@ void ending_note_tensor(struct device *device, const struct tensor_change *chang
     ending->allocated = change->allocated;
     ending->reserved = change->reserved;
     if (ending->allocated > ending->room)
-        begin_calm(ending);
-    if (is_free && part > 0 && is_the_moment(ending))
+        restart_fit_time(ending);
+    if (is_free && part > 0 && should_flush(ending))
         call_main_thread_relock(device);
     device_unlock(device);
 }
@@ -171,25 +171,28 @@ static void flush_in_background_relock(struct device *device, bool is_overdue)
         put_off_next_flush(device);
 }
 
-/* It waits for no tensor to be spilled; then for as few as it has seen; and then for nothing. */
+/*
+ * The best time to flush is when no tensor is in host memory. If that does not come, the lowest
+ * level seen will do, and after a further delay any level.
+ */
 void ending_tend_relock(struct device *device)
 {
     struct ending *ending = &endings[device->ordinal];
-    uint64_t wait = 2 * SECOND + ending->calm;
+    uint64_t wait = 2 * SECOND + ending->fit_time;
     ending->room = room_for_tensors(device, ending);
     if (ending->allocated > ending->room)
-        begin_calm(ending);
-    uint64_t calm_for = clock_now() - ending->calm_since;
-    ending->is_due = ending->frameworks && calm_for >= ending->calm;
+        restart_fit_time(ending);
+    uint64_t fitted_for = clock_now() - ending->fitted_since;
+    ending->is_due = ending->frameworks && fitted_for >= ending->fit_time;
     if (!ending->is_due)
         return;
-    ending->good_enough = calm_for < ending->calm + wait ? 0 : ending->least_in_spilled;
-    bool is_overdue = calm_for >= ending->calm + 2 * wait;
+    ending->flush_threshold = fitted_for < ending->fit_time + wait ? 0 : ending->least_in_spilled;
+    bool is_overdue = fitted_for >= ending->fit_time + 2 * wait;
     /* A job that still uses that memory may be in mid-step now, so its next free calls instead. */
-    bool is_in_use = clock_now() - ending->used_at < ending->calm;
-    if (is_overdue || (is_the_moment(ending) && ending->is_called))
+    bool is_in_use = clock_now() - ending->used_at < ending->fit_time;
+    if (is_overdue || (should_flush(ending) && ending->is_called))
         flush_in_background_relock(device, is_overdue);
-    else if (is_the_moment(ending) && !is_in_use)
+    else if (should_flush(ending) && !is_in_use)
         call_main_thread_relock(device);
 }
 
@@ -198,6 +201,6 @@ void ending_stop(struct device *device)
     struct ending *ending = &endings[device->ordinal];
     ASSERT_LOCKED(&device->lock);
     ending->frameworks = 0;
-    ending->calm = ending->allocated = ending->in_spilled = 0;
+    ending->fit_time = ending->allocated = ending->in_spilled = 0;
     ending->is_due = false;
 }

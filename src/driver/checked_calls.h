@@ -1,12 +1,12 @@
 /*
  * Forwarded functions that name ranges of memory, in the columns of entry_points.h. The fifth says
- * which arguments those are; see src/preload/hooks/ranges.c.
+ * which arguments those are; see src/preload/hooks/checked_calls.c.
  */
 #pragma once
 
 #include "driver/forwarded.h"
 
-#define DRIVER_RANGES(X)                                                                           \
+#define DRIVER_CHECKED(X)                                                                          \
     X(cuMemcpyDtoD_v2, "cuMemcpyDtoD", 3020, LEGACY, COPY())                                       \
     X(cuMemcpyDtoD_v2_ptds, "cuMemcpyDtoD", 7000, PER_THREAD, COPY())                              \
     X(cuMemcpyDtoDAsync_v2, "cuMemcpyDtoDAsync", 3020, LEGACY, COPY())                             \
@@ -110,4 +110,4 @@
     X(cuGraphExecUpdate_v2, "cuGraphExecUpdate", 12000, LEGACY, WHOLE_GRAPH())                     \
     X(cuGraphAddMemAllocNode, "cuGraphAddMemAllocNode", 11040, LEGACY, ALLOCATION_NODE())
 
-DRIVER_RANGES(FORWARDED_DECLARATION)
+DRIVER_CHECKED(FORWARDED_DECLARATION)

@@ -12,7 +12,3 @@ void background_start(void);
 
 /* After the device has taken a segment. Shows its cache to other processes. */
 void background_watch(struct device *device);
-
-/* From now on it is called for each device in each round, with the lock, which it may drop. */
-typedef void background_task(struct device *device);
-void background_add_task(background_task *task);

@@ -1,13 +1,14 @@
-#include "allocator/reclaim/background.h"
+#include "allocator/memory/background.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
-#include "allocator/mapping/cut.h"
-#include "allocator/reclaim/flush.h"
-#include "allocator/reclaim/idle.h"
+#include "allocator/memory/cut.h"
+#include "allocator/memory/flush.h"
+#include "allocator/memory/idle.h"
+#include "allocator/memory/spill_episode.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
@@ -25,7 +26,6 @@
 
 static atomic_bool at_work;
 static atomic_bool dismissed;
-static background_task *_Atomic added_task;
 
 static bool keeps_a_cache(void)
 {
@@ -95,8 +95,8 @@ static void tend(struct device *device, bool measures)
         events_sample_card_relock(context);
     if (measures)
         measure_card_relock(device);
-    if (added_task)
-        added_task(device);
+    if (device->spill.episodes > 0)
+        episode_tend_relock(device);
     if (queue_wants(EVENT_ALLOC) &&
         live_totals((uint32_t)device->ordinal, TOTALS_OF_INTERVAL_IF_CHANGED, &tensors))
         sample_to_log(tensors);
@@ -171,9 +171,4 @@ void background_watch(struct device *device)
     if (!device->shared)
         publish_cache(device);
     device_unlock(device);
-}
-
-void background_add_task(background_task *task)
-{
-    added_task = task;
 }

@@ -1,17 +1,17 @@
-#include "allocator/calls/mapped.h"
+#include "allocator/calls/program_handles.h"
 
 #include "allocator/calls/ipc.h"
 #include "allocator/calls/request.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
-#include "allocator/spill/handles.h"
-#include "allocator/spill/spell.h"
+#include "allocator/memory/spill_episode.h"
+#include "allocator/memory/spill_handles.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "profile/live/live.h"
 
-CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
-                       const CUmemAllocationProp *properties, unsigned long long flags)
+CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t size,
+                                const CUmemAllocationProp *properties, unsigned long long flags)
 {
     CUdevice ordinal =
         handle && properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID;
@@ -26,14 +26,15 @@ CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
         handles_take(request.device, handle, size)) {
-        spell_note_spill(request.device, live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
+        episode_note_spill(request.device,
+                           live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
         return CUDA_SUCCESS;
     }
     *handle = 0;
     return request_report(&request, result);
 }
 
-CUresult mapped_retain(CUmemGenericAllocationHandle *handle, void *address)
+CUresult program_handles_retain(CUmemGenericAllocationHandle *handle, void *address)
 {
     /* NCCL asks in order to tell the kinds of memory apart, and our handles do not last. */
     struct owner owner;
@@ -48,7 +49,7 @@ CUresult mapped_retain(CUmemGenericAllocationHandle *handle, void *address)
     return handles_has(*handle) ? DRIVER(cuMemRelease, *handle) : CUDA_SUCCESS;
 }
 
-CUresult mapped_release(CUmemGenericAllocationHandle handle)
+CUresult program_handles_release(CUmemGenericAllocationHandle handle)
 {
     struct claim *claims = charges_take(CLAIM_HANDLE, handle, 1);
     if (handles_has(handle))
@@ -56,8 +57,8 @@ CUresult mapped_release(CUmemGenericAllocationHandle handle)
     return charges_settle(claims, DRIVER(cuMemRelease, handle));
 }
 
-CUresult mapped_export(void *exported, CUmemGenericAllocationHandle handle,
-                       CUmemAllocationHandleType type, unsigned long long flags)
+CUresult program_handles_export(void *exported, CUmemGenericAllocationHandle handle,
+                                CUmemAllocationHandleType type, unsigned long long flags)
 {
     return handles_has(handle)
                ? ipc_refuse_spilled()

@@ -1,4 +1,5 @@
-/* The hooks of driver/ranges.h. Each macro picks the ranges out of one shape of arguments. */
+/* The hooks of driver/checked_calls.h. Each macro picks the ranges out of one shape of arguments.
+ */
 #include "allocator/calls/bounds.h"
 #include "allocator/device/pause.h"
 #include "allocator/unpooled/stream_pools.h"
@@ -41,8 +42,9 @@ static bool hold_node(const struct abi_node *node)
 #define WRITE(size) bounds_hold(b, size)
 #define SET_NODE(argument) bounds_hold_memset((void *)(argument))
 #define ANY_NODE(argument) hold_node((void *)(argument))
-#define WHOLE_GRAPH() true /* its nodes were checked, but the driver looks their memory up again \
-                            */
+#define WHOLE_GRAPH()                                                          \
+    true /* its nodes were checked, but the driver looks their memory up again \
+          */
 #define ALLOCATION_NODE() note_allocation_node()
 
 #define CHECKED(symbol, procedure, version, stream, check)                  \
@@ -53,4 +55,4 @@ static bool hold_node(const struct abi_node *node)
                        : CUDA_ERROR_INVALID_VALUE;                          \
     }
 
-DRIVER_RANGES(CHECKED)
+DRIVER_CHECKED(CHECKED)

@@ -1,12 +1,11 @@
-#include "allocator/spill/spell.h"
+#include "allocator/memory/spill_episode.h"
 
 #include <unistd.h>
 
 #include "allocator/device/events.h"
-#include "allocator/reclaim/background.h"
-#include "allocator/reclaim/idle.h"
-#include "allocator/spill/ending.h"
-#include "allocator/spill/handles.h"
+#include "allocator/memory/idle.h"
+#include "allocator/memory/spill_ending.h"
+#include "allocator/memory/spill_handles.h"
 #include "allocator/status/sample.h"
 #include "base/host_room.h"
 #include "profile/live/live.h"
@@ -16,11 +15,11 @@
 #define PAUSE_BETWEEN_HOST_CHECKS SECOND
 
 enum {
-    SPELLS_ALL_TOLD = 10
+    EPISODES_ALL_TOLD = 10
 };
 
 /* Each device's lock guards its own. */
-static struct spell {
+static struct episode {
     bool is_open;
     bool is_told;
     uint64_t told_at;
@@ -29,12 +28,12 @@ static struct spell {
     size_t peak;
     size_t logged_peak;
     uint64_t next_host_check_at;
-} spells[SETTINGS_MAX_DEVICES];
+} episodes[SETTINGS_MAX_DEVICES];
 
 static void log_totals(const struct device *device)
 {
-    struct spell *spell = &spells[device->ordinal];
-    spell->logged_peak = spell->peak;
+    struct episode *episode = &episodes[device->ordinal];
+    episode->logged_peak = episode->peak;
     /* A summary has them in its samples. */
     if (queue_wants(EVENT_ALLOC))
         sample_to_log(events_describe_spill(device));
@@ -42,22 +41,22 @@ static void log_totals(const struct device *device)
 
 static void note_level(struct device *device)
 {
-    struct spell *spell = &spells[device->ordinal];
+    struct episode *episode = &episodes[device->ordinal];
     uint64_t now = clock_now();
-    device->spill.duration += now - spell->last_seen_at;
-    spell->last_seen_at = now;
-    spell->peak = size_max(spell->peak, device_spilled(device));
-    device->spill.peak = size_max(device->spill.peak, spell->peak);
+    device->spill.duration += now - episode->last_seen_at;
+    episode->last_seen_at = now;
+    episode->peak = size_max(episode->peak, device_spilled(device));
+    device->spill.peak = size_max(device->spill.peak, episode->peak);
 }
 
-static void open_spell(struct device *device, struct message *message)
+static void open_episode(struct device *device, struct message *message)
 {
-    struct spell *spell = &spells[device->ordinal];
+    struct episode *episode = &episodes[device->ordinal];
     uint64_t now = clock_now();
-    bool is_told = ++device->spill.spells <= SPELLS_ALL_TOLD ||
-                   now - spell->told_at >= PAUSE_BETWEEN_LATER_LINES;
-    *spell =
-        (struct spell){true, is_told, is_told ? now : spell->told_at, now, .last_seen_at = now};
+    bool is_told = ++device->spill.episodes <= EPISODES_ALL_TOLD ||
+                   now - episode->told_at >= PAUSE_BETWEEN_LATER_LINES;
+    *episode =
+        (struct episode){true, is_told, is_told ? now : episode->told_at, now, .last_seen_at = now};
     if (is_told)
         message_line(message,
                      "device %d is full, so pid %d is spilling to host memory, up to %s. Work on "
@@ -65,22 +64,22 @@ static void open_spell(struct device *device, struct message *message)
                      device->ordinal, getpid(), SIZE_TEXT(device->usage.policy.spill));
 }
 
-static void close_spell(struct device *device, struct message *message)
+static void close_episode(struct device *device, struct message *message)
 {
-    struct spell *spell = &spells[device->ordinal];
-    unsigned long long tenths = (spell->last_seen_at - spell->began_at) / (SECOND / 10) + 1;
-    spell->is_open = false;
+    struct episode *episode = &episodes[device->ordinal];
+    unsigned long long tenths = (episode->last_seen_at - episode->began_at) / (SECOND / 10) + 1;
+    episode->is_open = false;
     ending_stop(device);
     log_totals(device);
-    if (!spell->is_told)
+    if (!episode->is_told)
         return;
     message_line(message, "pid %d %s on device %d, after %llu.%llu s and at most %s.", getpid(),
                  device_spilled(device) > 0 ? "is exiting, and was still spilling"
                                             : "has stopped spilling",
-                 device->ordinal, tenths / 10, tenths % 10, SIZE_TEXT(spell->peak));
-    if (device->spill.spells >= SPELLS_ALL_TOLD)
+                 device->ordinal, tenths / 10, tenths % 10, SIZE_TEXT(episode->peak));
+    if (device->spill.episodes >= EPISODES_ALL_TOLD)
         message_add(message, " That makes %llu times; this is now said at most every ten minutes.",
-                    (unsigned long long)device->spill.spells);
+                    (unsigned long long)device->spill.episodes);
 }
 
 static void send_unlock(struct device *device, struct message *message)
@@ -93,15 +92,15 @@ static void send_unlock(struct device *device, struct message *message)
 /* What is kept for the next spike must not starve whoever needs the host's memory later. */
 static void release_if_host_is_short_relock(struct device *device)
 {
-    struct spell *spell = &spells[device->ordinal];
+    struct episode *episode = &episodes[device->ordinal];
     const struct usage *spilled = &device->spilled;
     if (spilled->cached + spilled->unpooled == device->spill.in_handles ||
-        clock_now() < spell->next_host_check_at)
+        clock_now() < episode->next_host_check_at)
         return;
     device_unlock(device);
     bool is_short = host_room("") == 0;
     device_lock(device);
-    spell->next_host_check_at = clock_now() + PAUSE_BETWEEN_HOST_CHECKS;
+    episode->next_host_check_at = clock_now() + PAUSE_BETWEEN_HOST_CHECKS;
     if (!is_short)
         return;
     handles_release_cache_relock(device);
@@ -109,32 +108,31 @@ static void release_if_host_is_short_relock(struct device *device)
         idle_release_all_relock(device, spilled, IDLE_RELEASE_TIMEOUT);
 }
 
-static void tend_relock(struct device *device)
+void episode_tend_relock(struct device *device)
 {
-    const struct spell *spell = &spells[device->ordinal];
-    if (spell->is_open && device_spilled(device) > 0) {
+    const struct episode *episode = &episodes[device->ordinal];
+    if (episode->is_open && device_spilled(device) > 0) {
         note_level(device);
-        if (spell->peak > spell->logged_peak)
+        if (episode->peak > episode->logged_peak)
             log_totals(device);
         ending_tend_relock(device);
-    } else if (spell->is_open && clock_now() - spell->last_seen_at >= QUIET_BEFORE_END) {
+    } else if (episode->is_open && clock_now() - episode->last_seen_at >= QUIET_BEFORE_END) {
         struct message message = {0};
-        close_spell(device, &message);
+        close_episode(device, &message);
         send_unlock(device, &message);
         device_lock(device);
     }
     release_if_host_is_short_relock(device);
 }
 
-void spell_note_spill(struct device *device, enum framework framework)
+void episode_note_spill(struct device *device, enum framework framework)
 {
     struct message message = {0};
-    background_add_task(tend_relock);
     ending_note_spill(device, framework_table[framework].flush ? 1U << framework : 0);
     device_lock(device);
-    bool begins = !spells[device->ordinal].is_open;
+    bool begins = !episodes[device->ordinal].is_open;
     if (begins)
-        open_spell(device, &message);
+        open_episode(device, &message);
     note_level(device);
     device_update_peaks(device);
     if (begins)
@@ -142,15 +140,15 @@ void spell_note_spill(struct device *device, enum framework framework)
     send_unlock(device, &message);
 }
 
-void spell_finish_at_exit(struct device *device)
+void episode_finish_at_exit(struct device *device)
 {
     struct message message = {0};
     if (device->usage.policy.spill == 0 || !spin_lock_take_within_a_second(&device->lock))
         return;
-    if (spells[device->ordinal].is_open) {
+    if (episodes[device->ordinal].is_open) {
         if (device_spilled(device) > 0)
             note_level(device);
-        close_spell(device, &message);
+        close_episode(device, &message);
     }
     send_unlock(device, &message);
 }

@@ -1,10 +1,10 @@
-#include "allocator/reclaim/release.h"
+#include "allocator/memory/release.h"
 
 #include <utlist.h>
 
 #include "allocator/device/capture.h"
 #include "allocator/device/events.h"
-#include "allocator/mapping/mapping.h"
+#include "allocator/memory/mapping.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "base/host_room.h"
 #include "driver/driver.h"
@@ -43,12 +43,12 @@ void release_measure_host_relock(struct device *device)
         note_room(&device->usage, room);
 }
 
-static void free_in_driver(struct heap_range segment)
+static void free_in_driver(struct heap_span segment)
 {
     segment.heap->backing->free(segment.address);
 }
 
-static void free_and_log(struct heap_range segment)
+static void free_and_log(struct heap_span segment)
 {
     struct release_note note;
     events_release_begin(&note, segment, 0);
@@ -57,12 +57,12 @@ static void free_and_log(struct heap_range segment)
 }
 
 static size_t free_each(const struct heap *heap, const struct segment *segments,
-                        void (*release)(struct heap_range segment))
+                        void (*release)(struct heap_span segment))
 {
     size_t bytes = 0;
     const struct segment *segment;
     LL_FOREACH (segments, segment) {
-        release(heap_range_of_segment(heap, segment));
+        release(heap_span_of_segment(heap, segment));
         bytes += segment->size;
     }
     return bytes;
@@ -70,7 +70,7 @@ static size_t free_each(const struct heap *heap, const struct segment *segments,
 
 /* In relaxed mode only a faulted or departing context refuses, and its memory goes with it. */
 static size_t give_back(const struct heap *heap, const struct segment *segments,
-                        void (*release)(struct heap_range segment))
+                        void (*release)(struct heap_span segment))
 {
     const struct context *context = heap->context;
     bool pushed;

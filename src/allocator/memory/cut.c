@@ -1,10 +1,10 @@
-#include "allocator/mapping/cut.h"
+#include "allocator/memory/cut.h"
 
 #include <stdlib.h>
 
 #include "allocator/device/events.h"
 #include "allocator/device/pause.h"
-#include "allocator/mapping/mapping.h"
+#include "allocator/memory/mapping.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "driver/vmm.h"
@@ -92,11 +92,11 @@ static size_t log_cut(const struct cut *cut)
 {
     struct release_note note;
     size_t kept = 0;
-    events_release_begin(&note, (struct heap_range){cut->heap, cut->old->address, cut->old->size},
+    events_release_begin(&note, (struct heap_span){cut->heap, cut->old->address, cut->old->size},
                          0);
     events_release_end(&note, true);
     for (const struct range_handle *piece = cut->pieces; piece; piece = piece->next) {
-        events_segment_alloc((struct heap_range){cut->heap, piece->address, piece->size}, 0);
+        events_segment_alloc((struct heap_span){cut->heap, piece->address, piece->size}, 0);
         kept += piece->size;
     }
     return kept;

@@ -1,10 +1,10 @@
-#include "allocator/spill/handles.h"
+#include "allocator/memory/spill_handles.h"
 
 #include <stdlib.h>
 #include <utlist.h>
 
 #include "allocator/device/process.h"
-#include "allocator/reclaim/release.h"
+#include "allocator/memory/release.h"
 #include "driver/driver.h"
 #include "driver/vmm.h"
 

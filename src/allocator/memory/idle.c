@@ -1,11 +1,11 @@
-#include "allocator/reclaim/idle.h"
+#include "allocator/memory/idle.h"
 
 #include <utlist.h>
 
 #include "allocator/device/context.h"
 #include "allocator/device/pause.h"
-#include "allocator/mapping/mapping.h"
-#include "allocator/reclaim/release.h"
+#include "allocator/memory/mapping.h"
+#include "allocator/memory/release.h"
 #include "base/clock.h"
 #include "pool/cache.h"
 
