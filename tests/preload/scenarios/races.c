@@ -293,12 +293,13 @@ SCENARIO(so_does_memory_that_two_misses_are_giving_back_at_once, POOLED_ONLY)
         misses[i] = start_allocation();
         EVENTUALLY(sim_calls("cuMemFree_v2") > frees);
     }
-    pthread_t resumer = start_thread(resume_soon, NULL);
+    pthread_t resumers[] = {start_thread(resume_soon, NULL), start_thread(resume_soon, NULL)};
     /* Either miss may have its block by then, but nothing else may be missing. */
     EXPECT((before - free_on_card()) % (500 * MIB), 0);
-    OK(pthread_join(resumer, NULL));
-    for (size_t i = 0; i < 2; i++)
+    for (size_t i = 0; i < 2; i++) {
+        OK(pthread_join(resumers[i], NULL));
         OK(pthread_join(misses[i], NULL));
+    }
 }
 
 SCENARIO(a_miss_overtakes_an_idle_release_only_within_the_cap, POOLED_ONLY)
