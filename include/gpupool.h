@@ -125,9 +125,9 @@ typedef struct gpupool_transfer gpupool_transfer;
 typedef struct CUstream_st *gpupool_stream;
 
 typedef enum gpupool_direction {
-    GPUPOOL_TO_DEVICE = 0, /* on the assign stream */
-    GPUPOOL_TO_HOST = 1,   /* on the fetch stream */
-    GPUPOOL_ON_DEVICE = 2  /* on the assign stream too */
+    GPUPOOL_TO_DEVICE = 0, /* on the first stream */
+    GPUPOOL_TO_HOST = 1,   /* on the second stream */
+    GPUPOOL_ON_DEVICE = 2  /* on the first stream too */
 } gpupool_direction;
 
 typedef enum gpupool_waiting {
