@@ -22,7 +22,7 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     remedies_note_page(size);
     CUresult result = SUPPLY(&request, DRIVER(cuMemCreate, handle, size, properties, flags));
     request_settle(&request, NULL, result == CUDA_SUCCESS && handle ? *handle : 0);
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || !request.device)
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !request.device || !handle)
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
         handles_take(request.device, handle, size)) {

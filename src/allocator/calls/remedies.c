@@ -96,7 +96,7 @@ static bool expects_retry(struct request *request)
     if (request->own_retry == RETRY_NOT_JUDGED) {
         const struct call_site *caller = remedies_caller_of(request);
         bool can_retry =
-            (request->kind == KIND_DEVICE || request->kind == KIND_MAPPED) &&
+            request->device && (request->kind == KIND_DEVICE || request->kind == KIND_MAPPED) &&
             framework_table[live_cache_of(request->kind, caller)].retries == RETRIES_ONCE;
         bool will_retry =
             can_retry && !was_refused_before(caller) &&

@@ -6,14 +6,15 @@
 #include "preload/hooks/hook.h"
 
 /* `output` is where the driver puts the address or handle by which the memory is later freed. */
-#define ALLOCATE(kind, size, output, ...)                                                          \
-    const struct context *context = process_active() && (output) ? context_current() : NULL;       \
-    struct request request = {context ? context->device : NULL, kind, context ? (size) : 0,        \
-                              .needs_admission = true};                                            \
-    CUresult result = SUPPLY(&request, DRIVER(__VA_ARGS__));                                       \
-    if (request.attempt.limit_refused)                                                             \
-        *(output) = 0;                                                                             \
-    request_settle(&request, context, context &&result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
+#define ALLOCATE(kind, size, output, ...)                                                    \
+    const struct context *context = process_active() && (output) ? context_current() : NULL; \
+    struct request request = {context ? context->device : NULL, kind, context ? (size) : 0,  \
+                              .needs_admission = true};                                      \
+    CUresult result = SUPPLY(&request, DRIVER(__VA_ARGS__));                                 \
+    if (context && request.attempt.limit_refused)                                            \
+        *(output) = 0;                                                                       \
+    if (context)                                                                             \
+        request_settle(&request, context, result == CUDA_SUCCESS ? (uint64_t)*(output) : 0); \
     return request_report(&request, result)
 
 #define ALLOCATE_ARRAY(size, ...) ALLOCATE(KIND_ARRAY, size, array, __VA_ARGS__)

@@ -23,8 +23,11 @@ struct framework_traits {
     /* The library that it cuts its tensors from. It reports each tensor, and each final failure. */
     const char *tensor_allocator[3];
 
-    /* Whether what it takes is mostly a cache, which gpupool cannot see into. */
-    bool hides_cache;
+    /*
+     * Python that makes device %d current, and gives the function that empties the cache; or NULL.
+     * Its names are looked up in sys.modules, so nothing is imported.
+     */
+    const char *flush;
 
     /* What it does when it is refused. */
     enum {
@@ -33,11 +36,8 @@ struct framework_traits {
         RETRIES_IF_POOL_IS_ON /* which cannot be seen, so gpupool empties its cache in its place */
     } retries;
 
-    /*
-     * Python that makes device %d current, and gives the function that empties the cache; or NULL.
-     * Its names are looked up in sys.modules, so nothing is imported.
-     */
-    const char *flush;
+    /* Whether what it takes is mostly a cache, which gpupool cannot see into. */
+    bool hides_cache;
 
     /* Whether its own captures use memory that is apart from that cache. */
     bool has_pools_for_graphs;

@@ -145,8 +145,8 @@ SCENARIO(an_exit_handler_that_a_signal_starts_during_a_cut_can_copy, POOLED_ONLY
     struct stalled_cut cut = stall_a_cut();
     to_check_at_exit = cut.survivors.of[0];
     OK(atexit(check_at_exit));
-    EXPECT(signal(SIGTERM, exit_well) == SIG_ERR, false);
-    OK(pthread_kill(cut.thread, SIGTERM));
+    EXPECT(signal(SIGUSR1, exit_well) == SIG_ERR, false);
+    OK(pthread_kill(cut.thread, SIGUSR1));
     clock_sleep(20 * MILLISECOND);
     sim_resume();
     EVENTUALLY(false);
