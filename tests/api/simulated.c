@@ -154,3 +154,28 @@ SCENARIO(a_transfer_waits_for_the_cut_of_a_mapped_handle, POOLED_ONLY)
     OK(gpupool_transfer_destroy(copy.transfer));
     expect_filled(copy.block, 0x09090909);
 }
+
+static void resume_after_some_polls(void *unused)
+{
+    sim_await_stall();
+    clock_sleep(50 * MILLISECOND);
+    sim_resume();
+}
+
+static void free_slowly_once_someone_waits(void *block)
+{
+    EVENTUALLY(statistics_of(0).retries > 10);
+    sim_stall("cuMemFree_v2", SIM_ON_ENTRY);
+    pthread_t resumer = start_thread(resume_after_some_polls, NULL);
+    OK(gpupool_free(block));
+    OK(pthread_join(resumer, NULL));
+}
+
+SCENARIO(a_wait_outlasts_the_release_of_the_last_block, POOLED_ONLY)
+{
+    setenv("GPUPOOL_LIMIT", "100M", 1);
+    void *held = take(60 * MIB, GPUPOOL_DEDICATED);
+    pthread_t other = start_thread(free_slowly_once_someone_waits, held);
+    take(60 * MIB, GPUPOOL_WAIT);
+    OK(pthread_join(other, NULL));
+}

@@ -171,11 +171,15 @@ static bool release_own_cache(struct request *request)
         !attempt_has_had(attempt, REMEDY_OWN_CACHE) &&
         (request->usage || attempt->limit_refused ||
          attempt_has_had(attempt, REMEDY_FINISH_FREES) || device->idle_releases_begun > 0);
+    /* A wait ends when nothing is left to free, which can be just after its last refusal. */
+    bool ends_a_wait = attempt_has_had(attempt, REMEDY_WAIT) && attempt->times_in_a_row == 0 &&
+                       clock_now() >= request->deadline;
     bool has_more = usage->cached > usage->free_in_ranges || usage->pending || usage->releasing ||
                     usage->reserved;
     bool has_free_handles = attempt->times_in_a_row == 0 && usage->free_in_ranges > 0;
     bool is_hopeless = !request->usage && attempt->limit_refused && !could_ever_fit(request);
-    if (is_hopeless || !(is_first || has_more || has_free_handles || request->has_just_flushed))
+    if (is_hopeless ||
+        !(is_first || ends_a_wait || has_more || has_free_handles || request->has_just_flushed))
         return false;
     if (attempt->times_in_a_row > 0)
         release_finish_frees_relock(device);
