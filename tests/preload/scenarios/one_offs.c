@@ -19,6 +19,15 @@ static size_t taken(void)
     return size_left(free_at_first, partner_free_on_card(watcher));
 }
 
+static void expect_allocations_to_cost_their_size(void)
+{
+    size_t before = free_on_card();
+    allocate(20 * MIB);
+    EXPECT(before - free_on_card(), 20 * MIB);
+    allocate(500 * MIB);
+    EXPECT(before - free_on_card(), 520 * MIB);
+}
+
 SCENARIO(a_large_buffer_that_is_used_once_leaves_with_its_free,
          BARE_AND_POOLED | WHOLE_CARD | ORDINARY_SEGMENTS)
 {
@@ -26,11 +35,7 @@ SCENARIO(a_large_buffer_that_is_used_once_leaves_with_its_free,
     start_watching();
     free_block(allocate(700 * MIB));
     EXPECT(taken(), 0);
-    size_t before = free_on_card();
-    allocate(20 * MIB);
-    EXPECT(before - free_on_card(), 20 * MIB);
-    allocate(500 * MIB);
-    EXPECT(before - free_on_card(), 520 * MIB);
+    expect_allocations_to_cost_their_size();
 }
 
 SCENARIO(so_does_a_model_of_many_tensors, POOLED_ONLY | WHOLE_CARD)
@@ -60,11 +65,7 @@ SCENARIO(a_buffer_lowers_the_free_memory_by_its_size_after_a_reused_one,
     setenv("SIM_CAPACITY_MIB", "81920", 1);
     for (int i = 0; i < 3; i++)
         free_block(allocate(700 * MIB));
-    size_t before = free_on_card();
-    allocate(20 * MIB);
-    EXPECT(before - free_on_card(), 20 * MIB);
-    allocate(500 * MIB);
-    EXPECT(before - free_on_card(), 520 * MIB);
+    expect_allocations_to_cost_their_size();
 }
 
 SCENARIO(a_job_that_hands_the_card_over_now_and_then_keeps_nothing, POOLED_ONLY | WHOLE_CARD)
