@@ -42,9 +42,8 @@ static bool hold_node(const struct abi_node *node)
 #define WRITE(size) bounds_hold(b, size)
 #define SET_NODE(argument) bounds_hold_memset((void *)(argument))
 #define ANY_NODE(argument) hold_node((void *)(argument))
-#define WHOLE_GRAPH()                                                          \
-    true /* its nodes were checked, but the driver looks their memory up again \
-          */
+/* A graph's nodes have been checked, but the driver looks their memory up again. */
+#define WHOLE_GRAPH() true
 #define ALLOCATION_NODE() note_allocation_node()
 
 #define CHECKED(symbol, procedure, version, stream, check)                  \
