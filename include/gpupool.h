@@ -82,7 +82,7 @@ typedef struct gpupool_statistics {
     uint64_t pinned_cached;
     uint64_t staged_copies; /* under GPUPOOL_COPY_THREADS */
     uint64_t staged_bytes;
-    uint64_t unpooled; /* live, from the allocators that are not pooled */
+    uint64_t unpooled; /* live on the card, from the allocators that are not pooled */
     uint64_t tensors;  /* these four are PyTorch's, and 0 where its tensors are not seen */
     uint64_t peak_tensors;
     uint64_t framework_cached; /* free in its cache */

@@ -5,7 +5,6 @@
 #include "allocator/device/process.h"
 #include "allocator/memory/cut.h"
 #include "allocator/memory/release.h"
-#include "allocator/memory/spill_handles.h"
 #include "api/devices.h"
 #include "profile/live/live.h"
 
@@ -17,7 +16,7 @@ static struct device *device_if_open(int ordinal)
 
 static gpupool_statistics statistics_of(struct device *device)
 {
-    const struct usage *usage = &device->usage;
+    const struct usage *usage = &device->ledger.card;
     device_lock(device);
     gpupool_statistics statistics = {.live = usage->live,
                                      .held = usage->held,
@@ -28,18 +27,18 @@ static gpupool_statistics statistics_of(struct device *device)
                                      .peak_held = usage->peak_held,
                                      .allocations = usage->counters.allocations,
                                      .hits = usage->counters.hits,
-                                     .frees = device_counters(device).frees,
+                                     .frees = ledger_device_balance(&device->ledger).pooled.frees,
                                      .retries = usage->counters.retries,
                                      .failures = usage->counters.failures,
-                                     .pinned_live = device->pinned.live,
-                                     .pinned_held = device->pinned.held,
-                                     .pinned_cached = device->pinned.cached,
-                                     .staged_copies = device->staged_copies,
-                                     .staged_bytes = device->staged_bytes,
-                                     .unpooled = device->totals.unpooled,
-                                     .tensor_failures = device->totals.tensor_failures,
-                                     .spilled = device_spilled(device),
-                                     .peak_spilled = device->spill.peak};
+                                     .pinned_live = device->ledger.pinned.live,
+                                     .pinned_held = device->ledger.pinned.held,
+                                     .pinned_cached = device->ledger.pinned.cached,
+                                     .staged_copies = device->ledger.history.staged_copies,
+                                     .staged_bytes = device->ledger.history.staged_bytes,
+                                     .unpooled = device->ledger.unpooled.live,
+                                     .tensor_failures = device->ledger.history.tensor_failures,
+                                     .spilled = device->ledger.spilled.live,
+                                     .peak_spilled = device->ledger.spilled.peak_live};
     device_unlock(device);
     struct event tensors;
     if (live_totals((uint32_t)device->ordinal, TOTALS_OF_RUN, &tensors)) {
@@ -94,12 +93,11 @@ static size_t trim(struct device *device)
 {
     device_lock(device);
     release_finish_frees_relock(device);
-    size_t released = release_cache_relock(device, &device->usage);
-    released += cut_handles_relock(device, SIZE_MAX, CUT_TIMEOUT_BEFORE_FAILURE);
-    released += release_cache_relock(device, &device->pinned);
-    released += handles_release_all_spilled_relock(device);
+    size_t released = release_cache_relock(device, &device->ledger.card);
+    released += release_cache_relock(device, &device->ledger.pinned);
+    released += release_cache_relock(device, &device->ledger.spilled);
     device_unlock(device);
-    return released;
+    return released + cut_handles(device, SIZE_MAX, CUT_TIMEOUT_BEFORE_FAILURE);
 }
 
 gpupool_status gpupool_trim(int device, size_t *released_bytes)

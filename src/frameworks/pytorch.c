@@ -53,7 +53,7 @@ static SLOW_PATH void log_first_totals(uint32_t device)
 static void note_for_spill(const struct tensor_change *change)
 {
     struct device *device = watch_has(WATCH_LIVE) ? device_at((int)change->device) : NULL;
-    if (LIKELY(!device || device->usage.policy.spill == 0))
+    if (LIKELY(!device || device->ledger.card.policy.spill == 0))
         return;
     ending_note_tensor(device, change);
 }

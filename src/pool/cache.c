@@ -18,11 +18,6 @@ void cache_age(struct pool *pool, uint64_t now)
     usage_age(pool->usage, now);
 }
 
-static bool has_expired(const struct usage *usage, const struct segment *segment)
-{
-    return segment->cached_since && segment->cached_since <= usage->expired_until;
-}
-
 /*
  * Size times age, among the longest unused. By age alone, one large miss would push out many small
  * segments, each a later miss; by size alone, stale small ones would push out a large one in use.
@@ -49,7 +44,7 @@ struct segment *cache_surplus(const struct pool *pool)
     struct segment *oldest = pool->cache;
     if (oldest && oldest->kind == SEGMENT_INITIAL)
         oldest = oldest->next;
-    if (!oldest || oldest->kind == SEGMENT_DEDICATED || has_expired(usage, oldest))
+    if (!oldest || oldest->kind == SEGMENT_DEDICATED || usage_has_expired(usage, oldest))
         return oldest;
     struct segment *newest = pool->cache->prev;
     if (UNLIKELY(usage_is_one_off(usage, newest->size, usage->cached)) &&
@@ -75,7 +70,7 @@ struct segment *cache_surplus_up_to(const struct pool *pool, size_t most)
         return segment;
     DL_FOREACH (pool->cache, segment)
         if (segment->size <= most && segment->kind != SEGMENT_INITIAL &&
-            (segment->kind == SEGMENT_DEDICATED || has_expired(pool->usage, segment)))
+            (segment->kind == SEGMENT_DEDICATED || usage_has_expired(pool->usage, segment)))
             break;
     return segment;
 }

@@ -79,7 +79,8 @@ static const char *check_block(struct pool *pool, const struct block *block, str
 {
     const struct segment *segment = block->segment;
     REQUIRE(block->size > 0 && block->size % BLOCK_ALIGNMENT == 0);
-    REQUIRE(block->address % BLOCK_ALIGNMENT == 0 && block->size_class == size_class_of(block));
+    REQUIRE(block->address % BLOCK_ALIGNMENT == 0 || pool->is_of_handles);
+    REQUIRE(block->size_class == size_class_of(block));
     REQUIRE(!block->higher || block->higher->lower == block);
     REQUIRE(block_offset(block) % block_alignment(block) == 0);
 
@@ -193,7 +194,7 @@ static const char *check_pool(struct pool *pool, struct totals *totals)
     for (const struct tree_node *node = tree_first(&pool->segments, SEGMENTS_BY_ADDRESS); node;
          node = tree_next(&pool->segments, SEGMENTS_BY_ADDRESS, node)) {
         const struct segment *segment = (const struct segment *)node;
-        REQUIRE(segment->address >= previous_end);
+        REQUIRE(segment->address >= previous_end || pool->is_of_handles);
         REQUIRE_NO_PROBLEM(check_segment(pool, segment, &census, totals));
         previous_end = segment->address + segment->size;
     }

@@ -147,7 +147,7 @@ enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint
     return outcome;
 }
 
-bool growth_commit_handles(struct growth *growth, struct pool *pool, struct range_handle *list)
+bool growth_commit_handles(struct growth *growth, struct pool *pool, struct segment *list)
 {
     growth_cancel(growth, pool->usage);
     pool->usage->lacked_records =

@@ -54,4 +54,4 @@ enum growth_outcome growth_commit(struct growth *growth, struct pool *pool, uint
 
 /* For a mapped plan. It takes the list, unless the host has no memory; the next plan is then exact.
  */
-bool growth_commit_handles(struct growth *growth, struct pool *pool, struct range_handle *list);
+bool growth_commit_handles(struct growth *growth, struct pool *pool, struct segment *list);

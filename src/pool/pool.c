@@ -101,8 +101,8 @@ static SLOW_PATH void add_to_free_in_range(struct pool *pool, struct block *bloc
     block->unused_from = block->address + block->size;
     if (pool->may_have_free_handle || end - first->address < pool->smallest_handle)
         return;
-    const struct range_handle *handle = (struct range_handle *)tree_ceiling(
-        &pool->handles, HANDLES_BY_ADDRESS, (struct tree_key){first->address, 0});
+    const struct segment *handle = (struct segment *)tree_ceiling(
+        &pool->handles, SEGMENTS_BY_ADDRESS, (struct tree_key){first->address, 0});
     pool->may_have_free_handle = handle && handle->address + handle->size <= end;
 }
 
@@ -271,6 +271,11 @@ struct block *pool_take(struct pool *pool, size_t request)
     if (!fit && request > DRIVER_PAGE && usage_maps(pool->usage))
         fit = best_fit(pool, SEGMENT_MAPPED, request);
     return carve(pool, fit, request);
+}
+
+struct block *pool_take_whole(struct pool *pool, size_t size)
+{
+    return carve(pool, segment_of_exactly(pool, size), size);
 }
 
 static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
@@ -475,14 +480,16 @@ struct segment *pool_evict_all(struct pool *pool)
     return evicted;
 }
 
-void pool_released(struct usage *usage, struct segment *segments)
+size_t pool_released(struct usage *usage, struct segment *segments)
 {
-    struct segment *segment;
-    struct segment *next;
-    LL_FOREACH_SAFE (segments, segment, next) {
-        usage->releasing -= segment->size;
-        free(segment);
+    size_t bytes = 0;
+    for (struct segment *next; segments; segments = next) {
+        next = segments->next;
+        bytes += segments->size;
+        free(segments);
     }
+    usage->releasing -= bytes;
+    return bytes;
 }
 
 /* The pool's own life. */
@@ -514,7 +521,7 @@ static void forget_range(struct pool *pool)
         }
     }
     for (struct tree_node *handle; (handle = pool->handles.root); free(handle))
-        tree_remove(&pool->handles, HANDLES_BY_ADDRESS, handle);
+        tree_remove(&pool->handles, SEGMENTS_BY_ADDRESS, handle);
     tree_remove(&pool->segments, SEGMENTS_BY_ADDRESS, &range->node);
     free(range);
     pool->range = NULL;

@@ -21,6 +21,7 @@ struct pool {
     struct tree handles;   /* of that, by address */
     struct tree holes; /* of that, by size; none lie side by side, except while handles change */
     size_t smallest_handle; /* that it has had */
+    bool is_of_handles;     /* its segments have the driver's handles in place of addresses */
     bool may_have_free_handle;
     bool may_have_retired_blocks;
     struct free_index free_index;
@@ -50,6 +51,9 @@ struct block *pool_take(struct pool *pool, size_t request);
 /* The best fit whatever the class, the budget, isolation and past exports: the last step before a
  * failure. */
 struct block *pool_take_anywhere(struct pool *pool, size_t request);
+
+/* A cached large segment of exactly that size. */
+struct block *pool_take_whole(struct pool *pool, size_t size);
 
 /* A new segment, wholly free. */
 struct segment *pool_add_segment(struct pool *pool, uint64_t address, size_t size,
@@ -92,10 +96,11 @@ void pool_mark_forked(struct pool *pool);
 
 /*
  * Release. An evicted segment has left the pool but counts against the limit until the caller has
- * given it back to the driver and called pool_released. Lists are linked by `next`.
+ * given it back to the driver and called pool_released, which gives the bytes. Lists are linked by
+ * `next`.
  */
 
 /* The segment must have no occupant. */
 void pool_evict(struct pool *pool, struct segment *segment);
 struct segment *pool_evict_all(struct pool *pool);
-void pool_released(struct usage *usage, struct segment *segments);
+size_t pool_released(struct usage *usage, struct segment *segments);

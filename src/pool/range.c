@@ -53,10 +53,10 @@ static struct block *add_hole(struct pool *pool, struct block *hole)
     return hole;
 }
 
-static struct range_handle *handle_around(const struct pool *pool, uint64_t address)
+static struct segment *handle_around(const struct pool *pool, uint64_t address)
 {
-    return (struct range_handle *)tree_floor(&pool->handles, HANDLES_BY_ADDRESS,
-                                             (struct tree_key){address, 0});
+    return (struct segment *)tree_floor(&pool->handles, SEGMENTS_BY_ADDRESS,
+                                        (struct tree_key){address, 0});
 }
 
 bool range_open(struct pool *pool, struct range_part range)
@@ -123,28 +123,29 @@ struct range_part range_place(struct pool *pool, size_t request, size_t at_least
     return best;
 }
 
-void range_free_records(struct range_handle *list)
+void range_free_records(struct segment *list)
 {
-    struct range_handle *handle;
-    struct range_handle *next;
+    struct segment *handle;
+    struct segment *next;
     LL_FOREACH_SAFE (list, handle, next)
         free(handle);
 }
 
 /* Where the host has no memory, it frees the whole list. */
-static bool prepend(struct range_handle **list, uint64_t address, size_t size)
+static bool prepend(struct segment **list, uint64_t address, size_t size)
 {
-    struct range_handle *made = malloc(sizeof *made);
+    struct segment *made = malloc(sizeof *made);
     if (made)
-        *made = (struct range_handle){.address = address, .size = size, .next = *list};
+        *made = (struct segment){
+            .address = address, .size = size, .kind = SEGMENT_MAPPED, .next = *list};
     else
         range_free_records(*list);
     return (*list = made);
 }
 
-struct range_handle *range_divide(struct range_part part, size_t largest)
+struct segment *range_divide(struct range_part part, size_t largest)
 {
-    struct range_handle *list = NULL;
+    struct segment *list = NULL;
     for (size_t left = part.size; left > 0;) {
         size_t size = (left - 1) % largest + 1;
         left -= size;
@@ -154,10 +155,10 @@ struct range_handle *range_divide(struct range_part part, size_t largest)
     return list;
 }
 
-static void insert_all(struct pool *pool, struct range_handle *list)
+static void insert_all(struct pool *pool, struct segment *list)
 {
     for (; list; list = list->next) {
-        tree_insert(&pool->handles, HANDLES_BY_ADDRESS, &list->node);
+        tree_insert(&pool->handles, SEGMENTS_BY_ADDRESS, &list->node);
         pool->smallest_handle = size_min(pool->smallest_handle, list->size);
         pool->may_have_free_handle = true;
     }
@@ -178,7 +179,7 @@ static struct block *isolate(struct pool *pool, struct block *block, uint64_t st
     return start > block->address ? block->higher : block;
 }
 
-bool range_add(struct pool *pool, struct range_part part, struct range_handle *list)
+bool range_add(struct pool *pool, struct range_part part, struct segment *list)
 {
     tree_remove(&pool->holes, BLOCKS_BY_SIZE, &part.hole->node);
     struct block *backed = isolate(pool, part.hole, part.address, part.address + part.size);
@@ -198,11 +199,11 @@ bool range_add(struct pool *pool, struct range_part part, struct range_handle *l
 /* Release. */
 
 /* The handles that lie wholly in a block, one after another. NULL at the end. */
-static struct range_handle *next_inside(const struct pool *pool, const struct block *block,
-                                        const struct range_handle *last)
+static struct segment *next_inside(const struct pool *pool, const struct block *block,
+                                   const struct segment *last)
 {
-    struct range_handle *handle = (struct range_handle *)tree_ceiling(
-        &pool->handles, HANDLES_BY_ADDRESS,
+    struct segment *handle = (struct segment *)tree_ceiling(
+        &pool->handles, SEGMENTS_BY_ADDRESS,
         (struct tree_key){last ? last->address + 1 : block->address, 0});
     return handle && handle->address + handle->size <= end_of(block) ? handle : NULL;
 }
@@ -215,31 +216,30 @@ void range_age(struct pool *pool, uint64_t now)
         return;
     FOR_EACH_FREE_BLOCK(block, pool, pool->smallest_handle)
     {
-        for (struct range_handle *handle = NULL; (handle = next_inside(pool, block, handle));)
-            if (!handle->free_since || handle->address < block->unused_from)
-                handle->free_since = now;
+        for (struct segment *handle = NULL; (handle = next_inside(pool, block, handle));)
+            if (!handle->cached_since || handle->address < block->unused_from)
+                handle->cached_since = now;
         block->unused_from = block->address;
     }
 }
 
-static bool is_surplus(const struct usage *usage, const struct range_handle *handle,
+static bool is_surplus(const struct usage *usage, const struct segment *handle,
                        const struct block *block)
 {
-    bool has_expired = handle->free_since && handle->free_since <= usage->expired_until &&
-                       handle->address >= block->unused_from;
+    bool has_expired = usage_has_expired(usage, handle) && handle->address >= block->unused_from;
     return has_expired || handle->is_on_host || !usage_maps(usage) || usage_over_cache_cap(usage);
 }
 
 /* The highest, since requests are placed from below. */
-static struct range_handle *find_free(struct pool *pool, bool only_surplus, struct block **around)
+static struct segment *find_free(struct pool *pool, bool only_surplus, struct block **around)
 {
-    struct range_handle *found = NULL;
+    struct segment *found = NULL;
     if (!pool->range || !pool->may_have_free_handle)
         return NULL;
     pool->may_have_free_handle = false;
     FOR_EACH_FREE_BLOCK(block, pool, pool->smallest_handle)
     {
-        for (struct range_handle *handle = NULL; (handle = next_inside(pool, block, handle));) {
+        for (struct segment *handle = NULL; (handle = next_inside(pool, block, handle));) {
             pool->may_have_free_handle = true;
             if ((!found || handle->address > found->address) &&
                 (!only_surplus || is_surplus(pool->usage, handle, block))) {
@@ -256,26 +256,19 @@ bool range_has_free_handle(struct pool *pool, bool only_surplus)
     return find_free(pool, only_surplus, &(struct block *){NULL});
 }
 
-struct range_handle *range_evict(struct pool *pool, bool only_surplus)
+struct segment *range_evict(struct pool *pool, bool only_surplus)
 {
-    struct range_handle *list = NULL;
-    struct range_handle *handle;
+    struct segment *list = NULL;
+    struct segment *handle;
     struct block *block = NULL;
     while ((handle = find_free(pool, only_surplus, &block)) &&
            (block = isolate(pool, block, handle->address, handle->address + handle->size))) {
         add_hole(pool, pool_set_backed(pool, block, false));
-        tree_remove(&pool->handles, HANDLES_BY_ADDRESS, &handle->node);
+        tree_remove(&pool->handles, SEGMENTS_BY_ADDRESS, &handle->node);
         pool->usage->releasing += handle->size;
         LL_PREPEND(list, handle);
     }
     return list;
-}
-
-void range_released(struct pool *pool, struct range_handle *list)
-{
-    for (const struct range_handle *handle = list; handle; handle = handle->next)
-        pool->usage->releasing -= handle->size;
-    range_free_records(list);
 }
 
 /* Cutting. */
@@ -284,15 +277,14 @@ void range_released(struct pool *pool, struct range_handle *list)
     for ((block) = (first); (block) && (block)->address < (handle)->address + (handle)->size; \
          (block) = (block)->higher)
 
-static struct range_part shared_part(const struct block *block, const struct range_handle *handle)
+static struct range_part shared_part(const struct block *block, const struct segment *handle)
 {
     uint64_t start = size_max(block->address, handle->address);
     return (struct range_part){
         start, .size = size_min(end_of(block), handle->address + handle->size) - start};
 }
 
-static size_t bytes_in(const struct range_handle *handle, struct block *first,
-                       enum block_state state)
+static size_t bytes_in(const struct segment *handle, struct block *first, enum block_state state)
 {
     size_t bytes = 0;
     const struct block *block;
@@ -301,7 +293,7 @@ static size_t bytes_in(const struct range_handle *handle, struct block *first,
     return bytes;
 }
 
-static struct block *first_block_of(const struct range_handle *handle, struct block *from)
+static struct block *first_block_of(const struct segment *handle, struct block *from)
 {
     while (from->address > handle->address)
         from = from->lower;
@@ -318,8 +310,7 @@ struct range_cut range_next_to_cut(const struct pool *pool)
     FOR_EACH_FREE_BLOCK(block, pool, 1)
     {
         for (size_t side = 0; side < 2; side++) {
-            struct range_handle *handle =
-                handle_around(pool, side ? end_of(block) - 1 : block->address);
+            struct segment *handle = handle_around(pool, side ? end_of(block) - 1 : block->address);
             struct block *first = first_block_of(handle, block);
             size_t in_use = handle->size - bytes_in(handle, first, BLOCK_FREE);
             if (in_use > 0 && !handle->is_on_host && in_use < fewest) {
@@ -339,9 +330,9 @@ struct range_cut range_next_on_host(const struct pool *pool)
     return (struct range_cut){0};
 }
 
-static struct range_handle *list_pieces(struct block *first, const struct range_handle *handle)
+static struct segment *list_pieces(struct block *first, const struct segment *handle)
 {
-    struct range_handle *pieces = NULL;
+    struct segment *pieces = NULL;
     const struct block *block;
     FOR_EACH_BLOCK_OF (block, first, handle) {
         struct range_part part = shared_part(block, handle);
@@ -358,7 +349,7 @@ static struct range_handle *list_pieces(struct block *first, const struct range_
 /* Its holes are not joined yet, so that the cut can be undone without a new record. */
 bool range_begin_cut(struct pool *pool, struct range_cut *cut)
 {
-    const struct range_handle *handle = cut->handle;
+    const struct segment *handle = cut->handle;
     struct block *first = cut->first;
     struct block *block;
     cut->pieces = list_pieces(first, handle);
@@ -390,7 +381,7 @@ void range_end_cut(struct pool *pool, const struct range_cut *cut, bool is_done)
         range_free_records(cut->pieces);
         return;
     }
-    tree_remove(&pool->handles, HANDLES_BY_ADDRESS, &cut->handle->node);
+    tree_remove(&pool->handles, SEGMENTS_BY_ADDRESS, &cut->handle->node);
     free(cut->handle);
     insert_all(pool, cut->pieces);
 }

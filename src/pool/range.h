@@ -8,11 +8,11 @@
 #include "pool/pool.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
-#define FOR_EACH_HANDLE(variable, pool)                                               \
-    for (struct range_handle *variable =                                              \
-             (struct range_handle *)tree_first(&(pool)->handles, HANDLES_BY_ADDRESS); \
-         (variable); (variable) = (struct range_handle *)tree_next(                   \
-                         &(pool)->handles, HANDLES_BY_ADDRESS, &(variable)->node))
+#define FOR_EACH_HANDLE(variable, pool)                                           \
+    for (struct segment *variable =                                               \
+             (struct segment *)tree_first(&(pool)->handles, SEGMENTS_BY_ADDRESS); \
+         (variable); (variable) = (struct segment *)tree_next(                    \
+                         &(pool)->handles, SEGMENTS_BY_ADDRESS, &(variable)->node))
 // NOLINTEND(bugprone-macro-parentheses)
 
 struct range_part {
@@ -38,11 +38,11 @@ bool range_open(struct pool *pool, struct range_part range);
 struct range_part range_place(struct pool *pool, size_t request, size_t at_least);
 
 /* Records for the handles that are to back a part, in a list. They have no ids yet. */
-struct range_handle *range_divide(struct range_part part, size_t largest);
-void range_free_records(struct range_handle *list);
+struct segment *range_divide(struct range_part part, size_t largest);
+void range_free_records(struct segment *list);
 
 /* Takes the list, which covers the part. */
-bool range_add(struct pool *pool, struct range_part part, struct range_handle *list);
+bool range_add(struct pool *pool, struct range_part part, struct segment *list);
 
 /* As cache_age. A handle is as old as the last use of any of it. */
 void range_age(struct pool *pool, uint64_t now);
@@ -50,15 +50,14 @@ void range_age(struct pool *pool, uint64_t now);
 /* Whether range_evict would give any. */
 bool range_has_free_handle(struct pool *pool, bool only_surplus);
 
-/* Lists wholly free handles. They count against the limit until range_released. */
-struct range_handle *range_evict(struct pool *pool, bool only_surplus);
-void range_released(struct pool *pool, struct range_handle *list);
+/* Lists wholly free handles. They count against the limit until pool_released. */
+struct segment *range_evict(struct pool *pool, bool only_surplus);
 
 /* Cutting replaces a handle by smaller ones, for just its pages in use. */
 struct range_cut {
-    struct range_handle *handle; /* NULL where there is none to cut */
-    struct range_handle *pieces; /* once begun: records for those pages */
-    struct block *first;         /* of the handle's blocks; once begun, of its new holes */
+    struct segment *handle; /* NULL where there is none to cut */
+    struct segment *pieces; /* once begun: records for those pages */
+    struct block *first;    /* of the handle's blocks; once begun, of its new holes */
 };
 
 /* The one that is cheapest to copy, and one that is to come back from the host. */

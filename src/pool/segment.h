@@ -72,12 +72,17 @@ struct block {
     };
 };
 
-/* One driver allocation, unless it is mapped. */
+/*
+ * One piece of the driver's memory, on the card or the host. A mapped segment is only addresses:
+ * its memory is in handles, which have this record too, but no blocks of their own.
+ */
 struct segment {
     struct tree_node node; /* by address */
     uint64_t address;
     size_t size;
+    uint64_t id; /* of a handle: the driver's */
     enum segment_kind kind;
+    bool is_on_host;    /* a handle, for want of room on the card while it was being cut */
     bool indexed;       /* whether occupants_by_address is kept */
     bool exported;      /* it then leaves with its last occupant */
     bool keeps_retired; /* and then no exported block is ever reused */
@@ -91,17 +96,6 @@ struct segment {
     uint64_t cached_turn;      /* the pool's `turns` when it entered the cache */
     struct segment *prev;      /* in the pool's cache, or in a list of segments to release */
     struct segment *next;
-};
-
-/* The memory behind part of a mapped segment. Blocks cross its ends freely. */
-struct range_handle {
-    struct tree_node node; /* by address */
-    uint64_t address;
-    size_t size;
-    uint64_t id;               /* the driver's */
-    uint64_t free_since;       /* 0 until range_age has seen it free */
-    bool is_on_host;           /* for want of room on the card, while it was being cut */
-    struct range_handle *next; /* in a list of the caller's */
 };
 
 _Static_assert(offsetof(struct block, node) == 0, "a tree node converts to its block");
@@ -164,11 +158,6 @@ static inline struct tree_key segment_address_key(const struct tree_node *node)
     return (struct tree_key){((const struct segment *)node)->address, 0};
 }
 
-static inline struct tree_key handle_address_key(const struct tree_node *node)
-{
-    return (struct tree_key){((const struct range_handle *)node)->address, 0};
-}
-
 static inline struct tree_key block_address_key(const struct tree_node *node)
 {
     return (struct tree_key){((const struct block *)node)->address, 0};
@@ -186,7 +175,6 @@ static inline uint32_t block_pages(const struct tree_node *node)
 }
 
 #define SEGMENTS_BY_ADDRESS ((struct tree_order){.key = segment_address_key})
-#define HANDLES_BY_ADDRESS ((struct tree_order){.key = handle_address_key})
 #define BLOCKS_BY_SIZE ((struct tree_order){.key = block_size_key})
 
 /*

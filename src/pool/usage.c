@@ -1,7 +1,5 @@
 #include "pool/usage.h"
 
-#include "pool/segment.h"
-
 #define AUTO_CACHE_SLACK (64 * MIB)
 
 void usage_init(struct usage *usage, struct policy policy)

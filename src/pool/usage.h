@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/size.h"
+#include "pool/segment.h"
 
 #define POLICY_AUTO_CACHE SIZE_MAX
 
@@ -164,6 +164,12 @@ void usage_note_wanted(struct usage *usage, size_t segment_size);
 static inline uint64_t usage_size_bit(size_t size)
 {
     return (uint64_t)1 << (63 - __builtin_clzll(size));
+}
+
+/* Whether a segment or a handle has been cached for the idle time. */
+static inline bool usage_has_expired(const struct usage *usage, const struct segment *segment)
+{
+    return segment->cached_since && segment->cached_since <= usage->expired_until;
 }
 
 /* Sets `expired_until`, and lets the sizes lapse that have not been noted since. */

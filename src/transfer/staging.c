@@ -121,8 +121,8 @@ static bool pass_through_ring(struct context *context, const struct ring_copy *c
         device_lock(device);
         context_drop(context);
     }
-    device->staged_copies += copied;
-    device->staged_bytes += copied ? copy->size : 0;
+    device->ledger.history.staged_copies += copied;
+    device->ledger.history.staged_bytes += copied ? copy->size : 0;
     device_unlock(device);
     return copied;
 }

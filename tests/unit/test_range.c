@@ -86,10 +86,10 @@ static struct block *allocate(size_t request, bool is_least)
 
 static void release_free_handles(void)
 {
-    struct range_handle *list = range_evict(&f.pool, false);
-    for (const struct range_handle *handle = list; handle; handle = handle->next)
+    struct segment *list = range_evict(&f.pool, false);
+    for (const struct segment *handle = list; handle; handle = handle->next)
         change(handle->address, handle->size, FREE, ABSENT);
-    range_released(&f.pool, list);
+    pool_released(f.pool.usage, list);
     FOR_EACH_HANDLE (handle, &f.pool)
         cr_assert(count_in(handle->address, handle->size, TAKEN) > 0);
 }

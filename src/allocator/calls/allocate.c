@@ -112,7 +112,7 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
 /* NULL for a block that could never be cached. */
 static struct heap *pinned_heap(struct context *context, size_t size, unsigned flags)
 {
-    if (!context || flags > PINNED_FLAGS || size > context->device->pinned.policy.max_cached)
+    if (!context || flags > PINNED_FLAGS || size > context->device->ledger.pinned.policy.max_cached)
         return NULL;
     device_lock(context->device);
     struct heap *heap = context_heap(context, &backing_pinned, flags);

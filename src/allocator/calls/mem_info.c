@@ -14,7 +14,7 @@
 static size_t free_for_program(const struct context *context, size_t free_elsewhere)
 {
     const struct device *device = context->device;
-    const struct usage *usage = &device->usage;
+    const struct usage *usage = &device->ledger.card;
     size_t in_use = usage_charged(usage) - usage->cached;
     /* Another thread may have cached a segment that it took after the driver's answer. */
     size_t on_card = size_min(free_elsewhere + usage->cached, device->capacity);
@@ -62,7 +62,7 @@ CUresult mem_info_get(size_t *free_bytes, size_t *total)
     if (result == CUDA_SUCCESS && free_bytes)
         *free_bytes = free_for_program(context, *free_bytes);
     if (result == CUDA_SUCCESS && total)
-        *total = size_min(*total, device->usage.policy.limit);
+        *total = size_min(*total, device->ledger.card.policy.limit);
     device_unlock(device);
     return result;
 }

@@ -129,7 +129,7 @@ static bool spill_relock(struct miss *miss)
         return false;
     begin_miss(&on_host, heap, miss->context_id,
                &(struct block_request){.size = miss->request.size});
-    device_update_peaks(miss->request.device);
+    ledger_update_peaks(&miss->request.device->ledger);
     const struct block *block = pool_take(&heap->pool, miss->request.size);
     if (!block && ladder_run(&on_host.ladder) != LADDER_SUCCESS)
         return false;

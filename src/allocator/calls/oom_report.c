@@ -90,7 +90,7 @@ static void describe_and_lock(struct device *device, const struct call_site *cal
     struct event *oom = &shortage->oom;
     bool is_pinned = oom->kind == KIND_PINNED;
     const struct context *current = is_pinned ? NULL : context_current();
-    const struct usage *usage = is_pinned ? &device->pinned : &device->usage;
+    const struct usage *usage = is_pinned ? &device->ledger.pinned : &device->ledger.card;
     oom->device = (uint32_t)device->ordinal;
     struct card_use card =
         current && current->device == device ? device_measure_card(device) : (struct card_use){0};
@@ -106,10 +106,12 @@ static void describe_and_lock(struct device *device, const struct call_site *cal
 
     device_lock(device);
     shortage->policy = usage->policy;
-    oom->spilled = is_pinned ? 0 : device_spilled(device);
-    oom->live = usage->live + usage->unpooled + oom->spilled;
-    oom->held = usage->held + usage->unpooled + oom->spilled;
-    oom->stranded = usage_stranded(usage);
+    struct balance balance =
+        (is_pinned ? ledger_pinned_balance : ledger_device_balance)(&device->ledger);
+    oom->spilled = balance.spilled;
+    oom->live = balance.live;
+    oom->held = balance.held;
+    oom->stranded = balance.stranded;
     add_up_segments(usage, shortage);
     oom->stranded += usage->free_in_ranges;
     oom->avoidable += usage->free_in_ranges;
@@ -197,8 +199,8 @@ static void report(struct device *device, struct event refusal, const struct cal
     bool is_final = !oom->provisional;
     describe_and_lock(device, caller, &failure.shortage);
     bool is_first = type == EVENT_TENSOR_OOM || recovery_state() == RECOVERY_DONE;
-    device->totals.failures += is_final && oom->kind != KIND_PINNED;
-    device->totals.tensor_failures += type == EVENT_TENSOR_OOM;
+    device->ledger.history.failures += is_final && oom->kind != KIND_PINNED;
+    device->ledger.history.tensor_failures += type == EVENT_TENSOR_OOM;
     failure.was_printed =
         process_settings()->stats != STATS_OFF && is_worth_printing_now(&failure.shortage, caller);
     last_failure_keep(&failure);
@@ -230,7 +232,7 @@ void oom_report_tensor(struct device *device, size_t size, const struct call_sit
                         .size = size,
                         .kind = asked_driver ? last.kind : KIND_DEVICE,
                         .cause = asked_driver ? last.cause : CAUSE_FRAMEWORK};
-    if (asked_driver && last.expected_retry && device->usage.policy.spill > 0)
+    if (asked_driver && last.expected_retry && device->ledger.card.policy.spill > 0)
         MESSAGE_ONCE("cannot spill %s of device %d to host memory: PyTorch neither emptied its "
                      "cache nor asked again, as inside use_mem_pool. Call torch.cuda.empty_cache() "
                      "before entering the pool.",

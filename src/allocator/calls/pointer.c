@@ -6,8 +6,8 @@
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/memory/mapping.h"
-#include "allocator/memory/spill_handles.h"
 #include "allocator/reuse/deferred.h"
+#include "allocator/unpooled/charges.h"
 #include "base/lock.h"
 #include "driver/driver.h"
 
@@ -37,7 +37,7 @@ static struct view view_of(CUdeviceptr address)
         return view;
     if (!owner_lock(address, &owner)) {
         struct spilled_mapping mapping = {0};
-        view.may_be_on_host = handles_mapped_in(address, 1, &mapping) > 0;
+        view.may_be_on_host = charges_spilled_in(address, 1, &mapping) > 0;
         view.start = mapping.start;
         view.ordinal = mapping.ordinal;
         return view;

@@ -4,11 +4,70 @@
 #include "allocator/calls/request.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/owner.h"
+#include "allocator/memory/release.h"
 #include "allocator/memory/spill_episode.h"
-#include "allocator/memory/spill_handles.h"
+#include "allocator/unpooled/charges.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
+#include "driver/vmm.h"
 #include "profile/live/live.h"
+
+static atomic_bool any_spilled;
+
+/* Spilled handles. The driver's one reference to each is ours, so that it can be cached. */
+
+static struct block *add_spilled_relock(struct device *device, size_t size)
+{
+    struct pool *pool = &device->spilled_handles;
+    struct growth growth = {size, size, .kind = SEGMENT_LARGE};
+    CUmemGenericAllocationHandle handle = 0;
+    if (!growth_reserve(&growth, pool->usage))
+        return NULL;
+    device_unlock(device);
+    CUresult result = vmm_create_on_host(&handle, size, device->ordinal);
+    device_lock(device);
+    if (result != CUDA_SUCCESS) {
+        growth_cancel(&growth, pool->usage);
+        return NULL;
+    }
+    if (growth_commit(&growth, pool, handle) == GROWTH_PLACED)
+        return pool_block_at(pool, handle);
+    device_unlock(device);
+    DRIVER(cuMemRelease, handle);
+    device_lock(device);
+    return NULL;
+}
+
+/* 0 where it cannot spill. */
+static CUmemGenericAllocationHandle take_spilled(struct device *device, size_t size)
+{
+    any_spilled = true;
+    device_lock(device);
+    ledger_update_peaks(&device->ledger);
+    struct block *block = pool_take_whole(&device->spilled_handles, size);
+    if (!block && !(block = add_spilled_relock(device, size)) &&
+        release_cache_relock(device, &device->ledger.spilled) > 0)
+        block = add_spilled_relock(device, size);
+    CUmemGenericAllocationHandle handle = block ? block->address : 0;
+    device_unlock(device);
+    return handle && charges_note_spilled(device, handle, size) ? handle : 0;
+}
+
+static bool is_spilled(CUmemGenericAllocationHandle handle)
+{
+    bool is_found = false;
+    if (!any_spilled || !process_was_active())
+        return false;
+    FOR_EACH_DEVICE (device) {
+        device_lock(device);
+        const struct segment *segment = pool_segment_around(&device->spilled_handles, handle);
+        is_found |= segment && segment->address == handle;
+        device_unlock(device);
+    }
+    return is_found;
+}
+
+/* The calls. */
 
 CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t size,
                                 const CUmemAllocationProp *properties, unsigned long long flags)
@@ -25,7 +84,7 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !request.device || !handle)
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
-        handles_take(request.device, handle, size)) {
+        (*handle = take_spilled(request.device, size))) {
         episode_note_spill(request.device,
                            live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
         return CUDA_SUCCESS;
@@ -46,13 +105,13 @@ CUresult program_handles_retain(CUmemGenericAllocationHandle *handle, void *addr
     if (result != CUDA_SUCCESS)
         return result;
     charges_note_retain(*handle, (uintptr_t)address);
-    return handles_has(*handle) ? DRIVER(cuMemRelease, *handle) : CUDA_SUCCESS;
+    return is_spilled(*handle) ? DRIVER(cuMemRelease, *handle) : CUDA_SUCCESS;
 }
 
 CUresult program_handles_release(CUmemGenericAllocationHandle handle)
 {
     struct claim *claims = charges_take(CLAIM_HANDLE, handle, 1);
-    if (handles_has(handle))
+    if (is_spilled(handle))
         return charges_settle(claims, claims ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
     return charges_settle(claims, DRIVER(cuMemRelease, handle));
 }
@@ -60,7 +119,6 @@ CUresult program_handles_release(CUmemGenericAllocationHandle handle)
 CUresult program_handles_export(void *exported, CUmemGenericAllocationHandle handle,
                                 CUmemAllocationHandleType type, unsigned long long flags)
 {
-    return handles_has(handle)
-               ? ipc_refuse_spilled()
-               : DRIVER(cuMemExportToShareableHandle, exported, handle, type, flags);
+    return is_spilled(handle) ? ipc_refuse_spilled()
+                              : DRIVER(cuMemExportToShareableHandle, exported, handle, type, flags);
 }

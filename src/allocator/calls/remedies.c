@@ -6,7 +6,6 @@
 #include "allocator/memory/cut.h"
 #include "allocator/memory/flush.h"
 #include "allocator/memory/release.h"
-#include "allocator/memory/spill_handles.h"
 #include "base/host_room.h"
 #include "profile/live/live.h"
 #include "profile/stacks/python_runtime.h"
@@ -21,12 +20,12 @@
 
 static struct usage *usage_of(const struct request *request)
 {
-    return request->usage ? request->usage : &request->device->usage;
+    return request->usage ? request->usage : &request->device->ledger.card;
 }
 
 static bool is_for_the_card(const struct request *request)
 {
-    return request->kind != KIND_PINNED && usage_of(request) == &request->device->usage;
+    return request->kind != KIND_PINNED && usage_of(request) == &request->device->ledger.card;
 }
 
 enum event_cause remedies_cause_of(const struct request *request)
@@ -46,24 +45,23 @@ const struct call_site *remedies_caller_of(struct request *request)
 
 static size_t whole_of(const struct device *device)
 {
-    return size_min(device->capacity, device->usage.policy.limit);
+    return size_min(device->capacity, device->ledger.card.policy.limit);
 }
 
 static bool could_ever_fit(const struct request *request)
 {
     const struct device *device = request->device;
-    size_t most = request->kind == KIND_MANAGED ? device->usage.policy.limit : whole_of(device);
+    size_t most =
+        request->kind == KIND_MANAGED ? device->ledger.card.policy.limit : whole_of(device);
     return !is_for_the_card(request) || request->size <= most;
 }
 
 /* What the limit and the card have left, with the caches that other processes would give up. */
 static size_t room_on(struct device *device)
 {
-    const struct usage *usage = &device->usage;
-    size_t used = 0;
+    const struct usage *usage = &device->ledger.card;
+    size_t used = context_used_on_device(device);
     device_lock(device);
-    for (struct context *context = device->contexts; context && !used; context = context->next)
-        used = context_used_on_card_relock(context);
     size_t under_limit = size_left(usage->policy.limit, usage_charged(usage));
     size_t on_card = size_left(device->capacity, size_max(used, usage->held));
     device_unlock(device);
@@ -183,38 +181,38 @@ static bool release_own_cache(struct request *request)
         return false;
     if (attempt->times_in_a_row > 0)
         release_finish_frees_relock(device);
-    attempt->released += usage == &device->spilled ? handles_release_all_spilled_relock(device)
-                                                   : release_cache_relock(device, usage);
+    attempt->released += release_cache_relock(device, usage);
     return true;
 }
 
-static bool release_drivers_pools(struct request *request)
+/* Remedies that need no lock. */
+
+static bool trim_drivers_pools(struct request *request)
 {
     return request->attempt.limit_refused && could_ever_fit(request) &&
-           release_drivers_pools_relock(
-               request->device, request->usage ? request->attempt.growth.size : request->size);
+           release_drivers_pools(request->device,
+                                 request->usage ? request->attempt.growth.size : request->size);
 }
 
 /* Frees at least the request, and four times as much in each retry. */
-static bool cut_handles(struct request *request)
+static bool cut_for_request(struct request *request)
 {
     struct device *device = request->device;
-    const struct usage *usage = &device->usage;
-    if (usage->free_in_ranges == 0 || !is_for_the_card(request))
-        return false;
+    const struct usage *usage = &device->ledger.card;
+    device_lock(device);
+    bool has_any = usage->free_in_ranges > 0;
     size_t to_gain = usage->cached + usage->pending + usage_retained(usage);
     device_unlock(device);
+    if (!has_any || !is_for_the_card(request))
+        return false;
     bool could_fit = request->kind == KIND_MANAGED ||
                      request->size <= size_min(room_on(device) + to_gain, whole_of(device));
-    device_lock(device);
     size_t wanted = request->size ? size_max(request->size, 4 * request->cut) : SIZE_MAX;
-    size_t freed = could_fit ? cut_handles_relock(device, wanted, CUT_TIMEOUT_BEFORE_FAILURE) : 0;
+    size_t freed = could_fit ? cut_handles(device, wanted, CUT_TIMEOUT_BEFORE_FAILURE) : 0;
     request->cut += freed;
     request->attempt.released += freed;
     return freed > 0;
 }
-
-/* Remedies that need no lock. */
 
 static unsigned caches_to_flush(struct request *request)
 {
@@ -238,7 +236,7 @@ static bool flush(struct request *request, unsigned set)
     python_runtime_guard_exit();
     request->has_just_flushed = flush_frameworks(device, set, FLUSH_TIMEOUT);
     device_lock(device);
-    device->framework_flushes += request->has_just_flushed;
+    device->ledger.history.framework_flushes += request->has_just_flushed;
     device_unlock(device);
     return request->has_just_flushed;
 }
@@ -251,7 +249,8 @@ static bool flush_asker(struct request *request)
     unsigned own = set & 1U << asker;
     bool others_are_next = set != own && process_settings()->reclaim != RECLAIM_OFF;
     return framework_table[asker].retries == RETRIES_IF_POOL_IS_ON &&
-           (others_are_next || request->device->usage.policy.spill > 0) && flush(request, own);
+           (others_are_next || request->device->ledger.card.policy.spill > 0) &&
+           flush(request, own);
 }
 
 static bool flush_others(struct request *request)
@@ -268,20 +267,24 @@ static bool ask_neighbours(struct request *request)
 {
     struct device *device = request->device;
     device_lock(device);
-    bool their_frees_could_do = !is_for_the_card(request) || request->kind == KIND_MANAGED ||
-                                request->size <= size_left(device->capacity, device->usage.live);
+    bool their_frees_could_do =
+        !is_for_the_card(request) || request->kind == KIND_MANAGED ||
+        request->size <= size_left(device->capacity, device->ledger.card.live);
     device_unlock(device);
     return their_frees_could_do && !request->attempt.limit_refused &&
            neighbours_ask(shared_folder().path, device->card, !expects_retry(request));
 }
 
-static bool release_if_any_relock(struct device *device, const struct usage *usage)
+static bool release_if_any(struct device *device, const struct usage *usage)
 {
-    if (!usage_may_shrink(usage))
-        return false;
-    release_finish_frees_relock(device);
-    release_cache_relock(device, usage);
-    return true;
+    device_lock(device);
+    bool has_any = usage_may_shrink(usage);
+    if (has_any) {
+        release_finish_frees_relock(device);
+        release_cache_relock(device, usage);
+    }
+    device_unlock(device);
+    return has_any;
 }
 
 static bool release_other_caches(struct request *request)
@@ -290,14 +293,13 @@ static bool release_other_caches(struct request *request)
     if (!request->maybe_elsewhere)
         return false;
     FOR_EACH_DEVICE (device) {
-        device_lock(device);
-        any |= release_if_any_relock(device, &device->pinned);
-        any |= device->spill.episodes > 0 && handles_release_all_spilled_relock(device) > 0;
+        struct ledger *ledger = &device->ledger;
+        any |= release_if_any(device, &ledger->pinned);
+        any |= release_if_any(device, &ledger->spilled);
         if (device != request->device || !is_for_the_card(request)) {
-            any |= release_if_any_relock(device, &device->usage);
-            any |= cut_handles_relock(device, SIZE_MAX, CUT_TIMEOUT_BEFORE_FAILURE) > 0;
+            any |= release_if_any(device, &ledger->card);
+            any |= cut_handles(device, SIZE_MAX, CUT_TIMEOUT_BEFORE_FAILURE) > 0;
         }
-        device_unlock(device);
     }
     return any;
 }
@@ -316,7 +318,7 @@ static bool wait_for_a_free(struct request *request)
 static bool allow_host_memory(struct request *request)
 {
     const struct device *device = request->device;
-    if (!request->can_spill || device->usage.policy.spill == 0 || expects_retry(request))
+    if (!request->can_spill || device->ledger.card.policy.spill == 0 || expects_retry(request))
         return false;
     if (capture_any_open()) {
         MESSAGE_ONCE(CANNOT_SPILL " during a stream capture: the graph would be slow for good",
@@ -337,10 +339,10 @@ void remedies_explain_unspilled(const struct request *request)
 {
     struct device *device = request->device;
     size_t size = request->size;
-    size_t most = device->usage.policy.spill;
+    size_t most = device->ledger.card.policy.spill;
     size_t room = host_room("");
     device_lock(device);
-    size_t taken = usage_charged(&device->spilled) - device->spilled.cached;
+    size_t taken = usage_charged(&device->ledger.spilled) - device->ledger.spilled.cached;
     device_unlock(device);
     if (size > size_left(most, taken))
         MESSAGE_ONCE(CANNOT_SPILL ": GPUPOOL_SPILL allows %s, and %s is taken", SIZE_TEXT(size),
@@ -363,8 +365,8 @@ static const struct remedy_row {
     [REMEDY_SMALLER_SEGMENT] = {take_smaller_segment, true, STEP_SMALLER},
     [REMEDY_FINISH_FREES] = {finish_frees, .keeps_lock = true},
     [REMEDY_OWN_CACHE] = {release_own_cache, true, STEP_CACHE},
-    [REMEDY_DRIVERS_POOLS] = {release_drivers_pools, true, STEP_CACHE},
-    [REMEDY_CUT_HANDLES] = {cut_handles, true, STEP_CACHE},
+    [REMEDY_DRIVERS_POOLS] = {trim_drivers_pools, false, STEP_CACHE},
+    [REMEDY_CUT_HANDLES] = {cut_for_request, false, STEP_CACHE},
     [REMEDY_ASKERS_CACHE] = {.apply = flush_asker},
     [REMEDY_FRAMEWORKS] = {.apply = flush_others},
     [REMEDY_NEIGHBOURS] = {ask_neighbours, false, STEP_NEIGHBOURS},
@@ -390,7 +392,7 @@ bool remedies_apply_relock(void *data, enum remedy remedy)
     struct device *device = request->device;
     const struct remedy_row *row = &rows[remedy];
     /* Spilling is itself the last remedy, so it has only its own cache to turn to. */
-    bool is_spilling = device && request->usage == &device->spilled;
+    bool is_spilling = device && request->usage == &device->ledger.spilled;
     if (!row->apply || (!device && remedy != REMEDY_OTHER_CACHES && remedy != REMEDY_WAIT) ||
         (is_spilling && remedy > REMEDY_OWN_CACHE))
         return false;

@@ -62,7 +62,7 @@ bool request_admit(struct request *request)
         request->kind == KIND_ASYNC ? usage_add_stream_ordered : usage_add_unpooled;
     device_lock(device);
     do
-        request->is_admitted = count(&device->usage, request->size);
+        request->is_admitted = count(&device->ledger.card, request->size);
     while ((request->attempt.limit_refused = !request->is_admitted) && next_remedy_relock(request));
     device_unlock(device);
     return request->is_admitted;

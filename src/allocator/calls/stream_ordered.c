@@ -41,7 +41,7 @@ static CUresult allocate_uncounted(struct stream_call call)
  */
 static bool has_passed_limit(struct device *device)
 {
-    const struct usage *usage = &device->usage;
+    const struct usage *usage = &device->ledger.card;
     if (usage->policy.limit == SIZE_UNLIMITED)
         return false;
     stream_pools_measure(device, false);
@@ -49,13 +49,6 @@ static bool has_passed_limit(struct device *device)
     bool has_passed = size_left(usage_charged(usage), usage->policy.limit) >= STREAM_POOLS_PIECE;
     device_unlock(device);
     return has_passed;
-}
-
-static void trim_to_limit(struct device *device)
-{
-    device_lock(device);
-    release_drivers_pools_relock(device, 0);
-    device_unlock(device);
 }
 
 /* The memory has been taken already, so the request is for nothing more. */
@@ -84,7 +77,7 @@ static CUresult allocate_on_device(struct stream_call call, CUdevice ordinal)
         if (!fits) {
             DRIVER(cuMemFreeAsync, *call.address, call.stream);
             request_settle(&request, NULL, 0);
-            trim_to_limit(request.device);
+            release_drivers_pools(request.device, 0);
             return refuse(&excess, call.size);
         }
     }
@@ -99,8 +92,8 @@ static CUresult allocate_counted(struct stream_call call, const struct context *
     if (capture_status(call.stream) != CU_STREAM_CAPTURE_STATUS_NONE) {
         struct request request = request_past_limit(device);
         stream_pools_note_graph_use();
-        return call.size <= device->usage.policy.limit ? allocate_uncounted(call)
-                                                       : refuse(&request, call.size);
+        return call.size <= device->ledger.card.policy.limit ? allocate_uncounted(call)
+                                                             : refuse(&request, call.size);
     }
     CUmemoryPool pool = call.pool ? *call.pool : NULL;
     if (!call.pool)
@@ -135,7 +128,7 @@ CUresult stream_ordered_allocate(CUdeviceptr *address, size_t size, const CUmemo
 static size_t held_by_graphs(struct device *device)
 {
     device_lock(device);
-    size_t held = device->usage.graphs;
+    size_t held = device->ledger.card.graphs;
     device_unlock(device);
     return held;
 }
@@ -146,7 +139,7 @@ CUresult stream_ordered_admit_graph(CUgraphExec graph, CUstream stream)
     bool is_counted =
         stream_pools_serve_graphs() && process_has_limit() && !capture_may_be_on(stream);
     const struct context *context = is_counted ? context_of_stream(stream) : NULL;
-    if (!context || context->device->usage.policy.limit == SIZE_UNLIMITED)
+    if (!context || context->device->ledger.card.policy.limit == SIZE_UNLIMITED)
         return CUDA_SUCCESS;
     struct device *device = context->device;
     struct request request = request_past_limit(device);
@@ -156,7 +149,7 @@ CUresult stream_ordered_admit_graph(CUgraphExec graph, CUstream stream)
         RETRY_ON_OOM(request_on_stream(stream, KIND_NONE, 0), DRIVER(cuGraphUpload, graph, stream));
         if (!has_passed_limit(device) || (wanted = size_left(held_by_graphs(device), before)) == 0)
             return CUDA_SUCCESS;
-        trim_to_limit(device);
+        release_drivers_pools(device, 0);
     } while (request_again(&request));
     return refuse(&request, wanted);
 }

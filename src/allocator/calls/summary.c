@@ -13,7 +13,7 @@
 
 static void add_device_memory(struct message *message, const struct device *device)
 {
-    struct counters all = device_counters(device);
+    struct counters all = ledger_device_balance(&device->ledger).pooled;
     const struct counters *counters = &all;
     uint64_t hit_permille = counters->hits * 1000 / counters->allocations;
     message_line(message,
@@ -22,9 +22,9 @@ static void add_device_memory(struct message *message, const struct device *devi
                  PLURAL(counters->allocations, "allocation", "allocations"),
                  PLURAL(counters->frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
                  PLURAL(counters->retries, "retry", "retries"),
-                 PLURAL(device->totals.failures, "failure", "failures"));
-    message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(device->usage.peak_live),
-                 SIZE_TEXT(device->usage.peak_held));
+                 PLURAL(device->ledger.history.failures, "failure", "failures"));
+    message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(device->ledger.card.peak_live),
+                 SIZE_TEXT(device->ledger.card.peak_held));
     if (device->last_rescue.asks > 0) {
         message_line(message, "  last rescue, of a %s request: tried ",
                      SIZE_TEXT(device->last_rescue.growth.request));
@@ -34,40 +34,42 @@ static void add_device_memory(struct message *message, const struct device *devi
 
 static void add_summary(struct message *message, const struct device *device)
 {
-    const struct counters *pinned = &device->pinned.counters;
-    if (device->usage.counters.allocations + pinned->allocations + device->staged_copies +
-            device->totals.unpooled_allocations ==
+    const struct counters *pinned = &device->ledger.pinned.counters;
+    if (device->ledger.card.counters.allocations + pinned->allocations +
+            device->ledger.history.staged_copies + device->ledger.unpooled.allocations ==
         0)
         return;
     message_line(message, "device %d (%s), pid %d", device->ordinal, device->name, getpid());
-    if (device->usage.counters.allocations > 0)
+    if (device->ledger.card.counters.allocations > 0)
         add_device_memory(message, device);
-    if (device->totals.peak_unpooled > 0)
+    if (device->ledger.unpooled.peak > 0)
         message_line(message, "  not pooled: %" PRIu64 " %s, peak live %s",
-                     PLURAL(device->totals.unpooled_allocations, "allocation", "allocations"),
-                     SIZE_TEXT(device->totals.peak_unpooled));
-    if (device->released_idle + device->released_to_neighbours > 0)
+                     PLURAL(device->ledger.unpooled.allocations, "allocation", "allocations"),
+                     SIZE_TEXT(device->ledger.unpooled.peak));
+    if (device->ledger.history.released_idle + device->ledger.history.released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
-                     SIZE_TEXT(device->released_idle), SIZE_TEXT(device->released_to_neighbours));
-    if (device->spill.episodes > 0)
+                     SIZE_TEXT(device->ledger.history.released_idle),
+                     SIZE_TEXT(device->ledger.history.released_to_neighbours));
+    if (device->ledger.history.spill_episodes > 0)
         message_line(message,
                      "  spilled to host memory %" PRIu64 " %s, for %" PRIu64 " ms in all; peak %s",
-                     PLURAL(device->spill.episodes, "time", "times"),
-                     device->spill.duration / MILLISECOND, SIZE_TEXT(device->spill.peak));
-    if (device->framework_flushes > 0)
+                     PLURAL(device->ledger.history.spill_episodes, "time", "times"),
+                     device->ledger.history.spill_duration / MILLISECOND,
+                     SIZE_TEXT(device->ledger.spilled.peak_live));
+    if (device->ledger.history.framework_flushes > 0)
         message_line(message,
                      "  had PyTorch or CuPy empty its cache %" PRIu64 " %s, when memory ran out",
-                     PLURAL(device->framework_flushes, "time", "times"));
+                     PLURAL(device->ledger.history.framework_flushes, "time", "times"));
     if (pinned->allocations > 0)
-        message_line(message,
-                     "  pinned: %" PRIu64 " %s, %" PRIu64 " %s, peak live %s, peak held %s",
-                     PLURAL(pinned->allocations, "allocation", "allocations"),
-                     PLURAL(pinned->hits, "hit", "hits"), SIZE_TEXT(device->pinned.peak_live),
-                     SIZE_TEXT(device->pinned.peak_held));
-    if (device->staged_copies > 0)
+        message_line(
+            message, "  pinned: %" PRIu64 " %s, %" PRIu64 " %s, peak live %s, peak held %s",
+            PLURAL(pinned->allocations, "allocation", "allocations"),
+            PLURAL(pinned->hits, "hit", "hits"), SIZE_TEXT(device->ledger.pinned.peak_live),
+            SIZE_TEXT(device->ledger.pinned.peak_held));
+    if (device->ledger.history.staged_copies > 0)
         message_line(message, "  staged %" PRIu64 " %s of pageable memory, %s in all",
-                     PLURAL(device->staged_copies, "copy", "copies"),
-                     SIZE_TEXT(device->staged_bytes));
+                     PLURAL(device->ledger.history.staged_copies, "copy", "copies"),
+                     SIZE_TEXT(device->ledger.history.staged_bytes));
 }
 
 static void add_tensors(struct message *message, const struct device *device,
@@ -76,9 +78,9 @@ static void add_tensors(struct message *message, const struct device *device,
     message_line(message,
                  "  PyTorch: peak %s in tensors, with %s free in its cache; peak reserved %s",
                  SIZE_TEXT(peaks->tensors), SIZE_TEXT(peaks->cached), SIZE_TEXT(peaks->reserved));
-    if (device->totals.tensor_failures > 0)
+    if (device->ledger.history.tensor_failures > 0)
         message_add(message, "; %" PRIu64 " out-of-memory %s",
-                    PLURAL(device->totals.tensor_failures, "error", "errors"));
+                    PLURAL(device->ledger.history.tensor_failures, "error", "errors"));
 }
 
 /* False where it had nothing to say. */

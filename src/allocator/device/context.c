@@ -23,8 +23,8 @@ static bool init_heap(struct heap *heap, struct context *context, const struct b
     heap->context = context;
     heap->backing = backing;
     heap->flags = flags;
-    struct usage *on_host = backing->is_spilled ? &device->spilled : &device->pinned;
-    return pool_init(&heap->pool, backing->is_on_card ? &device->usage : on_host);
+    struct usage *on_host = backing->is_spilled ? &device->ledger.spilled : &device->ledger.pinned;
+    return pool_init(&heap->pool, backing->is_on_card ? &device->ledger.card : on_host);
 }
 
 static struct context *unused_record(struct device *device)
@@ -139,6 +139,16 @@ size_t context_used_on_card_relock(struct context *context)
     driver_leave_context(pushed);
     device_lock(context->device);
     context_drop(context);
+    return used;
+}
+
+size_t context_used_on_device(struct device *device)
+{
+    size_t used = 0;
+    device_lock(device);
+    for (struct context *context = device->contexts; context && !used; context = context->next)
+        used = context_used_on_card_relock(context);
+    device_unlock(device);
     return used;
 }
 

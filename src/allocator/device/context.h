@@ -73,6 +73,9 @@ static inline uint64_t heap_peer_devices(const struct heap *heap)
 bool context_visit_all(const struct context *except, uint64_t ordinals,
                        bool (*visit)(struct context *peer));
 
+/* As context_used_on_card_relock, from any of the device's contexts. Hold no lock. */
+size_t context_used_on_device(struct device *device);
+
 /* The rest need the device's lock. */
 
 /* These give NULL where there is none, or the host has no memory for a new one. */

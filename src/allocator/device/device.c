@@ -58,9 +58,15 @@ struct device *device_create(CUdevice ordinal)
                      ordinal);
         policy.spill = 0;
     }
-    usage_init(&device->usage, policy);
-    usage_init(&device->pinned, policy_for_pinned(process_settings(), size_of_host_memory()));
-    usage_init(&device->spilled, policy_for_spilled(&device->usage.policy));
+    usage_init(&device->ledger.card, policy);
+    usage_init(&device->ledger.pinned,
+               policy_for_pinned(process_settings(), size_of_host_memory()));
+    usage_init(&device->ledger.spilled, policy_for_spilled(&policy));
+    if (policy.spill > 0 && !pool_init(&device->spilled_handles, &device->ledger.spilled)) {
+        free(device);
+        return NULL;
+    }
+    device->spilled_handles.is_of_handles = true;
     return device;
 }
 
@@ -70,6 +76,13 @@ bool device_publish(struct device *created)
     bool is_first = atomic_compare_exchange_strong(&devices[created->ordinal], &none, created);
     open_ordinals |= (uint64_t)1 << created->ordinal;
     return is_first;
+}
+
+void device_discard(struct device *unpublished)
+{
+    if (unpublished->spilled_handles.usage)
+        pool_destroy(&unpublished->spilled_handles);
+    free(unpublished);
 }
 
 struct device *device_at(int ordinal)
@@ -102,16 +115,17 @@ void device_lock(struct device *device)
 
 static const char *check(const struct device *device)
 {
-    const char *problem = check_usage(&device->usage);
-    problem = problem ? problem : check_usage(&device->pinned);
-    return problem ? problem : check_usage(&device->spilled);
+    const char *problem = check_usage(&device->ledger.card);
+    problem = problem ? problem : check_usage(&device->ledger.pinned);
+    return problem ? problem : check_usage(&device->ledger.spilled);
 }
 
 void device_unlock(struct device *device)
 {
-    const struct usage *usage = &device->usage;
+    const struct usage *usage = &device->ledger.card;
     const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
-    atomic_store_explicit(&device->pinned_cached, device->pinned.cached, memory_order_relaxed);
+    atomic_store_explicit(&device->pinned_cached, device->ledger.pinned.cached,
+                          memory_order_relaxed);
     size_t to_give = usage->cached;
     /* At most `at_risk` of the deferred bytes can end up stranded, so the rest can be offered. */
     if (UNLIKELY(device->deferred_in_large_segments > 0))
@@ -125,36 +139,13 @@ void device_unlock(struct device *device)
     }
 }
 
-void device_update_peaks(struct device *device)
-{
-    struct usage *usage = &device->usage;
-    struct device_totals *totals = &device->totals;
-    ASSERT_LOCKED(&device->lock);
-    totals->recent_peak_live =
-        size_max(totals->recent_peak_live, usage->recent_peak_live + device_beyond_pool(device));
-    usage->recent_peak_live = usage->live;
-    totals->peak_live = size_max(totals->peak_live, totals->recent_peak_live);
-    totals->peak_held =
-        size_max(size_max(totals->peak_held, usage->held + device_beyond_pool(device)),
-                 size_max(usage->peak_held, totals->peak_live));
-}
-
-void device_count_unpooled(struct device *device, size_t size, bool is_given)
-{
-    struct device_totals *totals = &device->totals;
-    device_update_peaks(device);
-    totals->unpooled += is_given ? size : -size;
-    totals->peak_unpooled = size_max(totals->peak_unpooled, totals->unpooled);
-    ++*(is_given ? &totals->unpooled_allocations : &totals->unpooled_frees);
-}
-
 void device_share_pinned_cap(struct device *device)
 {
     size_t elsewhere = 0;
     ASSERT_LOCKED(&device->lock);
     FOR_EACH_DEVICE (other)
         elsewhere += other == device ? 0 : other->pinned_cached;
-    device->pinned.restrictions.cached_elsewhere = elsewhere;
+    device->ledger.pinned.restrictions.cached_elsewhere = elsewhere;
 }
 
 SLOW_PATH void device_pause_relock(struct device *device)

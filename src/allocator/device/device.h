@@ -1,5 +1,5 @@
 /*
- * One GPU as this process uses it. Its lock guards its usage, contexts and heaps. A function whose
+ * One GPU as this process uses it. Its lock guards its ledger, contexts and heaps. A function whose
  * name ends in _relock may drop that lock for a while, so its caller must read again what it needs.
  */
 #pragma once
@@ -12,6 +12,7 @@
 #include "base/spin_lock.h"
 #include "driver/abi.h"
 #include "pool/ladder.h"
+#include "pool/ledger.h"
 
 /* A driver call, made with the lock dropped, whose end may free memory for a starved allocation. */
 struct inflight {
@@ -28,30 +29,6 @@ struct card_sample {
     size_t seen;
 };
 
-/* The pool's memory together with that from the other allocators. */
-struct device_totals {
-    size_t unpooled; /* unlike the usage's, without requests that may yet fail */
-    size_t peak_unpooled;
-    uint64_t unpooled_allocations;
-    uint64_t unpooled_frees;
-    size_t peak_live; /* these three after device_update_peaks */
-    size_t recent_peak_live;
-    size_t peak_held;
-    uint64_t failures; /* but for those after which PyTorch tries again */
-    uint64_t tensor_failures;
-    size_t used_on_card;   /* these three as last measured, or 0 */
-    size_t live_uncounted; /* see stream_pools_uncounted */
-    size_t retained;
-};
-
-/* An episode lasts from the first spilled byte until there has been none for a while. */
-struct spill_totals {
-    size_t in_handles; /* from cuMemCreate, and in use */
-    size_t peak;
-    uint64_t episodes;
-    uint64_t duration; /* of them all */
-};
-
 struct device {
     /* Fixed. */
     int ordinal;
@@ -66,9 +43,8 @@ struct device {
 
     /* The lock, and what it guards. */
     struct spin_lock lock;
-    struct usage usage;   /* of the card's memory */
-    struct usage pinned;  /* host memory that this device's contexts have pinned */
-    struct usage spilled; /* host memory in place of the card's; `unpooled` is all in handles */
+    struct ledger ledger;
+    struct pool spilled_handles; /* see program_handles.h; they outlive contexts */
     struct shared_cache *shared; /* what other processes see; NULL before the first segment */
     struct context *contexts;    /* only grows, so a walk may drop the lock on the way */
     struct inflight *inflight;   /* newest first */
@@ -78,20 +54,14 @@ struct device {
     uint64_t idle_releases_begun; /* by the background thread and by misses, so they can overlap */
     uint64_t idle_releases_ended;
     uint64_t next_host_measurement;
-    size_t released_idle;
-    size_t released_to_neighbours;
-    uint64_t framework_flushes; /* in place of a failure, here or in a neighbour */
-    uint64_t staged_copies;
-    size_t staged_bytes;
     struct attempt last_rescue; /* no asks where there was none */
-    struct device_totals totals;
-    struct spill_totals spill;
     struct card_sample last_sample;
 };
 
 /* For lookup/open.c. Publishing fails where another thread was first, and is for good. */
 struct device *device_create(CUdevice ordinal);
 bool device_publish(struct device *created);
+void device_discard(struct device *unpublished);
 
 /* NULL unless it is open. */
 struct device *device_at(int ordinal);
@@ -119,30 +89,6 @@ void device_lock(struct device *device);
 void device_unlock(struct device *device);
 
 /* The rest need the lock. */
-
-static inline size_t device_spilled(const struct device *device)
-{
-    return device->spilled.live + device->spill.in_handles;
-}
-
-/* What is live outside the pools on the card. */
-static inline size_t device_beyond_pool(const struct device *device)
-{
-    return device->totals.unpooled + device->spilled.live;
-}
-
-/* Of the program's calls for device memory, wherever their blocks lay. */
-static inline struct counters device_counters(const struct device *device)
-{
-    struct counters counters = device->usage.counters;
-    counters.frees += device->spilled.counters.frees;
-    return counters;
-}
-
-void device_update_peaks(struct device *device);
-
-/* For memory that another allocator has given, or taken back. */
-void device_count_unpooled(struct device *device, size_t size, bool is_given);
 
 /* Lowers the cap on pinned memory by what the other devices have cached. */
 void device_share_pinned_cap(struct device *device);

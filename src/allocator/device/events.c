@@ -25,11 +25,11 @@ struct event events_describe_spill(const struct device *device)
 {
     struct event event = {.type = EVENT_SPILL,
                           .device = (uint32_t)device->ordinal,
-                          .size = device_spilled(device),
-                          .duration = device->spill.duration};
-    event.count = device->spill.episodes;
-    event.most = device->spill.peak;
-    event.reserved = device->spilled.held + device->spilled.unpooled;
+                          .size = device->ledger.spilled.live,
+                          .duration = device->ledger.history.spill_duration};
+    event.count = device->ledger.history.spill_episodes;
+    event.most = device->ledger.spilled.peak_live;
+    event.reserved = device->ledger.spilled.held;
     return event;
 }
 
@@ -146,15 +146,14 @@ void events_teardown(const struct heap *heap)
             call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_span_of_segment(heap, segment)));
     }
     FOR_EACH_HANDLE (handle, pool)
-        call_log_teardown(
-            event_of(EVENT_SEGMENT_FREE, (struct heap_span){heap, handle->address, handle->size}));
+        call_log_teardown(event_of(EVENT_SEGMENT_FREE, heap_span_of_segment(heap, handle)));
 }
 
 /* Not while the pool grows, since the card may not show that yet. The growth then takes one. */
 static bool sample_is_due(const struct device *device)
 {
     return events_clock() >= device->last_sample.time + SAMPLE_INTERVAL &&
-           device->usage.reserved == 0;
+           device->ledger.card.reserved == 0;
 }
 
 /* `seen` errs high, so that a free under way is not taken for someone else's memory. */
@@ -163,11 +162,11 @@ void events_sample_card_relock(struct context *context)
     struct device *device = context->device;
     if (!sample_is_due(device) || context->id == 0 || context_is_closing(context))
         return;
-    size_t seen = usage_charged(&device->usage);
+    size_t seen = usage_charged(&device->ledger.card);
     size_t used = context_used_on_card_relock(context);
 
     /* A sample that was overtaken does not use up the turn. */
-    if (!sample_is_due(device) || seen != usage_charged(&device->usage))
+    if (!sample_is_due(device) || seen != usage_charged(&device->ledger.card))
         return;
     struct card_sample *last = &device->last_sample;
     last->time = clock_now();

@@ -73,7 +73,7 @@ static void watch_live_memory(CUdevice ordinal)
 static void warn_of_limit_above_card(const struct device *device)
 {
     size_t wanted = policy_wanted_limit(process_settings(), device->ordinal, device->capacity);
-    if (wanted != device->usage.policy.limit)
+    if (wanted != device->ledger.card.policy.limit)
         MESSAGE("GPUPOOL_LIMIT is %s, more than device %d has; using its %s", SIZE_TEXT(wanted),
                 device->ordinal, SIZE_TEXT(device->capacity));
 }
@@ -105,7 +105,7 @@ struct device *open_device(CUdevice ordinal)
     /* The call under way may be an allocation: cuMemCreate needs no context. */
     call_note_stack();
     if (!publish(device)) {
-        free(device);
+        device_discard(device);
         return device_at(ordinal);
     }
     warn_of_limit_above_card(device);

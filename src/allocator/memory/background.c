@@ -44,59 +44,56 @@ static unsigned frameworks_on_offer(const struct device *device)
     return offers ? live_caches((uint32_t)device->ordinal) : 0;
 }
 
-static void answer_relock(struct device *device, unsigned frameworks)
+static void answer(struct device *device, struct shared_cache *shared, unsigned frameworks)
 {
-    struct shared_cache *shared = device->shared;
-    device_unlock(device);
     bool flushed = flush_frameworks(device, frameworks, 0);
-    device_lock(device);
-    device->framework_flushes += flushed;
     uint64_t timeout = shared_cache_drain_timeout(shared);
-    bool is_done = idle_release_all_relock(device, &device->usage, timeout);
-    device->released_to_neighbours +=
-        cut_handles_relock(device, SIZE_MAX, is_done ? timeout / 2 : 0);
+    bool is_done = idle_release_all(device, &device->ledger.card, timeout);
+    size_t cut = cut_handles(device, SIZE_MAX, is_done ? timeout / 2 : 0);
+    device_lock(device);
+    device->ledger.history.framework_flushes += flushed;
+    device->ledger.history.released_to_neighbours += cut;
     shared_cache_answer(shared, is_done);
+    device_unlock(device);
 }
 
 static void tend_cache(struct device *device)
 {
     unsigned frameworks = frameworks_on_offer(device);
+    device_lock(device);
     publish_cache(device);
-    if (device->shared) {
-        device->shared->offers_frameworks = frameworks != 0;
-        if (shared_cache_is_asked(device->shared))
-            answer_relock(device, frameworks);
-    }
-    idle_release_surplus_relock(device);
-    cut_handles_relock(device, 0, 0); /* for handles that were left on the host */
+    struct shared_cache *shared = device->shared;
+    if (shared)
+        shared->offers_frameworks = frameworks != 0;
+    device_unlock(device);
+    if (shared && shared_cache_is_asked(shared))
+        answer(device, shared, frameworks);
+    idle_release_surplus(device);
+    cut_handles(device, 0, 0); /* for handles that were left on the host */
 }
 
-static void measure_card_relock(struct device *device)
+static void measure_card(struct device *device)
 {
-    size_t used = 0;
-    for (struct context *context = device->contexts; context && !used; context = context->next)
-        used = context->id != 0 ? context_used_on_card_relock(context) : 0;
-    device_unlock(device);
+    size_t used = context_used_on_device(device);
     struct stream_pools_use in_pools =
         used ? stream_pools_uncounted(device) : (struct stream_pools_use){0};
     device_lock(device);
-    device->totals.used_on_card = used;
-    device->totals.live_uncounted = in_pools.live;
-    device->totals.retained = in_pools.retained;
+    device->ledger.measured = (struct measurement){used, in_pools.live, in_pools.retained};
+    device_unlock(device);
 }
 
 static void tend(struct device *device, bool measures)
 {
     struct event tensors;
-    device_lock(device);
     if (keeps_a_cache())
         tend_cache(device);
+    if (measures)
+        measure_card(device);
+    if (device->ledger.card.policy.spill > 0)
+        episode_tend(device);
+    device_lock(device);
     for (struct context *context = device->contexts; context; context = context->next)
         events_sample_card_relock(context);
-    if (measures)
-        measure_card_relock(device);
-    if (device->spill.episodes > 0)
-        episode_tend_relock(device);
     if (queue_wants(EVENT_ALLOC) &&
         live_totals((uint32_t)device->ordinal, TOTALS_OF_INTERVAL_IF_CHANGED, &tensors))
         sample_to_log(tensors);

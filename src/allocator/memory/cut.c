@@ -17,13 +17,13 @@ enum {
 
 struct cut {
     const struct heap *heap;
-    struct range_handle *old;
-    struct range_handle *pieces;
+    struct segment *old;
+    struct segment *pieces;
     CUdeviceptr spare; /* addresses for one handle */
     uint64_t users;
 };
 
-static bool create_and_fill(const struct cut *cut, struct range_handle *piece)
+static bool create_and_fill(const struct cut *cut, struct segment *piece)
 {
     int ordinal = cut->heap->context->device->ordinal;
     CUmemGenericAllocationHandle id = 0;
@@ -45,7 +45,7 @@ static bool create_and_fill(const struct cut *cut, struct range_handle *piece)
 /* It was mapped a moment ago, so only a passing want of page tables can be in the way. */
 static void map_back(const struct cut *cut)
 {
-    const struct range_handle *old = cut->old;
+    const struct segment *old = cut->old;
     for (int tried = 0; tried < MOST_TRIES_TO_MAP_BACK; tried++) {
         if (vmm_map(old->address, old->size, old->id, cut->users) == CUDA_SUCCESS)
             return;
@@ -59,14 +59,14 @@ static void map_back(const struct cut *cut)
 
 static bool swap(const struct cut *cut)
 {
-    const struct range_handle *piece = cut->pieces;
+    const struct segment *piece = cut->pieces;
     if (DRIVER(cuMemUnmap, cut->old->address, cut->old->size) != CUDA_SUCCESS)
         return false;
     while (piece && vmm_map(piece->address, piece->size, piece->id, cut->users) == CUDA_SUCCESS)
         piece = piece->next;
     if (!piece)
         return true;
-    for (const struct range_handle *mapped = cut->pieces; mapped != piece; mapped = mapped->next)
+    for (const struct segment *mapped = cut->pieces; mapped != piece; mapped = mapped->next)
         DRIVER(cuMemUnmap, mapped->address, mapped->size);
     map_back(cut);
     return false;
@@ -76,11 +76,11 @@ static bool replace(const struct cut *cut)
 {
     bool pushed;
     bool is_done = driver_enter_context(cut->heap->context->handle, &pushed) == CUDA_SUCCESS;
-    for (struct range_handle *piece = cut->pieces; piece && is_done; piece = piece->next)
+    for (struct segment *piece = cut->pieces; piece && is_done; piece = piece->next)
         is_done = create_and_fill(cut, piece);
     if ((is_done = is_done && swap(cut)))
         DRIVER(cuMemRelease, cut->old->id);
-    for (const struct range_handle *piece = cut->pieces; piece && !is_done; piece = piece->next)
+    for (const struct segment *piece = cut->pieces; piece && !is_done; piece = piece->next)
         if (piece->id)
             DRIVER(cuMemRelease, piece->id);
     driver_leave_context(pushed);
@@ -92,11 +92,10 @@ static size_t log_cut(const struct cut *cut)
 {
     struct release_note note;
     size_t kept = 0;
-    events_release_begin(&note, (struct heap_span){cut->heap, cut->old->address, cut->old->size},
-                         0);
+    events_release_begin(&note, heap_span_of_segment(cut->heap, cut->old), 0);
     events_release_end(&note, true);
-    for (const struct range_handle *piece = cut->pieces; piece; piece = piece->next) {
-        events_segment_alloc((struct heap_span){cut->heap, piece->address, piece->size}, 0);
+    for (const struct segment *piece = cut->pieces; piece; piece = piece->next) {
+        events_segment_alloc(heap_span_of_segment(cut->heap, piece), 0);
         kept += piece->size;
     }
     return kept;
@@ -159,19 +158,20 @@ static size_t cut_in_contexts(struct device *device, size_t wanted)
     return freed;
 }
 
-size_t cut_handles_relock(struct device *device, size_t wanted, uint64_t timeout)
+size_t cut_handles(struct device *device, size_t wanted, uint64_t timeout)
 {
     struct pause pause;
     size_t freed = 0;
     uint64_t pause_timeout = size_min(timeout, LONGEST_PAUSE);
-    if (!has_anything_to_cut(device, wanted))
-        return 0;
+    device_lock(device);
+    bool has_any = has_anything_to_cut(device, wanted);
     device_unlock(device);
+    if (!has_any)
+        return 0;
     pause_let_work_end(timeout - pause_timeout, pause_timeout);
     if (pause_begin(&pause, PAUSE_ACCESSES, pause_timeout)) {
         freed = pause_await_idle(&pause) ? cut_in_contexts(device, wanted) : 0;
         pause_end(&pause);
     }
-    device_lock(device);
     return freed;
 }

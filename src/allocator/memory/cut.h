@@ -12,8 +12,8 @@
 #define CUT_TIMEOUT_BEFORE_FAILURE (63 * SECOND)
 
 /*
- * Needs the device's lock. Waits up to `timeout` for the devices to go idle, and holds the program
+ * Hold no lock. Waits up to `timeout` for the devices to go idle, and holds the program
  * back for at most the last three seconds of that. Stops once it has freed `wanted` bytes, and
  * returns how many it has.
  */
-size_t cut_handles_relock(struct device *device, size_t wanted, uint64_t timeout);
+size_t cut_handles(struct device *device, size_t wanted, uint64_t timeout);

@@ -144,7 +144,7 @@ static bool start_and_await_ready(enum framework framework, int ordinal)
 static uint64_t frees_on(struct device *device)
 {
     device_lock(device);
-    uint64_t frees = device_counters(device).frees + device->totals.unpooled_frees;
+    uint64_t frees = ledger_device_balance(&device->ledger).frees;
     device_unlock(device);
     return frees;
 }

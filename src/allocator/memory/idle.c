@@ -43,7 +43,7 @@ static void await_releases_for_cap(struct device *device)
 {
     uint64_t deadline = clock_now() + IDLE_RELEASE_TIMEOUT;
     while (device->idle_releases_ended < device->idle_releases_begun &&
-           usage_cap_needs_releases_done(&device->usage) && clock_now() < deadline)
+           usage_cap_needs_releases_done(&device->ledger.card) && clock_now() < deadline)
         device_pause_relock(device);
 }
 
@@ -66,17 +66,19 @@ bool idle_has_lasted(uint64_t span)
     return clock_now() - last_seen >= span;
 }
 
-void idle_release_surplus_relock(struct device *device)
+void idle_release_surplus(struct device *device)
 {
     struct context *context;
-    bool is_launching = !idle_has_lasted(size_min(device->usage.policy.idle_release, SECOND)) &&
-                        pause_launch_count() > 0;
-    ASSERT_LOCKED(&device->lock);
-    if (device->is_integrated || device->pinned.cached + device->pinned.pending > 0)
+    bool is_launching =
+        !idle_has_lasted(size_min(device->ledger.card.policy.idle_release, SECOND)) &&
+        pause_launch_count() > 0;
+    device_lock(device);
+    if (device->is_integrated || device->ledger.pinned.cached + device->ledger.pinned.pending > 0)
         release_measure_host_relock(device);
     LL_FOREACH (device->contexts, context) {
         release_collect_frees_relock(context);
-        if (device->usage.cached > USAGE_LEAST_CACHE && device->usage.policy.headroom > 0)
+        if (device->ledger.card.cached > USAGE_LEAST_CACHE &&
+            device->ledger.card.policy.headroom > 0)
             release_measure_card_relock(context);
         FOR_EACH_HEAP (heap, context) {
             cache_age(&heap->pool, clock_now());
@@ -84,20 +86,24 @@ void idle_release_surplus_relock(struct device *device)
                 is_launching && heap->pool.usage->cached <= heap->pool.usage->host_share;
             size_t bytes =
                 release_surplus_of(heap, can_wait ? heap->backing->quick_free : SIZE_MAX);
-            device->released_idle += heap_is_on_card(heap) ? bytes : 0;
+            device->ledger.history.released_idle += heap_is_on_card(heap) ? bytes : 0;
         }
     }
     /* Only well over the share, since the host's room wavers all the time. */
-    if ((device->pinned.cached + device->pinned.pending) / 2 > device->pinned.host_share) {
+    const struct usage *pinned = &device->ledger.pinned;
+    bool pins_too_much = (pinned->cached + pinned->pending) / 2 > pinned->host_share;
+    bool caches_too_much = device->ledger.card.cached / 2 > device->ledger.card.host_share;
+    if (pins_too_much)
         async_free_retire_pinned_relock(device);
-        idle_release_all_relock(device, &device->pinned, IDLE_RELEASE_TIMEOUT);
-    }
-    if (device->usage.cached / 2 > device->usage.host_share)
-        idle_release_all_relock(device, &device->usage, IDLE_RELEASE_TIMEOUT);
+    device_unlock(device);
+    if (pins_too_much)
+        idle_release_all(device, pinned, IDLE_RELEASE_TIMEOUT);
+    if (caches_too_much)
+        idle_release_all(device, &device->ledger.card, IDLE_RELEASE_TIMEOUT);
 }
 
 /* True where nothing is left to wait for. */
-static bool release_from_drained_contexts(struct device *device, const struct usage *usage)
+static bool release_from_drained_relock(struct device *device, const struct usage *usage)
 {
     bool all_drained = true;
     struct context *context;
@@ -106,7 +112,8 @@ static bool release_from_drained_contexts(struct device *device, const struct us
         FOR_EACH_HEAP (heap, context) {
             if (heap->pool.usage != usage)
                 continue;
-            device->released_to_neighbours += mapping_release_relock(heap, MAPPING_ALL_IF_DONE);
+            device->ledger.history.released_to_neighbours +=
+                mapping_release_relock(heap, MAPPING_ALL_IF_DONE);
             all_drained &= !range_has_free_handle(&heap->pool, false);
             if (!heap->pool.cache)
                 continue;
@@ -114,26 +121,26 @@ static bool release_from_drained_contexts(struct device *device, const struct us
             size_t bytes =
                 is_drained ? release_counted(heap, (struct release_choice){.which = RELEASE_ALL})
                            : 0;
-            device->released_to_neighbours += heap_is_on_card(heap) ? bytes : 0;
+            device->ledger.history.released_to_neighbours += heap_is_on_card(heap) ? bytes : 0;
             all_drained &= is_drained;
         }
     }
     return all_drained;
 }
 
-bool idle_release_all_relock(struct device *device, const struct usage *usage, uint64_t timeout)
+bool idle_release_all(struct device *device, const struct usage *usage, uint64_t timeout)
 {
     struct pause pause;
     bool done = false;
-    ASSERT_LOCKED(&device->lock);
     pause_begin(&pause, PAUSE_LAUNCHES, timeout);
     for (bool goes_on = true; goes_on;) {
+        device_lock(device);
+        release_handles_relock(device, usage);
         /* A free that is under way now has segments to add. */
         bool settled = usage->pending + usage->releasing == 0;
-        done = release_from_drained_contexts(device, usage) && settled;
+        done = release_from_drained_relock(device, usage) && settled;
         device_unlock(device);
         goes_on = !done && pause_keep_waiting(&pause, !settled);
-        device_lock(device);
     }
     pause_end(&pause);
     return done;

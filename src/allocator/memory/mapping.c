@@ -31,9 +31,9 @@ void mapping_end_change(struct heap *heap)
 
 void mapping_end_relock(struct device *device, const char *reason)
 {
-    if (!usage_maps(&device->usage))
+    if (!usage_maps(&device->ledger.card))
         return;
-    device->usage.restrictions.no_mapping = true;
+    device->ledger.card.restrictions.no_mapping = true;
     device_unlock(device);
     MESSAGE_ONCE("using ordinary segments from now on, and not mapped ones: %s", reason);
     device_lock(device);
@@ -94,22 +94,17 @@ void mapping_ready_relock(struct heap *heap)
     mapping_end_change(heap);
 }
 
-static struct heap_span range_of(const struct heap *heap, const struct range_handle *handle)
-{
-    return (struct heap_span){heap, handle->address, handle->size};
-}
-
-static void unmap_and_release(const struct range_handle *handle)
+static void unmap_and_release(const struct segment *handle)
 {
     DRIVER(cuMemUnmap, handle->address, handle->size);
     DRIVER(cuMemRelease, handle->id);
 }
 
 /* All of them, or none. */
-static CUresult back(struct range_handle *list, int ordinal, uint64_t users)
+static CUresult back(struct segment *list, int ordinal, uint64_t users)
 {
     CUresult result = CUDA_SUCCESS;
-    struct range_handle *handle = list;
+    struct segment *handle = list;
     for (; handle; handle = handle->next) {
         CUmemGenericAllocationHandle id = 0;
         if ((result = vmm_create(&id, handle->size, ordinal)) != CUDA_SUCCESS)
@@ -125,7 +120,7 @@ static CUresult back(struct range_handle *list, int ordinal, uint64_t users)
     return result;
 }
 
-static void undo_relock(struct device *device, const struct range_handle *list)
+static void undo_relock(struct device *device, const struct segment *list)
 {
     struct inflight inflight;
     device_unlock_inflight(device, &inflight);
@@ -134,19 +129,18 @@ static void undo_relock(struct device *device, const struct range_handle *list)
     device_lock_inflight(device, &inflight);
 }
 
-static void log_growth(const struct heap *heap, const struct range_handle *list, uint64_t began)
+static void log_growth(const struct heap *heap, const struct segment *list, uint64_t began)
 {
     for (; list; list = list->next, began = 0)
-        events_segment_alloc(range_of(heap, list), began);
+        events_segment_alloc(heap_span_of_segment(heap, list), began);
 }
 
 CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
 {
     struct device *device = heap->context->device;
     struct inflight inflight;
-    struct range_handle *list =
-        range_divide((struct range_part){growth->address, .size = growth->size},
-                     device->usage.policy.largest_handle);
+    struct segment *list = range_divide((struct range_part){growth->address, .size = growth->size},
+                                        device->ledger.card.policy.largest_handle);
     uint64_t began = events_clock();
     /* The lock has been held since mapping_ready_relock, so there is nothing to wait for. */
     heap->is_changing = true;
@@ -156,7 +150,7 @@ CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
     device_lock_inflight(device, &inflight);
 
     if (result != CUDA_SUCCESS) {
-        growth_cancel(growth, &device->usage);
+        growth_cancel(growth, &device->ledger.card);
     } else if (growth_commit_handles(growth, &heap->pool, list)) {
         log_growth(heap, list, began);
         list = NULL;
@@ -171,17 +165,14 @@ CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
     return CUDA_SUCCESS;
 }
 
-static size_t release_and_log(const struct heap *heap, const struct range_handle *list)
+static void release_and_log(const struct heap *heap, const struct segment *list)
 {
-    size_t bytes = 0;
     for (; list; list = list->next) {
         struct release_note note;
-        events_release_begin(&note, range_of(heap, list), 0);
+        events_release_begin(&note, heap_span_of_segment(heap, list), 0);
         unmap_and_release(list);
         events_release_end(&note, true);
-        bytes += list->size;
     }
-    return bytes;
 }
 
 /* After a deferred free, a block can be free while kernels still use it, and an unmap does not
@@ -195,7 +186,7 @@ size_t mapping_release_relock(struct heap *heap, enum mapping_release which)
         !range_has_free_handle(&heap->pool, only_surplus) ||
         (!waits && !deferred_reuse_is_over_relock(context)) || !mapping_begin_change_relock(heap))
         return 0;
-    struct range_handle *list =
+    struct segment *list =
         waits || deferred_reuse_is_over(context) ? range_evict(&heap->pool, only_surplus) : NULL;
     if (waits)
         deferred_await_reuse_held_relock(context);
@@ -203,9 +194,9 @@ size_t mapping_release_relock(struct heap *heap, enum mapping_release which)
     struct inflight inflight;
     context->device->idle_releases_begun += !waits;
     device_unlock_inflight(context->device, &inflight);
-    size_t bytes = release_and_log(heap, list);
+    release_and_log(heap, list);
     device_lock_inflight(context->device, &inflight);
-    range_released(&heap->pool, list);
+    size_t bytes = pool_released(heap->pool.usage, list);
     context->device->idle_releases_ended += !waits;
     mapping_end_change(heap);
     return bytes;

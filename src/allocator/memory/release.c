@@ -21,7 +21,7 @@ void release_measure_card_relock(struct context *context)
     struct device *device = context->device;
     size_t used = context_used_on_card_relock(context);
     if (used > 0)
-        usage_note_free_on_card(&device->usage, size_left(device->capacity, used));
+        usage_note_free_on_card(&device->ledger.card, size_left(device->capacity, used));
 }
 
 static void note_room(struct usage *usage, size_t room)
@@ -38,9 +38,9 @@ void release_measure_host_relock(struct device *device)
     device_unlock(device);
     size_t room = host_room("");
     device_lock(device);
-    note_room(&device->pinned, room);
+    note_room(&device->ledger.pinned, room);
     if (device->is_integrated)
-        note_room(&device->usage, room);
+        note_room(&device->ledger.card, room);
 }
 
 static void free_in_driver(struct heap_span segment)
@@ -56,31 +56,26 @@ static void free_and_log(struct heap_span segment)
     events_release_end(&note, true);
 }
 
-static size_t free_each(const struct heap *heap, const struct segment *segments,
-                        void (*release)(struct heap_span segment))
+static bool free_each(const struct heap *heap, const struct segment *segments,
+                      void (*release)(struct heap_span segment))
 {
-    size_t bytes = 0;
-    const struct segment *segment;
-    LL_FOREACH (segments, segment) {
-        release(heap_span_of_segment(heap, segment));
-        bytes += segment->size;
-    }
-    return bytes;
+    for (; segments; segments = segments->next)
+        release(heap_span_of_segment(heap, segments));
+    return true;
 }
 
 /* In relaxed mode only a faulted or departing context refuses, and its memory goes with it. */
-static size_t give_back(const struct heap *heap, const struct segment *segments,
-                        void (*release)(struct heap_span segment))
+static void give_back(const struct heap *heap, const struct segment *segments,
+                      void (*release)(struct heap_span segment))
 {
     const struct context *context = heap->context;
     bool pushed;
     struct inflight inflight;
     device_unlock_inflight(context->device, &inflight);
     driver_enter_context(context->handle, &pushed);
-    size_t bytes = IN_RELAXED_MODE(free_each(heap, segments, release));
+    IN_RELAXED_MODE(free_each(heap, segments, release));
     driver_leave_context(pushed);
     device_lock_inflight(context->device, &inflight);
-    return bytes;
 }
 
 static struct segment *evict(struct pool *pool, struct release_choice choice)
@@ -97,12 +92,10 @@ size_t release_chosen_relock(struct heap *heap, struct release_choice choice)
 {
     if (!context_hold_relock(heap->context))
         return 0;
-    size_t bytes = 0;
     struct segment *segments = evict(&heap->pool, choice);
-    if (segments) {
-        bytes = give_back(heap, segments, free_and_log);
-        pool_released(heap->pool.usage, segments);
-    }
+    if (segments)
+        give_back(heap, segments, free_and_log);
+    size_t bytes = pool_released(heap->pool.usage, segments);
     context_drop(heap->context);
     return bytes;
 }
@@ -149,12 +142,25 @@ void release_finish_frees_relock(struct device *device)
         deferred_settle_relock(context, SETTLE_BY_WAITING);
 }
 
+size_t release_handles_relock(struct device *device, const struct usage *usage)
+{
+    struct inflight inflight;
+    if (device->spilled_handles.usage != usage || !device->spilled_handles.cache)
+        return 0;
+    struct segment *handles = pool_evict_all(&device->spilled_handles);
+    device_unlock_inflight(device, &inflight);
+    for (const struct segment *handle = handles; handle; handle = handle->next)
+        DRIVER(cuMemRelease, handle->address);
+    device_lock_inflight(device, &inflight);
+    return pool_released(&device->ledger.spilled, handles);
+}
+
 size_t release_cache_relock(struct device *device, const struct usage *usage)
 {
-    size_t bytes = 0;
+    size_t bytes = release_handles_relock(device, usage);
     struct context *context;
     ASSERT_LOCKED(&device->lock);
-    if (usage == &device->pinned)
+    if (usage == &device->ledger.pinned)
         async_free_retire_pinned_relock(device);
     LL_FOREACH (device->contexts, context)
         FOR_EACH_HEAP (heap, context)
@@ -167,53 +173,49 @@ size_t release_cache_relock(struct device *device, const struct usage *usage)
 
 /* The driver's own pools. */
 
-static bool is_in_the_way(const struct usage *usage, size_t size)
+/* What they keep, where that is in the way of so many more bytes; or else 0. */
+static size_t in_the_way(struct device *device, size_t size)
 {
-    return usage_retained(usage) > 0 && !usage_within_limit(usage, size_max(size, 1));
-}
-
-static void measure_pools(struct device *device, bool trim)
-{
-    device_unlock(device);
-    stream_pools_measure(device, trim);
+    const struct usage *usage = &device->ledger.card;
     device_lock(device);
+    size_t bytes = usage_within_limit(usage, size_max(size, 1)) ? 0 : usage_retained(usage);
+    device_unlock(device);
+    return bytes;
 }
 
-static void synchronize(struct context *context)
+static void synchronize_contexts(struct device *device)
 {
-    bool pushed;
-    if (!context_hold_relock(context))
-        return;
-    if (capture_forbid(context)) {
-        device_unlock(context->device);
-        if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
-            DRIVER(cuCtxSynchronize);
-        driver_leave_context(pushed);
-        device_lock(context->device);
-        capture_allow(context);
+    device_lock(device);
+    for (struct context *context = device->contexts; context; context = context->next) {
+        bool pushed;
+        if (!context_hold_relock(context))
+            continue;
+        if (capture_forbid(context)) {
+            device_unlock(device);
+            if (driver_enter_context(context->handle, &pushed) == CUDA_SUCCESS)
+                DRIVER(cuCtxSynchronize);
+            driver_leave_context(pushed);
+            device_lock(device);
+            capture_allow(context);
+        }
+        context_drop(context);
     }
-    context_drop(context);
+    device_unlock(device);
 }
 
-static void trim_drivers_pools(struct device *device, size_t size)
+bool release_drivers_pools(struct device *device, size_t size)
 {
-    const struct usage *usage = &device->usage;
+    size_t before = in_the_way(device, size);
+    if (before == 0)
+        return false;
     /* The program's own waits trim them out of our sight. */
-    if (is_in_the_way(usage, size))
-        measure_pools(device, false);
-    if (is_in_the_way(usage, size))
-        measure_pools(device, true);
-    if (!is_in_the_way(usage, size))
-        return;
+    stream_pools_measure(device, false);
+    if (in_the_way(device, size) > 0)
+        stream_pools_measure(device, true);
     /* The driver lets go of a freed block only once the host has waited for it. */
-    for (struct context *context = device->contexts; context; context = context->next)
-        synchronize(context);
-    measure_pools(device, true);
-}
-
-bool release_drivers_pools_relock(struct device *device, size_t size)
-{
-    size_t before = usage_retained(&device->usage);
-    trim_drivers_pools(device, size);
-    return usage_retained(&device->usage) < before;
+    if (in_the_way(device, size) > 0) {
+        synchronize_contexts(device);
+        stream_pools_measure(device, true);
+    }
+    return in_the_way(device, size) < before;
 }

@@ -45,6 +45,9 @@ void release_finish_frees_relock(struct device *device);
 /* The device's whole cache of one kind of memory. Waits for other threads' releases too. */
 size_t release_cache_relock(struct device *device, const struct usage *usage);
 
+/* The part of that which is the program's handles. It never waits, and stalls no launch. */
+size_t release_handles_relock(struct device *device, const struct usage *usage);
+
 /* Asks how full the card is, which sets how much may be cached with GPUPOOL_HEADROOM left free. */
 void release_measure_card_relock(struct context *context);
 
@@ -53,6 +56,6 @@ void release_measure_host_relock(struct device *device);
 
 /*
  * Takes back what stream-ordered pools and graphs keep, but no more than it takes for `size` more
- * bytes to fit the limit. False where they gave nothing.
+ * bytes to fit the limit. False where they gave nothing. Hold no lock.
  */
-bool release_drivers_pools_relock(struct device *device, size_t size);
+bool release_drivers_pools(struct device *device, size_t size);

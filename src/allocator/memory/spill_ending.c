@@ -6,7 +6,7 @@
 #include "allocator/device/pause.h"
 #include "allocator/device/process.h"
 #include "allocator/memory/flush.h"
-#include "allocator/memory/spill_handles.h"
+#include "allocator/unpooled/charges.h"
 #include "profile/stacks/python_runtime.h"
 
 /* How long the job must have fitted. It doubles with each flush that did not end the spilling. */
@@ -29,8 +29,8 @@ static struct ending {
     size_t flush_threshold; /* of those, to flush at */
     atomic_uint frameworks;
     bool is_due;
-    bool is_called; /* the main thread has been asked to flush, or is at it */
-    bool is_flushing;
+    atomic_bool is_called; /* the main thread has been asked to flush, or is at it */
+    atomic_bool is_flushing;
 } endings[SETTINGS_MAX_DEVICES];
 
 static void restart_fit_time(struct ending *ending)
@@ -54,23 +54,20 @@ void ending_note_spill(struct device *device, unsigned frameworks)
     device_unlock(device);
 }
 
-static bool flush_relock(struct device *device, uint64_t timeout)
+/* A flush that could not be made puts the next one off only where `counts_anyway`. */
+static void flush(struct device *device, uint64_t timeout, bool counts_anyway)
 {
     struct ending *ending = &endings[device->ordinal];
     ending->is_flushing = true;
-    device_unlock(device);
     bool is_done = flush_frameworks(device, ending->frameworks, timeout);
-    device_lock(device);
     ending->is_flushing = false;
-    return is_done;
-}
-
-static void put_off_next_flush(const struct device *device)
-{
-    struct ending *ending = &endings[device->ordinal];
+    if (!is_done && !counts_anyway)
+        return;
+    device_lock(device);
     ending->fit_time = size_min(2 * ending->fit_time, MOST_FIT_TIME);
-    ending->flushed_at = device_spilled(device) == 0 ? clock_now() : 0;
+    ending->flushed_at = device->ledger.spilled.live == 0 ? clock_now() : 0;
     restart_fit_time(ending);
+    device_unlock(device);
 }
 
 static bool should_flush(const struct ending *ending)
@@ -88,30 +85,27 @@ static int flush_on_main_thread(void *argument)
         return 0;
     void *thread_state = python->PyEval_SaveThread();
     device_lock(device);
-    if (should_flush(ending)) {
-        flush_relock(device, FLUSH_TIMEOUT + ending->fit_time);
-        put_off_next_flush(device);
-    }
-    ending->is_called = false;
+    bool is_wanted = should_flush(ending);
+    uint64_t timeout = FLUSH_TIMEOUT + ending->fit_time;
     device_unlock(device);
+    if (is_wanted)
+        flush(device, timeout, true);
+    ending->is_called = false;
     python->PyEval_RestoreThread(thread_state);
     python_runtime_end_calls();
     return 0;
 }
 
-static void call_main_thread_relock(struct device *device)
+static void call_main_thread(struct device *device)
 {
     struct ending *ending = &endings[device->ordinal];
-    if (ending->is_called)
+    if (atomic_exchange(&ending->is_called, true))
         return;
-    ending->is_called = true;
-    device_unlock(device);
     const struct python_api *python = python_runtime_begin_calls();
-    bool is_called = python && python->Py_AddPendingCall(flush_on_main_thread, device) == 0;
+    if (!python || python->Py_AddPendingCall(flush_on_main_thread, device) != 0)
+        ending->is_called = false;
     if (python)
         python_runtime_end_calls();
-    device_lock(device);
-    ending->is_called &= is_called;
 }
 
 static size_t spilled_part(struct device *device, uint64_t address, size_t size)
@@ -120,7 +114,7 @@ static size_t spilled_part(struct device *device, uint64_t address, size_t size)
         FOR_EACH_HEAP (heap, context)
             if (heap_is_spilled(heap) && pool_segment_around(&heap->pool, address))
                 return size;
-    return handles_mapped_in(address, size, &(struct spilled_mapping){0});
+    return charges_spilled_in(address, size, &(struct spilled_mapping){0});
 }
 
 void ending_note_tensor(struct device *device, const struct tensor_change *change)
@@ -139,61 +133,56 @@ void ending_note_tensor(struct device *device, const struct tensor_change *chang
     ending->reserved = change->reserved;
     if (ending->allocated > ending->room)
         restart_fit_time(ending);
-    if (is_free && part > 0 && should_flush(ending))
-        call_main_thread_relock(device);
+    bool calls = is_free && part > 0 && should_flush(ending);
     device_unlock(device);
+    if (calls)
+        call_main_thread(device);
 }
 
 static size_t room_for_tensors(const struct device *device, const struct ending *ending)
 {
-    const struct usage *usage = &device->usage;
-    size_t unused = size_min(size_left(device->capacity, device->totals.used_on_card),
+    const struct usage *usage = &device->ledger.card;
+    size_t unused = size_min(size_left(device->capacity, device->ledger.measured.used_on_card),
                              size_left(usage->policy.limit, usage_charged(usage)));
-    return size_left(ending->reserved, device_spilled(device)) + usage->cached + unused;
-}
-
-static bool is_idle_relock(struct device *device)
-{
-    device_unlock(device);
-    bool is_idle = !pause_would_wait();
-    device_lock(device);
-    return is_idle;
+    return size_left(ending->reserved, device->ledger.spilled.live) + usage->cached + unused;
 }
 
 /* A busy device does not put the next flush off: the main thread may be about to end its step. */
-static void flush_in_background_relock(struct device *device, bool is_overdue)
+static void flush_in_background(struct device *device, bool is_overdue)
 {
-    struct ending *ending = &endings[device->ordinal];
-    bool is_idle = is_idle_relock(device);
-    if (ending->is_flushing || !ending->is_due || !(is_idle || is_overdue))
-        return;
-    if (flush_relock(device, SECOND) || is_idle)
-        put_off_next_flush(device);
+    bool is_idle = !pause_would_wait();
+    device_lock(device);
+    const struct ending *ending = &endings[device->ordinal];
+    bool is_wanted = ending->is_due && !ending->is_flushing && (is_idle || is_overdue);
+    device_unlock(device);
+    if (is_wanted)
+        flush(device, SECOND, is_idle);
 }
 
 /*
  * The best time to flush is when no tensor is in host memory. If that does not come, the lowest
  * level seen will do, and after a further delay any level.
  */
-void ending_tend_relock(struct device *device)
+void ending_tend(struct device *device)
 {
     struct ending *ending = &endings[device->ordinal];
+    device_lock(device);
     uint64_t wait = 2 * SECOND + ending->fit_time;
     ending->room = room_for_tensors(device, ending);
     if (ending->allocated > ending->room)
         restart_fit_time(ending);
     uint64_t fitted_for = clock_now() - ending->fitted_since;
     ending->is_due = ending->frameworks && fitted_for >= ending->fit_time;
-    if (!ending->is_due)
-        return;
     ending->flush_threshold = fitted_for < ending->fit_time + wait ? 0 : ending->least_in_spilled;
-    bool is_overdue = fitted_for >= ending->fit_time + 2 * wait;
+    bool is_overdue = ending->is_due && fitted_for >= ending->fit_time + 2 * wait;
     /* A job that still uses that memory may be in mid-step now, so its next free calls instead. */
     bool is_in_use = clock_now() - ending->used_at < ending->fit_time;
-    if (is_overdue || (should_flush(ending) && ending->is_called))
-        flush_in_background_relock(device, is_overdue);
-    else if (should_flush(ending) && !is_in_use)
-        call_main_thread_relock(device);
+    bool is_wanted = should_flush(ending);
+    device_unlock(device);
+    if (is_overdue || (is_wanted && ending->is_called))
+        flush_in_background(device, is_overdue);
+    else if (is_wanted && !is_in_use)
+        call_main_thread(device);
 }
 
 void ending_stop(struct device *device)

@@ -13,6 +13,8 @@ void ending_note_spill(struct device *device, unsigned frameworks);
 /* Inside each of PyTorch's reports, on a device that has GPUPOOL_SPILL. It never waits. */
 void ending_note_tensor(struct device *device, const struct tensor_change *change);
 
-/* These need the lock: for each round while spilled memory is in use, and for afterwards. */
-void ending_tend_relock(struct device *device);
+/* For each round while spilled memory is in use. Hold no lock. */
+void ending_tend(struct device *device);
+
+/* For afterwards. It needs the lock. */
 void ending_stop(struct device *device);

@@ -5,7 +5,6 @@
 #include "allocator/device/events.h"
 #include "allocator/memory/idle.h"
 #include "allocator/memory/spill_ending.h"
-#include "allocator/memory/spill_handles.h"
 #include "allocator/status/sample.h"
 #include "base/host_room.h"
 #include "profile/live/live.h"
@@ -27,7 +26,6 @@ static struct episode {
     uint64_t last_seen_at; /* with spilled memory in use */
     size_t peak;
     size_t logged_peak;
-    uint64_t next_host_check_at;
 } episodes[SETTINGS_MAX_DEVICES];
 
 static void log_totals(const struct device *device)
@@ -43,17 +41,16 @@ static void note_level(struct device *device)
 {
     struct episode *episode = &episodes[device->ordinal];
     uint64_t now = clock_now();
-    device->spill.duration += now - episode->last_seen_at;
+    device->ledger.history.spill_duration += now - episode->last_seen_at;
     episode->last_seen_at = now;
-    episode->peak = size_max(episode->peak, device_spilled(device));
-    device->spill.peak = size_max(device->spill.peak, episode->peak);
+    episode->peak = size_max(episode->peak, device->ledger.spilled.live);
 }
 
 static void open_episode(struct device *device, struct message *message)
 {
     struct episode *episode = &episodes[device->ordinal];
     uint64_t now = clock_now();
-    bool is_told = ++device->spill.episodes <= EPISODES_ALL_TOLD ||
+    bool is_told = ++device->ledger.history.spill_episodes <= EPISODES_ALL_TOLD ||
                    now - episode->told_at >= PAUSE_BETWEEN_LATER_LINES;
     *episode =
         (struct episode){true, is_told, is_told ? now : episode->told_at, now, .last_seen_at = now};
@@ -61,7 +58,7 @@ static void open_episode(struct device *device, struct message *message)
         message_line(message,
                      "device %d is full, so pid %d is spilling to host memory, up to %s. Work on "
                      "that memory is many times slower.",
-                     device->ordinal, getpid(), SIZE_TEXT(device->usage.policy.spill));
+                     device->ordinal, getpid(), SIZE_TEXT(device->ledger.card.policy.spill));
 }
 
 static void close_episode(struct device *device, struct message *message)
@@ -74,12 +71,12 @@ static void close_episode(struct device *device, struct message *message)
     if (!episode->is_told)
         return;
     message_line(message, "pid %d %s on device %d, after %llu.%llu s and at most %s.", getpid(),
-                 device_spilled(device) > 0 ? "is exiting, and was still spilling"
-                                            : "has stopped spilling",
+                 device->ledger.spilled.live > 0 ? "is exiting, and was still spilling"
+                                                 : "has stopped spilling",
                  device->ordinal, tenths / 10, tenths % 10, SIZE_TEXT(episode->peak));
-    if (device->spill.episodes >= EPISODES_ALL_TOLD)
+    if (device->ledger.history.spill_episodes >= EPISODES_ALL_TOLD)
         message_add(message, " That makes %llu times; this is now said at most every ten minutes.",
-                    (unsigned long long)device->spill.episodes);
+                    (unsigned long long)device->ledger.history.spill_episodes);
 }
 
 static void send_unlock(struct device *device, struct message *message)
@@ -90,39 +87,35 @@ static void send_unlock(struct device *device, struct message *message)
 }
 
 /* What is kept for the next spike must not starve whoever needs the host's memory later. */
-static void release_if_host_is_short_relock(struct device *device)
+static void release_if_host_is_short(struct device *device)
 {
-    struct episode *episode = &episodes[device->ordinal];
-    const struct usage *spilled = &device->spilled;
-    if (spilled->cached + spilled->unpooled == device->spill.in_handles ||
-        clock_now() < episode->next_host_check_at)
+    static uint64_t next_check_at[SETTINGS_MAX_DEVICES];
+    if (clock_now() < next_check_at[device->ordinal])
         return;
-    device_unlock(device);
-    bool is_short = host_room("") == 0;
-    device_lock(device);
-    episode->next_host_check_at = clock_now() + PAUSE_BETWEEN_HOST_CHECKS;
-    if (!is_short)
-        return;
-    handles_release_cache_relock(device);
-    if (spilled->cached > 0)
-        idle_release_all_relock(device, spilled, IDLE_RELEASE_TIMEOUT);
+    next_check_at[device->ordinal] = clock_now() + PAUSE_BETWEEN_HOST_CHECKS;
+    if (host_room("") == 0)
+        idle_release_all(device, &device->ledger.spilled, IDLE_RELEASE_TIMEOUT);
 }
 
-void episode_tend_relock(struct device *device)
+void episode_tend(struct device *device)
 {
     const struct episode *episode = &episodes[device->ordinal];
-    if (episode->is_open && device_spilled(device) > 0) {
+    struct message message = {0};
+    device_lock(device);
+    bool goes_on = episode->is_open && device->ledger.spilled.live > 0;
+    bool has_cache = device->ledger.spilled.cached > 0;
+    if (goes_on) {
         note_level(device);
         if (episode->peak > episode->logged_peak)
             log_totals(device);
-        ending_tend_relock(device);
     } else if (episode->is_open && clock_now() - episode->last_seen_at >= QUIET_BEFORE_END) {
-        struct message message = {0};
         close_episode(device, &message);
-        send_unlock(device, &message);
-        device_lock(device);
     }
-    release_if_host_is_short_relock(device);
+    send_unlock(device, &message);
+    if (goes_on)
+        ending_tend(device);
+    if (has_cache)
+        release_if_host_is_short(device);
 }
 
 void episode_note_spill(struct device *device, enum framework framework)
@@ -134,7 +127,7 @@ void episode_note_spill(struct device *device, enum framework framework)
     if (begins)
         open_episode(device, &message);
     note_level(device);
-    device_update_peaks(device);
+    ledger_update_peaks(&device->ledger);
     if (begins)
         log_totals(device);
     send_unlock(device, &message);
@@ -143,10 +136,10 @@ void episode_note_spill(struct device *device, enum framework framework)
 void episode_finish_at_exit(struct device *device)
 {
     struct message message = {0};
-    if (device->usage.policy.spill == 0 || !spin_lock_take_within_a_second(&device->lock))
+    if (device->ledger.card.policy.spill == 0 || !spin_lock_take_within_a_second(&device->lock))
         return;
     if (episodes[device->ordinal].is_open) {
-        if (device_spilled(device) > 0)
+        if (device->ledger.spilled.live > 0)
             note_level(device);
         close_episode(device, &message);
     }

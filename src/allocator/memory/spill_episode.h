@@ -7,8 +7,8 @@
 /* After a request has been served from host memory, for that framework's cache if any. No lock. */
 void episode_note_spill(struct device *device, enum framework framework);
 
-/* For each round of the background thread, once the device has spilled. */
-void episode_tend_relock(struct device *device);
+/* For each round of the background thread. Hold no lock. */
+void episode_tend(struct device *device);
 
 /* Hold no lock. */
 void episode_finish_at_exit(struct device *device);

@@ -39,7 +39,7 @@ static bool any_deferred(const struct context *context)
 
 static size_t many_mapped_bytes(const struct device *device)
 {
-    return size_max(device->usage.held / 128, 32 * MIB);
+    return size_max(device->ledger.card.held / 128, 32 * MIB);
 }
 
 /* Mapped blocks merge freely, so one that is placed past a pending block splits what is free. */

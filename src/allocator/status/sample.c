@@ -74,30 +74,25 @@ void sample_put_present(event_sink *sink, const struct sample *sample, bool begi
     sample_put_sites(sink, sample->device, sample->sites.of, sample->sites.count);
 }
 
-static struct event counts_of(const struct device *device, const struct counters *counters,
-                              enum event_kind kind)
+static void put_balance(event_sink *sink, struct event levels, struct balance balance,
+                        uint64_t tensor_failures)
 {
-    struct event counts = {.type = EVENT_COUNTS, .device = (uint32_t)device->ordinal, .kind = kind};
-    counts.allocations = counts.pooled = size_left(counters->allocations, counters->failures);
-    counts.frees = counters->frees;
-    counts.hits = counters->hits;
-    counts.retries = counters->retries;
-    counts.failing = recovery_is_awaited(counts.device, kind);
-    return counts;
-}
-
-static void put_pinned(event_sink *sink, const struct device *device)
-{
-    const struct usage *usage = &device->pinned;
-    struct event counts = counts_of(device, &usage->counters, KIND_PINNED);
-    struct event levels = {.type = EVENT_LEVELS, .device = counts.device, .kind = KIND_PINNED};
-    if (counts.allocations == 0 && !counts.failing)
+    struct event counts = {.type = EVENT_COUNTS, .device = levels.device, .kind = levels.kind};
+    levels.type = EVENT_LEVELS;
+    levels.live = balance.live;
+    levels.held = balance.held;
+    levels.peak_live = balance.peak_live;
+    levels.peak_held = balance.peak_held;
+    counts.allocations = balance.allocations;
+    counts.frees = balance.frees;
+    counts.failures = balance.failures;
+    counts.pooled = size_left(balance.pooled.allocations, balance.pooled.failures);
+    counts.hits = balance.pooled.hits;
+    counts.retries = balance.pooled.retries;
+    counts.tensor_failures = tensor_failures;
+    counts.failing = recovery_is_awaited(counts.device, counts.kind);
+    if (counts.kind == KIND_PINNED && counts.allocations == 0 && !counts.failing)
         return;
-    levels.live = levels.most_live = usage->live;
-    levels.held = usage->held;
-    levels.peak_live = usage->peak_live;
-    levels.peak_held = usage->peak_held;
-    counts.failures = usage->counters.failures;
     sink(levels);
     sink(counts);
 }
@@ -105,32 +100,15 @@ static void put_pinned(event_sink *sink, const struct device *device)
 void sample_put_totals(event_sink *sink, struct device *device, bool begins_interval)
 {
     ASSERT_LOCKED(&device->lock);
-    struct device_totals *totals = &device->totals;
-    struct counters counters = device_counters(device);
-    struct event counts = counts_of(device, &counters, KIND_DEVICE);
-    struct event levels = {.type = EVENT_LEVELS, .device = counts.device, .kind = KIND_DEVICE};
-    if (device->spill.episodes > 0)
+    struct ledger *ledger = &device->ledger;
+    struct event levels = {.device = (uint32_t)device->ordinal, .kind = KIND_DEVICE};
+    struct event pinned = {.device = levels.device, .kind = KIND_PINNED};
+    if (ledger->history.spill_episodes > 0)
         sink(events_describe_spill(device));
-
-    device_update_peaks(device);
-    size_t beyond_pool = device_beyond_pool(device) + totals->live_uncounted;
-    levels.live = device->usage.live + beyond_pool;
-    levels.held = device->usage.held + beyond_pool;
-    levels.most_live = size_max(begins_interval ? totals->recent_peak_live : 0, levels.live);
-    totals->peak_live = size_max(totals->peak_live, levels.live);
-    totals->peak_held = size_max(totals->peak_held, levels.held);
-    levels.retained = totals->retained;
-    levels.peak_live = totals->peak_live;
-    levels.peak_held = totals->peak_held;
-    levels.used = totals->used_on_card;
-    if (begins_interval)
-        totals->recent_peak_live = levels.live;
-    sink(levels);
-
-    counts.allocations += totals->unpooled_allocations;
-    counts.frees += totals->unpooled_frees;
-    counts.failures = totals->failures;
-    counts.tensor_failures = totals->tensor_failures;
-    sink(counts);
-    put_pinned(sink, device);
+    struct balance balance = ledger_sample(ledger, begins_interval, &levels.most_live);
+    levels.retained = ledger->measured.retained;
+    levels.used = ledger->measured.used_on_card;
+    put_balance(sink, levels, balance, ledger->history.tensor_failures);
+    pinned.most_live = ledger->pinned.live;
+    put_balance(sink, pinned, ledger_pinned_balance(ledger), 0);
 }

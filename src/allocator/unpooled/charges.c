@@ -27,6 +27,7 @@ static struct tree_key key_of(const struct tree_node *node)
 
 static struct lock claims_lock = LOCK_INITIALIZER(LOCK_CLAIMS);
 static struct tree claims_by_key[CLAIM_KINDS];
+static atomic_bool any_spilled;
 
 static void note_lost_count(void)
 {
@@ -57,8 +58,8 @@ static void uncount(struct device *device, enum event_kind kind, size_t size, bo
 {
     device_lock(device);
     if (was_open)
-        device_count_unpooled(device, size, false);
-    (kind == KIND_ASYNC ? usage_remove_stream_ordered : usage_remove_unpooled)(&device->usage,
+        ledger_count_unpooled(&device->ledger, size, false);
+    (kind == KIND_ASYNC ? usage_remove_stream_ordered : usage_remove_unpooled)(&device->ledger.card,
                                                                                size);
     device_unlock(device);
 }
@@ -82,9 +83,23 @@ struct charge *charges_create(struct device *device, const struct context *conte
     return charge;
 }
 
+static void cache_spilled_handle(struct device *device, uint64_t handle, bool was_open)
+{
+    struct pool *pool = &device->spilled_handles;
+    device_lock(device);
+    if (was_open)
+        ledger_count_unpooled(&device->ledger, 0, false);
+    struct block *block = pool_block_at(pool, handle);
+    pool_begin_free(pool, block);
+    pool_finish_free(pool, block);
+    device_unlock(device);
+}
+
 void charges_discard(struct charge *charge)
 {
-    if (charge->device)
+    if (charge->source == SOURCE_SPILL)
+        cache_spilled_handle(charge->device, charge->key, true);
+    else if (charge->device)
         uncount(charge->device, charge->kind, charge->size, charge->key);
     free(charge);
 }
@@ -95,8 +110,6 @@ static void drop(struct charge *charge, bool logged)
         return;
     if (!logged)
         log_event(charge, EVENT_FREE);
-    if (charge->on_end)
-        charge->on_end(charge->key);
     charges_discard(charge);
 }
 
@@ -115,7 +128,7 @@ static void add_claim(struct charge *charge, enum claim_kind kind, uint64_t key,
     struct claim *claim = malloc(sizeof *claim);
     if (!claim) {
         note_lost_count();
-        if (!charge->on_end) /* which would reuse the memory under the program */
+        if (charge->source != SOURCE_SPILL) /* which would be reused under the program */
             drop(charge, false);
         return;
     }
@@ -130,7 +143,8 @@ void charges_open(struct charge *charge, uint64_t key)
     charge->key = key;
     if (charge->device) {
         device_lock(charge->device);
-        device_count_unpooled(charge->device, charge->size, true);
+        ledger_count_unpooled(&charge->device->ledger,
+                              charge->source == SOURCE_SPILL ? 0 : charge->size, true);
         device_unlock(charge->device);
     }
     log_event(charge, EVENT_ALLOC);
@@ -168,18 +182,20 @@ void charges_note_bypass(const struct context *context, enum event_kind kind, ui
                      context);
 }
 
-bool charges_note_spilled(uint32_t ordinal, uint64_t handle, size_t size,
-                          void (*on_end)(uint64_t key))
+bool charges_note_spilled(struct device *device, uint64_t handle, size_t size)
 {
     struct charge *charge = malloc(sizeof *charge);
-    if (!charge)
+    if (!charge) {
+        cache_spilled_handle(device, handle, false);
         return false;
-    *charge = (struct charge){.ordinal = ordinal,
+    }
+    any_spilled = true;
+    *charge = (struct charge){.device = device,
+                              .ordinal = (uint32_t)device->ordinal,
                               .kind = KIND_MAPPED,
                               .source = SOURCE_SPILL,
                               .size = size,
-                              .claims = 1,
-                              .on_end = on_end};
+                              .claims = 1};
     charges_open(charge, handle);
     return true; // NOLINT(clang-analyzer-unix.Malloc): as above
 }
@@ -188,6 +204,8 @@ size_t charges_spilled_in(uint64_t address, size_t size, struct spilled_mapping 
 {
     const struct tree *tree = &claims_by_key[CLAIM_MAPPING];
     size_t bytes = 0;
+    if (!any_spilled)
+        return 0;
     lock_take(&claims_lock);
     struct tree_node *node = tree_floor(tree, BY_KEY, (struct tree_key){address, UINT64_MAX});
     for (node = node ? node : tree_first(tree, BY_KEY); node && key_of(node).major < address + size;
@@ -298,8 +316,8 @@ void charges_forget(const struct context *context)
             claim->charge->source = SOURCE_TEARDOWN;
             log_event(claim->charge, EVENT_FREE);
             if (claim->charge->device) {
-                usage_remove_unpooled(&context->device->usage, claim->charge->size);
-                device_count_unpooled(context->device, claim->charge->size, false);
+                usage_remove_unpooled(&context->device->ledger.card, claim->charge->size);
+                ledger_count_unpooled(&context->device->ledger, claim->charge->size, false);
             }
             free(claim->charge);
             free(claim);

@@ -25,7 +25,6 @@ struct charge {
     uint64_t key;
     size_t size;
     atomic_uint claims;
-    void (*on_end)(uint64_t key); /* or NULL */
 };
 
 struct claim;
@@ -45,9 +44,8 @@ void charges_note(struct event allocation, const struct context *context);
 void charges_note_bypass(const struct context *context, enum event_kind kind, uint64_t address,
                          size_t size);
 
-/* A handle of host memory that stands in for a device's. False where the host has no memory. */
-bool charges_note_spilled(uint32_t ordinal, uint64_t handle, size_t size,
-                          void (*on_end)(uint64_t key));
+/* For a block of the device's spilled handles, which is freed when the charge ends or fails. */
+bool charges_note_spilled(struct device *device, uint64_t handle, size_t size);
 
 struct spilled_mapping {
     uint64_t start;

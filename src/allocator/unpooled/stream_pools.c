@@ -168,7 +168,7 @@ struct stream_pools_use stream_pools_uncounted(struct device *device)
     size_t in_graphs = IN_RELAXED_MODE(held_by_graphs(device->ordinal, false));
     lock_release(&lock);
     device_lock(device);
-    size_t counted = device->usage.live_in_stream_pools;
+    size_t counted = device->ledger.card.live_in_stream_pools;
     device_unlock(device);
     size_t live = skips_counting ? size_left(in_use, counted) : 0;
     return (struct stream_pools_use){live, size_left(held, counted + live) + in_graphs};
@@ -176,14 +176,14 @@ struct stream_pools_use stream_pools_uncounted(struct device *device)
 
 void stream_pools_measure(struct device *device, bool trim)
 {
-    if (device->usage.policy.limit == SIZE_UNLIMITED || !(are_used || serve_graphs))
+    if (device->ledger.card.policy.limit == SIZE_UNLIMITED || !(are_used || serve_graphs))
         return;
     lock_take(&lock);
     size_t in_pools = IN_RELAXED_MODE(held_by_pools(device->ordinal, trim));
     size_t in_graphs = serve_graphs ? IN_RELAXED_MODE(held_by_graphs(device->ordinal, trim)) : 0;
     device_lock(device);
-    device->usage.stream_pools = in_pools;
-    device->usage.graphs = in_graphs;
+    device->ledger.card.stream_pools = in_pools;
+    device->ledger.card.graphs = in_graphs;
     device_unlock(device);
     lock_release(&lock);
 }

@@ -23,14 +23,14 @@ struct model {
 static void release_surplus(struct model *model)
 {
     if (usage_over_cache_cap(&model->usage))
-        range_released(&model->pool, range_evict(&model->pool, true));
+        pool_released(model->pool.usage, range_evict(&model->pool, true));
     pool_released(&model->usage, cache_evict_surplus(&model->pool));
 }
 
 static size_t release_cache(struct model *model)
 {
     size_t cached = model->usage.cached;
-    range_released(&model->pool, range_evict(&model->pool, false));
+    pool_released(model->pool.usage, range_evict(&model->pool, false));
     pool_released(&model->usage, pool_evict_all(&model->pool));
     return cached - model->usage.cached;
 }
@@ -56,7 +56,7 @@ static void pass_time(struct model *model, uint64_t t)
     const uint64_t rounds[] = {model->next_round + 1, expiry, expiry, t};
     for (size_t i = 0; i < sizeof rounds / sizeof *rounds; i++) {
         cache_age(&model->pool, rounds[i]);
-        range_released(&model->pool, range_evict(&model->pool, true));
+        pool_released(model->pool.usage, range_evict(&model->pool, true));
         release_surplus(model);
     }
     model->next_round = t + idle_time / CACHE_ROUNDS_PER_IDLE_TIME;
