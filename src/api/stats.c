@@ -72,18 +72,15 @@ gpupool_status gpupool_holders(int device, gpupool_holder *holders, size_t *coun
     TRY(devices_check(device));
     if (room == 0 || !device_if_open(device))
         return GPUPOOL_OK;
-    struct site_row *rows = malloc(room * sizeof *rows);
+    struct rank *rows = malloc(room * sizeof *rows);
     if (!rows)
         return status_fail(GPUPOOL_OUT_OF_MEMORY, "cannot list the holders: out of host memory");
     *count = live_list_sites((uint32_t)device, false, rows, room);
     for (size_t i = 0; i < *count; i++) {
         const struct holder_row *row = &rows[i].holder;
-        holders[i] = (gpupool_holder){row->name,
-                                      rows[i].library,
-                                      row->bytes,
-                                      row->growth,
-                                      row->basis == BASIS_SAMPLED,
-                                      row->basis >= BASIS_RESERVED};
+        holders[i] = (gpupool_holder){
+            row->name,   rows[i].qualifier,           row->bytes,
+            row->growth, row->basis == BASIS_SAMPLED, row->basis >= BASIS_RESERVED};
     }
     free(rows);
     return GPUPOOL_OK;

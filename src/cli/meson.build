@@ -31,7 +31,6 @@ command_sources = page_sources + files(
   'plots/bands.c',
   'plots/layout.c',
   'plots/series.c',
-  'plots/timeline.c',
 
   # What the events add up to: accounts, holders and advice.
   'analysis/account.c',
@@ -44,7 +43,6 @@ command_sources = page_sources + files(
   'analysis/job.c',
   'analysis/notes.c',
   'analysis/process.c',
-  'analysis/ranking.c',
   'analysis/runs.c',
   'analysis/samples.c',
   'analysis/shortage.c',

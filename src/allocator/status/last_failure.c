@@ -12,7 +12,7 @@ static struct lock lock = LOCK_INITIALIZER(LOCK_LAST_FAILURE);
 static struct failure_record last;
 static uint64_t failed_at;
 static bool is_logged;
-static struct site_row sites[MOST_SITES];
+static struct rank sites[MOST_SITES];
 static size_t site_count;
 
 /* A second try, with nothing in between, has nothing new to say. */

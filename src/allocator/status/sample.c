@@ -33,11 +33,11 @@ void sample_put_holders(event_sink *sink, uint32_t device, const struct snapshot
     }
 }
 
-void sample_put_sites(event_sink *sink, uint32_t device, const struct site_row *rows, size_t count)
+void sample_put_sites(event_sink *sink, uint32_t device, const struct rank *rows, size_t count)
 {
-    for (const struct site_row *row = rows; row < rows + count; row++) {
+    for (const struct rank *row = rows; row < rows + count; row++) {
         struct event event = event_of_row(EVENT_SITE, device, &row->holder);
-        event.library = row->library;
+        event.library = row->qualifier;
         event.blocks = row->blocks;
         sink(event);
     }

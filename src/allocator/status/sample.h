@@ -12,7 +12,7 @@ typedef void event_sink(struct event event);
 void sample_to_log(struct event event);
 
 void sample_put_holders(event_sink *sink, uint32_t device, const struct snapshot *snapshot);
-void sample_put_sites(event_sink *sink, uint32_t device, const struct site_row *rows, size_t count);
+void sample_put_sites(event_sink *sink, uint32_t device, const struct rank *rows, size_t count);
 
 enum {
     SAMPLE_MOST_SITES = 100
@@ -24,7 +24,7 @@ struct sample {
     struct live_peaks peaks;
     struct snapshot at_peak;
     struct sample_sites {
-        struct site_row of[SAMPLE_MOST_SITES];
+        struct rank of[SAMPLE_MOST_SITES];
         size_t count;
     } sites_at_peak, sites;
 };

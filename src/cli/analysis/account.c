@@ -115,9 +115,7 @@ static void note_levels(struct account *account, uint64_t t)
 {
     raise_peak(&account->peak_live, account->live, t);
     raise_peak(&account->peak_held, account->held, t);
-    timeline_note(&account->timeline, t, account->live, account->held);
-    if (account->detail)
-        series_note_levels(&account->detail->levels, t, account->live, account->held, false);
+    account_note_levels(account, t);
 }
 
 static void add_tensor_totals(struct account *account, const struct event *totals)
@@ -159,11 +157,9 @@ static void add_failure(struct account *account, const struct event *event)
         oom->stack = stacks_make_up(account->stacks, snapshot_name(named, ROLE_ASKING_LINE),
                                     snapshot_name(named, ROLE_ASKING_LIBRARY), false);
     }
-    bool is_new =
-        failures_note(&account->failures,
-                      (struct failure){*oom,
-                                       {account->live_blocks * DRIVER_PAGE, account->page_tails},
-                                       .snapshot = tensors_take_snapshot(&account->tensors)});
+    bool is_new = failures_note(
+        &account->failures, (struct failure){*oom, account->live_blocks, account->page_tails,
+                                             .snapshot = tensors_take_snapshot(&account->tensors)});
     account->tensors.failures += oom->type == EVENT_TENSOR_OOM;
     holders_note_failure(&account->holders, oom, &account->failures, is_new);
     if (!account->detail)
@@ -268,7 +264,7 @@ void account_add_left_live(struct account *account, const struct event *allocati
 
 void account_finish(struct account *account, uint64_t end_t)
 {
-    timeline_note(&account->timeline, end_t, account->live, account->held);
+    account->levels.end = end_t;
     holders_finish(&account->holders, end_t);
     if (account->detail)
         detail_finish(account->detail, end_t, account->tensors.has_each);
@@ -278,6 +274,7 @@ void account_free(struct account *account)
 {
     if (!account)
         return;
+    free(account->levels.points);
     holders_clear(&account->holders);
     samples_clear(&account->samples);
     detail_free(account->detail);

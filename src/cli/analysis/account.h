@@ -7,7 +7,7 @@
 #include "cli/analysis/samples.h"
 #include "cli/analysis/tensors.h"
 #include "cli/input/reader.h"
-#include "cli/plots/timeline.h"
+#include "cli/plots/series.h"
 
 enum {
     ACCOUNT_BINS = 12,
@@ -21,13 +21,14 @@ struct peak {
 
 struct process;
 
-/* Starts as all zero, but for the first five. */
+/* Starts as all zero, but for the first six. */
 struct account {
     uint32_t device;
     bool is_pinned;
     bool is_summary;
     struct stacks *stacks;
     struct detail *detail;         /* or NULL; the account frees it */
+    struct series levels;          /* coarse */
     const struct process *process; /* whose it is, once the job is finished */
     char *name;                    /* these two as the log has them; they may be NULL */
     char *uuid;
@@ -55,7 +56,6 @@ struct account {
     uint64_t page_tails;  /* what the driver adds to the segments held */
     struct peak peak_live;
     struct peak peak_held;
-    struct timeline timeline;
 
     struct tally segments;
     uint64_t driver_time;   /* for segments */
@@ -84,6 +84,14 @@ void account_add_left_live(struct account *account, const struct event *allocati
                            const struct pairing *pairing);
 void account_finish(struct account *account, uint64_t end_t);
 void account_free(struct account *account);
+
+/* Adds what is now live and held to its curves. */
+static inline void account_note_levels(struct account *account, uint64_t t)
+{
+    series_note_levels(&account->levels, t, account->live, account->held, false);
+    if (account->detail)
+        series_note_levels(&account->detail->levels, t, account->live, account->held, false);
+}
 
 /* The largest size in a bin. The last has no bound. */
 uint64_t account_bin_bound(size_t bin);

@@ -72,7 +72,7 @@ static char *growth_of_a_line(const struct account *account)
 
 static char *growth(const struct account *account)
 {
-    double rate = timeline_steady_growth(&account->timeline);
+    double rate = series_steady_growth(&account->levels);
     size_t bytes = rate < 0x1p63 ? (size_t)rate : SIZE_MAX;
     const char *framework = caching_framework(account);
     if (verdict_on(account).cause == VERDICT_LEAK)

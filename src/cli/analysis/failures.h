@@ -8,12 +8,6 @@ enum {
     FAILURES_KEPT = 16
 };
 
-/* What the driver's whole pages cost at a failure. */
-struct paging {
-    uint64_t most_stranded; /* of the stranded bytes, at most this many */
-    uint64_t beyond_held;   /* after segments that are not of whole pages */
-};
-
 /*
  * Starts as all zero. Frameworks fail, flush their caches and ask again, or settle for less; so a
  * failure is recovered once as many bytes have been allocated since, or much work done.
@@ -26,7 +20,8 @@ struct failures {
     size_t open_count;
     struct failure {
         struct event oom; /* without its strings */
-        struct paging paging;
+        uint64_t live_blocks;
+        uint64_t page_tails; /* what the driver added to the segments held */
         struct snapshot snapshot;
         uint64_t bytes_since;
         uint64_t calls_since;
@@ -35,7 +30,7 @@ struct failures {
 
 /*
  * False where it is no new failure, but PyTorch's word on the last one, with the true request.
- * Only the first three members count.
+ * Only the first four members count.
  */
 bool failures_note(struct failures *failures, struct failure failure);
 

@@ -4,6 +4,8 @@
 #include "cli/analysis/failures.h"
 #include "cli/common/tally.h"
 #include "cli/stacks/stacks.h"
+#include "profile/holders/ranking.h"
+#include "profile/holders/table.h"
 
 enum {
     HOLDERS_MOST_FAILURES = 100
@@ -39,9 +41,7 @@ struct moment {
 
 /* Starts as all zero. */
 struct holders {
-    struct site *sites;
-    uint64_t changes;
-    uint64_t changes_at_peak;
+    struct holder_table by_stack;
     uint64_t bytes;
     uint64_t peak_bytes;
     uint64_t peak_t;
@@ -75,3 +75,20 @@ struct holdings holders_at(const struct holders *holders, const struct moment *m
 /* The moment of the last failure that was never recovered, or NULL. */
 const struct moment *holders_at_last_open(const struct holders *holders,
                                           const struct failures *failures);
+
+enum grouping {
+    LINES_BY_BYTES,
+    LINES_BY_COUNT,
+    LIBRARIES_BY_BYTES,
+    LIBRARIES_BY_COUNT,
+    SCOPES_BY_BYTES /* empty where nothing is in a scope */
+};
+
+static inline bool grouping_is_by_count(enum grouping grouping)
+{
+    return grouping == LINES_BY_COUNT || grouping == LIBRARIES_BY_COUNT;
+}
+
+/* In the order in which a report lists them. Where a stack has no line, its library stands in. */
+struct ranking holdings_rank(const struct holdings *holdings, struct stacks *stacks,
+                             enum grouping grouping);

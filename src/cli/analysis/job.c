@@ -51,6 +51,7 @@ static struct account *account_for(struct job *job, const struct event *event)
         (*account)->is_pinned = is_pinned;
         (*account)->is_summary = newest(job)->origin->is_summary;
         (*account)->stacks = newest(job)->origin->stacks;
+        (*account)->levels.is_coarse = true;
         (*account)->detail = job->wants_detail ? HOST_NEW(struct detail) : NULL;
     }
     return *account;

@@ -55,9 +55,7 @@ static void note_level(struct account *account, uint64_t t, uint64_t live, uint6
 {
     account->live = live;
     account->held = size_max(held, live);
-    timeline_note(&account->timeline, t, account->live, account->held);
-    if (account->detail)
-        series_note_levels(&account->detail->levels, t, account->live, account->held, false);
+    account_note_levels(account, t);
 }
 
 static void add_levels(struct account *account, const struct event *levels)

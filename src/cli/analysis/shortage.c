@@ -1,9 +1,10 @@
 #include "cli/analysis/shortage.h"
 
+#include "cli/analysis/holders.h"
 #include "cli/analysis/process.h"
-#include "cli/analysis/ranking.h"
 #include "cli/common/host.h"
 #include "pool/policy.h"
+#include "pool/segment.h"
 #include "profile/verdict/framework.h"
 
 struct policy shortage_policy_of(const struct account *account)
@@ -15,25 +16,24 @@ struct policy shortage_policy_of(const struct account *account)
 }
 
 /* The log does not have JAX's settings, but by default it takes three quarters. */
-static enum event_basis basis_of(const struct holder *holder, uint64_t total)
+static bool is_preallocated(const struct holder_row *row, uint64_t total)
 {
-    if (!holder->is_reserved)
-        return BASIS_NONE;
-    return framework_named(holder->name) == FRAMEWORK_JAX && holder->blocks.bytes >= total / 10 * 7
-               ? BASIS_PREALLOCATED
-               : BASIS_RESERVED;
+    return row->basis == BASIS_RESERVED && framework_named(row->name) == FRAMEWORK_JAX &&
+           row->bytes >= total / 10 * 7;
 }
 
 /* `total` is what the process could have had. */
-static void add_ranking(struct snapshot *snapshot, enum event_role role, struct ranking ranking,
-                        uint64_t total)
+static void add_ranking(struct snapshot *snapshot, enum event_role role,
+                        const struct holdings *holdings, struct stacks *stacks, uint64_t total)
 {
+    struct ranking ranking =
+        holdings_rank(holdings, stacks, role == ROLE_LINE ? LINES_BY_BYTES : LIBRARIES_BY_BYTES);
     for (size_t i = 0; i < ranking.count; i++) {
-        const struct holder *holder = &ranking.rows[i];
-        if (holder->place || holder->module)
-            snapshot_add(snapshot, role,
-                         (struct holder_row){holder->name, holder->blocks.bytes,
-                                             .basis = basis_of(holder, total)});
+        struct holder_row row = ranking.rows[i].holder;
+        struct stack stack = stacks_find(stacks, ranking.rows[i].stack);
+        row.basis = is_preallocated(&row, total) ? BASIS_PREALLOCATED : row.basis;
+        if (stack.caller || (role == ROLE_LINE && stack.blamed))
+            snapshot_add(snapshot, role, row);
     }
     free(ranking.rows);
 }
@@ -42,8 +42,7 @@ void shortage_add_lines(struct snapshot *snapshot, const struct account *account
                         const struct holdings *holdings)
 {
     if (stacks_are_whole(account->stacks))
-        add_ranking(snapshot, ROLE_LINE, ranking_of(holdings, account->stacks, LINES_BY_BYTES),
-                    SIZE_UNLIMITED);
+        add_ranking(snapshot, ROLE_LINE, holdings, account->stacks, SIZE_UNLIMITED);
 }
 
 /* The library names holders itself only in a Python program. The stacks tell for any other. */
@@ -62,23 +61,32 @@ static void name_from_stacks(struct shortage *shortage, const struct account *ac
         return;
     struct holdings holdings = holders_at(&account->holders, moment);
     if (!has_rows)
-        add_ranking(snapshot, ROLE_LIBRARY,
-                    ranking_of(&holdings, account->stacks, LIBRARIES_BY_BYTES),
+        add_ranking(snapshot, ROLE_LIBRARY, &holdings, account->stacks,
                     size_min(shortage->policy.limit, shortage->capacity));
     if (snapshot->rows[ROLE_LINE].count == 0)
         shortage_add_lines(snapshot, account, &holdings);
     free(holdings.of);
 }
 
+/*
+ * An older log does not tell the pool's stranding from the driver's rounding, which is under a page
+ * for each block. Any of it may have been in the initial segment.
+ */
+static void estimate_stranding(struct shortage *shortage, uint64_t live_blocks)
+{
+    struct event *oom = &shortage->oom;
+    oom->avoidable = size_left(oom->stranded, live_blocks * DRIVER_PAGE);
+    oom->in_initial = oom->stranded;
+    shortage->stranding_is_estimated = true;
+}
+
 struct shortage shortage_of(const struct account *account)
 {
     const struct failure *last = &account->failures.open[account->failures.open_count - 1];
-    struct shortage shortage = {last->oom,
-                                account->capacity,
-                                shortage_policy_of(account),
-                                last->paging.beyond_held,
-                                last->paging.most_stranded,
-                                last->snapshot};
+    struct shortage shortage = {last->oom, account->capacity, shortage_policy_of(account),
+                                last->page_tails, .snapshot = last->snapshot};
+    if (last->oom.avoidable == EVENT_NOT_KNOWN)
+        estimate_stranding(&shortage, last->live_blocks);
     name_from_stacks(&shortage, account);
     return shortage;
 }

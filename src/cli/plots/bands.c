@@ -1,6 +1,5 @@
 #include "cli/plots/bands.h"
 
-#include "base/hash.h"
 #include "base/size.h"
 #include "cli/common/host.h"
 
@@ -8,24 +7,11 @@ enum {
     LEAST_SLOTS = 8
 };
 
-struct band_amount {
-    uint64_t in_use;
-    uint64_t in_cache;
-};
-
-/* A slot's new high touches no band. Each notes what it had then when it next changes. */
 struct band {
+    struct holder holder;
     const char *name;
-    struct band_amount now;
-    struct band_amount at_most;
-    uint64_t last_change;
-    UT_hash_handle hh;
+    uint64_t in_cache; /* of its bytes, until there are tensors */
 };
-
-static struct band_amount amount_at_most(const struct bands *bands, const struct band *band)
-{
-    return band->last_change <= bands->changes_at_most ? band->now : band->at_most;
-}
 
 static struct band_slot levels_now(const struct bands *bands)
 {
@@ -40,10 +26,9 @@ static void close_slot(struct bands *bands)
 {
     struct band_slot *slot = &bands->slots[bands->count - 1];
     memset(slot->largest, 0, sizeof slot->largest);
-    for (const struct band *band = bands->by_name; band; band = band->hh.next) {
-        struct band_amount amount = amount_at_most(bands, band);
-        struct band_height height = {band->name,
-                                     amount.in_use + (bands->sees_tensors ? 0 : amount.in_cache)};
+    for (struct holder *holder = bands->by_name.listed; holder; holder = holder->next_listed) {
+        struct band_height height = {((const struct band *)holder)->name,
+                                     holder_at_peak(&bands->by_name, holder).bytes};
         for (size_t i = 0; i < BANDS_IN_A_SLOT && height.bytes > 0; i++) {
             struct band_height kept = slot->largest[i];
             if (height.bytes > kept.bytes) {
@@ -57,7 +42,7 @@ static void close_slot(struct bands *bands)
 static void open_slot(struct bands *bands)
 {
     bands->slots[bands->count++] = levels_now(bands);
-    bands->changes_at_most = bands->changes;
+    holder_table_mark_peak(&bands->by_name);
 }
 
 static size_t most_slots(const struct bands *bands)
@@ -108,28 +93,32 @@ static void note_levels(struct bands *bands)
     if (now.in_use < slot->in_use)
         return;
     *slot = now;
-    bands->changes_at_most = bands->changes;
+    holder_table_mark_peak(&bands->by_name);
+}
+
+/* Until the first tensor, the whole cache counts as in use. */
+static void forget_cache(struct bands *bands)
+{
+    for (struct holder *holder = bands->by_name.by_key; holder; holder = holder->hh.next)
+        holder_table_change(&bands->by_name, holder)->bytes -= ((struct band *)holder)->in_cache;
+    bands->sees_tensors = true;
+    bands->slots[bands->count - 1].in_use = 0;
 }
 
 void bands_change(struct bands *bands, const char *name, enum band_kind kind, uint64_t rise)
 {
-    struct band *band;
-    HASH_FIND(hh, bands->by_name, (const void *)&name, sizeof name, band);
-    if (!band) {
-        band = HOST_NEW(struct band);
-        band->name = name;
-        HOST_HASH_ADD(bands->by_name, name, band);
-    }
-    band->at_most = amount_at_most(bands, band);
-    band->last_change = ++bands->changes;
-    *(kind == BAND_TENSOR_CACHE ? &band->now.in_cache : &band->now.in_use) += rise;
+    const void *key = (const void *)&name;
+    struct band *band = holder_table_find(&bands->by_name, key, sizeof name);
+    if (!band)
+        band = host_must(holder_table_add(&bands->by_name, key, sizeof name, sizeof *band));
+    band->name = name;
+    if (kind == BAND_TENSORS && !bands->sees_tensors)
+        forget_cache(bands);
+    if (kind != BAND_TENSOR_CACHE || !bands->sees_tensors)
+        holder_table_change(&bands->by_name, &band->holder)->bytes += rise;
+    band->in_cache += kind == BAND_TENSOR_CACHE ? rise : 0;
     uint64_t *const totals[] = {&bands->in_tensors, &bands->in_cache, &bands->in_other};
     *totals[kind] += rise;
-    /* Until now the whole cache counted as in use. */
-    if (kind == BAND_TENSORS && !bands->sees_tensors) {
-        bands->sees_tensors = true;
-        bands->slots[bands->count - 1].in_use = 0;
-    }
     note_levels(bands);
 }
 
@@ -147,9 +136,7 @@ void bands_finish(struct bands *bands, uint64_t end_t)
 {
     bands_advance(bands, end_t);
     close_slot(bands);
-    struct band *band;
-    HASH_DRAIN (bands->by_name, band)
-        continue;
+    holder_table_clear(&bands->by_name);
 }
 
 void bands_thin(struct bands *bands, size_t thinning)
@@ -158,7 +145,7 @@ void bands_thin(struct bands *bands, size_t thinning)
         bands->thinning_log2++;
     if (!bands->slots)
         return;
-    if (bands->by_name)
+    if (bands->by_name.by_key)
         close_slot(bands);
     while (bands->count > most_slots(bands))
         double_slots(bands);
@@ -167,8 +154,6 @@ void bands_thin(struct bands *bands, size_t thinning)
 
 void bands_clear(struct bands *bands)
 {
-    struct band *band;
-    HASH_DRAIN (bands->by_name, band)
-        continue;
+    holder_table_clear(&bands->by_name);
     free(bands->slots);
 }

@@ -1,9 +1,7 @@
 /* Bytes by holder over time, for the page's stacked chart, in bounded memory. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "profile/holders/table.h"
 
 enum {
     BANDS_MOST_SLOTS = 512,
@@ -28,9 +26,7 @@ struct bands {
     unsigned slot_log2;
     unsigned thinning_log2;
 
-    struct band *by_name;
-    uint64_t changes;
-    uint64_t changes_at_most;
+    struct holder_table by_name; /* its peak is that of the newest slot */
     uint64_t in_cache;
     uint64_t in_tensors;
     uint64_t in_other;

@@ -1,7 +1,13 @@
 #include "cli/plots/series.h"
 
+#include "base/clock.h"
 #include "base/size.h"
 #include "cli/common/host.h"
+
+enum {
+    STRETCH_SLOTS = 128, /* of the run; a stretch is a whole number of them */
+    RISES_OF_A_LEAK = 4
+};
 
 static void merge(struct point *point, const struct point *later)
 {
@@ -49,8 +55,9 @@ void series_shrink(struct series *series, size_t most)
 
 static void add(struct series *series, struct point point)
 {
-    if (series->count == SERIES_MOST_POINTS)
-        series_shrink(series, SERIES_MOST_POINTS * 3 / 4);
+    size_t most = series->is_coarse ? 2 * STRETCH_SLOTS : SERIES_MOST_POINTS;
+    if (series->count == most)
+        series_shrink(series, most * 3 / 4);
     struct point *last = series->points ? &series->points[series->count - 1] : NULL;
     if (last && share_a_slot(series, last, &point)) {
         merge(last, &point);
@@ -78,4 +85,49 @@ void series_note_copy(struct series *series, const struct event *copy)
     else
         point.elsewhere = copy->size;
     add(series, point);
+}
+
+struct point series_stretch(const struct series *series, size_t which)
+{
+    const struct point *points = series->points;
+    uint64_t end = size_max(series->end, points ? points[series->count - 1].until : 0);
+    unsigned log2 = 0;
+    while (end >> log2 >= STRETCH_SLOTS)
+        log2++;
+    uint64_t slots = (end >> log2) + 1;
+    uint64_t first = which * slots / SERIES_STRETCHES;
+    uint64_t next = (which + 1) * slots / SERIES_STRETCHES;
+    struct point stretch = {.from = first << log2};
+    for (size_t i = 0; i < series->count && points[i].from >> log2 < size_max(next, first + 1);
+         i++) {
+        if (points[i].from >= stretch.from) {
+            merge(&stretch, &points[i]);
+        } else {
+            stretch.least_live = stretch.most_live = points[i].live;
+            stretch.most_held = points[i].held;
+        }
+    }
+    stretch.until = next == slots ? end : next << log2;
+    return stretch;
+}
+
+/* The first rise may be the program's start, so it is left out of the rate. */
+static double growth_until(const struct series *series, size_t end)
+{
+    for (size_t which = end - RISES_OF_A_LEAK; which < end; which++)
+        if (series_stretch(series, which + 1).least_live <=
+            series_stretch(series, which).least_live)
+            return 0;
+    struct point first = series_stretch(series, end - RISES_OF_A_LEAK + 1);
+    struct point last = series_stretch(series, end);
+    uint64_t rise = last.least_live - first.least_live;
+    bool matters = rise >= size_max(last.most_live / 20, MIB) && last.from - first.from >= SECOND;
+    return matters ? (double)rise * SECOND / (double)(last.from - first.from) : 0;
+}
+
+/* In the last stretch, a program may have cleared everything away. */
+double series_steady_growth(const struct series *series)
+{
+    double rate = growth_until(series, SERIES_STRETCHES - 1);
+    return rate > 0 ? rate : growth_until(series, SERIES_STRETCHES - 2);
 }

@@ -86,10 +86,10 @@ static void put_sizes(json_object *object, const struct account *account)
 static void put_timeline(json_object *object, const struct account *account)
 {
     json_object *timeline = json_out_put_array(object, "timeline");
-    for (size_t which = 0; which < TIMELINE_STRETCHES; which++) {
-        struct stretch stretch = timeline_stretch(&account->timeline, which);
+    for (size_t which = 0; which < SERIES_STRETCHES; which++) {
+        struct point stretch = series_stretch(&account->levels, which);
         json_object *row = json_out_append_object(timeline);
-        json_out_put_count(row, "until_t", stretch.to);
+        json_out_put_count(row, "until_t", stretch.until);
         json_out_put_count(row, "least_live_bytes", stretch.least_live);
         json_out_put_count(row, "most_live_bytes", stretch.most_live);
         json_out_put_count(row, "most_held_bytes", stretch.most_held);

@@ -1,5 +1,5 @@
 /* Who held an account's memory, for programs. */
-#include "cli/analysis/ranking.h"
+#include "cli/analysis/holders.h"
 #include "cli/common/host.h"
 #include "cli/common/json_out.h"
 #include "cli/report/json.h"
@@ -13,21 +13,23 @@ static void put_place(json_object *object, const struct place *place)
 }
 
 static json_object *ranking_as_json(const struct holdings *holdings, struct stacks *stacks,
-                                    enum ranking_order order, size_t most_rows)
+                                    enum grouping order, size_t most_rows)
 {
     json_object *list = json_out_array();
-    struct ranking ranking = ranking_of(holdings, stacks, order);
+    struct ranking ranking = holdings_rank(holdings, stacks, order);
     for (size_t i = 0; i < ranking.count && i < most_rows; i++) {
-        const struct holder *holder = &ranking.rows[i];
+        const struct rank *rank = &ranking.rows[i];
+        struct stack stack = stacks_find(stacks, rank->stack);
         json_object *row = json_out_append_object(list);
-        json_out_put_text(row, "name", holder->name);
+        json_out_put_text(row, "name", rank->holder.name);
         if (order == LIBRARIES_BY_BYTES)
-            json_out_put_text(row, "path", holder->module ? holder->module->binary.path : NULL);
+            json_out_put_text(row, "path", stack.caller ? stack.caller->binary.path : NULL);
         else if (order != SCOPES_BY_BYTES)
-            put_place(row, holder->place);
-        json_out_put_tally(row, holder->blocks);
+            put_place(row, stack.blamed);
+        json_out_put_tally(row, (struct tally){rank->blocks, rank->holder.bytes});
         if (order != SCOPES_BY_BYTES)
-            json_out_put(row, "reserved", host_must(json_object_new_boolean(holder->is_reserved)));
+            json_out_put(row, "reserved",
+                         host_must(json_object_new_boolean(rank->holder.basis == BASIS_RESERVED)));
     }
     free(ranking.rows);
     return list;

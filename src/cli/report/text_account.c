@@ -143,9 +143,9 @@ static void print_timeline(FILE *out, const struct account *account)
 {
     uint64_t top = size_max(account->peak_live.bytes, account->peak_held.bytes);
     fprintf(out, "\n    %12s %11s %11s %11s\n", "until", "least live", "most live", "most held");
-    for (size_t which = 0; which < TIMELINE_STRETCHES; which++) {
-        struct stretch stretch = timeline_stretch(&account->timeline, which);
-        fprintf(out, "    %12s %11s %11s %11s", TIME_TEXT(stretch.to),
+    for (size_t which = 0; which < SERIES_STRETCHES; which++) {
+        struct point stretch = series_stretch(&account->levels, which);
+        fprintf(out, "    %12s %11s %11s %11s", TIME_TEXT(stretch.until),
                 SIZE_TEXT(stretch.least_live), SIZE_TEXT(stretch.most_live),
                 SIZE_TEXT(stretch.most_held));
         print_bar(out, stretch.most_live, stretch.most_held, top);

@@ -1,5 +1,5 @@
 /* Who held an account's memory, for people. */
-#include "cli/analysis/ranking.h"
+#include "cli/analysis/holders.h"
 #include "cli/common/host.h"
 #include "cli/common/words.h"
 #include "cli/report/text.h"
@@ -24,15 +24,15 @@ static void print_row(FILE *out, struct tally blocks, struct tally all, bool by_
 }
 
 static void print_ranking(FILE *out, const struct holdings *holdings, struct stacks *stacks,
-                          enum ranking_order order, bool all)
+                          enum grouping order, bool all)
 {
     static const char *const headings[] = {[LINES_BY_BYTES] = "line",
                                            [LINES_BY_COUNT] = "line",
                                            [LIBRARIES_BY_BYTES] = "library",
                                            [LIBRARIES_BY_COUNT] = "library",
                                            [SCOPES_BY_BYTES] = "scope"};
-    struct ranking ranking = ranking_of(holdings, stacks, order);
-    bool by_count = ranking.is_by_count;
+    struct ranking ranking = holdings_rank(holdings, stacks, order);
+    bool by_count = grouping_is_by_count(order);
     if (ranking.count == 0)
         return;
     size_t shown = all || ranking.count <= MOST_ROWS + 1 ? ranking.count : MOST_ROWS;
@@ -40,14 +40,16 @@ static void print_ranking(FILE *out, const struct holdings *holdings, struct sta
     fprintf(out, ROW, by_count ? "allocations" : "live", by_count ? "in all" : "blocks", "share",
             headings[order]);
     for (size_t i = 0; i < ranking.count; i++) {
-        const struct holder *holder = &ranking.rows[i];
+        const struct holder_row *holder = &ranking.rows[i].holder;
+        struct tally blocks = {ranking.rows[i].blocks, holder->bytes};
         if (i >= shown) {
-            tally_add(&rest, holder->blocks);
+            tally_add(&rest, blocks);
             continue;
         }
-        OWNED char *name = host_format("%s%s", holder->name,
-                                       holder->is_reserved && !by_count ? " (reserved)" : "");
-        print_row(out, holder->blocks, holdings->all, by_count, name);
+        OWNED char *name =
+            host_format("%s%s", holder->name,
+                        holder->basis == BASIS_RESERVED && !by_count ? " (reserved)" : "");
+        print_row(out, blocks, holdings->all, by_count, name);
     }
     OWNED char *others = host_format("%s others", COUNT_TEXT(ranking.count - shown));
     if (shown < ranking.count)

@@ -3,18 +3,18 @@
 #include <sys/stat.h>
 
 #include "base/shared_folder.h"
-#include "cli/analysis/ranking.h"
+#include "cli/analysis/holders.h"
 #include "cli/analysis/shortage.h"
 #include "cli/common/host.h"
 
 static struct holder_row largest_line_of(const struct account *account)
 {
-    struct ranking ranking = ranking_of(&account->samples.present, account->stacks, LINES_BY_BYTES);
+    struct ranking ranking =
+        holdings_rank(&account->samples.present, account->stacks, LINES_BY_BYTES);
     struct holder_row largest = {0};
     for (size_t i = 0; i < ranking.count && !largest.name; i++)
-        if (ranking.rows[i].place)
-            largest =
-                (struct holder_row){ranking.rows[i].name, .bytes = ranking.rows[i].blocks.bytes};
+        if (stacks_find(account->stacks, ranking.rows[i].stack).blamed)
+            largest = ranking.rows[i].holder;
     free(ranking.rows);
     const struct holder_row *growing = &account->samples.growing;
     if (largest.name && growing->name && strcmp(largest.name, growing->name) == 0)

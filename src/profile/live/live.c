@@ -9,6 +9,7 @@
 #include "base/tree.h"
 #include "pool/segment.h"
 #include "profile/live/trend.h"
+#include "profile/live/watch.h"
 
 struct live_block {
     struct tree_node node;
@@ -60,6 +61,8 @@ struct live_device {
     struct live_peaks peaks;
     uint64_t small_bytes_at_peak;
 };
+
+atomic_uint watch_set;
 
 static struct live_device *_Atomic devices[SETTINGS_MAX_DEVICES];
 static atomic_bool pytorch_is_uncached;
@@ -125,7 +128,7 @@ static void note_levels(struct live_device *live)
     peaks->in_use = in_use;
     peaks->time = clock_now();
     live->small_bytes_at_peak = small_bytes_of(live);
-    sites_note_peak(&live->sites);
+    holder_table_mark_peak(&live->sites.table);
 }
 
 static struct tensor_span take_span(struct live_device *live, enum totals_span span)
@@ -304,7 +307,7 @@ void live_add_block(const struct event *allocation, const struct call_site *call
                                      .in_capture = allocation->in_capture,
                                      .cache = live_cache_of(allocation->kind, call)};
         tree_insert(&live->blocks[allocation->kind], BLOCKS_BY_KEY, &block->node);
-        sites_add(&live->sites, site, (struct site_amount){1, .bytes = block->size}, call->step);
+        sites_add(&live->sites, site, (struct holder_amount){1, .bytes = block->size}, call->step);
         live->in_blocks[kind] += block->size;
         if (block->cache)
             add_to_cache(live, block);
@@ -332,7 +335,7 @@ void live_remove_block(const struct event *free_event)
     if (block && block->key == free_event->ptr) {
         enum site_kind kind = sites_kind_of(block->site);
         tree_remove(tree, BLOCKS_BY_KEY, &block->node);
-        sites_remove(&live->sites, block->site, (struct site_amount){1, .bytes = block->size});
+        sites_remove(&live->sites, block->site, (struct holder_amount){1, .bytes = block->size});
         live->in_blocks[kind] -= block->size;
         if (block->cache)
             remove_from_cache(live, block);
@@ -347,10 +350,11 @@ void live_remove_block(const struct event *free_event)
 
 /* Tensors. */
 
-static struct site_amount amount_of(const struct live_tensor *tensor)
+static struct holder_amount amount_of(const struct live_tensor *tensor)
 {
-    return tensor->size >= LIVE_LEAST_EXACT_TENSOR ? (struct site_amount){1, .bytes = tensor->size}
-                                                   : (struct site_amount){.samples = 1};
+    return tensor->size >= LIVE_LEAST_EXACT_TENSOR
+               ? (struct holder_amount){1, .bytes = tensor->size}
+               : (struct holder_amount){.samples = 1};
 }
 
 static void add_tensor(struct live_device *live, const struct tensor_change *change,
@@ -503,7 +507,7 @@ void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
     rank_sites_unlock(live, true, snapshot);
 }
 
-size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most)
+size_t live_list_sites(uint32_t device, bool at_peak, struct rank *rows, size_t most)
 {
     struct live_device *live = lock_device(device);
     if (!live)

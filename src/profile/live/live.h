@@ -58,7 +58,7 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
 void live_snapshot_peak(uint32_t device, struct snapshot *snapshot);
 
 /* As largest_list. */
-size_t live_list_sites(uint32_t device, bool at_peak, struct site_row *rows, size_t most);
+size_t live_list_sites(uint32_t device, bool at_peak, struct rank *rows, size_t most);
 
 enum totals_span {
     TOTALS_OF_RUN,

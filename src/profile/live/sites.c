@@ -22,26 +22,23 @@ struct site_label {
     char text[];
 };
 
+struct site_key {
+    uint64_t mix; /* first, as the hash function wants */
+    const char *library;
+    uint32_t line;
+    uint32_t inner;
+    uint32_t kind;
+    uint32_t is_backward;
+};
+
 struct live_site {
-    struct site_key {
-        uint64_t mix; /* first, as the hash function wants */
-        const char *library;
-        uint32_t line;
-        uint32_t inner;
-        uint32_t kind;
-        uint32_t is_backward;
-    } key;
-    UT_hash_handle hh;
-    struct site_amount now;
-    struct site_amount at_peak; /* once it has changed since */
-    uint64_t last_change;
+    struct holder holder;
+    enum site_kind kind;
     uint64_t step;
     uint64_t frees_before_step;
     struct trend trend;
     bool is_meant_to_grow;
     const struct site_name *names[ROLE_LIBRARY + 1]; /* each may be NULL */
-    bool is_listed;
-    struct live_site *next_listed;
 };
 
 /* Labels. */
@@ -99,7 +96,7 @@ static enum event_basis basis_of(enum site_kind kind, enum framework framework)
 
 static void label_site(struct sites *sites, struct live_site *site, const struct call_site *call)
 {
-    enum event_basis basis = basis_of(site->key.kind, call->framework);
+    enum event_basis basis = basis_of(site->kind, call->framework);
     struct label_key of_line = {ROLE_LINE, basis == BASIS_NONE ? BASIS_NONE : BASIS_RESERVED};
     site->names[ROLE_LINE] = call->is_backward ? name_for(sites, of_line, "the backward pass")
                                                : name_of_frame(sites, of_line, call->line);
@@ -123,23 +120,14 @@ static struct site_key site_key_of(enum site_kind kind, const struct call_site *
 
 static struct live_site *site_at(const struct sites *sites, struct site_key key)
 {
-    struct live_site *site;
-    HASH_FIND(hh, sites->by_key, &key, sizeof key, site);
-    return site;
+    return holder_table_find(&sites->table, &key, sizeof key);
 }
 
 static struct live_site *add_site(struct sites *sites, struct site_key key)
 {
-    struct live_site *site = calloc(1, sizeof *site);
-    if (!site)
-        return NULL;
-    site->key = key;
-    HASH_ADD(hh, sites->by_key, key, sizeof key, site);
-    if (!HASH_WAS_ADDED(site)) {
-        free(site);
-        return NULL;
-    }
-    hash_grow_by_count(site->hh.tbl);
+    struct live_site *site = holder_table_add(&sites->table, &key, sizeof key, sizeof *site);
+    if (site)
+        site->kind = key.kind;
     return site;
 }
 
@@ -147,7 +135,7 @@ struct live_site *sites_find(struct sites *sites, enum site_kind kind, const str
 {
     struct call_site lineless = {call->library, call->framework, .line.id = UINT32_MAX};
     struct live_site *site = site_at(sites, site_key_of(kind, call));
-    bool is_full = !site && HASH_COUNT(sites->by_key) >= MOST_SITES;
+    bool is_full = !site && HASH_COUNT(sites->table.by_key) >= MOST_SITES;
     if (is_full)
         site = site_at(sites, site_key_of(kind, &lineless));
     if (site || !(site = add_site(sites, site_key_of(kind, is_full ? &lineless : call))))
@@ -162,30 +150,13 @@ struct live_site *sites_find(struct sites *sites, enum site_kind kind, const str
 
 enum site_kind sites_kind_of(const struct live_site *site)
 {
-    return site->key.kind;
-}
-
-static struct site_amount amount_at_peak(const struct sites *sites, const struct live_site *site)
-{
-    return site->last_change <= sites->changes_at_peak ? site->now : site->at_peak;
-}
-
-static void begin_change(struct sites *sites, struct live_site *site)
-{
-    site->at_peak = amount_at_peak(sites, site);
-    site->last_change = ++sites->changes;
-    if (site->is_listed)
-        return;
-    site->is_listed = true;
-    site->next_listed = sites->listed;
-    sites->listed = site;
-    sites->listed_count++;
+    return site->kind;
 }
 
 /* A loop that frees nothing is building something, as a model's constructor does. */
 static void begin_step(struct sites *sites, struct live_site *site, uint64_t step)
 {
-    struct site_amount now = site->now;
+    struct holder_amount now = site->holder.now;
     if (site->step == 0 || sites->frees > site->frees_before_step)
         trend_note(&site->trend, step, now.blocks + now.samples,
                    now.bytes + now.samples * SITES_BYTES_A_SAMPLE);
@@ -194,40 +165,29 @@ static void begin_step(struct sites *sites, struct live_site *site, uint64_t ste
     sites->step = size_max(sites->step, step);
 }
 
-void sites_add(struct sites *sites, struct live_site *site, struct site_amount amount,
+void sites_add(struct sites *sites, struct live_site *site, struct holder_amount amount,
                uint64_t step)
 {
     if (step > site->step)
         begin_step(sites, site, step);
-    begin_change(sites, site);
-    site->now.blocks += amount.blocks;
-    site->now.bytes += amount.bytes;
-    site->now.samples += amount.samples;
+    holder_amount_add(holder_table_change(&sites->table, &site->holder), amount);
 }
 
-void sites_remove(struct sites *sites, struct live_site *site, struct site_amount amount)
+void sites_remove(struct sites *sites, struct live_site *site, struct holder_amount amount)
 {
-    begin_change(sites, site);
-    site->now.blocks -= amount.blocks;
-    site->now.bytes -= amount.bytes;
-    site->now.samples -= amount.samples;
+    holder_amount_remove(holder_table_change(&sites->table, &site->holder), amount);
     sites->frees++;
 }
 
 /* Copies. */
 
-static bool is_empty(struct site_amount amount)
-{
-    return amount.blocks + amount.samples == 0;
-}
-
 static struct site_share share_of(const struct sites *sites, const struct live_site *site,
-                                  struct site_amount amount)
+                                  struct holder_amount amount)
 {
     const struct site_name *library = site->names[ROLE_LIBRARY];
     /* A cache grows whenever sizes vary. */
     bool may_leak = !site->is_meant_to_grow && !(library && library->basis >= BASIS_RESERVED);
-    struct site_share share = {.amount = amount, .is_tensors = site->key.kind == SITE_TENSORS};
+    struct site_share share = {.amount = amount, .is_tensors = site->kind == SITE_TENSORS};
     for (int role = 0; role <= ROLE_LIBRARY; role++)
         share.names[role] = site->names[role];
     if (may_leak)
@@ -238,19 +198,14 @@ static struct site_share share_of(const struct sites *sites, const struct live_s
 struct site_shares sites_copy(struct sites *sites, struct site_query query)
 {
     struct site_shares shares = {.small_bytes = query.small_bytes};
-    shares.of = sites->listed ? malloc(sites->listed_count * sizeof *shares.of) : NULL;
-    for (struct live_site **link = &sites->listed; shares.of && *link;) {
-        struct live_site *site = *link;
-        struct site_amount at_peak = amount_at_peak(sites, site);
-        struct site_amount amount = query.at_peak ? at_peak : site->now;
-        if (is_empty(site->now) && is_empty(at_peak)) {
-            site->is_listed = false;
-            *link = site->next_listed;
-            sites->listed_count--;
-            continue;
-        }
-        link = &site->next_listed;
-        if (is_empty(amount) || (query.sees_tensors && site->key.kind == SITE_TENSOR_CACHE))
+    struct holder_table *table = &sites->table;
+    holder_table_prune(table);
+    shares.of = table->listed ? malloc(table->listed_count * sizeof *shares.of) : NULL;
+    for (struct holder *holder = table->listed; shares.of && holder; holder = holder->next_listed) {
+        const struct live_site *site = (const struct live_site *)holder;
+        struct holder_amount amount = query.at_peak ? holder_at_peak(table, holder) : holder->now;
+        if (holder_amount_is_empty(amount) ||
+            (query.sees_tensors && site->kind == SITE_TENSOR_CACHE))
             continue;
         shares.of[shares.count++] = share_of(sites, site, amount);
         shares.samples += amount.samples;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/size.h"
+#include "profile/holders/table.h"
 #include "profile/live/call_site.h"
 #include "profile/live/trend.h"
 #include "profile/verdict/snapshot.h"
@@ -17,21 +18,10 @@ enum site_kind {
 
 struct live_site;
 
-/* Exact blocks, and sampled tensors. */
-struct site_amount {
-    uint64_t blocks;
-    uint64_t bytes;
-    uint64_t samples;
-};
-
 /* Starts as all zero. */
 struct sites {
-    struct live_site *by_key;
+    struct holder_table table;
     struct site_label *labels;
-    struct live_site *listed; /* at least those that hold anything, now or at the peak */
-    size_t listed_count;
-    uint64_t changes;
-    uint64_t changes_at_peak;
     uint64_t frees;
     uint64_t step;
 };
@@ -41,14 +31,9 @@ struct live_site *sites_find(struct sites *sites, enum site_kind kind,
                              const struct call_site *call);
 enum site_kind sites_kind_of(const struct live_site *site);
 
-void sites_add(struct sites *sites, struct live_site *site, struct site_amount amount,
+void sites_add(struct sites *sites, struct live_site *site, struct holder_amount amount,
                uint64_t step);
-void sites_remove(struct sites *sites, struct live_site *site, struct site_amount amount);
-
-static inline void sites_note_peak(struct sites *sites)
-{
-    sites->changes_at_peak = sites->changes;
-}
+void sites_remove(struct sites *sites, struct live_site *site, struct holder_amount amount);
 
 struct site_query {
     bool at_peak;
@@ -67,7 +52,7 @@ struct site_name {
 struct site_shares {
     struct site_share {
         const struct site_name *names[ROLE_LIBRARY + 1]; /* each may be NULL */
-        struct site_amount amount;
+        struct holder_amount amount;
         struct trend_growth growth;
         bool is_tensors;
     } *of; /* the caller frees it */

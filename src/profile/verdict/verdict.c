@@ -105,13 +105,9 @@ static void explain_leak(const struct judging *judging, uint64_t bytes)
         judging->oom->integrated ? "" : " or move it to the CPU");
 }
 
-/* An older log does not tell the pool's stranding from the driver's rounding, but has bounds. */
 static uint64_t weigh_stranding(const struct judging *judging)
 {
-    const struct event *oom = judging->oom;
-    return oom->avoidable != EVENT_NOT_KNOWN
-               ? oom->avoidable
-               : size_left(oom->stranded, judging->shortage->most_paging);
+    return judging->oom->avoidable;
 }
 
 static const char *remedy_for_stranding(const struct judging *judging, uint64_t bytes)
@@ -121,7 +117,7 @@ static const char *remedy_for_stranding(const struct judging *judging, uint64_t 
     bool splits = policy->max_stranded > 0;
     if (policy->largest_handle && in_initial < judging->shortfall)
         return "set GPUPOOL_SEGMENTS=ordinary";
-    if (in_initial >= judging->shortfall && (in_initial != EVENT_NOT_KNOWN || !splits))
+    if (in_initial >= judging->shortfall && (!judging->shortage->stranding_is_estimated || !splits))
         return "set a smaller GPUPOOL_INITIAL";
     if (!splits)
         return "set GPUPOOL_MODE=observe";
@@ -132,7 +128,7 @@ static const char *remedy_for_stranding(const struct judging *judging, uint64_t 
 
 static void explain_stranding(const struct judging *judging, uint64_t bytes)
 {
-    bool is_exact = judging->oom->avoidable != EVENT_NOT_KNOWN || bytes == judging->oom->stranded;
+    bool is_exact = !judging->shortage->stranding_is_estimated || bytes == judging->oom->stranded;
     CONCLUDE(VERDICT_STRANDING,
              "gpupool. %s%s was stranded by the pool, in segments that are in use.",
              is_exact ? "" : "At least ", SIZE_TEXT(bytes));
@@ -311,7 +307,9 @@ static void explain_need(const struct judging *judging)
     const struct event *oom = judging->oom;
     uint64_t in_use =
         size_left(oom->live + oom->retained, tensor_totals_cached(judging->snapshot->tensors));
-    uint64_t rounding = judging->shortage->page_tails + size_left(oom->stranded, oom->avoidable);
+    uint64_t rounding =
+        judging->shortage->page_tails +
+        (judging->shortage->stranding_is_estimated ? 0 : size_left(oom->stranded, oom->avoidable));
     if (may_be_a_leak(judging, "real need"))
         return;
     if (rounding >= oom->size && rounding >= oom->live / 100) {
@@ -349,7 +347,7 @@ static void explain_the_rest(const struct judging *judging)
         CONCLUDE(VERDICT_LIMIT,
                  "the limit. Without it, the gaps in PyTorch's cache would be in the way.");
         SAY(remedy, "run without GPUPOOL_LIMIT, and set " EXPANDABLE_SEGMENTS ".");
-    } else if (oom->avoidable == EVENT_NOT_KNOWN && oom->stranded >= judging->shortfall) {
+    } else if (judging->shortage->stranding_is_estimated && oom->stranded >= judging->shortfall) {
         CONCLUDE(VERDICT_UNKNOWN,
                  "not known. This log is too old to tell whether the %s stranded was more than the "
                  "driver's own rounding.",

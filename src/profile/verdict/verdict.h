@@ -11,8 +11,8 @@ struct shortage {
     struct event oom;  /* its strings are not read */
     uint64_t capacity; /* or 0, where that is not known */
     struct policy policy;
-    uint64_t page_tails;  /* what the driver adds to the segments held */
-    uint64_t most_paging; /* of the stranded bytes, at most this many are the driver's doing */
+    uint64_t page_tails;         /* what the driver adds to the segments held */
+    bool stranding_is_estimated; /* `avoidable` is then the least, and `in_initial` the most */
     struct snapshot snapshot;
 };
 

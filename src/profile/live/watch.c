@@ -1,3 +1,0 @@
-#include "profile/live/watch.h"
-
-atomic_uint watch_set;
