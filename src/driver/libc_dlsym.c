@@ -2,6 +2,7 @@
 #include "driver/libc_dlsym.h"
 
 #include <dlfcn.h>
+#include <stddef.h>
 
 /* Every glibc keeps the version that dlsym had when the architecture was added. */
 #if defined(__x86_64__)
@@ -31,12 +32,41 @@ dlsym_function *libc_dlsym_or_interposer(void)
     return found;
 }
 
-dlopen_function *libc_dlopen_or_interposer(void)
+static dlopen_function *_Atomic glibc_dlopen;
+static dlopen_function *_Atomic next_dlopen;
+
+/* The same as dlopen gives for that file. */
+static void *handle_of(const void *address)
 {
-    static dlopen_function *_Atomic found;
-    if (!found)
-        found = (dlopen_function *)libc_dlsym()(RTLD_NEXT, "dlopen");
-    if (!found)
-        found = (dlopen_function *)dlvsym(RTLD_DEFAULT, "dlopen", DLSYM_VERSION);
-    return found;
+    Dl_info unused;
+    void *handle = NULL;
+    dladdr1(address, &unused, &handle, RTLD_DL_LINKMAP);
+    return handle;
+}
+
+/*
+ * Nsight Compute's dlopen gives out its own library in place of the driver. It finds that library
+ * by the address of dlopen, which is in ours if we come first.
+ */
+static void *open_through_interposer(const char *name, int flags)
+{
+    Dl_info theirs;
+    void *handle = next_dlopen(name, flags);
+    if (!handle || handle != handle_of((const void *)handle_of) ||
+        glibc_dlopen(name, RTLD_LAZY | RTLD_NOLOAD) == handle)
+        return handle;
+    return dladdr((void *)next_dlopen, &theirs) ? glibc_dlopen(theirs.dli_fname, flags) : handle;
+}
+
+/* An interposer knows its own calls by the return address, so nothing may come between. */
+dlopen_function *libc_dlopen_for(const void *caller)
+{
+    if (!next_dlopen) {
+        glibc_dlopen = (dlopen_function *)dlvsym(RTLD_DEFAULT, "dlopen", DLSYM_VERSION);
+        dlopen_function *next = (dlopen_function *)libc_dlsym()(RTLD_NEXT, "dlopen");
+        next_dlopen = next ? next : glibc_dlopen;
+    }
+    return next_dlopen == glibc_dlopen || handle_of(caller) == handle_of((const void *)next_dlopen)
+               ? next_dlopen
+               : open_through_interposer;
 }

@@ -11,10 +11,10 @@ dlsym_function *libc_dlsym_or_interposer(void);
 
 typedef void *dlopen_function(const char *name, int flags);
 
-/* The same for dlopen. */
-dlopen_function *libc_dlopen_or_interposer(void);
+/* The same for dlopen, when that address calls it. */
+dlopen_function *libc_dlopen_for(const void *caller);
 
 static inline void *libc_dlopen(const char *name, int flags)
 {
-    return libc_dlopen_or_interposer()(name, flags);
+    return libc_dlopen_for((const void *)libc_dlopen_for)(name, flags);
 }

@@ -19,6 +19,7 @@
     .cfi_adjust_cfa_offset 24
     mov %rdi, (%rsp)
     mov %rsi, 8(%rsp)
+    mov 24(%rsp), %rdx
     call \route
     mov (%rsp), %rdi
     mov 8(%rsp), %rsi
@@ -33,6 +34,7 @@
     .cfi_offset x30, -24
     mov x29, sp
     stp x0, x1, [sp, 16]
+    mov x2, x30
     bl \route
     mov x16, x0
     ldp x0, x1, [sp, 16]

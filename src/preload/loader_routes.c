@@ -20,12 +20,12 @@ static void hook_deeply_bound(void)
     free(name);
 }
 
-dlopen_function *dlopen_route(const char *name, int flags)
+dlopen_function *dlopen_route(const char *name, int flags, const void *caller)
 {
     hook_deeply_bound();
     if (name && flags & RTLD_DEEPBIND)
         deeply_bound = strdup(name);
-    return libc_dlopen_or_interposer();
+    return libc_dlopen_for(caller);
 }
 
 static bool looks_like_driver_symbol(const char *name)

@@ -6,7 +6,7 @@
 
 /* Where loader_entries.S is to jump. */
 dlsym_function *dlsym_route(void *handle, const char *name);
-dlopen_function *dlopen_route(const char *name, int flags);
+dlopen_function *dlopen_route(const char *name, int flags, const void *caller);
 
 bool lookup_has_hook(const char *name);
 

@@ -143,6 +143,11 @@ class OtherInterposers(unittest.TestCase):
             done = run(PROGRAMS / "driver-user", preload=(LIBRARY, SECOND), INTERPOSER_FINDS_BY=way)
             self.assertEqual(done.stdout, "second cuMemAlloc\n")
 
+    def test_a_later_dlopen_that_gives_itself_out_as_the_driver(self):
+        names = ("cuDeviceGetCount", "cuMemAlloc_v2")
+        rows = look_up("driver", *names, preload=(LIBRARY, PROGRAMS / "libdlopen.so"))
+        self.assertEqual([row[-1] for row in rows], ["libcuda.so.1", "libgpupool.so"])
+
     def test_a_later_dlsym_is_still_asked(self):
         rows = look_up("default", "?", preload=(LIBRARY, PROGRAMS / "libdlsym.so"))
         self.assertIn("getppid", rows[0][2])

@@ -49,6 +49,7 @@ class Results:
         self.outcomes: dict[str, str] = {}
         self.seconds: dict[str, float] = {}
         self.unfinished: set[str] = set()
+        self.unstarted: set[str] = set()
         self.reasons: Counter[str] = Counter()
 
     def say(self, text: str) -> None:
@@ -70,7 +71,12 @@ class Results:
             self.note_failure(report)
             self.record(report.nodeid)
 
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self.unstarted = set(ids) - self.unfinished - self.outcomes.keys()
+
     def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self.unstarted.discard(nodeid)
         self.unfinished.add(nodeid)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -103,6 +109,9 @@ class Results:
             self.say(f"{count} skipped: {reason}")
         for name in sorted(self.unfinished):
             self.say(f"UNFINISHED {name}")
+        if self.unstarted:
+            first = ", ".join(sorted(self.unstarted)[:10])
+            self.say(f"{len(self.unstarted)} NOT STARTED, among them: {first}")
         for name, outcome in sorted(self.outcomes.items()):
             if outcome == "failed":
                 self.say(f"FAILED {name}")

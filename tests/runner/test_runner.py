@@ -13,11 +13,14 @@ def skip(reason):
 
 
 class Runner(unittest.TestCase):
-    def outcome(self, source, *options, in_ci=False):
+    def run_file(self, source, *options, in_ci=False):
         path = temporary_folder(self.addCleanup) / "test_made_up.py"
         path.write_text(source)
         pytest = (sys.executable, "-m", "pytest", "-c", ROOT / "pyproject.toml", path, *options)
-        done = run(*pytest, preload=(), status=None, CI=str(in_ci).lower())
+        return run(*pytest, preload=(), status=None, CI=str(in_ci).lower())
+
+    def outcome(self, *arguments, **options):
+        done = self.run_file(*arguments, **options)
         return done.returncode == 0, done.stdout.splitlines()[-1]
 
     def test_only_a_declared_skip_passes_in_ci(self):
@@ -35,3 +38,8 @@ class Runner(unittest.TestCase):
             [self.outcome(source, f"--shard={k}/2") for k in (1, 2)],
             [(True, "2 passed, 0 failed, 0 skipped"), (False, "0 passed, 1 failed, 0 skipped")],
         )
+
+    def test_a_run_that_is_ended_names_what_it_left_out(self):
+        ends = "import os, time\ndef test_ends(): time.sleep(.1); os.kill(os.getppid(), 15); time.sleep(1)\n"
+        printed = self.run_file(ends + PASS, "-p", "xdist.plugin", "-n1").stdout
+        self.assertRegex(printed, "1 NOT STARTED, among them: .*test_passes")

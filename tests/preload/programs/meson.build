@@ -49,6 +49,14 @@ under_test += shared_module(
   dependencies: sim_headers,
 )
 under_test += shared_module(
+  'dlopen',
+  'dlopen_interposer.c',
+  '../../../src/driver/libc_dlsym.c',
+  c_args: '-fno-sanitize=all',
+  dependencies: sim_headers,
+  link_with: sim_driver,
+)
+under_test += shared_module(
   'lazy',
   'lazy_interposer.c',
   '../../../src/driver/libc_dlsym.c',
