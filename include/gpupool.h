@@ -110,6 +110,26 @@ typedef struct gpupool_holder {
  */
 gpupool_status gpupool_holders(int device, gpupool_holder *holders, size_t *count);
 
+/* Why memory last ran out. Later versions add members at the end. Sizes are in bytes. */
+typedef struct gpupool_explanation {
+    const char *cause; /* as in a report's JSON; null where nothing has failed */
+    const char *why;
+    const char *remedy;
+    const char *text; /* the whole verdict, as it is printed */
+    uint64_t weights; /* these six are all 0 where the roles are not known */
+    uint64_t gradients;
+    uint64_t optimizer;
+    uint64_t activations;
+    uint64_t kv_cache;
+    uint64_t other;
+    uint64_t needed; /* these two are 0 where they are not known */
+    uint64_t fitting_batch;
+} gpupool_explanation;
+
+/* Pass `sizeof *explanation`, and do not hold Python's GIL. The texts last until this thread's next
+ * call. */
+gpupool_status gpupool_verdict(gpupool_explanation *explanation, size_t size);
+
 /*
  * Names this thread's allocations in the log, until the pop. Scopes nest, as in "train/forward",
  * up to 511 bytes. The name is copied. A push that fails needs no pop.

@@ -71,14 +71,15 @@ uninstrumented = static_library(
   dependencies: cuda_headers,
 )
 
-library_sources = files(
+subdir('inspector')
+
+library_sources = inspector_source + files(
   'allocator/calls/allocate.c',
   'allocator/calls/bounds.c',
   'allocator/calls/free.c',
   'allocator/calls/ipc.c',
   'allocator/calls/mem_info.c',
   'allocator/calls/miss.c',
-  'allocator/calls/oom_report.c',
   'allocator/calls/peer_access.c',
   'allocator/calls/pointer.c',
   'allocator/calls/program_handles.c',
@@ -94,6 +95,9 @@ library_sources = files(
   'allocator/device/events.c',
   'allocator/device/pause.c',
   'allocator/device/process.c',
+  'allocator/failure/announce.c',
+  'allocator/failure/inspector.c',
+  'allocator/failure/record.c',
   'allocator/lookup/bounds_cache.c',
   'allocator/lookup/current.c',
   'allocator/lookup/open.c',

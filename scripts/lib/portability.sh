@@ -4,7 +4,7 @@
 # are the kind, the sum of those files, the sum of all the code, and the day of the pass.
 
 # shellcheck disable=SC2034  # for scripts/test
-PORTABILITY=(aarch64 install old-glibc pythons)
+PORTABILITY=(aarch64 install old-glibc pythons inspector)
 record=tests/portability.sums
 
 # Usage: contents PATHSPEC...
@@ -40,7 +40,11 @@ triggers() {
         ;;
     pythons)
         contents 'src/profile/stacks/python*' src/allocator/memory/{flush,spill_ending}.c src/python \
-            src/profile/verdict/framework.c tests/python tests/stacks '*/test_pythons.py'
+            src/profile/verdict/framework.c tests/python tests/stacks '*/test_pythons.py' \
+            src/allocator/failure
+        ;;
+    inspector)
+        contents src/inspector tests/inspector src/allocator/failure src/preload/hooks/pytorch.c
         ;;
     esac
 }

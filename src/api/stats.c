@@ -1,12 +1,14 @@
-/* A device's figures, and the trimming of its cache. Neither makes a context. */
+/* A device's figures, the last verdict, and the trimming of a cache. None makes a context. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "allocator/device/process.h"
+#include "allocator/failure/announce.h"
 #include "allocator/memory/cut.h"
 #include "allocator/memory/release.h"
 #include "api/devices.h"
 #include "profile/live/live.h"
+#include "profile/verdict/wording.h"
 
 /* NULL where the pool has not met it. */
 static struct device *device_if_open(int ordinal)
@@ -83,6 +85,61 @@ gpupool_status gpupool_holders(int device, gpupool_holder *holders, size_t *coun
             row->growth, row->basis == BASIS_SAMPLED, row->basis >= BASIS_RESERVED};
     }
     free(rows);
+    return GPUPOOL_OK;
+}
+
+struct verdict_texts {
+    struct verdict verdict;
+    char whole[VERDICT_LONGEST_TEXT];
+};
+
+static pthread_key_t texts_key;
+
+static void make_texts_key(void)
+{
+    pthread_key_create(&texts_key, free);
+}
+
+/* On the heap, since few threads ever ask, and a preloaded library has little thread-local room. */
+static struct verdict_texts *texts_of_thread(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_texts_key);
+    struct verdict_texts *texts = pthread_getspecific(texts_key);
+    if (!texts && (texts = malloc(sizeof *texts)) && pthread_setspecific(texts_key, texts) != 0) {
+        free(texts);
+        return NULL;
+    }
+    return texts;
+}
+
+gpupool_status gpupool_verdict(gpupool_explanation *explanation, size_t size)
+{
+    REQUIRE(explanation, "explanation is null");
+    memset(explanation, 0, size);
+    struct failure_record failure;
+    if (!process_was_active() || !announce_last_failure(&failure))
+        return GPUPOOL_OK;
+    struct verdict_texts *texts = texts_of_thread();
+    if (!texts)
+        return status_fail(GPUPOOL_OUT_OF_MEMORY, "cannot give the verdict: out of host memory");
+    struct text whole = TEXT_IN(texts->whole);
+    const struct inspection *found = &failure.shortage.inspection;
+    verdict_judge(&failure.shortage, &texts->verdict);
+    wording_add_verdict(&whole, "", &failure.shortage);
+    gpupool_explanation known = {verdict_cause_words[texts->verdict.cause],
+                                 texts->verdict.why,
+                                 texts->verdict.remedy,
+                                 text_end(&whole),
+                                 found->roles[PURPOSE_WEIGHTS],
+                                 found->roles[PURPOSE_GRADIENTS],
+                                 found->roles[PURPOSE_OPTIMIZER],
+                                 found->roles[PURPOSE_ACTIVATIONS],
+                                 found->roles[PURPOSE_KV_CACHE],
+                                 found->roles[PURPOSE_OTHER],
+                                 found->needed,
+                                 texts->verdict.fitting_batch};
+    memcpy(explanation, &known, size_min(size, sizeof known));
     return GPUPOOL_OK;
 }
 

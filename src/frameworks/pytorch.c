@@ -1,8 +1,9 @@
 #include "frameworks/pytorch.h"
 
-#include "allocator/calls/oom_report.h"
+#include "allocator/calls/remedies.h"
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
+#include "allocator/failure/announce.h"
 #include "allocator/lookup/current.h"
 #include "allocator/memory/spill_ending.h"
 #include "allocator/status/sample.h"
@@ -77,6 +78,22 @@ void pytorch_note_tensor(const struct tensor_change *change)
         recovery_note(change->device, KIND_DEVICE, size);
 }
 
+/* `last` is whatever PyTorch was last refused on this thread. */
+static void report_failure(struct device *device, size_t size, struct last_refusal last)
+{
+    bool asked_driver = last.cause && last.kind != KIND_PINNED;
+    struct event oom = {.type = EVENT_TENSOR_OOM,
+                        .size = size,
+                        .kind = asked_driver ? last.kind : KIND_DEVICE,
+                        .cause = asked_driver ? last.cause : CAUSE_FRAMEWORK};
+    if (asked_driver && last.expected_retry && device->ledger.card.policy.spill > 0)
+        MESSAGE_ONCE("cannot spill %s of device %d to host memory: PyTorch neither emptied its "
+                     "cache nor asked again, as inside use_mem_pool. Call torch.cuda.empty_cache() "
+                     "before entering the pool.",
+                     SIZE_TEXT(size), device->ordinal);
+    announce_failure(device, oom, call_note_tensor_site(), NULL);
+}
+
 void pytorch_note_failure(const struct tensor_change *request)
 {
     struct last_refusal last = remedies_end_tensor();
@@ -91,5 +108,5 @@ void pytorch_note_failure(const struct tensor_change *request)
     call_note_stack();
     struct device *device = device_at((int)request->device);
     if (device)
-        oom_report_tensor(device, (size_t)request->size, call_note_tensor_site(), last);
+        report_failure(device, (size_t)request->size, last);
 }

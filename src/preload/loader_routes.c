@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "allocator/failure/announce.h"
 #include "base/compiler.h"
 #include "preload/deep_binding.h"
 #include "preload/lookup.h"
@@ -33,9 +34,8 @@ static bool looks_like_driver_symbol(const char *name)
     return name && name[0] == 'c' && name[1] == 'u' && name[2] >= 'A' && name[2] <= 'Z';
 }
 
-static bool looks_like_cupti_symbol(const char *name)
+static bool starts_with(const char *name, const char *prefix)
 {
-    const char *prefix = "cupti";
     for (; name && *prefix && *name == *prefix; name++)
         prefix++;
     return !*prefix;
@@ -47,8 +47,10 @@ dlsym_function *dlsym_route(void *handle, const char *name)
     hook_deeply_bound();
     if (handle != RTLD_NEXT && looks_like_driver_symbol(name) && lookup_is_ours(handle, name))
         return lookup_symbol;
-    if (handle != RTLD_NEXT && looks_like_cupti_symbol(name) &&
-        lookup_is_ours_in_cupti(handle, name))
+    if (handle != RTLD_NEXT && starts_with(name, "cupti") && lookup_is_ours_in_cupti(handle, name))
         return lookup_in_cupti;
+    /* That is how JAX opens its plug-in for the GPU. */
+    if (starts_with(name, "GetPjrtApi"))
+        announce_watch_for_jax();
     return libc_dlsym_or_interposer();
 }

@@ -82,7 +82,7 @@ class Advice(WithFiles):
 
     def test_each_cause_of_a_failure(self):
         for size, fields, words in (
-            (GIB, {"cause": "limit", "held": 2 * GIB}, "run without GPUPOOL_LIMIT"),
+            (GIB, {"cause": "limit", "held": 2 * GIB}, "room beyond GPUPOOL_LIMIT"),
             (GIB, FULL | {"live": 14 * GIB, "stranded": GIB}, "GPUPOOL_MAX_STRANDED=0"),
             (GIB, FULL | {"live": GIB, "held": GIB}, "other processes. 15 GiB of the card"),
             (GIB, FULL, "real need"),
@@ -111,7 +111,7 @@ class Advice(WithFiles):
     def test_the_way_to_a_limit_leads_to_one_that_is_enough(self):
         sizes = [60, 50, "-0", 200]
         advice = self.failing(sizes, LIMIT="100M")
-        self.assertRegex(advice, "without GPUPOOL_LIMIT.*give the log to gpupool replay")
+        self.assertRegex(advice, "beyond GPUPOOL_LIMIT.*gpupool replay")
         self.assertNotIn("GPUPOOL_LIMIT=", advice)
         (limit,) = re.findall(r"GPUPOOL_LIMIT=(\w+)", gpupool("replay", self.job(sizes)[0]).stdout)
         self.assertTrue(self.job(sizes, LIMIT=limit)[1])

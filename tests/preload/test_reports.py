@@ -164,9 +164,11 @@ class Reports(unittest.TestCase):
                 "gpupool:          40 MiB  the program's allocations",
                 "gpupool:             0 B  gpupool's cache, and rounding",
                 "gpupool:             0 B  other processes, and CUDA's contexts and kernels",
-                "gpupool:   Cause: the limit. The card itself has room for the request.",
-                "gpupool:   To do: run without GPUPOOL_LIMIT. To find a limit that is enough, "
-                "log that run and give the log to gpupool replay.",
+                "gpupool:   Cause: real need. 40 MiB is in use, and there is no room for 71 MiB "
+                "more.",
+                "gpupool:   To do: keep less on the card at once, for instance with smaller "
+                "batches. The card itself has room beyond GPUPOOL_LIMIT, and gpupool replay finds "
+                "a limit that is enough in the log of a run without it.",
                 "gpupool:   gpupool tried a segment of 72 MiB, then exactly the request, then "
                 "again after finishing pending frees and releasing 20 MiB of cache.",
             ],
@@ -208,7 +210,7 @@ class Reports(unittest.TestCase):
             self.assertEqual(outcome.results[-1], 2)
             self.assertRegex(outcome.said("Cause: "), "^real need.*the driver's 2 MiB pages")
             self.assertEqual(steps(script, card, MODE="off").results, outcome.results)
-        self.assertIn("without GPUPOOL_LIMIT", steps("+3 " * 26, LIMIT="100M").said("To do: "))
+        self.assertIn("beyond GPUPOOL_LIMIT", steps("+3 " * 26, LIMIT="100M").said("To do: "))
 
     def test_only_the_setting_that_stranded_the_bytes_is_named(self):
         initial = steps("+4 +700", INITIAL="600M")
@@ -217,7 +219,7 @@ class Reports(unittest.TestCase):
         self.assertEqual(split.said("To do: "), "set GPUPOOL_MAX_STRANDED=0.")
 
     def test_a_higher_limit_is_not_advised_where_the_card_is_too_small(self):
-        self.assertRegex(steps("+90 +950", LIMIT="100M").said("Cause: "), "^real need")
+        self.assertNotIn("GPUPOOL_LIMIT", steps("+90 +950", LIMIT="100M").said("To do: "))
 
 
 class RefusedExports(unittest.TestCase):

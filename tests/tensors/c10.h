@@ -27,6 +27,10 @@ uint64_t profiler_checksum(void);
 uint64_t tensor_allocate(size_t size);
 void tensor_free(uint64_t address);
 void tensor_report_one_on_cpu(size_t size);
+
+/* For a tensor of a plugged-in allocator, which has no memory behind it. */
+void tensor_report_plugged_in(int mib);
+
 void tensor_empty_cache(void);
 void tensor_hold_lock(bool holds);
 void tensor_hold_lock_briefly(void);

@@ -225,6 +225,14 @@ void tensor_report_one_on_cpu(size_t size)
     report_usage(&checksum, (int64_t)size, size, 0, (struct c10_device){0, -1});
 }
 
+void tensor_report_plugged_in(int mib)
+{
+    size_t size = (size_t)mib << 20;
+    allocated += size;
+    reserved += size;
+    report(1 << 20, (int64_t)size);
+}
+
 void tensor_empty_cache(void)
 {
     pthread_mutex_lock(&lock);

@@ -3,6 +3,7 @@
 A word is a change that a user has made. Tests find lines by their comments.
 """
 
+import code
 import contextlib
 import ctypes
 import json
@@ -353,6 +354,70 @@ def week():
         with contextlib.suppress(torch.OutOfMemoryError):
             torch.empty(2000 * (step % 50 == 0) + 1)
     return kept, torch.empty(990)
+
+
+def idles_on_its_cache():
+    kept = torch.empty(100)
+    torch.empty(600)
+    time.sleep(float(WORDS[0]))
+    print("ready", flush=True)
+    return kept, sys.stdin.read()
+
+
+def asleep():
+    """An engine's own allocator serves a tensor, and gives its memory back."""
+    kept = torch.empty(600)
+    torch.native.tensor_report_plugged_in(800)
+    return kept, torch.empty(500)
+
+
+def tries_a_plan():
+    assert not torch.native.tensor_allocate(2000 << 20)
+    if "last" not in WORDS:
+        torch.empty(1)
+        torch.tell_of_error()  # of another kind
+
+
+def skip(size):
+    try:
+        torch.empty(size)
+    except torch.OutOfMemoryError:
+        pass
+
+
+def serves():
+    kept = torch.empty(600)
+    for size in (2000, 500, 501, 2001):
+        thread = threading.Thread(target=skip, args=[size])
+        thread.start()
+        thread.join()
+    print("ready", flush=True)
+    return kept, sys.stdin.read()
+
+
+def console():
+    shell = code.InteractiveConsole(globals())
+    shell.push("torch.empty(2000)")
+    shell.push("torch.empty(3000)")
+    print("ready", flush=True)
+    sys.stdin.read()
+
+
+def ends_abruptly():
+    skip(2000)
+    os._exit(1)
+
+
+def asks_for_the_verdict():
+    import gpupool
+
+    assert gpupool.verdict() is None
+    kept = torch.empty(600)
+    skip(500)
+    verdict = gpupool.verdict()
+    assert (verdict.cause, verdict.roles, verdict.fitting_batch) == ("need", None, None), verdict
+    assert verdict.text.endswith(f"Cause: {verdict.why}\nTo do: {verdict.remedy}\n"), verdict
+    return kept
 
 
 globals()[sys.argv[1]]()

@@ -88,7 +88,7 @@ class Starting(WithSpikes):
     def test_only_after_numbas_own_retry(self):
         self.assertEqual(self.job("in_numba", **SPILL).stdout, "0\n500\n")
         done = self.job("in_numba", 1, GPUPOOL_LIMIT="900M", GPUPOOL_STATS="on")
-        self.assertRegex(done.stderr, r"(?s), 1 failure\n.*never recovered.*through Numba")
+        self.assertRegex(done.stderr, r"(?s)through Numba.*, 1 failure\n")
 
     def test_inside_a_mem_pool_it_spills_or_says_why_not(self):
         self.assertIn("is spilling", self.job("in_mem_pool", GPUPOOL_SPILL="1G").stderr)
@@ -155,10 +155,10 @@ class Advice(WithSpikes):
     def test_it_is_suggested_for_a_small_spike_and_lets_the_job_finish(self):
         for variables in ({}, EXPANDABLE, UNCACHED):
             remedy = self.verdict("spike", **variables)["remedy"]
-            (size,) = re.findall(r"set GPUPOOL_SPILL=(\w+)", remedy)
+            (size,) = re.findall(r"GPUPOOL_SPILL=(\w+)", remedy)
             self.job("spike", GPUPOOL_SPILL=size, **variables)
 
     def test_not_for_a_first_step_a_large_shortfall_or_an_allocator_that_it_does_not_cover(self):
         for words, variables in (("spike at_once", {}), ("spike huge", {}), ("spike", ASYNC)):
             done = self.job(words, 1, **variables)
-            self.assertIn("To do: keep less", printed_by_gpupool(done)[-1])
+            self.assertRegex(printed_by_gpupool(done)[-1], "To do: keep less[^.]*.$")

@@ -51,13 +51,15 @@ class Causes(WithJobs):
         self.assertIn("A request for 2.93 GiB", self.printed)
         self.assert_succeeds("too_large smaller", **EXPANDABLE)
 
-    def test_the_limit(self):
-        verdict = self.assert_cause(
-            "modest", "limit", "without GPUPOOL_LIMIT", GPUPOOL_LIMIT="400M"
-        )
-        self.assertNotRegex(verdict["remedy"], r"\d")
-        self.assert_succeeds("modest")
-        self.assert_cause("need", "need", GPUPOOL_LIMIT="900M")
+    def test_a_limit_is_as_a_card_of_that_size_with_one_more_sentence(self):
+        for words, size in (("need", 900), ("fragments", 800), ("leak", 700)):
+            small = self.verdict(words, SIM_CAPACITY_MIB=size, SIM_CONTEXT_MIB=0)
+            limited = self.verdict(words, SIM_CAPACITY_MIB=4000, GPUPOOL_LIMIT=f"{size}M")
+            self.assertEqual(limited["why"], small["why"])
+            added = limited["remedy"].removeprefix(small["remedy"])
+            self.assertRegex(added, r"^ The card itself has room beyond GPUPOOL_LIMIT[^.\d]*.$")
+        too_small = self.assert_cause("need", "need", GPUPOOL_LIMIT="900M")
+        self.assertNotIn("GPUPOOL_LIMIT", too_small["remedy"])
 
     def test_fragmentation(self):
         verdict = self.assert_cause("fragments", "fragmentation", "expandable_segments:True.")
@@ -69,8 +71,8 @@ class Causes(WithJobs):
         limited = self.assert_cause("fragments", "fragmentation", GPUPOOL_LIMIT="660M")
         self.assertIn("only 20 MiB to spare, so a later one may still fail", limited["remedy"])
         self.assert_succeeds("fragments", GPUPOOL_LIMIT="660M", **EXPANDABLE)
-        self.assert_cause("fragments", "limit", "and set PYTORCH", GPUPOOL_LIMIT="630M")
-        self.assert_cause("fragments", "limit", GPUPOOL_LIMIT="630M", **EXPANDABLE)
+        self.assert_cause("fragments", "need", GPUPOOL_LIMIT="630M")
+        self.assert_cause("fragments", "need", GPUPOOL_LIMIT="630M", **EXPANDABLE)
 
     def test_what_graphs_keep_is_neither_fragmentation_nor_a_cache_to_empty(self):
         for words in ("graph", "graph cupy"):
@@ -82,7 +84,6 @@ class Causes(WithJobs):
         for allocator in (NO_RECLAIM, NO_RECLAIM | EXPANDABLE):
             verdict = self.assert_cause("then_cupy", "other_cache", "empty_cache()", **allocator)
             self.assert_has(verdict, library="CuPy", framework_cached_bytes=600 * MIB)
-            self.assertIn("never recovered", self.done.stderr)
             self.assert_succeeds("then_cupy emptied", **allocator)
         self.assertEqual(self.assert_cause("full_then_cupy", "need")["framework_cached_bytes"], 0)
 
@@ -139,8 +140,27 @@ class Causes(WithJobs):
             neighbour.stdout.readline()
             verdict = self.assert_cause("modest", "other_processes", "nvidia-smi", **machine)
             self.assert_has(verdict, others_bytes=604 * MIB, free_bytes=396 * MIB)
-            self.assert_cause("modest", "other_processes", GPUPOOL_LIMIT="400M", **machine)
+            self.assert_cause("modest", "need", GPUPOOL_LIMIT="400M", **machine)
         self.assert_succeeds("modest", **machine)
+
+    def test_a_neighbour_is_named_with_its_idle_cache(self):
+        machine = {"SIM_MACHINE_FILE": self.folder / "machine"}
+        for variables, status in (({}, 1), ({"GPUPOOL_RECLAIM": "shared"}, 0)):
+            neighbour = self.start_job(
+                ["idles_on_its_cache", 0.5 if status else 3.5], **machine, **variables
+            )
+            if status:
+                verdict = self.assert_cause("modest", "other_processes", "=shared", **machine)
+                named = f"Process {neighbour.pid} has 700 MiB, of which 600 MiB is idle"
+                self.assertIn(named, verdict["why"])
+            else:
+                self.assert_succeeds("modest", **machine)
+            neighbour.communicate()
+
+    def test_tensors_that_an_engine_has_put_to_sleep_are_not_on_the_card(self):
+        verdict = self.assert_cause("asleep", "need")
+        self.assert_has(verdict, tensor_bytes=600 * MIB, framework_cached_bytes=0)
+        self.assertEqual([line["bytes"] for line in verdict["lines"]], [600 * MIB])
 
     def test_a_context_is_not_another_process(self):
         self.assert_cause("modest", "need", SIM_CAPACITY_MIB=560, SIM_CONTEXT_MIB=80)
@@ -206,17 +226,43 @@ class WhenItIsPrinted(WithJobs):
         for variables in ({}, {"GPUPOOL_LIMIT": "800M"}, {"GPUPOOL_STATS": "on"}):
             self.assertEqual(self.verdicts("flushes", **variables)[0], [])
 
-    def test_once_for_a_job_that_skips_batches(self):
-        for stats, most in (("auto", 20), ("on", 30)):
-            verdicts, lines = self.verdicts("skips_batches", GPUPOOL_STATS=stats, **EXPANDABLE)
-            self.assertEqual(len(verdicts), 1)
-            self.assertLessEqual(len(lines), most)
+    def test_two_lines_once_for_a_job_that_skips_batches(self):
+        cause, remedy = self.verdicts("skips_batches", **EXPANDABLE)[1]
+        self.assertRegex(cause, "^the program caught an out-of-memory on device 0 .* Cause: ")
+        self.assertRegex(remedy, "^  To do: ")
+        lines = self.verdicts("skips_batches", GPUPOOL_STATS="on", **EXPANDABLE)[1]
         self.assertIn("; 50 out-of-memory errors", "".join(lines))
 
-    def test_again_at_exit_for_the_failure_that_ends_it_as_things_were_then(self):
-        verdicts, lines = self.verdicts("skips_batches then_fails", 1)
-        self.assertEqual(["never recovered" in line for line in verdicts], [False, True])
-        self.assertRegex("\n".join(lines[lines.index(verdicts[1]) :]), "640 MiB  PyTorch's tensors")
+    def test_whole_for_the_error_that_ends_it_and_after_its_traceback(self):
+        done = self.job("skips_batches then_fails", 1)
+        before, _, after = done.stderr.partition("OutOfMemoryError")
+        self.assertEqual(before.count("the program caught"), 1)
+        self.assertRegex(after, "(?s)gpupool: out of memory on.*640 MiB  PyTorch's tensors")
+        self.assertEqual(after.count("Cause: "), 1)
+
+    def test_nothing_for_an_error_that_pytorch_catches_itself(self):
+        self.assertEqual(self.verdicts("tries_a_plan")[1], [])
+        self.assertEqual(self.verdicts("tries_a_plan last")[1], [])
+
+    def test_two_lines_for_each_cause_on_any_thread_while_the_job_goes_on(self):
+        job = self.start_job(["serves"])
+        causes = [job.stderr.readline() for _ in range(4)][::2]
+        self.assertRegex(causes[0], "caught.*Cause: the request")
+        self.assertRegex(causes[1], "caught.*Cause: real need")
+        self.assertEqual(job.communicate()[1], "")
+
+    def test_whole_for_each_error_that_reaches_a_console_while_it_waits(self):
+        job = self.start_job(["console"])
+        titles = (line for line in job.stderr if line.startswith("gpupool: out of memory"))
+        self.assertTrue(next(titles) and next(titles))
+        self.assertNotIn("caught", job.communicate()[1])
+
+    def test_whole_where_a_worker_catches_it_and_ends_abruptly(self):
+        verdicts, lines = self.verdicts("ends_abruptly", 1)
+        self.assertEqual((len(verdicts), "".join(lines).count("Cause: ")), (1, 1))
+
+    def test_a_program_can_ask_for_the_last_one(self):
+        self.job("asks_for_the_verdict")
 
     def test_never_with_stats_off(self):
         for words in ("need", "then_cupy"):

@@ -1,11 +1,13 @@
 #include "allocator/calls/request.h"
 
-#include "allocator/calls/oom_report.h"
+#include "allocator/calls/remedies.h"
 #include "allocator/device/process.h"
+#include "allocator/failure/announce.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/open.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
+#include "profile/live/live.h"
 
 static struct request request_for(const struct context *context, enum event_kind kind, size_t size)
 {
@@ -80,6 +82,16 @@ void request_settle(struct request *request, const struct context *context, uint
         charges_discard(charge);
 }
 
+/* PyTorch says so itself where a refusal is the end of a tensor's request. */
+static bool is_provisional(const struct request *request)
+{
+    if (!request->caller.is_pytorchs)
+        return request->own_retry == RETRY_EXPECTED;
+    return request->kind != KIND_PINNED && process_settings()->tensors &&
+           !live_is_tensor_block(request->kind, &request->caller) &&
+           live_expects_reports((uint32_t)request->device->ordinal);
+}
+
 CUresult request_report(struct request *request, CUresult result)
 {
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !request->device)
@@ -89,7 +101,12 @@ CUresult request_report(struct request *request, CUresult result)
     if (!request->usage)
         request->attempt.growth = growth_exact(request->size);
     remedies_note_refusal(request);
-    oom_report(request);
+    struct event oom = {.type = EVENT_OOM,
+                        .size = request->size,
+                        .kind = request->kind,
+                        .cause = remedies_cause_of(request),
+                        .provisional = is_provisional(request)};
+    announce_failure(request->device, oom, &request->caller, &request->attempt);
     return result;
 }
 

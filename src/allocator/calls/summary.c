@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "allocator/calls/oom_report.h"
 #include "allocator/device/process.h"
+#include "allocator/failure/announce.h"
 #include "allocator/memory/spill_episode.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/summary_log.h"
@@ -28,7 +28,7 @@ static void add_device_memory(struct message *message, const struct device *devi
     if (device->last_rescue.asks > 0) {
         message_line(message, "  last rescue, of a %s request: tried ",
                      SIZE_TEXT(device->last_rescue.growth.request));
-        oom_report_add_ladder(message, &device->last_rescue);
+        record_add_ladder(message, &device->last_rescue);
     }
 }
 
@@ -118,7 +118,7 @@ static void log_last_totals(uint32_t device)
 
 static void print_verdict(int status, void *unused)
 {
-    oom_report_at_exit(status);
+    announce_at_exit(status);
 }
 
 /* Nothing is freed at exit: other threads and later destructors may still be using the pools. */

@@ -139,6 +139,35 @@ static void ask(struct shared_file *mapped, struct shared_cache *shared)
     syscall(SYS_futex, &mapped->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
+static THREAD_LOCAL struct {
+    struct neighbour *of;
+    size_t count;
+} ranked;
+
+static size_t rank(struct shared_file *mapped, struct shared_cache *shared)
+{
+    struct neighbour found = {shared->pid, shared->held_mib * MIB,
+                              shared->framework_cached_mib * MIB};
+    for (size_t i = 0; i < ranked.count; i++) {
+        struct neighbour kept = ranked.of[i];
+        if (found.held > kept.held) {
+            ranked.of[i] = found;
+            found = kept;
+        }
+    }
+    return 0;
+}
+
+void neighbours_largest(const char *folder, struct gpu_id card, struct neighbour *largest,
+                        size_t count)
+{
+    KEEP_CALLER_STATE();
+    memset(largest, 0, count * sizeof *largest);
+    ranked.of = largest;
+    ranked.count = count;
+    visit_others(folder, card, rank);
+}
+
 static size_t count_and_ask_for_cache(struct shared_file *mapped, struct shared_cache *shared)
 {
     if (shared->cached + shared->on_the_way > 0)
@@ -296,6 +325,7 @@ struct shared_cache *neighbours_publish(int ordinal, struct gpu_id card)
         return NULL;
     if (!mapped->caches[ordinal].published)
         mapped->caches[ordinal].card = card;
+    mapped->caches[ordinal].pid = (uint32_t)getpid();
     mapped->caches[ordinal].published = true;
     return &mapped->caches[ordinal];
 }

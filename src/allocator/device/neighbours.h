@@ -27,8 +27,14 @@ struct shared_cache {
     _Atomic uint64_t failed_at;
     struct gpu_id card;
     atomic_bool published;
-    atomic_bool offers_frameworks; /* their caches too; older builds have padding here */
+    /* Older builds have padding from here on. */
+    atomic_bool offers_frameworks; /* their caches too */
+    _Atomic uint32_t held_mib;
+    _Atomic uint32_t framework_cached_mib;
+    _Atomic uint32_t pid;
 };
+
+_Static_assert(sizeof(struct shared_cache) == 64, "the size that other builds expect");
 
 /* The side that holds a cache. */
 
@@ -72,3 +78,13 @@ size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_
 
 /* Waits for those that hold some. True where the card has another process: try again. */
 bool neighbours_ask(const char *folder, struct gpu_id card, bool wants_frameworks);
+
+struct neighbour {
+    uint32_t pid;
+    uint64_t held;
+    uint64_t framework_cached;
+};
+
+/* Those that hold most of the card, largest first. The rest of the array has no bytes. */
+void neighbours_largest(const char *folder, struct gpu_id card, struct neighbour *largest,
+                        size_t count);

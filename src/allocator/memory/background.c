@@ -60,11 +60,18 @@ static void answer(struct device *device, struct shared_cache *shared, unsigned 
 static void tend_cache(struct device *device)
 {
     unsigned frameworks = frameworks_on_offer(device);
+    struct event tensors = {0};
+    live_totals((uint32_t)device->ordinal, TOTALS_OF_RUN, &tensors);
     device_lock(device);
     publish_cache(device);
     struct shared_cache *shared = device->shared;
-    if (shared)
+    if (shared) {
+        struct balance balance = ledger_device_balance(&device->ledger);
         shared->offers_frameworks = frameworks != 0;
+        shared->held_mib = (uint32_t)(size_left(balance.held, balance.spilled) / MIB);
+        shared->framework_cached_mib =
+            (uint32_t)(size_left(tensors.reserved, tensors.allocated) / MIB);
+    }
     device_unlock(device);
     if (shared && shared_cache_is_asked(shared))
         answer(device, shared, frameworks);

@@ -23,18 +23,54 @@ static bool repeats_printed_one(const struct event *oom)
            before->live == oom->live && before->device == oom->device;
 }
 
-void last_failure_keep(const struct failure_record *failure)
+void last_failure_keep(struct failure_record *failure)
 {
     const struct event *oom = &failure->shortage.oom;
     lock_take(&lock);
-    bool was_printed = failure->was_printed || repeats_printed_one(oom);
+    failure->was_printed = repeats_printed_one(oom);
+    failure->number = last.number + 1;
     last = *failure;
-    last.was_printed = was_printed;
     failed_at = clock_now();
     is_logged = false;
     site_count =
         oom->kind == KIND_PINNED ? 0 : live_list_sites(oom->device, false, sites, MOST_SITES);
     recovery_begin(oom);
+    lock_release(&lock);
+}
+
+static void put_inspection(event_sink *sink)
+{
+    const struct inspection *found = &last.shortage.inspection;
+    struct event roles = {.type = EVENT_ROLES, .device = last.shortage.oom.device};
+    struct event finding = {.type = EVENT_FINDING, .device = roles.device};
+    if (!found->is_made)
+        return;
+    roles.weights = found->roles[PURPOSE_WEIGHTS];
+    roles.gradients = found->roles[PURPOSE_GRADIENTS];
+    roles.optimizer = found->roles[PURPOSE_OPTIMIZER];
+    roles.activations = found->roles[PURPOSE_ACTIVATIONS];
+    roles.kv_cache = found->roles[PURPOSE_KV_CACHE];
+    roles.other = found->roles[PURPOSE_OTHER];
+    sink(roles);
+    finding.verdict = found->cause;
+    finding.why = found->why;
+    finding.remedy = found->remedy;
+    finding.needed = found->needed;
+    finding.fitting_batch = found->fitting_batch;
+    finding.unfinished = found->is_unfinished;
+    sink(finding);
+}
+
+void last_failure_amend(const struct failure_record *failure)
+{
+    if (!thread_lock_within_a_second(&lock))
+        return;
+    bool is_news = is_logged && !last.shortage.inspection.is_made;
+    if (failure->number == last.number) {
+        last = *failure;
+        if (is_news)
+            put_inspection(sample_to_log);
+    }
     lock_release(&lock);
 }
 
@@ -64,8 +100,10 @@ static void put(event_sink *sink, enum failure_part part)
     if (part >= FAILURE_WITH_SITES)
         sample_put_sites(sink, oom.device, sites, site_count);
     oom.t = failed_at;
-    if (part >= FAILURE_WHOLE)
+    if (part >= FAILURE_WHOLE) {
         sink(oom);
+        put_inspection(sink);
+    }
 }
 
 void last_failure_put(event_sink *sink, const struct device *device, enum failure_part part)

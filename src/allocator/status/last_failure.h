@@ -9,10 +9,15 @@ struct failure_record {
     struct attempt attempt;
     bool has_attempt;
     bool was_printed;
+    bool was_raised; /* as an error in Python */
+    uint64_t number; /* from 1 */
 };
 
-/* Also notes who holds the memory now, and starts to watch for a recovery. */
-void last_failure_keep(const struct failure_record *failure);
+/* Also numbers it, notes who holds the memory now, and starts to watch for a recovery. */
+void last_failure_keep(struct failure_record *failure);
+
+/* With what has been learnt since, which it logs. Nothing, where there has been a later one. */
+void last_failure_amend(const struct failure_record *failure);
 
 /* For use at exit. False where it cannot be had. */
 bool last_failure_copy(struct failure_record *failure);

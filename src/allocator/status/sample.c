@@ -19,6 +19,8 @@ static struct event event_of_row(enum event_type type, uint32_t device,
     event.basis = row->basis;
     event.growth = row->growth;
     event.steps = row->steps;
+    event.rate = row->rate;
+    event.cached = row->cached;
     return event;
 }
 

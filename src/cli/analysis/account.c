@@ -168,6 +168,31 @@ static void add_failure(struct account *account, const struct event *event)
     detail_mark(account->detail, AT_FAILURE);
 }
 
+static const char *keep_if_any(struct account *account, const char *text)
+{
+    return text ? stacks_keep_name(account->stacks, text) : NULL;
+}
+
+/* It is of the failure just before it. */
+static void add_inspection(struct account *account, const struct event *event)
+{
+    if (account->failures.open_count == 0)
+        return;
+    struct inspection *found = &account->failures.open[account->failures.open_count - 1].inspection;
+    if (event->type == EVENT_ROLES) {
+        *found =
+            (struct inspection){true, .roles = {event->weights, event->gradients, event->optimizer,
+                                                event->activations, event->kv_cache, event->other}};
+        return;
+    }
+    found->is_unfinished = event->unfinished;
+    found->needed = event->needed;
+    found->fitting_batch = event->fitting_batch;
+    found->cause = keep_if_any(account, event->verdict);
+    found->why = keep_if_any(account, event->why);
+    found->remedy = keep_if_any(account, event->remedy);
+}
+
 void account_add(struct account *account, const struct event *event, struct pairing *pairing)
 {
     /* A summary has no single calls, and they would not add up with its samples. */
@@ -200,6 +225,10 @@ void account_add(struct account *account, const struct event *event, struct pair
     case EVENT_OOM:
     case EVENT_TENSOR_OOM:
         add_failure(account, event);
+        return;
+    case EVENT_ROLES:
+    case EVENT_FINDING:
+        add_inspection(account, event);
         return;
     case EVENT_TENSOR_ALLOC:
     case EVENT_TENSOR_FREE:

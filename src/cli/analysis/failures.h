@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/common/tally.h"
+#include "profile/verdict/inspection.h"
 #include "profile/verdict/snapshot.h"
 
 enum {
@@ -23,6 +24,7 @@ struct failures {
         uint64_t live_blocks;
         uint64_t page_tails; /* what the driver added to the segments held */
         struct snapshot snapshot;
+        struct inspection inspection;
         uint64_t bytes_since;
         uint64_t calls_since;
     } open[FAILURES_KEPT]; /* the newest that are not recovered, oldest first */

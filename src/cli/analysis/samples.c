@@ -12,6 +12,7 @@ static void add_site(struct account *account, const struct event *site)
         stacks_make_up(account->stacks, site->name, site->library, site->basis >= BASIS_RESERVED);
     *HOST_APPEND(samples->next.of, samples->next.count) =
         (struct holding){stack, {size_max(site->blocks, 1), site->size}};
+    samples->next_rate += site->rate;
     if (site->name && site->growth > samples->next_growing.growth)
         samples->next_growing = (struct holder_row){stacks_keep_name(account->stacks, site->name),
                                                     site->size, site->growth, .steps = site->steps};
@@ -43,6 +44,8 @@ void samples_apply_sites(struct account *account, uint64_t t)
     samples->next = (struct holdings){0};
     samples->growing = samples->next_growing;
     samples->next_growing = (struct holder_row){0};
+    samples->rate = samples->next_rate;
+    samples->next_rate = 0;
 }
 
 static void raise_to(struct peak *peak, uint64_t bytes, uint64_t t)

@@ -13,6 +13,8 @@ struct samples {
     struct holdings present; /* those that were last applied */
     struct holder_row next_growing;
     struct holder_row growing; /* the line that grows most, at the last levels; or no name */
+    uint64_t rate;             /* at which all the lines grow, in bytes a second */
+    uint64_t next_rate;
 };
 
 /* For a `site`, `levels` or `counts`. */

@@ -83,8 +83,9 @@ static void estimate_stranding(struct shortage *shortage, uint64_t live_blocks)
 struct shortage shortage_of(const struct account *account)
 {
     const struct failure *last = &account->failures.open[account->failures.open_count - 1];
-    struct shortage shortage = {last->oom, account->capacity, shortage_policy_of(account),
-                                last->page_tails, .snapshot = last->snapshot};
+    struct shortage shortage = {
+        last->oom,        account->capacity,          shortage_policy_of(account),
+        last->page_tails, .snapshot = last->snapshot, last->inspection};
     if (last->oom.avoidable == EVENT_NOT_KNOWN)
         estimate_stranding(&shortage, last->live_blocks);
     name_from_stacks(&shortage, account);

@@ -14,7 +14,8 @@ void tensors_add(struct tensor_account *tensors, const struct event *event, stru
     if (event->type == EVENT_HOLDER) {
         snapshot_add(&tensors->next, event->role,
                      (struct holder_row){stacks_keep_name(stacks, event->name), event->size,
-                                         event->growth, event->steps, event->basis});
+                                         event->growth, event->steps, event->basis,
+                                         .cached = event->cached});
     } else if (event->type == EVENT_PEAK) {
         tensors->peak_in_use = event->size;
         tensors->at_peak = tensors_take_snapshot(tensors);

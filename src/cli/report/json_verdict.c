@@ -28,6 +28,16 @@ static void put_if(json_object *object, const char *name, bool is_known, uint64_
     json_out_put(object, name, is_known ? json_out_count(count) : NULL);
 }
 
+static void put_roles(json_object *object, const struct inspection *inspection)
+{
+    static const char *const names[PURPOSES] = {"weights",     "gradients", "optimizer",
+                                                "activations", "kv_cache",  "other"};
+    json_object *roles =
+        json_out_put(object, "roles", inspection_total(inspection) ? json_out_object() : NULL);
+    for (enum purpose purpose = 0; roles && purpose < PURPOSES; purpose++)
+        json_out_put_count(roles, names[purpose], inspection->roles[purpose]);
+}
+
 json_object *report_json_verdict(const struct account *account)
 {
     json_object *object = json_out_object();
@@ -48,6 +58,9 @@ json_object *report_json_verdict(const struct account *account)
     json_out_put_count(object, "spilled_bytes", oom->spilled);
     put_if(object, "others_bytes", oom->used, shortage_others_bytes(&shortage));
     put_if(object, "free_bytes", oom->used, size_left(shortage.capacity, oom->used));
+    put_roles(object, &shortage.inspection);
+    put_if(object, "needed_bytes", shortage.inspection.needed, shortage.inspection.needed);
+    put_if(object, "fitting_batch", verdict.fitting_batch, verdict.fitting_batch);
     put_snapshot(object, &shortage.snapshot);
     return object;
 }

@@ -22,12 +22,22 @@ static struct holder_row largest_line_of(const struct account *account)
     return largest;
 }
 
+/* It is the step's peak that will meet the end of the room, and not what is in use just now. */
+static uint64_t seconds_to_full(const struct status_row *row)
+{
+    const struct account *account = row->account;
+    uint64_t room = account->held +
+                    size_left(account->capacity, size_max(account->samples.used, account->held));
+    uint64_t left = size_left(size_min(room, row->limit), row->peak);
+    return account->samples.rate ? size_max(left / account->samples.rate, 1) : 0;
+}
+
 static struct status_row row_of(const struct status *status, const struct account *account)
 {
     const struct tensor_account *tensors = &account->tensors;
     uint64_t cached = tensor_totals_cached(tensors->next.tensors);
     uint64_t in_use = size_left(account->live, cached);
-    return (struct status_row){
+    struct status_row row = {
         account,
         account->process->origin,
         status->name + strlen(SHARED_STATUS_PREFIX),
@@ -37,7 +47,9 @@ static struct status_row row_of(const struct status *status, const struct accoun
         size_max(tensors_are_seen(tensors) ? tensors->peak_in_use : account->peak_live.bytes,
                  in_use),
         shortage_policy_of(account).limit,
-        largest_line_of(account)};
+        .largest = largest_line_of(account)};
+    row.seconds_to_full = seconds_to_full(&row);
+    return row;
 }
 
 bool rows_is_on_card(const struct status_row *row, const struct status_card *card)

@@ -15,6 +15,7 @@ struct status_row {
     uint64_t peak;
     uint64_t limit;            /* or SIZE_UNLIMITED */
     struct holder_row largest; /* it has no name where lines are not known */
+    uint64_t seconds_to_full;  /* at the rate at which its lines grow; 0 where none does */
 };
 
 struct status_card {

@@ -68,6 +68,21 @@ static void print_line(FILE *out, const struct holder_row *line)
     fprintf(out, "%s\n", mark);
 }
 
+static struct size_text rough_time(uint64_t seconds)
+{
+    static const struct {
+        uint64_t seconds;
+        const char *name;
+    } units[] = {{86400, "days"}, {3600, "hours"}, {60, "minutes"}, {1, "s"}};
+    struct size_text out;
+    size_t unit = 0;
+    while (units[unit].seconds > 1 && seconds < 2 * units[unit].seconds)
+        unit++;
+    snprintf(out.text, sizeof out.text, "%u %s",
+             (unsigned)size_min(seconds / units[unit].seconds, 99999), units[unit].name);
+    return out;
+}
+
 static void print_row(FILE *out, const struct status_row *row)
 {
     const struct account *account = row->account;
@@ -91,6 +106,10 @@ static void print_row(FILE *out, const struct status_row *row)
         print_line(out, &row->largest);
     if (account->samples.growing.name && row->largest.growth == 0)
         print_line(out, &account->samples.growing);
+    if (row->seconds_to_full > 0)
+        fprintf(out, "%24s  at this rate it fills the %s in about %s\n", "",
+                row->limit == SIZE_UNLIMITED ? "card" : "limit",
+                rough_time(row->seconds_to_full).text);
 }
 
 static void print_card(FILE *out, const struct status_card *card)
@@ -105,11 +124,16 @@ static void print_card(FILE *out, const struct status_card *card)
             "LIMIT", "FAILS");
 }
 
+static size_t lines_of(const struct status_row *row)
+{
+    const struct account *account = row->account;
+    return 1U + account->process->is_stale + (account->spill.size > 0) +
+           (row->largest.name != NULL) + (account->samples.growing.name != NULL) +
+           (row->seconds_to_full > 0);
+}
+
 void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lines)
 {
-    enum {
-        MOST_FOR_A_ROW = 3 + 5 + 1 /* its card's, its own, and the last remark */
-    };
     size_t lines = 0;
     size_t shown = 0;
     if (rows->count == 0)
@@ -119,17 +143,16 @@ void rows_print_table(FILE *out, const struct status_rows *rows, size_t most_lin
         bool has_title = false;
         for (size_t row_number = 0; row_number < rows->count; row_number++) {
             const struct status_row *row = &rows->of[row_number];
-            if (!rows_is_on_card(row, card) || lines + MOST_FOR_A_ROW > most_lines)
+            size_t with_title = lines_of(row) + (has_title ? 0 : 3);
+            if (!rows_is_on_card(row, card) || lines + with_title >= most_lines)
                 continue;
             if (!has_title) {
                 fputs(shown > 0 ? "\n" : "", out);
                 print_card(out, card);
-                lines += 3;
             }
             has_title = true;
             print_row(out, row);
-            lines += 1U + row->account->process->is_stale + (row->account->spill.size > 0) +
-                     (row->largest.name != NULL) + (row->account->samples.growing.name != NULL);
+            lines += with_title;
             shown++;
         }
     }

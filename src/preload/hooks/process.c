@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "allocator/failure/announce.h"
 #include "allocator/status/status_file.h"
 #include "base/fork.h"
 #include "driver/libc_dlsym.h"
@@ -48,6 +49,7 @@ __attribute__((constructor)) static void find_next(void)
 
 void _exit(int status)
 {
+    announce_at_abrupt_exit(status);
     status_file_remove();
     status_file_remove_killed(status);
     writer_end(status);

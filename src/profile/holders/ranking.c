@@ -45,6 +45,7 @@ static void join(struct rank *sum, const struct rank *part)
 {
     sum->holder.bytes += part->holder.bytes;
     sum->holder.growth += part->holder.growth;
+    sum->holder.rate += part->holder.rate;
     sum->holder.steps = (uint32_t)size_max(sum->holder.steps, part->holder.steps);
     if (sum->holder.basis == BASIS_NONE || part->holder.basis == BASIS_SAMPLED)
         sum->holder.basis = part->holder.basis;

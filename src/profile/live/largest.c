@@ -16,7 +16,7 @@ static void add_share(struct ranking *sums, const struct site_shares *shares,
     struct holder_amount amount = share->amount;
     const struct site_name *of_basis = library ? library : name;
     struct holder_row holder = {name ? name->text : NULL, amount.bytes,
-                                .steps = share->growth.steps,
+                                .steps = share->growth.steps, .rate = share->growth.rate,
                                 .basis = of_basis ? of_basis->basis : BASIS_NONE};
     if (amount.samples > 0) {
         holder.bytes += shares->small_bytes * amount.samples / shares->samples;
@@ -36,7 +36,7 @@ static void merge(struct ranking *sums, bool are_lines)
         struct holder_row *row = &sums->rows[i].holder;
         if (!are_lines || !row->name ||
             row->growth < size_max(row->bytes / 10, 4 * SITES_BYTES_A_SAMPLE))
-            row->growth = row->steps = 0;
+            row->rate = row->growth = row->steps = 0;
     }
 }
 

@@ -45,6 +45,7 @@ struct live_device {
 
     struct live_tensor *tensors;
     uint64_t in_exact_tensors;
+    uint64_t in_plugged_in_tensors; /* which are looked for at a failure, and then have no site */
     bool has_reports; /* without PyTorch's, tensors are seen only if each is a block */
     enum event_kind cache_kind;
     uint64_t allocated;
@@ -382,7 +383,10 @@ static void remove_tensor(struct live_device *live, uint64_t address)
     if (!tensor)
         return;
     HASH_DELETE(hh, live->tensors, tensor);
-    sites_remove(&live->sites, tensor->site, amount_of(tensor));
+    if (tensor->site)
+        sites_remove(&live->sites, tensor->site, amount_of(tensor));
+    else
+        live->in_plugged_in_tensors -= tensor->size;
     live->in_exact_tensors -= amount_of(tensor).bytes;
     free(tensor);
 }
@@ -418,6 +422,31 @@ bool live_note_tensor(const struct tensor_change *change, const struct call_site
     for (struct live_block * (block) = (struct live_block *)tree_first(tree, BLOCKS_BY_KEY); \
          (block); (block) = (struct live_block *)tree_next(tree, BLOCKS_BY_KEY, &(block)->node))
 
+static struct live_block *block_around(const struct live_device *live, uint64_t address)
+{
+    struct live_block *block = (struct live_block *)tree_floor(
+        &live->blocks[KIND_DEVICE], BLOCKS_BY_KEY, (struct tree_key){address, UINT64_MAX});
+    return block && address - block->key < block->size ? block : NULL;
+}
+
+/*
+ * PyTorch also reports tensors that a plugged-in allocator serves. Their memory counts for that
+ * allocator's library, which may have given it back for a while, as an engine that sleeps does.
+ */
+static void forget_plugged_in_tensors(struct live_device *live)
+{
+    if (live->cache_kind != KIND_DEVICE || live->reserved <= live->in_blocks[SITE_TENSOR_CACHE])
+        return;
+    for (struct live_tensor *tensor = live->tensors; tensor; tensor = tensor->hh.next) {
+        const struct live_block *block = block_around(live, tensor->address);
+        if (!tensor->site || (block && sites_kind_of(block->site) == SITE_TENSOR_CACHE))
+            continue;
+        sites_remove(&live->sites, tensor->site, amount_of(tensor));
+        tensor->site = NULL;
+        live->in_plugged_in_tensors += tensor->size;
+    }
+}
+
 /*
  * PyTorch keeps small tensors to segments of one page, so a larger one has only exact tensors.
  * Gives the free bytes in those that have any.
@@ -429,9 +458,8 @@ static uint64_t divide_cache(struct live_device *live, struct tensor_totals *tot
     FOR_EACH_BLOCK (block, segments)
         block->in_tensors = 0;
     for (const struct live_tensor *tensor = live->tensors; tensor; tensor = tensor->hh.next) {
-        struct live_block *block = (struct live_block *)tree_floor(
-            segments, BLOCKS_BY_KEY, (struct tree_key){tensor->address, UINT64_MAX});
-        if (block && tensor->address - block->key < block->size)
+        struct live_block *block = block_around(live, tensor->address);
+        if (block)
             block->in_tensors += tensor->size;
     }
     FOR_EACH_BLOCK (block, segments) {
@@ -491,6 +519,11 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
     if (!live)
         return;
     snapshot->tensors = totals_of(live);
+    forget_plugged_in_tensors(live);
+    if (live->in_plugged_in_tensors > 0) {
+        snapshot->tensors.live = size_left(live->allocated, live->in_plugged_in_tensors);
+        snapshot->tensors.reserved = live->in_blocks[SITE_TENSOR_CACHE];
+    }
     snapshot->tensors.swings = swings_count(&live->swings, snapshot->tensors.live);
     if (live->has_reports)
         divide_cache(live, &snapshot->tensors);
@@ -505,6 +538,16 @@ void live_snapshot_peak(uint32_t device, struct snapshot *snapshot)
         return;
     snapshot->tensors = totals_of(live);
     rank_sites_unlock(live, true, snapshot);
+}
+
+const char *live_keep_text(uint32_t device, const char *text)
+{
+    struct live_device *live = lock_device(device);
+    if (!live)
+        return NULL;
+    const char *kept = sites_keep_text(&live->sites, text);
+    spin_lock_release(&live->lock);
+    return kept;
 }
 
 size_t live_list_sites(uint32_t device, bool at_peak, struct rank *rows, size_t most)

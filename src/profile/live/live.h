@@ -57,6 +57,9 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
                            struct snapshot *snapshot);
 void live_snapshot_peak(uint32_t device, struct snapshot *snapshot);
 
+/* As sites_keep_text. NULL too where the device is not open. */
+const char *live_keep_text(uint32_t device, const char *text);
+
 /* As largest_list. */
 size_t live_list_sites(uint32_t device, bool at_peak, struct rank *rows, size_t most);
 

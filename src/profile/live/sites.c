@@ -65,6 +65,15 @@ static const struct site_name *name_for(struct sites *sites, struct label_key ke
     return found ? &found->name : NULL;
 }
 
+const char *sites_keep_text(struct sites *sites, const char *text)
+{
+    const struct site_name *name =
+        HASH_COUNT(sites->labels) < 4 * MOST_SITES
+            ? name_for(sites, (struct label_key){.role = ROLE_NONE}, text)
+            : NULL;
+    return name ? name->text : NULL;
+}
+
 static const struct site_name *name_of_frame(struct sites *sites, struct label_key key,
                                              struct named_frame frame)
 {

@@ -64,6 +64,9 @@ struct site_shares {
 /* Takes no time over sites that hold nothing. Empty where the host has no memory. */
 struct site_shares sites_copy(struct sites *sites, struct site_query query);
 
+/* A printable copy that lasts. NULL where the host has no memory, or there are too many. */
+const char *sites_keep_text(struct sites *sites, const char *text);
+
 /* Adds the names of one that has asked for memory. */
 void sites_name_asker(struct sites *sites, enum site_kind kind, const struct call_site *call,
                       struct snapshot *snapshot);

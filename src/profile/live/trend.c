@@ -1,5 +1,6 @@
 #include "profile/live/trend.h"
 
+#include "base/clock.h"
 #include <stdbool.h>
 
 /* Bytes alone can rise a few times by chance, where the last batch's result is kept. */
@@ -19,7 +20,10 @@ static void climb_note(struct climb *climb, uint64_t step, uint64_t level)
     if (level > climb->high) {
         climb->high = level;
         climb->last_step = step;
-        climb->highs++;
+        if (climb->highs++ == 0) {
+            climb->first_high = level;
+            climb->first_time = clock_now();
+        }
     } else if (climb->highs == 0 || climb->high - level > (climb->high - climb->base) / 4) {
         bool was_long = climb->highs >= HIGHS_IN_BLOCKS && climb->high > climb->undone;
         *climb = climb_from(step, level, was_long ? climb->high : climb->undone);
@@ -50,7 +54,11 @@ struct trend_growth trend_growth_at(const struct trend *trend, uint64_t step)
     if (!goes_on(&trend->blocks, HIGHS_IN_BLOCKS, step) &&
         !goes_on(&trend->bytes, HIGHS_IN_BYTES, step))
         return (struct trend_growth){0};
-    return (struct trend_growth){trend->bytes.high - trend->bytes.base, trend->bytes.highs};
+    const struct climb *bytes = &trend->bytes;
+    /* Until now, so that the rate falls while a job stands still. */
+    double seconds = (double)(clock_now() - bytes->first_time + 1) / SECOND;
+    return (struct trend_growth){bytes->high - bytes->base, bytes->highs,
+                                 (uint64_t)((double)(bytes->high - bytes->first_high) / seconds)};
 }
 
 void swings_note(struct swings *swings, uint64_t level)

@@ -11,7 +11,9 @@ struct climb {
     uint64_t first_step;
     uint64_t last_step; /* of the last new high */
     uint32_t highs;
-    uint64_t undone; /* the highest that a long one reached before it ended */
+    uint64_t first_high;
+    uint64_t first_time; /* of that */
+    uint64_t undone;     /* the highest that a long one reached before it ended */
 };
 
 /* Starts as all zero. */
@@ -27,6 +29,7 @@ void trend_note(struct trend *trend, uint64_t step, uint64_t blocks, uint64_t by
 struct trend_growth {
     uint64_t bytes; /* 0 where it is not growing, or has stopped */
     uint32_t steps;
+    uint64_t rate; /* bytes a second */
 };
 
 struct trend_growth trend_growth_at(const struct trend *trend, uint64_t step);

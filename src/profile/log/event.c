@@ -10,7 +10,7 @@ const char *const event_state_words[] = {"",       "on",    "off",         "abse
                                          "failed", "taken", "handed_over", NULL};
 const char *const event_basis_words[] = {"", "sampled", "reserved", "preallocated", NULL};
 static const char *const event_role_words[] = {
-    "", "line", "inner_line", "library", "asking_line", "asking_library", NULL};
+    "", "line", "inner_line", "library", "asking_line", "asking_library", "process", NULL};
 static const char *const event_source_words[] = {"",         "pool",  "driver", "cupti",
                                                  "teardown", "spill", NULL};
 static const char *const event_step_words[] = {"",           "smaller",    "cache",
@@ -88,11 +88,11 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
                VALUE(swings, IF_SET), VALUE(in_blocks, IF_SET)),
     [EVENT_HOLDER] =
         LAYOUT("holder", DEVICE, WORD(role), VALUE(name, REQUIRED), VALUE(size, IF_SET),
-               WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET)),
+               WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET), VALUE(cached, IF_SET)),
     [EVENT_PEAK] = LAYOUT("peak", DEVICE, VALUE(size, REQUIRED), VALUE(age, ALWAYS)),
-    [EVENT_SITE] =
-        LAYOUT("site", DEVICE, VALUE(name, IF_SET), VALUE(library, IF_SET), VALUE(size, REQUIRED),
-               VALUE(blocks, ALWAYS), WORD(basis), VALUE(growth, IF_SET), VALUE(steps, IF_SET)),
+    [EVENT_SITE] = LAYOUT("site", DEVICE, VALUE(name, IF_SET), VALUE(library, IF_SET),
+                          VALUE(size, REQUIRED), VALUE(blocks, ALWAYS), WORD(basis),
+                          VALUE(growth, IF_SET), VALUE(steps, IF_SET), VALUE(rate, IF_SET)),
     [EVENT_LEVELS] =
         LAYOUT("levels", DEVICE, WORD(kind), VALUE(live, REQUIRED), VALUE(held, REQUIRED),
                VALUE(most_live, ALWAYS), VALUE(peak_live, ALWAYS), VALUE(peak_held, ALWAYS),
@@ -105,5 +105,11 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_SPILL] = LAYOUT("spill", DEVICE, VALUE(size, REQUIRED), VALUE(reserved, ALWAYS),
                            VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(duration, ALWAYS)),
     [EVENT_EXPORT] = LAYOUT("export", EXTENT),
+    [EVENT_ROLES] = LAYOUT("roles", DEVICE, VALUE(weights, ALWAYS), VALUE(gradients, ALWAYS),
+                           VALUE(optimizer, ALWAYS), VALUE(activations, ALWAYS),
+                           VALUE(kv_cache, ALWAYS), VALUE(other, ALWAYS)),
+    [EVENT_FINDING] =
+        LAYOUT("finding", DEVICE, VALUE(verdict, IF_SET), VALUE(why, IF_SET), VALUE(remedy, IF_SET),
+               VALUE(needed, IF_SET), VALUE(fitting_batch, IF_SET), VALUE(unfinished, IF_SET)),
     [EVENT_MAP] = LAYOUT("map", EXTENT, FIELD(address, FORM_ADDRESS, REQUIRED, NULL)),
 };

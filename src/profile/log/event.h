@@ -40,6 +40,8 @@ enum __attribute__((packed)) event_type {
     EVENT_STATUS,
     EVENT_SPILL,
     EVENT_EXPORT,
+    EVENT_ROLES,
+    EVENT_FINDING,
     EVENT_TYPES
 };
 
@@ -116,6 +118,7 @@ enum __attribute__((packed)) event_role {
     ROLE_LIBRARY,
     ROLE_ASKING_LINE,
     ROLE_ASKING_LIBRARY,
+    ROLE_PROCESS,
     ROLES
 };
 
@@ -205,6 +208,24 @@ struct event {
             enum event_role role;
             enum event_basis basis;
             uint64_t blocks;
+            uint64_t cached;
+            uint64_t rate;
+        };
+        struct {
+            uint64_t weights;
+            uint64_t gradients;
+            uint64_t optimizer;
+            uint64_t activations;
+            uint64_t kv_cache;
+            uint64_t other;
+        };
+        struct {
+            const char *verdict;
+            const char *why;
+            const char *remedy;
+            uint64_t needed;
+            uint64_t fitting_batch;
+            bool unfinished;
         };
         uint64_t address;
         uint64_t age;

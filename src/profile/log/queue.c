@@ -31,7 +31,7 @@ static atomic_bool overflowed;
 #define OF_SAMPLES (BIT(SITE) | BIT(LEVELS) | BIT(COUNTS))
 #define OF_ANY_LOG                                                                     \
     (BIT(DEVICE) | BIT(CUPTI) | BIT(END) | BIT(OOM) | BIT(TENSOR_OOM) | BIT(TENSORS) | \
-     BIT(HOLDER) | BIT(PEAK) | BIT(SPILL))
+     BIT(HOLDER) | BIT(PEAK) | BIT(SPILL) | BIT(ROLES) | BIT(FINDING))
 
 _Static_assert(EVENT_TYPES <= 32, "a set of types is one word");
 

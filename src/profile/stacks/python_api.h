@@ -1,6 +1,10 @@
 /* The functions of CPython's stable C API that gpupool calls. It is not linked to any Python. */
 #pragma once
 
+enum {
+    PYTHON_NO_ARGUMENTS = 4 /* METH_NOARGS */
+};
+
 /* PyMethodDef. */
 struct python_method {
     const char *name;
@@ -26,6 +30,12 @@ struct python_method {
     X(void *, PyCFunction_NewEx, (const struct python_method *, void *, void *)) \
     X(void *, PyObject_CallMethod, (void *, const char *, const char *, ...))    \
     X(void *, PyObject_CallObject, (void *, void *))                             \
+    X(void *, PyObject_CallFunction, (void *, const char *, ...))                \
+    X(void *, PyDict_GetItemString, (void *, const char *))                      \
+    X(int, PyDict_SetItemString, (void *, const char *, void *))                 \
+    X(void *, PyEval_GetBuiltins, (void))                                        \
+    X(void *, PySys_GetObject, (const char *))                                   \
+    X(int, PyArg_ParseTuple, (void *, const char *, ...))                        \
     X(void *, PyBool_FromLong, (long))                                           \
     X(int, PyErr_ExceptionMatches, (void *))                                     \
     X(void, PyErr_Clear, (void))                                                 \

@@ -138,6 +138,11 @@ bool python_runtime_is_in(const struct module *module)
     return modules_holds(module, home);
 }
 
+const struct python_api *python_runtime_api(void)
+{
+    return api;
+}
+
 bool python_runtime_is_unreadable(void)
 {
     const struct runtime *runtime = (const struct runtime *)api;
@@ -175,16 +180,10 @@ static void *await_readers(void *self, void *no_arguments)
 }
 
 /* Runs on the main thread, as a signal's handler would, and at the latest just before atexit's. */
-static int register_at_exit(void *unused)
+static int register_at_exit(void *method)
 {
-    enum {
-        METH_NOARGS = 4
-    };
-    static const struct python_method method = {"gpupool_await_readers", await_readers, METH_NOARGS,
-                                                NULL};
-
     void *module = api->PyImport_ImportModule("atexit");
-    void *callback = module ? api->PyCFunction_NewEx(&method, NULL, NULL) : NULL;
+    void *callback = module ? api->PyCFunction_NewEx(method, NULL, NULL) : NULL;
     void *result = callback ? api->PyObject_CallMethod(module, "register", "O", callback) : NULL;
     api->Py_DecRef(result);
     api->Py_DecRef(callback);
@@ -212,9 +211,19 @@ static bool is_main_thread(void)
 /* With the GIL too: once a subinterpreter has existed, Python says that every thread has it. */
 void python_runtime_guard_exit(void)
 {
+    static struct python_method method = {"gpupool_await_readers", await_readers,
+                                          PYTHON_NO_ARGUMENTS, NULL};
     static atomic_bool guarded;
     if (api && !guarded && !api->is_finalizing() && !atomic_exchange(&guarded, true))
-        guarded = api->Py_AddPendingCall(register_at_exit, NULL) == 0;
+        guarded = api->Py_AddPendingCall(register_at_exit, &method) == 0;
+}
+
+/* atexit calls the last that was registered first. */
+bool python_runtime_call_at_exit(const struct python_method *method)
+{
+    python_runtime_guard_exit();
+    return api && !api->is_finalizing() &&
+           api->Py_AddPendingCall(register_at_exit, (void *)method) == 0;
 }
 
 const struct interpreter *python_runtime_enter(const void **thread_state)

@@ -49,6 +49,10 @@ void python_runtime_look_in(const struct module *module);
 
 bool python_runtime_is_in(const struct module *module);
 
+/* NULL where there is none that can be called. Only a thread that has the GIL may use it as it is.
+ */
+const struct python_api *python_runtime_api(void);
+
 /* Whether there is an interpreter whose frames we cannot read. */
 bool python_runtime_is_unreadable(void);
 
@@ -62,6 +66,9 @@ void python_runtime_leave(void);
 /* Has a thread of the program's prepare the interpreter's exit for the two below. It never waits.
  */
 void python_runtime_guard_exit(void);
+
+/* The same, and the method is then called as the exit begins, with calls still allowed. */
+bool python_runtime_call_at_exit(const struct python_method *method);
 
 /* NULL, with no need to end, where there is no interpreter or it is exiting. Its exit then waits.
  */

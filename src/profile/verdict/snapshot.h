@@ -7,7 +7,8 @@
 enum {
     SNAPSHOT_LINES = 5,
     SNAPSHOT_INNER_LINES = 3,
-    SNAPSHOT_LIBRARIES = 3
+    SNAPSHOT_LIBRARIES = 3,
+    SNAPSHOT_PROCESSES = 3
 };
 
 struct holder_row {
@@ -16,6 +17,8 @@ struct holder_row {
     uint64_t growth; /* of a line that keeps growing from step to step; or 0 */
     uint32_t steps;  /* in which it did */
     enum event_basis basis;
+    uint64_t rate;   /* of that growth, in bytes a second; or 0 */
+    uint64_t cached; /* of another process's bytes, free in its PyTorch's cache */
 };
 
 struct holder_rows {
@@ -49,11 +52,10 @@ static inline uint64_t tensor_totals_cached(struct tensor_totals totals)
 static inline void snapshot_add(struct snapshot *snapshot, enum event_role role,
                                 struct holder_row row)
 {
-    static const size_t most[ROLES] = {[ROLE_LINE] = SNAPSHOT_LINES,
-                                       [ROLE_INNER_LINE] = SNAPSHOT_INNER_LINES,
-                                       [ROLE_LIBRARY] = SNAPSHOT_LIBRARIES,
-                                       [ROLE_ASKING_LINE] = 1,
-                                       [ROLE_ASKING_LIBRARY] = 1};
+    static const size_t most[ROLES] = {
+        [ROLE_LINE] = SNAPSHOT_LINES,        [ROLE_INNER_LINE] = SNAPSHOT_INNER_LINES,
+        [ROLE_LIBRARY] = SNAPSHOT_LIBRARIES, [ROLE_ASKING_LINE] = 1,
+        [ROLE_ASKING_LIBRARY] = 1,           [ROLE_PROCESS] = SNAPSHOT_PROCESSES};
     struct holder_rows *rows = &snapshot->rows[role];
     if (rows->count < most[role])
         rows->of[rows->count++] = row;

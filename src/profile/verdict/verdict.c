@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "pool/segment.h"
-#include "profile/verdict/framework.h"
 
-const char *const verdict_cause_words[] = {
-    "unknown", "need",          "leak",      "fragmentation",   "other_cache", "other_processes",
-    "limit",   "preallocation", "stranding", "memory_fraction", "host",        "page_cache"};
+const char *const verdict_cause_words[VERDICT_CAUSES] = {
+    "unknown",         "need",          "leak",      "fragmentation",   "other_cache",
+    "other_processes", "preallocation", "stranding", "memory_fraction", "host",
+    "page_cache"};
 
 /* The most that the process's own context and kernels are taken to cost. The driver does not say.
  */
@@ -21,7 +21,8 @@ struct judging {
     const struct snapshot *snapshot;
     uint64_t pages;     /* the request, as the driver rounds it */
     uint64_t card_free; /* 0 where that is not known */
-    uint64_t shortfall; /* at least 1 */
+    uint64_t shortfall; /* of the request, or of the whole job where that is known; at least 1 */
+    uint64_t excess;    /* of what the job needs over its room; 0 where that is not known */
     struct verdict *verdict;
 };
 
@@ -37,7 +38,12 @@ struct explanation {
 
 static bool is_asking(const struct judging *judging, enum framework framework)
 {
-    return framework_named(snapshot_name(judging->snapshot, ROLE_ASKING_LIBRARY)) == framework;
+    return shortage_asker(judging->shortage) == framework;
+}
+
+static bool has_roles(const struct judging *judging)
+{
+    return inspection_total(&judging->shortage->inspection) > 0;
 }
 
 static const char *before_what(const struct judging *judging)
@@ -73,7 +79,7 @@ static uint64_t if_at_least(const struct judging *judging, uint64_t bytes, unsig
 /* A leak ends in the same figures as either, and only the lines tell it from them. */
 static bool may_be_a_leak(const struct judging *judging, const char *or_else)
 {
-    if (!judging->oom->no_lines)
+    if (!judging->oom->no_lines || has_roles(judging))
         return false;
     CONCLUDE(
         VERDICT_UNKNOWN,
@@ -92,6 +98,9 @@ static uint64_t weigh_leak(const struct judging *judging)
     uint64_t growth = 0;
     for (size_t i = 0; i < lines->count; i++)
         growth += lines->of[i].growth;
+    /* Activations and caches grow too, and are meant to. */
+    if (has_roles(judging))
+        growth = size_min(growth, judging->shortage->inspection.roles[PURPOSE_OTHER]);
     return if_at_least(judging, growth, 5);
 }
 
@@ -135,12 +144,13 @@ static void explain_stranding(const struct judging *judging, uint64_t bytes)
     SAY(remedy, "%s.", remedy_for_stranding(judging, bytes));
 }
 
-/* Causes of which the largest wins. */
+/* Causes of which the largest wins. The inspector has asked JAX and CuPy, where it has run. */
 
 static uint64_t weigh_preallocation(const struct judging *judging)
 {
     const struct holder_row *jax = hidden_cache(judging, FRAMEWORK_JAX);
-    return jax && jax->basis == BASIS_PREALLOCATED && !is_asking(judging, FRAMEWORK_JAX)
+    return !has_roles(judging) && jax && jax->basis == BASIS_PREALLOCATED &&
+                   !is_asking(judging, FRAMEWORK_JAX)
                ? if_at_least(judging, jax->bytes, 25)
                : 0;
 }
@@ -169,7 +179,9 @@ static void explain_pytorchs_cache(const struct judging *judging, uint64_t bytes
 static uint64_t weigh_cupys_cache(const struct judging *judging)
 {
     const struct holder_row *cupy = hidden_cache(judging, FRAMEWORK_CUPY);
-    return cupy && !is_asking(judging, FRAMEWORK_CUPY) ? if_at_least(judging, cupy->bytes, 25) : 0;
+    return !has_roles(judging) && cupy && !is_asking(judging, FRAMEWORK_CUPY)
+               ? if_at_least(judging, cupy->bytes, 25)
+               : 0;
 }
 
 static void explain_cupys_cache(const struct judging *judging, uint64_t bytes)
@@ -188,7 +200,8 @@ static void explain_cupys_cache(const struct judging *judging, uint64_t bytes)
 static uint64_t weigh_fragmentation(const struct judging *judging)
 {
     struct tensor_totals tensors = judging->snapshot->tensors;
-    if (judging->oom->type != EVENT_TENSOR_OOM || judging->oom->kind != KIND_DEVICE)
+    if (judging->oom->type != EVENT_TENSOR_OOM || judging->oom->kind != KIND_DEVICE ||
+        judging->excess > 0)
         return 0;
     return if_at_least(
         judging, size_left(tensor_totals_cached(tensors), tensors.idle + tensors.in_graphs), 8);
@@ -238,7 +251,28 @@ static uint64_t weigh_other_processes(const struct judging *judging)
     uint64_t theirs = size_left(shortage_others_bytes(shortage),
                                 size_min(MOST_FOR_A_CONTEXT, shortage->capacity / 6));
     bool is_in_the_way = judging->oom->cause == CAUSE_CARD || !card_has_room(judging);
-    return is_in_the_way && theirs >= size_left(judging->pages, judging->card_free) ? theirs : 0;
+    bool fits_the_limit = judging->excess == 0 ||
+                          shortage_own_bytes(shortage) + judging->excess <= shortage->policy.limit;
+    return is_in_the_way && fits_the_limit &&
+                   theirs >= size_left(judging->pages, judging->card_free)
+               ? theirs
+               : 0;
+}
+
+/* Gives the one with most free in PyTorch's cache, where that would have been enough; or NULL. */
+static const struct holder_row *name_neighbours(const struct judging *judging, struct text *text)
+{
+    const struct holder_rows *rows = &judging->snapshot->rows[ROLE_PROCESS];
+    const struct holder_row *idlest = NULL;
+    for (const struct holder_row *row = rows->of; row < rows->of + rows->count; row++) {
+        text_format(text, " %.80s has %s", row->name, SIZE_TEXT(row->bytes));
+        if (row->cached >= row->bytes / 10)
+            text_format(text, ", of which %s is idle in PyTorch's cache", SIZE_TEXT(row->cached));
+        text_add(text, ".");
+        if (row->cached >= (idlest ? idlest->cached : judging->shortfall))
+            idlest = row;
+    }
+    return idlest;
 }
 
 static void explain_other_processes(const struct judging *judging, uint64_t bytes)
@@ -251,14 +285,49 @@ static void explain_other_processes(const struct judging *judging, uint64_t byte
         SAY(remedy, "find the largest with top, and stop one or have it keep less.");
         return;
     }
+    char buffer[VERDICT_LONGEST_SENTENCE - 200];
+    struct text known = TEXT_IN(buffer);
+    const struct holder_row *idlest = name_neighbours(judging, &known);
     CONCLUDE(VERDICT_OTHER_PROCESSES,
-             "other processes. %s of the card is not in this one's allocations, and the request "
-             "would have fitted in that.",
-             SIZE_TEXT(shortage_others_bytes(judging->shortage)));
-    SAY(remedy, "find them in nvidia-smi, and stop one or use another card.");
+             "other processes. %s of the card is not in this one's allocations, and %s would have "
+             "fitted in that.%s",
+             SIZE_TEXT(shortage_others_bytes(judging->shortage)),
+             judging->excess ? "what the job lacks" : "the request", text_end(&known));
+    if (idlest)
+        SAY(remedy, "start that process with GPUPOOL_RECLAIM=shared, so that it gives up its idle "
+                    "cache when this one needs it.");
+    else
+        SAY(remedy, "%sstop one or use another card.",
+            known.length ? "" : "find them in nvidia-smi, and ");
 }
 
-static const struct explanation decisive[] = {{weigh_leak, explain_leak},
+/* The inspector names waste only where the job would fit without it. */
+static enum verdict_cause cause_found(const struct judging *judging)
+{
+    const struct inspection *found = &judging->shortage->inspection;
+    enum verdict_cause cause =
+        found->cause && found->why && found->remedy ? VERDICT_CAUSES - 1 : VERDICT_UNKNOWN;
+    while (cause && strcmp(found->cause, verdict_cause_words[cause]) != 0)
+        cause--;
+    return cause;
+}
+
+static uint64_t weigh_waste_found(const struct judging *judging)
+{
+    bool is_need = cause_found(judging) == VERDICT_NEED && judging->shortage->inspection.needed;
+    return cause_found(judging) && !is_need ? UINT64_MAX : 0;
+}
+
+static void explain_as_found(const struct judging *judging, uint64_t bytes)
+{
+    const struct inspection *found = &judging->shortage->inspection;
+    CONCLUDE(cause_found(judging), "%s", found->why);
+    SAY(remedy, "%s", found->remedy);
+    judging->verdict->fitting_batch = found->fitting_batch;
+}
+
+static const struct explanation decisive[] = {{weigh_waste_found, explain_as_found},
+                                              {weigh_leak, explain_leak},
                                               {weigh_stranding, explain_stranding}};
 
 static const struct explanation competing[] = {{weigh_preallocation, explain_preallocation},
@@ -292,14 +361,44 @@ static bool explain_by_waste(const struct judging *judging)
 /* What is left. */
 
 /* Where the tensors have come and gone many times and fitted, this step is a rare large one. */
-static bool is_a_small_spike(const struct judging *judging, uint64_t whole)
+static bool is_a_small_spike(const struct judging *judging)
 {
     enum {
         LEAST_STEPS = 8
     };
     return judging->shortage->policy.spill == 0 && !judging->oom->integrated &&
            is_asking(judging, FRAMEWORK_PYTORCH) && judging->oom->kind != KIND_ASYNC &&
-           judging->snapshot->tensors.swings >= LEAST_STEPS && judging->shortfall <= whole / 4;
+           judging->snapshot->tensors.swings >= LEAST_STEPS &&
+           judging->shortage->inspection.roles[PURPOSE_KV_CACHE] == 0 &&
+           judging->shortfall <= shortage_whole(judging->shortage) / 4;
+}
+
+static struct text end_of_remedy(const struct judging *judging)
+{
+    char *remedy = judging->verdict->remedy;
+    return (struct text){remedy, strlen(remedy), sizeof judging->verdict->remedy};
+}
+
+static void offer_spilling(const struct judging *judging)
+{
+    uint64_t whole = shortage_whole(judging->shortage);
+    size_t unit = whole >= 8 * GIB ? GIB : MIB;
+    struct text remedy = end_of_remedy(judging);
+    text_format(&remedy,
+                " Earlier steps fitted, so GPUPOOL_SPILL=%zu%c would let a rare large one finish, "
+                "slowly, in host memory.",
+                (size_t)(whole / 2 / unit), unit == GIB ? 'G' : 'M');
+    text_end(&remedy);
+}
+
+static void mention_the_limit(const struct judging *judging)
+{
+    struct text remedy = end_of_remedy(judging);
+    text_format(&remedy,
+                "%s card itself has room beyond GPUPOOL_LIMIT, and gpupool replay finds a limit "
+                "that is enough in the log of a run without it.",
+                remedy.length ? " The" : "the");
+    text_end(&remedy);
 }
 
 static void explain_need(const struct judging *judging)
@@ -321,38 +420,28 @@ static void explain_need(const struct judging *judging)
         SAY(remedy, "make fewer and larger allocations, or keep fewer at once.");
         return;
     }
-    CONCLUDE(VERDICT_NEED, "real need. %s is in use, and the card has no room for %s more.",
+    CONCLUDE(VERDICT_NEED, "real need. %s is in use, and there is no room for %s more.",
              SIZE_TEXT(in_use), SIZE_TEXT(oom->size));
-    uint64_t whole = size_min(judging->shortage->capacity, judging->shortage->policy.limit);
-    size_t unit = whole >= 8 * GIB ? GIB : MIB;
-    if (is_a_small_spike(judging, whole))
-        SAY(remedy,
-            "earlier steps fitted, so set GPUPOOL_SPILL=%zu%c to let a rare large one finish, "
-            "slowly, in host memory. If many are this large, use smaller batches.",
-            (size_t)(whole / 2 / unit), unit == GIB ? 'G' : 'M');
-    else
-        SAY(remedy, "keep less on the card at once, for instance with smaller batches.");
+    SAY(remedy, "keep less on the card at once, for instance with smaller batches.");
+    if (is_a_small_spike(judging))
+        offer_spilling(judging);
 }
 
 static void explain_the_rest(const struct judging *judging)
 {
     const struct event *oom = judging->oom;
-    const struct holder_row *hidden = hidden_cache(judging, FRAMEWORK_NONE);
-    if (oom->cause == CAUSE_LIMIT && card_has_room(judging)) {
-        CONCLUDE(VERDICT_LIMIT, "the limit. The card itself has room for the request.");
-        SAY(remedy, "run without GPUPOOL_LIMIT. To find a limit that is enough, log that run and "
-                    "give the log to gpupool replay.");
-    } else if (oom->cause == CAUSE_LIMIT && oom->used &&
-               judging->pages <= judging->card_free + weigh_fragmentation(judging)) {
-        CONCLUDE(VERDICT_LIMIT,
-                 "the limit. Without it, the gaps in PyTorch's cache would be in the way.");
-        SAY(remedy, "run without GPUPOOL_LIMIT, and set " EXPANDABLE_SEGMENTS ".");
+    const struct holder_row *hidden =
+        has_roles(judging) ? NULL : hidden_cache(judging, FRAMEWORK_NONE);
+    if (cause_found(judging)) {
+        explain_as_found(judging, 0);
+        if (is_a_small_spike(judging))
+            offer_spilling(judging);
     } else if (judging->shortage->stranding_is_estimated && oom->stranded >= judging->shortfall) {
         CONCLUDE(VERDICT_UNKNOWN,
                  "not known. This log is too old to tell whether the %s stranded was more than the "
                  "driver's own rounding.",
                  SIZE_TEXT(oom->stranded));
-    } else if (!oom->used && card_has_room(judging)) {
+    } else if (!oom->used && oom->cause != CAUSE_LIMIT && card_has_room(judging)) {
         CONCLUDE(VERDICT_UNKNOWN, "not known. The driver did not say what else was on the card.");
     } else if (hidden && if_at_least(judging, hidden->bytes, 10) >= judging->shortfall) {
         CONCLUDE(VERDICT_UNKNOWN,
@@ -365,36 +454,68 @@ static void explain_the_rest(const struct judging *judging)
     }
 }
 
-static uint64_t shortfall_of(const struct judging *judging)
+static uint64_t card_free_of(const struct shortage *shortage)
 {
-    const struct event *oom = judging->oom;
-    uint64_t under_limit = size_left(judging->shortage->policy.limit,
-                                     size_left(oom->held, oom->spilled) + oom->retained);
-    uint64_t room = oom->cause == CAUSE_LIMIT ? under_limit : judging->card_free;
+    return shortage->oom.used ? size_left(shortage->capacity, shortage->oom.used) : 0;
+}
+
+/* What the process could still have taken. */
+static uint64_t available_to(const struct shortage *shortage)
+{
+    const struct event *oom = &shortage->oom;
+    uint64_t under_limit =
+        size_left(shortage->policy.limit, size_left(oom->held, oom->spilled) + oom->retained);
     if (oom->used)
-        room = size_min(under_limit, judging->card_free);
-    return size_max(size_left(judging->pages, room), 1);
+        return size_min(under_limit, card_free_of(shortage));
+    return oom->cause == CAUSE_LIMIT ? under_limit : 0;
+}
+
+uint64_t shortage_lacking(const struct shortage *shortage)
+{
+    uint64_t pages = size_round_up(shortage->oom.size, DRIVER_PAGE);
+    return size_max(size_left(pages, available_to(shortage)), 1);
+}
+
+uint64_t shortage_library_bytes(const struct shortage *shortage, const char *name)
+{
+    const struct holder_rows *rows = &shortage->snapshot.rows[ROLE_LIBRARY];
+    uint64_t bytes = 0;
+    for (const struct holder_row *row = rows->of; row < rows->of + rows->count; row++)
+        bytes += text_starts_with_any(row->name, ANY_OF(name)) ? row->bytes : 0;
+    return bytes;
+}
+
+uint64_t shortage_room(const struct shortage *shortage)
+{
+    struct tensor_totals tensors = shortage->snapshot.tensors;
+    uint64_t own = shortage_asker(shortage) == FRAMEWORK_JAX
+                       ? shortage_library_bytes(shortage, framework_name(FRAMEWORK_JAX))
+                       : size_left(tensors.reserved, tensors.in_graphs);
+    return own + available_to(shortage);
 }
 
 void verdict_judge(const struct shortage *shortage, struct verdict *verdict)
 {
     const struct event *oom = &shortage->oom;
-    struct judging *judging =
-        &(struct judging){shortage,
-                          oom,
-                          &shortage->snapshot,
-                          size_round_up(oom->size, DRIVER_PAGE),
-                          oom->used ? size_left(shortage->capacity, oom->used) : 0,
-                          .verdict = verdict};
-    judging->shortfall = shortfall_of(judging);
+    uint64_t excess = size_left(shortage->inspection.needed, shortage_room(shortage));
+    struct judging *judging = &(struct judging){shortage,
+                                                oom,
+                                                &shortage->snapshot,
+                                                size_round_up(oom->size, DRIVER_PAGE),
+                                                card_free_of(shortage),
+                                                size_max(shortage_lacking(shortage), excess),
+                                                excess,
+                                                verdict};
     *verdict = (struct verdict){0};
     if (oom->kind == KIND_PINNED) {
         CONCLUDE(VERDICT_HOST, "the host could not pin %s more.", SIZE_TEXT(oom->size));
         SAY(remedy, "pin less at once, or leave the host more memory.");
-    } else if (shortage->capacity && oom->size > shortage->capacity) {
-        CONCLUDE(VERDICT_NEED, "the request of %s is larger than the card.", SIZE_TEXT(oom->size));
+    } else if (oom->size > shortage_whole(shortage) && !cause_found(judging)) {
+        CONCLUDE(VERDICT_NEED, "the request of %s is larger than the %s.", SIZE_TEXT(oom->size),
+                 shortage->capacity && oom->size > shortage->capacity ? "card" : "limit");
         SAY(remedy, "check how its size was worked out.");
-    } else if (oom->cause == CAUSE_FRAMEWORK && judging->shortfall == 1) {
+    } else if (oom->cause == CAUSE_FRAMEWORK && shortage_lacking(shortage) == 1 &&
+               !is_asking(judging, FRAMEWORK_JAX)) {
         CONCLUDE(VERDICT_MEMORY_FRACTION,
                  "PyTorch's own cap. It did not ask the driver, which had room.");
         SAY(remedy, "raise the share that torch.cuda.set_per_process_memory_fraction() was given.");
@@ -407,4 +528,6 @@ void verdict_judge(const struct shortage *shortage, struct verdict *verdict)
     } else if (!explain_by_waste(judging)) {
         explain_the_rest(judging);
     }
+    if (oom->cause == CAUSE_LIMIT && card_has_room(judging))
+        mention_the_limit(judging);
 }

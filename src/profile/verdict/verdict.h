@@ -4,6 +4,8 @@
 #include "base/size.h"
 #include "base/text.h"
 #include "pool/usage.h"
+#include "profile/verdict/framework.h"
+#include "profile/verdict/inspection.h"
 #include "profile/verdict/snapshot.h"
 
 /* All that is known of one failure. */
@@ -14,6 +16,7 @@ struct shortage {
     uint64_t page_tails;         /* what the driver adds to the segments held */
     bool stranding_is_estimated; /* `avoidable` is then the least, and `in_initial` the most */
     struct snapshot snapshot;
+    struct inspection inspection;
 };
 
 enum verdict_cause {
@@ -23,18 +26,18 @@ enum verdict_cause {
     VERDICT_FRAGMENTATION,
     VERDICT_OTHER_CACHE,
     VERDICT_OTHER_PROCESSES,
-    VERDICT_LIMIT,
     VERDICT_PREALLOCATION,
     VERDICT_STRANDING,
     VERDICT_MEMORY_FRACTION,
     VERDICT_HOST,
-    VERDICT_PAGE_CACHE
+    VERDICT_PAGE_CACHE,
+    VERDICT_CAUSES
 };
 
-extern const char *const verdict_cause_words[];
+extern const char *const verdict_cause_words[VERDICT_CAUSES];
 
 enum {
-    VERDICT_LONGEST_SENTENCE = 512,
+    VERDICT_LONGEST_SENTENCE = 768,
     VERDICT_LONGEST_TEXT = 8192
 };
 
@@ -42,9 +45,31 @@ struct verdict {
     enum verdict_cause cause;
     char why[VERDICT_LONGEST_SENTENCE];
     char remedy[VERDICT_LONGEST_SENTENCE]; /* empty where none is known */
+    uint64_t fitting_batch;                /* or 0 */
 };
 
 void verdict_judge(const struct shortage *shortage, struct verdict *verdict);
+
+static inline enum framework shortage_asker(const struct shortage *shortage)
+{
+    return framework_named(snapshot_name(&shortage->snapshot, ROLE_ASKING_LIBRARY));
+}
+
+/* Of those among the largest whose names begin so. */
+uint64_t shortage_library_bytes(const struct shortage *shortage, const char *name);
+
+/* The card or the limit, whichever is smaller. */
+static inline uint64_t shortage_whole(const struct shortage *shortage)
+{
+    return size_min(shortage->capacity ? shortage->capacity : SIZE_UNLIMITED,
+                    shortage->policy.limit);
+}
+
+/* What the request lacked: at least 1. */
+uint64_t shortage_lacking(const struct shortage *shortage);
+
+/* The most that JAX's arrays could have had, where it asked, or else PyTorch's tensors. */
+uint64_t shortage_room(const struct shortage *shortage);
 
 /* What the process has of the card, and what the rest of the card's use then comes to. */
 static inline uint64_t shortage_own_bytes(const struct shortage *shortage)

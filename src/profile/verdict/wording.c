@@ -13,7 +13,8 @@ static void add_request(struct text *text, const char *margin, const struct shor
     if (oom->cause == CAUSE_LIMIT && shortage->policy.limit != SIZE_UNLIMITED)
         text_format(text, "the limit of %s.\n", SIZE_TEXT(shortage->policy.limit));
     else if (oom->cause == CAUSE_FRAMEWORK)
-        text_add(text, "PyTorch itself.\n");
+        text_format(text, "%s itself.\n",
+                    shortage_asker(shortage) == FRAMEWORK_JAX ? "JAX" : "PyTorch");
     else
         text_format(text, "the %s.\n", oom->cause ? event_cause_words[oom->cause] : "driver");
     if (line && library)
@@ -33,6 +34,24 @@ static void add_part(struct text *text, const char *margin, uint64_t bytes, cons
     text_format(text, "%s\n", name);
 }
 
+/* The roles are those of the framework that asked, where that is JAX, and otherwise PyTorch's. */
+static uint64_t in_jax_arrays(const struct shortage *shortage)
+{
+    return shortage_asker(shortage) == FRAMEWORK_JAX ? inspection_total(&shortage->inspection) : 0;
+}
+
+static void add_roles(struct text *text, const char *margin, const struct shortage *shortage)
+{
+    static const char *const names[PURPOSES] = {
+        "weights",     "gradients",           "the optimizer's state",
+        "activations", "the key-value cache", "other tensors"};
+    for (enum purpose purpose = 0; purpose < PURPOSES; purpose++)
+        if (shortage->inspection.roles[purpose] > 0)
+            add_part(text, margin, shortage->inspection.roles[purpose],
+                     purpose == PURPOSE_OTHER && in_jax_arrays(shortage) ? "other arrays"
+                                                                         : names[purpose]);
+}
+
 /* All that the program has from the driver, beyond PyTorch's tensors and cache. */
 static void add_libraries(struct text *text, const char *margin, const struct shortage *shortage)
 {
@@ -45,6 +64,10 @@ static void add_libraries(struct text *text, const char *margin, const struct sh
     for (; count < named->count; count++) {
         rows[count] = named->of[count];
         unnamed = size_left(unnamed, rows[count].bytes);
+        if (framework_named(rows[count].name) == FRAMEWORK_JAX && in_jax_arrays(shortage))
+            rows[count] =
+                (struct holder_row){"free in JAX's pool",
+                                    .bytes = size_left(rows[count].bytes, in_jax_arrays(shortage))};
     }
     if (unnamed > 0) {
         bool is_alone = count == 0 && !snapshot->tensors.are_seen;
@@ -88,8 +111,11 @@ static void add_split(struct text *text, const char *margin, const struct shorta
     if (oom->spilled > 0)
         text_format(text, ", with %s spilled to host memory", SIZE_TEXT(oom->spilled));
     text_add(text, ":\n");
+    if (tensors.are_seen || in_jax_arrays(shortage))
+        add_roles(text, margin, shortage);
     if (tensors.are_seen) {
-        add_part(text, margin, tensors.live, "PyTorch's tensors");
+        if (inspection_total(&shortage->inspection) == 0 || in_jax_arrays(shortage))
+            add_part(text, margin, tensors.live, "PyTorch's tensors");
         start_part(text, margin, tensor_totals_cached(tensors));
         text_add(text, "free in PyTorch's cache");
         if (tensors.in_graphs > 0)
@@ -144,17 +170,46 @@ void wording_add_lines(struct text *text, const char *margin, const char *title,
     }
 }
 
+/* Below the roles there is room for fewer lines. One that grows keeps a place. */
+static struct snapshot lines_to_show(const struct shortage *shortage)
+{
+    enum {
+        BELOW_ROLES = 3
+    };
+    struct snapshot snapshot = shortage->snapshot;
+    struct holder_rows *lines = &snapshot.rows[ROLE_LINE];
+    const struct holder_row *growing = snapshot_growing_line(&snapshot);
+    if (inspection_total(&shortage->inspection) == 0)
+        return snapshot;
+    if (growing && growing >= lines->of + BELOW_ROLES)
+        lines->of[BELOW_ROLES - 1] = *growing;
+    /* JAX's lines are those that happened to make its pool grow. */
+    lines->count = in_jax_arrays(shortage) ? 0 : size_min(lines->count, BELOW_ROLES);
+    snapshot.rows[ROLE_INNER_LINE].count = 0;
+    return snapshot;
+}
+
+void wording_add_conclusion(struct text *text, const char *margin, const struct shortage *shortage,
+                            const struct verdict *verdict)
+{
+    text_format(text, "Cause: %s%s\n", verdict->why,
+                shortage->inspection.is_unfinished
+                    ? " (gpupool stopped looking at Python's objects after a second.)"
+                    : "");
+    if (verdict->remedy[0])
+        text_format(text, "%sTo do: %s\n", margin, verdict->remedy);
+}
+
 void wording_add_verdict(struct text *text, const char *margin, const struct shortage *shortage)
 {
-    const struct snapshot *snapshot = &shortage->snapshot;
+    struct snapshot snapshot = lines_to_show(shortage);
     struct verdict verdict;
     verdict_judge(shortage, &verdict);
     add_request(text, margin, shortage);
     if (shortage->oom.kind != KIND_PINNED)
         add_split(text, margin, shortage);
-    wording_add_lines(text, margin, "The lines that allocated most of what was in use", snapshot,
-                      size_left(shortage->oom.live, tensor_totals_cached(snapshot->tensors)));
-    text_format(text, "%sCause: %s\n", margin, verdict.why);
-    if (verdict.remedy[0])
-        text_format(text, "%sTo do: %s\n", margin, verdict.remedy);
+    wording_add_lines(text, margin, "The lines that allocated most of what was in use", &snapshot,
+                      size_left(shortage->oom.live, tensor_totals_cached(snapshot.tensors)));
+    text_add(text, margin);
+    wording_add_conclusion(text, margin, shortage, &verdict);
 }

@@ -6,6 +6,10 @@
 /* The request, the card's split, the largest lines, the cause and its remedy: 19 lines at most. */
 void wording_add_verdict(struct text *text, const char *margin, const struct shortage *shortage);
 
+/* The cause and the remedy alone. The first goes on with the line that the text has begun. */
+void wording_add_conclusion(struct text *text, const char *margin, const struct shortage *shortage,
+                            const struct verdict *verdict);
+
 /* The largest lines alone, under a title, with their shares of `whole`. Nothing where it has none.
  */
 void wording_add_lines(struct text *text, const char *margin, const char *title,

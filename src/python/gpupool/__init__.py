@@ -1,4 +1,4 @@
-"""Figures, trimming and named scopes, for a script under `gpupool run -- python train.py`.
+"""Figures, verdicts, trimming and named scopes, for a script under `gpupool run -- python train.py`.
 
 Nothing here starts CUDA, so it is safe before a fork, or before CUDA_VISIBLE_DEVICES is set.
 """
@@ -17,12 +17,14 @@ __all__ = [
     "Error",
     "Holder",
     "Stats",
+    "Verdict",
     "holders",
     "is_loaded",
     "library_path",
     "scope",
     "stats",
     "trim",
+    "verdict",
 ]
 
 
@@ -68,6 +70,19 @@ class Holder:
     is_reserved: bool
 
 
+@dataclasses.dataclass(frozen=True)
+class Verdict:
+    """Why memory ran out, as in `gpupool_explanation`. What is not known is None."""
+
+    cause: str
+    why: str
+    remedy: str
+    text: str
+    roles: dict[str, int] | None
+    needed_bytes: int | None
+    fitting_batch: int | None
+
+
 def library_path() -> str:
     """The library that came with this package, for LD_PRELOAD."""
     return os.path.join(os.path.dirname(os.path.realpath(__file__)), "libgpupool.so")
@@ -108,6 +123,25 @@ def holders(device: int | None = None) -> list[Holder]:
     ]
 
 
+def verdict() -> Verdict | None:
+    """The verdict on the last out-of-memory, or None where there has been none."""
+    _require_library()
+    found = _native.Explanation()
+    _native.call("gpupool_verdict", ctypes.byref(found), ctypes.c_size_t(ctypes.sizeof(found)))
+    if found.cause is None:
+        return None
+    roles = {role: getattr(found, role) for role in _native.ROLES}
+    return Verdict(
+        found.cause.decode(),
+        found.why.decode(errors="replace"),
+        found.remedy.decode(errors="replace"),
+        found.text.decode(errors="replace"),
+        roles if any(roles.values()) else None,
+        found.needed or None,
+        found.fitting_batch or None,
+    )
+
+
 def trim(device: int | None = None) -> int:
     """Gives a device's cache back to the driver, by default every device's. Returns the bytes."""
     named = _ordinal(device)
@@ -141,6 +175,11 @@ def scope(name: str) -> Iterator[None]:
         _native.call("gpupool_scope_pop")
 
 
+def _require_library() -> None:
+    if not is_loaded():
+        raise Error("gpupool is not loaded: start the program with `gpupool run -- python ...`")
+
+
 def _ordinal(device: int | None) -> int | None:
     """Checked here, because ctypes would wrap a large number round to another device."""
     if device is None:
@@ -154,8 +193,7 @@ def _ordinal(device: int | None) -> int | None:
 def _started_device(device: int | None) -> int | None:
     """That device, or else the thread's current one. None until CUDA starts."""
     named = _ordinal(device)
-    if not is_loaded():
-        raise Error("gpupool is not loaded: start the program with `gpupool run -- python ...`")
+    _require_library()
     current = _native.current_device()
     if current is None or (named is None and _device_count() == 0):
         return None

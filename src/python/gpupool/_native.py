@@ -7,6 +7,7 @@ import os
 _process = ctypes.CDLL(None)
 is_loaded: bool = hasattr(_process, "gpupool_stats")
 
+ROLES = ("weights", "gradients", "optimizer", "activations", "kv_cache", "other")
 _CUDA_ERROR_NOT_INITIALIZED = 3
 
 if is_loaded:
@@ -27,6 +28,13 @@ class Holder(ctypes.Structure):
         ("growth", ctypes.c_uint64),
         ("is_sampled", ctypes.c_uint32),
         ("is_reserved", ctypes.c_uint32),
+    )
+
+
+class Explanation(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_char_p) for name in ("cause", "why", "remedy", "text")),
+        *((name, ctypes.c_uint64) for name in (*ROLES, "needed", "fitting_batch")),
     )
 
 

@@ -1,12 +1,11 @@
-#include "allocator/calls/oom_report.h"
+#include "allocator/failure/record.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <unistd.h>
+#include <stdio.h>
+#include <sys/wait.h>
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
-#include "allocator/status/last_failure.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
 #include "allocator/unpooled/stream_pools.h"
@@ -14,19 +13,10 @@
 #include "base/thread.h"
 #include "profile/live/live.h"
 #include "profile/live/recovery.h"
-#include "profile/log/identity.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/python_runtime.h"
-#include "profile/verdict/wording.h"
 
-enum {
-    MOST_VERDICTS_WITH_STATS = 3
-};
-
-static _Atomic uint64_t verdicts_printed;
-static atomic_bool tensor_verdict_printed;
-
-void oom_report_add_ladder(struct message *message, const struct attempt *attempt)
+void record_add_ladder(struct message *message, const struct attempt *attempt)
 {
     const struct growth *growth = &attempt->growth;
     if (!growth_is_exact(growth) || growth->wanted != growth->size)
@@ -83,6 +73,29 @@ static void add_up_segments(const struct usage *usage, struct shortage *shortage
     }
 }
 
+static bool is_own_child(uint32_t pid)
+{
+    siginfo_t unused;
+    return waitid(P_PID, pid, &unused, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+static void name_neighbours(const struct device *device, struct snapshot *snapshot)
+{
+    struct neighbour largest[SNAPSHOT_PROCESSES];
+    KEEP_CALLER_STATE();
+    neighbours_largest(shared_folder().path, device->card, largest, SNAPSHOT_PROCESSES);
+    for (const struct neighbour *each = largest; each < largest + SNAPSHOT_PROCESSES && each->held;
+         each++) {
+        char text[64];
+        snprintf(text, sizeof text, "%s %u",
+                 is_own_child(each->pid) ? "This job's own worker" : "Process", each->pid);
+        const char *name = live_keep_text((uint32_t)device->ordinal, text);
+        if (name)
+            snapshot_add(snapshot, ROLE_PROCESS,
+                         (struct holder_row){name, each->held, .cached = each->framework_cached});
+    }
+}
+
 /* Completes the event, and returns with the device's lock. */
 static void describe_and_lock(struct device *device, const struct call_site *caller,
                               struct shortage *shortage)
@@ -103,8 +116,13 @@ static void describe_and_lock(struct device *device, const struct call_site *cal
     oom->integrated = device->is_integrated;
     oom->retained = in_pools.live + in_pools.retained;
     shortage->capacity = device->capacity;
+    if (oom->cause == CAUSE_CARD && !oom->provisional && watch_has(WATCH_LIVE))
+        name_neighbours(device, &shortage->snapshot);
 
     device_lock(device);
+    /* Python may tell of JAX's failure on a thread that has no context. */
+    if (!oom->used && caller->framework == FRAMEWORK_JAX)
+        oom->used = device->ledger.measured.used_on_card;
     shortage->policy = usage->policy;
     struct balance balance =
         (is_pinned ? ledger_pinned_balance : ledger_device_balance)(&device->ledger);
@@ -116,63 +134,6 @@ static void describe_and_lock(struct device *device, const struct call_site *cal
     oom->stranded += usage->free_in_ranges;
     oom->avoidable += usage->free_in_ranges;
     live_snapshot_failure(oom, caller, &shortage->snapshot);
-}
-
-/* On the heap, because the thread may have little stack. */
-static void print_verdict(const struct failure_record *failure, const char *title)
-{
-    struct message line = {0};
-    unsigned rank;
-    char *buffer = malloc(VERDICT_LONGEST_TEXT);
-    message_line(&line, "%s on device %d (%s), pid %d", title, failure->device->ordinal,
-                 failure->device->name, getpid());
-    if (identity_rank(&rank))
-        message_add(&line, ", rank %u", rank);
-    if (!buffer) {
-        message_send(&line);
-        return;
-    }
-    struct text text = {buffer, 0, VERDICT_LONGEST_TEXT};
-    text_format(&text, "%s\n", line.text);
-    wording_add_verdict(&text, "gpupool:   ", &failure->shortage);
-    if (failure->has_attempt && !watch_has(WATCH_LIVE)) {
-        line.length = 0;
-        message_line(&line, "  gpupool tried ");
-        oom_report_add_ladder(&line, &failure->attempt);
-        text_format(&text, "%s.\n", line.text);
-    }
-    message_send_lines(text.start, text.length);
-    free(buffer);
-}
-
-static bool may_be_our_doing(const struct shortage *shortage)
-{
-    struct verdict verdict;
-    verdict_judge(shortage, &verdict);
-    return shortage->oom.cause == CAUSE_LIMIT || verdict.cause == VERDICT_STRANDING;
-}
-
-/* Frameworks fail, flush their caches and go on as a matter of course. */
-static bool is_worth_printing_now(const struct shortage *shortage, const struct call_site *caller)
-{
-    const struct event *oom = &shortage->oom;
-    if (oom->type == EVENT_TENSOR_OOM || live_is_tensor_block(oom->kind, caller))
-        return !atomic_exchange(&tensor_verdict_printed, true);
-    if (caller->framework)
-        return false;
-    if (process_settings()->stats == STATS_ON)
-        return verdicts_printed++ < MOST_VERDICTS_WITH_STATS;
-    return may_be_our_doing(shortage) && atomic_exchange(&verdicts_printed, 1) == 0;
-}
-
-/* PyTorch says so itself where a refusal is the end of a tensor's request. */
-static bool is_provisional(const struct request *request)
-{
-    if (!request->caller.is_pytorchs)
-        return request->own_retry == RETRY_EXPECTED;
-    return request->kind != KIND_PINNED && process_settings()->tensors &&
-           !live_is_tensor_block(request->kind, &request->caller) &&
-           live_expects_reports((uint32_t)request->device->ordinal);
 }
 
 static void log_failure(const struct device *device, const struct event *oom)
@@ -187,67 +148,25 @@ static void log_failure(const struct device *device, const struct event *oom)
     call_log(*oom);
 }
 
-static void report(struct device *device, struct event refusal, const struct call_site *caller,
-                   const struct attempt *attempt)
+void record_failure(struct device *device, struct event refusal, const struct call_site *caller,
+                    const struct attempt *attempt, struct failure_record *failure)
 {
-    struct failure_record failure = {.shortage.oom = refusal,
-                                     .device = device,
-                                     .attempt = attempt ? *attempt : (struct attempt){.asks = 0},
-                                     .has_attempt = attempt};
-    const struct event *oom = &failure.shortage.oom;
+    *failure = (struct failure_record){.shortage.oom = refusal,
+                                       .device = device,
+                                       .attempt = attempt ? *attempt : (struct attempt){.asks = 0},
+                                       .has_attempt = attempt};
+    const struct event *oom = &failure->shortage.oom;
     enum event_type type = oom->type;
     bool is_final = !oom->provisional;
-    describe_and_lock(device, caller, &failure.shortage);
+    describe_and_lock(device, caller, &failure->shortage);
     bool is_first = type == EVENT_TENSOR_OOM || recovery_state() == RECOVERY_DONE;
     device->ledger.history.failures += is_final && oom->kind != KIND_PINNED;
     device->ledger.history.tensor_failures += type == EVENT_TENSOR_OOM;
-    failure.was_printed =
-        process_settings()->stats != STATS_OFF && is_worth_printing_now(&failure.shortage, caller);
-    last_failure_keep(&failure);
+    last_failure_keep(failure);
     log_failure(device, oom);
     device_unlock(device);
     writer_flush();
     /* Many programs abort next. One that keeps on asking does not pay for a file each time. */
     if (is_final)
         status_file_write(is_first ? 0 : 10 * MILLISECOND);
-    if (failure.was_printed)
-        print_verdict(&failure, "out of memory");
-}
-
-void oom_report(const struct request *request)
-{
-    struct event oom = {.type = EVENT_OOM,
-                        .size = request->size,
-                        .kind = request->kind,
-                        .cause = remedies_cause_of(request),
-                        .provisional = is_provisional(request)};
-    report(request->device, oom, &request->caller, &request->attempt);
-}
-
-void oom_report_tensor(struct device *device, size_t size, const struct call_site *caller,
-                       struct last_refusal last)
-{
-    bool asked_driver = last.cause && last.kind != KIND_PINNED;
-    struct event oom = {.type = EVENT_TENSOR_OOM,
-                        .size = size,
-                        .kind = asked_driver ? last.kind : KIND_DEVICE,
-                        .cause = asked_driver ? last.cause : CAUSE_FRAMEWORK};
-    if (asked_driver && last.expected_retry && device->ledger.card.policy.spill > 0)
-        MESSAGE_ONCE("cannot spill %s of device %d to host memory: PyTorch neither emptied its "
-                     "cache nor asked again, as inside use_mem_pool. Call torch.cuda.empty_cache() "
-                     "before entering the pool.",
-                     SIZE_TEXT(size), device->ordinal);
-    report(device, oom, caller, NULL);
-}
-
-/* A program that ends well after settling for less has recovered, however little it took. */
-void oom_report_at_exit(int status)
-{
-    enum recovery recovery = recovery_state();
-    struct failure_record failure;
-    if (process_settings()->stats == STATS_OFF || recovery == RECOVERY_DONE ||
-        (recovery == RECOVERY_BEGUN && status == 0) || !last_failure_copy(&failure))
-        return;
-    if (!failure.was_printed)
-        print_verdict(&failure, "the program never recovered from running out of memory");
 }

@@ -1,0 +1,114 @@
+"""Memory that is in no tensor: libraries' caches and pools, and the contexts of a job's workers."""
+
+import contextlib
+import glob
+from collections import Counter
+
+from .facts import GIB, Failure, Finding, size_text
+from .frames import Call, find_call
+from .heap import Heap, attributes, loaded
+
+_PENDING_FREES, _GRAPH, _POOL = "numba._PendingDeallocs", "torch.CUDAGraph", "torch.MemPool"
+CACHE_CLASSES = frozenset((_PENDING_FREES, _GRAPH, _POOL))
+
+
+def cupys_cache(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    cupy = loaded("cupy")
+    if not failure.in_cupy or not cupy:
+        return None
+    cupy.cuda.Device(failure.device).use()
+    pool = cupy.get_default_memory_pool()
+    cached, in_use = pool.free_bytes(), pool.used_bytes()
+    if failure.asker != "CuPy" and cached >= failure.lacking:
+        why = f"another library's cache. CuPy keeps {size_text(cached)} that it is not using."
+        remedy = "call cupy.get_default_memory_pool().free_all_blocks() first."
+        return Finding("other_cache", why, remedy, cached)
+    if in_use < failure.tensors:
+        return None
+    why = f"real need. CuPy's arrays take {size_text(in_use)}, and {size_text(cached)} is cached."
+    return Finding("need", why, "delete the arrays that are done with, or work in parts.", in_use)
+
+
+def numbas_pending_frees(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    size = sum(attributes(each).get("_size", 0) for each in heap.instances(_PENDING_FREES))
+    why = f"another library's cache. Numba has put off freeing {size_text(size)}."
+    remedy = "call numba.cuda.current_context().memory_manager.deallocations.clear() first."
+    return Finding("other_cache", why, remedy, size)
+
+
+def cuffts_plans(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    torch = loaded("torch")
+    plans = torch._cufft_get_plan_cache_size(failure.device) if torch and failure.in_cufft else 0
+    if plans <= 4:
+        return None
+    why = f"cuFFT's plans. PyTorch keeps one for each length: {plans}, of {size_text(failure.in_cufft)}."
+    remedy = "set torch.backends.cuda.cufft_plan_cache.max_size = 4."
+    return Finding("other_cache", why, remedy, failure.in_cufft)
+
+
+def private_pools(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    """PyTorch keeps a pool for each graph and each MemPool, and lends nothing out of one."""
+    if not heap.instances(_GRAPH) and not heap.instances(_POOL):
+        return None
+    free: Counter[tuple[int, int]] = Counter()
+    for segment in loaded("torch").cuda.memory_snapshot():
+        if segment["device"] == failure.device:
+            free[tuple(segment["segment_pool_id"])] += (
+                segment["total_size"] - segment["active_size"]
+            )
+    ordinary = free.pop((0, 0), 0)
+    if len(free) > 1 and heap.instances(_GRAPH):
+        why = (
+            f"CUDA graphs. {len(free)} have a pool each, and keep {size_text(free.total())} there."
+        )
+        remedy = "capture them all with one pool=torch.cuda.graph_pool_handle(), largest first, "
+        remedy += "if they never run at once."
+        return Finding("need", why, remedy, free.total() - max(free.values()))
+    if not heap.instances(_POOL):
+        return None
+    why = "PyTorch's own cache, which it does not empty inside use_mem_pool."
+    if ordinary >= failure.lacking:
+        remedy = "call torch.cuda.empty_cache() before entering the pool."
+        return Finding("other_cache", f"{why} It keeps {size_text(ordinary)}.", remedy, ordinary)
+    why += f" The pool keeps {size_text(free.total())} of tensors that were freed."
+    return Finding("other_cache", why, "make temporary tensors outside the pool.", free.total())
+
+
+def compile_time_benchmark(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    """Its tensors come on top of the job's own, so how much of the memory they are says little."""
+    why = "torch.compile. Inductor times other ways to run an operation, on tensors of its own."
+    if find_call(calls, "/_inductor/fx_passes/pad_mm"):
+        return Finding("need", why, "set TORCHINDUCTOR_SHAPE_PADDING=0.", failure.total)
+    if find_call(calls, "/_inductor/select_algorithm"):
+        return Finding("need", why, 'compile without mode="max-autotune".', failure.total)
+    return None
+
+
+def _has_context(pid: str) -> bool:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
+        return b"/dev/nvidia-uvm" in maps.read()
+    return False
+
+
+def workers_contexts(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    children = []
+    for path in glob.glob("/proc/self/task/*/children"):
+        with contextlib.suppress(OSError), open(path) as listed:
+            children += listed.read().split()
+    count = sum(map(_has_context, children[:256]))
+    size = min(failure.others * count // (count + 1), count * GIB)
+    why = (
+        f"the job's own workers. {count} of them use the card, and their CUDA contexts take about "
+    )
+    remedy = "keep CUDA calls out of the workers, as in a DataLoader's dataset and worker_init_fn."
+    return Finding("other_processes", f"{why}{size_text(size)}.", remedy, size)
+
+
+CACHE_PROBES = (
+    cupys_cache,
+    numbas_pending_frees,
+    cuffts_plans,
+    private_pools,
+    compile_time_benchmark,
+    workers_contexts,
+)

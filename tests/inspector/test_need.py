@@ -1,0 +1,139 @@
+"""What a job needs, and that it fits once it has followed the remedy."""
+
+import tempfile
+
+import torch
+from peft import LoraConfig, get_peft_model
+from torch import nn
+from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+
+from tests.inspector.card import OnCard
+
+
+def llama(words=256, layers=6, width=64):
+    sizes = {"hidden_size": width, "intermediate_size": 3 * width, "num_attention_heads": 2}
+    config = LlamaConfig(vocab_size=words, num_hidden_layers=layers, use_cache=False, **sizes)
+    return LlamaForCausalLM(config)
+
+
+def train(batch, length=64, optimizer=torch.optim.AdamW, checkpoints=False, **sizes):
+    model = llama(**sizes)
+    if checkpoints:
+        model.gradient_checkpointing_enable()
+    stepper = optimizer(model.parameters())
+    for _ in range(2):
+        ids = torch.randint(256, (batch, length))
+        model(input_ids=ids, labels=ids).loss.backward()
+        stepper.step()
+        stepper.zero_grad()
+
+
+def with_trainer(model, batch, **options):
+    data = [{"input_ids": ids, "labels": ids} for ids in torch.randint(256, (64, 64))]
+    with tempfile.TemporaryDirectory() as folder:
+        settings = TrainingArguments(
+            folder, max_steps=2, report_to=[], save_strategy="no", disable_tqdm=True, use_cpu=True
+        )
+    settings.per_device_train_batch_size = settings.per_device_eval_batch_size = batch
+    return Trainer(model, settings, train_dataset=data, eval_dataset=data, **options)
+
+
+def train_lora(batch):
+    adapters = LoraConfig(r=2, target_modules=["q_proj", "v_proj"], task_type="CAUSAL_LM")
+    with_trainer(get_peft_model(llama(words=2048), adapters), batch).train()
+
+
+def generate(batch):
+    ids = torch.randint(3, 256, (batch, 4))
+    options = {"max_new_tokens": 60, "min_new_tokens": 60, "use_cache": True, "pad_token_id": 0}
+    llama().eval().generate(ids, attention_mask=torch.ones_like(ids), **options)
+
+
+def convolve(batch, is_training=True):
+    layers = [nn.Conv2d(3, 8, 3), nn.GELU(), nn.Conv2d(8, 16, 3), nn.GELU(), nn.Conv2d(16, 4, 3)]
+    model = nn.Sequential(*layers).train(is_training)
+    images = torch.ones(batch, 3, 32, 32)
+    loss = model(images).mean()
+    if is_training:
+        loss.backward()
+
+
+class Batches(OnCard):
+    def assert_names_a_batch(self, job, batch, shares, **options):
+        """Memory is linear in the batch, so two runs tell the largest that fits any card."""
+        half, whole = (self.peak(job, size, **options) for size in (batch // 2, batch))
+        each = (whole - half) / (batch // 2)
+        for share in shares:
+            with self.subTest(share):
+                answer = self.answer(whole * share, job, batch, **options)
+                largest = int(batch - whole * (1 - share) / each)
+                self.assertIn(answer.batch, range(-(-2 * largest // 3), largest + 1), answer)
+                self.assertRegex(answer.remedy, rf"\b{answer.batch}\b")
+                self.assertTrue(whole * share < answer.needed <= whole, (answer, whole))
+        return answer
+
+    def test_in_the_layers_the_loss_and_the_backward_pass(self):
+        answer = self.assert_names_a_batch(train, 32, (0.98, 0.9, 0.6, 0.4))
+        self.assertIn("activations, for an input of shape (32, 64)", answer.why)
+
+    def test_where_the_logits_are_most(self):
+        answer = self.assert_names_a_batch(train, 32, (0.9, 0.6, 0.3), words=4096)
+        self.assertIn("the logits and their loss take about 112 MiB", answer.why)
+
+    def test_the_trainers_own_names(self):
+        answer = self.assert_names_a_batch(train_lora, 32, (0.5,))
+        self.assertIn("per_device_train_batch_size=", answer.remedy)
+
+    def test_the_key_value_cache_at_its_full_length(self):
+        answer = self.assert_names_a_batch(generate, 64, (0.7, 0.4))
+        self.assertRegex(answer.why, "^the key-value cache.* comes to 12 MiB")
+        self.assertGreater(answer.roles["kv_cache"], answer.roles["activations"])
+
+    def test_a_model_of_unlike_layers_gets_one_only_once_its_forward_pass_is_done(self):
+        self.assert_names_a_batch(convolve, 64, (0.95,))
+        early = self.answer(self.peak(convolve, 64) / 3, convolve, 64)
+        self.assertEqual(early.batch, 0)
+        self.assertIn("a batch below 64", early.remedy)
+
+    def test_checkpointing_is_offered_only_where_it_is_enough(self):
+        size = self.peak(train, 32) * 0.6
+        self.assertIn("gradient_checkpointing_enable", self.answer(size, train, 32).remedy)
+        self.assertLess(self.peak(train, 32, checkpoints=True), size)
+        size = self.peak(train, 32, words=4096, checkpoints=True) * 0.9
+        self.assertNotIn("checkpoint", self.answer(size, train, 32, words=4096).remedy)
+
+
+class OtherNeeds(OnCard):
+    def test_the_optimizers_whole_state_before_it_has_been_made(self):
+        small = {"length": 4, "width": 128}
+        weights = sum(each.nbytes for each in llama(width=128).parameters())
+        answer = self.answer(3.2 * weights, train, 1, **small)
+        self.assertRegex(answer.why, "at any batch size.*AdamW's state")
+        self.assertAlmostEqual(answer.needed / weights, 4, delta=0.01)
+        self.assertAlmostEqual(answer.roles["gradients"] / weights, 1, delta=0.01)
+        self.assertEqual(answer.batch, 0)
+        self.assertIn("torch.optim.Adafactor", answer.remedy)
+        self.assertLess(
+            self.peak(train, 1, optimizer=torch.optim.Adafactor, **small), 3.2 * weights
+        )
+        self.assertIn("LoRA", self.answer(1.8 * weights, train, 1, **small).remedy)
+
+    def test_weights_that_do_not_fit(self):
+        answer = self.answer(self.peak(llama) * 0.7, llama)
+        self.assertRegex(answer.why + answer.remedy, "^the model's weights.*bfloat16")
+
+    def test_evaluation_without_no_grad(self):
+        size = self.peak(convolve, 64, False) * 0.9
+        self.assertRegex(
+            self.answer(size, convolve, 64, False).remedy, "^run it under torch.no_grad"
+        )
+        self.assertLess(self.peak(torch.no_grad(convolve), 64, False), size)
+
+    def test_the_trainer_gathers_logits(self):
+        def evaluate(**options):
+            with_trainer(llama(1024, 1), 2, compute_metrics=lambda _: {}, **options).evaluate()
+
+        size = self.peak(evaluate) / 2
+        self.assertIn("preprocess_logits_for_metrics", self.answer(size, evaluate).remedy)
+        argmax = {"preprocess_logits_for_metrics": lambda logits, _: logits.argmax(-1)}
+        self.assertLess(self.peak(evaluate, **argmax), size)
