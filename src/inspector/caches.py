@@ -4,7 +4,7 @@ import contextlib
 import glob
 from collections import Counter
 
-from .facts import GIB, Failure, Finding, size_text
+from .facts import GIB, Failure, Finding, Need, size_text
 from .frames import Call, find_call
 from .heap import Heap, attributes, loaded
 
@@ -12,21 +12,32 @@ _PENDING_FREES, _GRAPH, _POOL = "numba._PendingDeallocs", "torch.CUDAGraph", "to
 CACHE_CLASSES = frozenset((_PENDING_FREES, _GRAPH, _POOL))
 
 
-def cupys_cache(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+def _cupys_pool(failure: Failure) -> tuple[int, int]:
+    """Its bytes in use, and those that are only cached."""
     cupy = loaded("cupy")
     if not failure.in_cupy or not cupy:
-        return None
+        return 0, 0
     cupy.cuda.Device(failure.device).use()
     pool = cupy.get_default_memory_pool()
-    cached, in_use = pool.free_bytes(), pool.used_bytes()
-    if failure.asker != "CuPy" and cached >= failure.lacking:
-        why = f"another library's cache. CuPy keeps {size_text(cached)} that it is not using."
-        remedy = "call cupy.get_default_memory_pool().free_all_blocks() first."
-        return Finding("other_cache", why, remedy, cached)
-    if in_use < failure.tensors:
-        return None
+    return pool.used_bytes(), pool.free_bytes()
+
+
+def cupys_need(failure: Failure) -> Need:
+    in_use, cached = _cupys_pool(failure)
+    if in_use <= failure.tensors:
+        return Need()
     why = f"real need. CuPy's arrays take {size_text(in_use)}, and {size_text(cached)} is cached."
-    return Finding("need", why, "delete the arrays that are done with, or work in parts.", in_use)
+    remedy = "delete the arrays that are done with, or work on part of the data at a time."
+    return Need(in_use + failure.request, Finding("need", why, remedy))
+
+
+def cupys_cache(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
+    cached = _cupys_pool(failure)[1] if failure.asker != "CuPy" else 0
+    why = f"another library's cache. CuPy keeps {size_text(cached)} that it is not using."
+    remedy = "call cupy.get_default_memory_pool().free_all_blocks() first."
+    if failure.has_graphs:
+        remedy += " Destroy any CUDA graph that uses that cache, or its replay will write to freed memory."
+    return Finding("other_cache", why, remedy, cached)
 
 
 def numbas_pending_frees(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
@@ -77,10 +88,11 @@ def private_pools(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | 
 def compile_time_benchmark(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
     """Its tensors come on top of the job's own, so how much of the memory they are says little."""
     why = "torch.compile. Inductor times other ways to run an operation, on tensors of its own."
+    then = "The step itself has not run yet, and may need a smaller batch too."
     if find_call(calls, "/_inductor/fx_passes/pad_mm"):
-        return Finding("need", why, "set TORCHINDUCTOR_SHAPE_PADDING=0.", failure.total)
+        return Finding("need", why, f"set TORCHINDUCTOR_SHAPE_PADDING=0. {then}", failure.total)
     if find_call(calls, "/_inductor/select_algorithm"):
-        return Finding("need", why, 'compile without mode="max-autotune".', failure.total)
+        return Finding("need", why, f'compile without mode="max-autotune". {then}', failure.total)
     return None
 
 

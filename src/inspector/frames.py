@@ -25,6 +25,12 @@ class Call:
     variables: dict[str, Any]
     module_variables: dict[str, Any]
 
+    @property
+    def is_pytorchs(self) -> bool:
+        """Not by its path, in which any folder may be called torch."""
+        module = dict.get(self.module_variables, "__name__")
+        return type(module) is str and module.startswith("torch.")
+
 
 def is_library(file: str) -> bool:
     installed = "/site-packages/" in file or "/dist-packages/" in file

@@ -4,11 +4,13 @@ Attribute access, isinstance, hashing and comparison can all be overridden. So c
 by their ids and names, and everything is read through the built-in types' own descriptors.
 """
 
+import contextlib
 import gc
 import sys
 import time
 import types
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import compress
 from typing import Any
 
@@ -56,14 +58,25 @@ def loaded(name: str) -> Any:
 class Heap:
     """The instances of some classes, and the time that is left to look at them."""
 
-    def __init__(self, wanted: frozenset[str], deadline: float) -> None:
-        self.deadline = deadline
+    def __init__(self, wanted: frozenset[str], seconds: float) -> None:
+        self.is_unfinished = self.is_scanned = False
+        self._began = self._deadline = time.monotonic()
+        self._seconds = seconds
         self._wanted = wanted
         self._lineages: dict[int, frozenset[str]] = {}
         self._instances: dict[str, dict[int, Any]] = defaultdict(dict)
 
+    @contextlib.contextmanager
+    def until(self, share: float) -> Iterator[None]:
+        """The block is left once that share of the time has gone, so later ones get their turn."""
+        self._deadline = self._began + share * self._seconds
+        try:
+            yield
+        except OutOfTimeError:
+            self.is_unfinished = True
+
     def check_time(self) -> None:
-        if time.monotonic() > self.deadline:
+        if time.monotonic() > self._deadline:
             raise OutOfTimeError
 
     def lineage(self, cls: type) -> frozenset[str]:
@@ -80,6 +93,8 @@ class Heap:
             self._instances[name][id(value)] = value
 
     def scan(self) -> None:
+        self.check_time()
+        self.is_scanned = True
         everything = gc.get_objects()
         step = 200_000
         try:

@@ -1,6 +1,5 @@
 """JAX's arrays and its pool. JAX runs out inside that pool, where the driver never hears of it."""
 
-import contextlib
 import math
 import os
 import re
@@ -8,7 +7,7 @@ from typing import Any
 
 from .facts import GIB, Account, Failure, Finding, Need, room_text, size_text
 from .frames import Call, message_of
-from .heap import Heap, OutOfTimeError, attributes, class_name, loaded
+from .heap import Heap, attributes, class_name, loaded
 from .variables import Search, Variable, roots_of_calls, roots_of_user
 
 _REQUEST = re.compile(r"allocat\w+ (?:request for )?([\d.]+) ?([KMGT]?)i?(?:B|bytes)")
@@ -109,7 +108,7 @@ def account_for_jax(heap: Heap, failure: Failure, calls: list[Call]) -> Account:
     account = Account()
     arrays, search = _Arrays(failure, account), Search(heap, "jax.Array")
     variables: dict[str, Variable] = {}
-    with contextlib.suppress(OutOfTimeError):
+    with heap.until(0.7):
         search.from_roots(roots_of_user(calls), variables)
         search.from_roots(roots_of_calls(calls), variables)
     for role, array in search.named_roles:

@@ -1,13 +1,11 @@
-"""The library's calls. They run on a thread of its own, while the thread that failed waits."""
+"""The library's calls. They run on a thread of its own, with the garbage collector off."""
 
 import contextlib
-import gc
 import sys
-import time
 from collections.abc import Iterator
 from typing import Any
 
-from .caches import CACHE_CLASSES, CACHE_PROBES
+from .caches import CACHE_CLASSES, CACHE_PROBES, cupys_need
 from .facts import ROLES, Account, Failure, Finding, size_text
 from .frames import (
     being_handled,
@@ -29,16 +27,13 @@ Answer = tuple[bytes, bytes, bytes, tuple[int, ...], int, int, bool]
 
 @contextlib.contextmanager
 def _undisturbed() -> Iterator[None]:
-    """A collection would free what the verdict is about, and another thread would change it."""
-    collects, interval = gc.isenabled(), sys.getswitchinterval()
-    gc.disable()
+    """Another thread could change what is being read, so it does not get the GIL meanwhile."""
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(2 * _SECONDS)
     try:
         yield
     finally:
         sys.setswitchinterval(interval + 1e-9)  # it is cut to whole microseconds
-        if collects:
-            gc.enable()
 
 
 def _error_on(thread: int) -> BaseException | None:
@@ -63,14 +58,17 @@ def choose(failure: Failure, account: Account) -> Finding | None:
     need = account.need.finding
     if not largest or largest.size < failure.total / 50:
         return need
-    if largest.size >= lacking or largest.size >= failure.room / 2:
+    if (
+        largest.size >= (failure.lacking if largest.saves_the_rest else lacking)
+        or largest.size >= failure.room / 2
+    ):
         return largest
     if need and largest.size >= failure.room / 10:
         need.remedy += f" To free {size_text(largest.size)} more, {largest.remedy}"
     return need
 
 
-def examine(failure: Failure, thread: int, is_raising: bool, deadline: float) -> Account:
+def examine(failure: Failure, thread: int, is_raising: bool, heap: Heap) -> Account:
     if is_raising:
         frames = frames_above(sys._current_frames().get(thread))
     elif (error := _error_on(thread)) is not None:
@@ -79,7 +77,6 @@ def examine(failure: Failure, thread: int, is_raising: bool, deadline: float) ->
     else:
         frames = []
     calls = list(map(call_of, frames))
-    heap = Heap(PYTORCH_CLASSES | CACHE_CLASSES, deadline)
     account = Account()
     # A framework of another release may lack anything, and the rest must still be told.
     with contextlib.suppress(Exception):
@@ -87,28 +84,30 @@ def examine(failure: Failure, thread: int, is_raising: bool, deadline: float) ->
             account = account_for_jax(heap, failure, calls)
         elif loaded("torch"):
             account = account_for_pytorch(heap, failure, calls, set(map(id, frames)), thread)
-        else:
+    if not heap.is_scanned:
+        with heap.until(0.9):
             heap.scan()
     with contextlib.suppress(Exception):
+        account.need = cupys_need(failure) if failure.asker == "CuPy" else account.need
         account.waste += filter(None, [jax_unused_pool(failure)])
     for probe in CACHE_PROBES:
         with contextlib.suppress(Exception):
-            heap.check_time()
             account.waste += filter(None, [probe(heap, failure, calls)])
     return account
 
 
 def inspect_failure(thread: int, is_raising: bool, figures: tuple[Any, ...]) -> Answer:
-    deadline = time.monotonic() + _SECONDS
+    heap = Heap(PYTORCH_CLASSES | CACHE_CLASSES, _SECONDS)
     failure = Failure(*figures)
     with _undisturbed():
-        account = examine(failure, thread, is_raising, deadline)
+        account = examine(failure, thread, is_raising, heap)
     finding = choose(failure, account) or Finding("", "", "")
-    is_need = finding is account.need.finding or not finding.cause
+    is_need = finding is account.need.finding or finding.may_be_wanted or not finding.cause
     cause, why, remedy = (
         text.encode(errors="backslashreplace")
         for text in (finding.cause, finding.why, finding.remedy)
     )
     roles = tuple(account.roles[role] for role in ROLES)
-    needed, batch = (account.need.size, account.need.fitting_batch) if is_need else (0, 0)
-    return cause, why, remedy, roles, needed, batch, time.monotonic() > deadline
+    needed = account.need.size if is_need else 0
+    batch = account.need.fitting_batch if finding is account.need.finding else 0
+    return cause, why, remedy, roles, needed, batch, heap.is_unfinished

@@ -99,7 +99,7 @@ def _is_in_trainer(job: Job) -> bool:
 
 
 def _for_weights(job: Job) -> Need | None:
-    moving = [call for call in job.calls if call.function == "_apply" and "/torch/" in call.file]
+    moving = [call for call in job.calls if call.function == "_apply" and call.is_pytorchs]
     is_loading = moving or job.roles["weights"] >= 0.9 * sum(job.roles.values()) > 0
     if job.step.phase or not is_loading or job.failure.request > job.roles["weights"] > 0:
         return None
@@ -214,7 +214,7 @@ def _for_layers(job: Job, training: _Training, why: str) -> Need | None:
     fixed += training.gradients
     fitting = job.fitting(fixed, a_layer * step.layers + on_top)
 
-    why += f" Its {step.layers} layers save {size_text(a_layer * step.layers)}"
+    why += f" Its {step.layers} layers save about {size_text(a_layer * step.layers)}"
     why += f", and the logits and their loss take about {size_text(logits)}." if logits else "."
     how = _checkpointing(job)
     checkpointed = step.layers * (step.layer_input or a_layer / 8) + max(on_top, 2 * a_layer)
@@ -240,19 +240,19 @@ def _for_activations(job: Job, training: _Training) -> Need | None:
         smaller = "use shorter or smaller inputs"
     if not step.saved and step.phase != "backward":
         return job.need(in_use, why, f"{smaller}.")
-    is_evaluating = attributes(step.model).get("training") is False
-    if step.phase != "backward" and is_evaluating:
-        why += f" The model is in evaluation mode, yet autograd has saved {size_text(step.saved)}."
-        remedy = f"run it under torch.no_grad(). If it does need gradients, {smaller}."
-        return job.need(in_use, why, remedy)
     if not training.name:
         weights = parameters_of(job.tensors, step.model)
         trained = [each for each in weights if job.tensors.ask(each, "requires_grad")]
         training.gradients = sum(map(job.tensors.own_size, trained))
     need = _for_layers(job, training, why)
     fixed = job.roles["weights"] + training.state + job.roles["other"] + step.casts
-    if not need and step.phase != "forward" and step.shape:
+    if not need and step.shape and (step.phase != "forward" or step.in_logits):
         for_batch = 1.1 * (activations - step.casts + job.failure.request)
+        if step.in_logits and not find_call(job.calls, "/_dynamo/"):
+            for_batch = 1.1 * (step.saved + step.working) + step.logits * _BYTES_A_LOGIT
+            in_use = max(
+                in_use, int(fixed + 0.95 * step.saved + step.logits * _LEAST_BYTES_A_LOGIT)
+            )
         if fitting := job.fitting(fixed + training.gradients, for_batch):
             need = job.need(in_use, why, f"{_batch_text(job, fitting)}.", fitting)
     how = _checkpointing(job)

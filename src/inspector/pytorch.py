@@ -1,13 +1,12 @@
 """What PyTorch's tensors are for, and which variables keep tensors that the job may not need."""
 
-import contextlib
 import sys
 from collections import Counter
 from typing import Any
 
 from .facts import Account, Failure, Finding, size_text
 from .frames import Call, call_of, find_call, frames_of_error
-from .heap import Heap, OutOfTimeError, attributes
+from .heap import Heap, attributes
 from .need import CACHE_LAYER, OPTIMIZER, Job, work_out_need
 from .step import MODULE, Step, children_of, find_step
 from .tensors import TENSOR, Tensors
@@ -33,19 +32,27 @@ class Census:
 
     def take(self) -> None:
         """What the program can still reach is counted first, and so the rest stands out."""
-        self.search.from_roots(roots_of_user(self.calls), self.variables)
-        self.search.from_roots(roots_of_calls(self.calls), self.variables)
+        heap = self.heap
+        with heap.until(0.3):
+            self.search.from_roots(roots_of_user(self.calls), self.variables)
+        with heap.until(0.4):
+            for call in self.calls:  # an outer call has the more telling names
+                self.search.from_roots(roots_of_calls([call]), self.variables)
         self._claim_by_class()
         for role, tensor in self.search.named_roles:
             if role == "kv_cache" and self.tensors.node_of(tensor) is None:
                 self.tensors.claim(tensor, role)
         single = [each.arrays[0] for each in self.variables.values() if len(each.arrays) == 1]
-        self.step = find_step(self.tensors, self.calls, self._models(), single)
-        self.waste += filter(None, map(self._judge_variable, self.variables.values()))
-        self.heap.scan()
-        self.waste += filter(None, [self._judge_errors(), self._judge_cycles()])
+        with heap.until(0.6):
+            self.step = find_step(self.tensors, self.calls, self._models(), single)
+        with heap.until(0.75):
+            self.waste.extend(filter(None, map(self._judge_variable, self.variables.values())))
+        with heap.until(0.9):
+            heap.scan()
+            self.waste += filter(None, [self._judge_errors()])
+            self.waste += filter(None, [self._judge_cycles()])
         self._claim_by_class()
-        self.tensors.claim_all(self.heap.instances(TENSOR), "other")
+        self.tensors.claim_all(heap.instances(TENSOR), "other")
 
     def _models(self) -> list[Any]:
         modules = self.heap.instances(MODULE)
@@ -125,14 +132,16 @@ class Census:
             why = f"a dead copy. {name} keeps {size_text(size)} that is shaped like the weights."
             remedy = f'delete {name} once it is used, or load it with map_location="cpu".'
             return Finding("leak", why, remedy, size)
-        if self.failure.growth >= size / 4 or variable.is_sequence and len(held) >= 8:
-            is_growing = self.failure.growth >= size / 4
+        is_growing = size / 4 <= self.failure.growth <= 4 * size
+        if is_growing or (variable.is_sequence and len(held) >= 8):
             why = f"{name} keeps {count}, of {size_text(size)}"
             why = f"a leak. {why}, and grows from step to step." if is_growing else f"{why}."
             remedy = f"keep .cpu() copies in {name}, or empty it as you go."
             # One that grows by concatenation is what the request was for.
             size += self.failure.request if is_growing else 0
-            return Finding("leak" if is_growing else "need", why, remedy, size)
+            return Finding(
+                "leak" if is_growing else "need", why, remedy, size, may_be_wanted=not is_growing
+            )
         return None
 
     def _judge_errors(self) -> Finding | None:
@@ -170,6 +179,10 @@ class Census:
     def roles(self) -> dict[str, int]:
         """They add up to the tensors at the failure. C++ code holds some, and has since freed some."""
         roles = dict(self.tensors.roles)
+        # A plugged-in allocator's tensors are counted for its library, if they have memory at all.
+        apart = self.failure.plugged_in
+        for role in ("kv_cache", "other", "weights"):
+            roles[role], apart = max(roles[role] - apart, 0), max(apart - roles[role], 0)
         unseen = (self.failure.tensors or sum(roles.values())) - sum(roles.values())
         is_in_pass = self.step.phase in ("forward", "backward")
         roles["activations" if is_in_pass and unseen > 0 else "other"] += unseen
@@ -197,16 +210,29 @@ def _judge_growing_graph(failure: Failure, step: Step) -> Finding | None:
     )
 
 
+def _judge_evaluation(step: Step) -> Finding | None:
+    if (
+        not step.saved
+        or step.phase == "backward"
+        or attributes(step.model).get("training") is not False
+    ):
+        return None
+    why = f"a forward pass without no_grad. The model is in evaluation mode, yet autograd has saved {size_text(step.saved)}."
+    remedy = "run it under torch.no_grad(). If it does need gradients, use smaller batches."
+    return Finding("need", why, remedy, step.saved, saves_the_rest=True)
+
+
 def account_for_pytorch(
     heap: Heap, failure: Failure, calls: list[Call], frames: set[int], thread: int
 ) -> Account:
     census = Census(heap, failure, calls, frames)
     census.tensors.reads_graphs = not is_backward_running(thread)
     with census.tensors.torch._C.DisableTorchFunction():
-        with contextlib.suppress(OutOfTimeError):
-            census.take()
+        census.take()
         account = Account(census.roles(), census.waste)
-        account.waste += filter(None, [_judge_growing_graph(failure, census.step)])
+        account.waste += filter(
+            None, [_judge_growing_graph(failure, census.step), _judge_evaluation(census.step)]
+        )
         if failure.asker == "PyTorch":
             job = Job(failure, census.tensors, calls, census.step, account.roles)
             account.need = work_out_need(job)

@@ -81,7 +81,6 @@ def _repeated_layers(tensors: Tensors, model: Any, besides: int) -> tuple[Any, l
     for container in modules_of(model):
         if not tensors.heap.lineage(type(container)) & {"torch.ModuleList", "torch.Sequential"}:
             continue
-        tensors.heap.check_time()
         children = children_of(container)
         kinds = [(id(type(child)), parameter_bytes(tensors, child)) for child in children]
         counts = Counter(kinds)
@@ -100,7 +99,7 @@ def _input_shape(tensors: Tensors, calls: list[Call], in_modules: list[Call]) ->
     """Outside a forward pass, only a variable's name can tell which tensor was the input."""
     candidates = [each for call in in_modules[:1] for each in _arguments_of(tensors, call)]
     for call in reversed(calls):
-        if "/torch/" not in call.file:
+        if not call.is_pytorchs:
             named = [call.variables.get(name) for name in _NAMES_OF_A_BATCH]
             candidates += tensors.within(named, 4)
     shapes = (tensors.shape(each) for each in candidates if tensors.storage(each)[1])
@@ -188,7 +187,7 @@ def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: lis
     if step.phase == "forward":
         inside = calls[next(i for i, call in enumerate(calls) if call is in_modules[0]) :]
     else:
-        inside = [call for call in calls if "/torch/" in call.file]
+        inside = [call for call in calls if call.is_pytorchs]
     at_hand = [each for call in inside for each in tensors.within(call.variables)]
     if step.phase != "forward":
         at_hand += [each for each in loose if tensors.node_of(each) is not None]

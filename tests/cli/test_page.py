@@ -215,6 +215,15 @@ class InBrowser(WithPages):
             part["x"] + part["width"] / 2 - whole["x"] if name == "x" else part["width"]
         ) / whole["width"]
 
+    def test_the_roles_are_stacked_beside_what_the_job_needs(self):
+        log = Log().oom(GIB).add("roles", device=0, weights=2 * GIB, activations=4 * GIB)
+        log.add("finding", device=0, verdict="need", why=HOSTILE[1], remedy="less.", needed=8 * GIB)
+        page = self.open(log.end(1))
+        self.assertIn(f"Cause: {HOSTILE[1]}", page.inner_text("#verdict"))
+        for name, share in (("weights", 0.25), ("activations", 0.5), ("needed on top", 0.25)):
+            width = self.share(page, f'#roles i[title="{name}"]', "#roles div")
+            self.assertAlmostEqual(width, share, delta=0.01)
+
     def test_it_opens_at_the_failure_and_shows_each_moment(self):
         page = self.open(leaking(0), leaking(1))
         self.assertRegex(page.inner_text("h1"), "^OUT OF MEMORY: rank 1")

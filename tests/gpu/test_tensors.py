@@ -81,16 +81,16 @@ class Verdicts(WithPyTorch):
         )
 
     def test_the_line_that_holds_and_not_the_one_that_came_first(self):
-        told = self.assert_verdict(SHORTAGES, "holds", "1500M", "the limit")
+        told = self.assert_verdict(SHORTAGES, "holds", "1500M", "(real need|`)")
         self.assertRegex(told, f"1 GiB +100%  {line_of('holds', SHORTAGES)}")
 
     def test_fragmentation(self):
         told = self.assert_verdict(SHORTAGES, "fragments", "2200M", "fragmentation")
-        self.assertIn("40 MiB  PyTorch's tensors", told)
+        self.assertIn("40 MiB  other tensors", told)
         self.assert_fits(SHORTAGES, "fragments", "2200M", **EXPANDABLE)
 
     def test_the_true_request(self):
-        told = self.assert_verdict(SHORTAGES, "too_large", "2G", "the limit", **EXPANDABLE)
+        told = self.assert_verdict(SHORTAGES, "too_large", "2G", "the request", **EXPANDABLE)
         self.assertIn("A request for 6 GiB", told)
 
     def test_pytorchs_own_cap(self):
@@ -109,7 +109,7 @@ class Verdicts(WithPyTorch):
     @needs("cupy")
     def test_cupys_cache(self):
         self.assert_verdict(
-            SHORTAGES, "after_cupy", "8G", "another library. CuPy has 5 GiB", **NO_RECLAIM
+            SHORTAGES, "after_cupy", "8G", "another library's cache. CuPy keeps 5 GiB", **NO_RECLAIM
         )
         self.assert_fits(SHORTAGES, "after_cupy changed", "8G", **NO_RECLAIM)
 
@@ -126,11 +126,15 @@ class Verdicts(WithPyTorch):
     @needs("transformers")
     def test_a_leak_in_a_fine_tune(self):
         told = self.assert_verdict(FINETUNE, "once leak", "8G", "a leak")
-        self.assertIn(f"What {line_of('the leak', FINETUNE)}", told)
+        self.assertRegex(
+            told, rf"(?s){line_of('the leak', FINETUNE)}.*grew.*Cause: a leak. `\w+` keeps"
+        )
 
     @needs("transformers")
     def test_the_way_from_a_limit_that_is_too_low_to_one_that_is_enough(self):
-        self.assertNotIn("grew", self.assert_verdict(FINETUNE, "once", "3G", "the limit"))
+        self.assertNotIn(
+            "grew", self.assert_verdict(FINETUNE, "once", "3G", "(activations|training)")
+        )
         self.job(FINETUNE, "once", GPUPOOL_LOG=self.folder / "log")
         (limit,) = re.findall(r"GPUPOOL_LIMIT=(\w+)", gpupool("replay", self.folder / "log").stdout)
         self.assert_fits(FINETUNE, "once", limit)

@@ -2,7 +2,6 @@
 
 import gc
 import threading
-import time
 import unittest.mock
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -66,9 +65,13 @@ class Answer:
 def ask(failure, is_raising=False):
     """From another thread, as the library does."""
     figures = tuple(vars(failure).values())
+    collects = gc.isenabled()
+    gc.disable()
     with ThreadPoolExecutor(1) as pool:
         asked = pool.submit(main.inspect_failure, threading.get_ident(), is_raising, figures)
         *texts, roles, needed, batch, is_unfinished = asked.result()
+    if collects:
+        gc.enable()
     roles = dict(zip(ROLES, roles, strict=True))
     return Answer(*(text.decode() for text in texts), roles, needed, batch, is_unfinished)
 
@@ -101,9 +104,7 @@ class OnCard(unittest.TestCase):
             with card:
                 job(*arguments, **options)
         except torch.OutOfMemoryError:
-            began = time.monotonic()
             answer = ask(failure_on(card, growth=growth))
-            self.seconds = time.monotonic() - began
             self.assertEqual(sum(answer.roles.values()), card.live_at_failure)
             return answer
         self.fail("the job fitted")

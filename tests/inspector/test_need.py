@@ -5,7 +5,14 @@ import tempfile
 import torch
 from peft import LoraConfig, get_peft_model
 from torch import nn
-from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
+from transformers import (
+    LlamaConfig,
+    LlamaForCausalLM,
+    T5Config,
+    T5ForConditionalGeneration,
+    Trainer,
+    TrainingArguments,
+)
 
 from tests.inspector.card import OnCard
 
@@ -58,6 +65,13 @@ def convolve(batch, is_training=True):
         loss.backward()
 
 
+def translate(batch):
+    sizes = {"d_model": 32, "d_ff": 64, "d_kv": 8, "num_heads": 2, "num_layers": 2}
+    model = T5ForConditionalGeneration(T5Config(vocab_size=2048, decoder_start_token_id=0, **sizes))
+    ids = torch.randint(256, (batch, 32))
+    model(input_ids=ids, labels=ids).loss.backward()
+
+
 class Batches(OnCard):
     def assert_names_a_batch(self, job, batch, shares, **options):
         """Memory is linear in the batch, so two runs tell the largest that fits any card."""
@@ -79,6 +93,9 @@ class Batches(OnCard):
     def test_where_the_logits_are_most(self):
         answer = self.assert_names_a_batch(train, 32, (0.9, 0.6, 0.3), words=4096)
         self.assertIn("the logits and their loss take about 112 MiB", answer.why)
+
+    def test_an_encoder_and_a_decoder_once_there_are_logits(self):
+        self.assert_names_a_batch(translate, 64, (0.7,))
 
     def test_the_trainers_own_names(self):
         answer = self.assert_names_a_batch(train_lora, 32, (0.5,))
@@ -134,6 +151,9 @@ class OtherNeeds(OnCard):
             with_trainer(llama(1024, 1), 2, compute_metrics=lambda _: {}, **options).evaluate()
 
         size = self.peak(evaluate) / 2
-        self.assertIn("preprocess_logits_for_metrics", self.answer(size, evaluate).remedy)
+        answer = self.answer(size, evaluate)
+        self.assertRegex(
+            answer.why + answer.remedy, r"\d MiB so far.*preprocess_logits_for_metrics"
+        )
         argmax = {"preprocess_logits_for_metrics": lambda logits, _: logits.argmax(-1)}
         self.assertLess(self.peak(evaluate, **argmax), size)

@@ -11,19 +11,19 @@ from tests.tensors.stand_in import printed_by_gpupool
 PYTORCH = """
 import ctypes, gc, sys, gpupool, torch
 native = ctypes.CDLL(sys.argv[1])
-def fail():
-    native.tensor_allocate(ctypes.c_uint64(600 << 20))
+def fail(size):
+    native.tensor_allocate(ctypes.c_uint64(size << 20))
     torch.empty(1 << 60)
 native.tensor_allocate(ctypes.c_uint64(600 << 20))
-try: fail()
+try: fail(600)
 except RuntimeError: pass
 (kind,) = [each for each in gc.get_objects() if type(each) is type and each.__name__ == "Failure"]
 kind.device_type = property(lambda _: "cpu", lambda *_: None)
 firsts = [torch.empty(25 << 20, dtype=torch.int8)[0] for _ in range(20)]
 model = torch.nn.Linear(1024, 1024, bias=False)
-try: fail()
+try: fail(600)
 except RuntimeError: print(gpupool.verdict().roles["weights"])
-fail()
+fail(500)
 """
 
 JAX = """

@@ -64,6 +64,7 @@ class Top(WithRunningJobs):
         self.tell(job, "grow(kept, 10, 10)")
         self.row_of(job.pid, growing_line=line_of("grows") + "grow", largest_line_growth_bytes=0)
         self.assertRegex(table_of(job.pid), r"300M .* waits\n +100M .* grow \(growing\)\n")
+        self.assertRegex(table_of(job.pid), r"at this rate it fills the card in about \d+ s\n")
         self.tell(job, "grow(kept, 10, 25)")
         self.tell(job, "with contextlib.suppress(torch.OutOfMemoryError): torch.empty(2000)")
         row = self.row_of(job.pid, largest_line_bytes=350 * MIB, failures_total=1)

@@ -6,6 +6,7 @@ A word is a change that a user has made. Tests find lines by their comments.
 import code
 import contextlib
 import ctypes
+import gc
 import json
 import os
 import random
@@ -408,14 +409,35 @@ def ends_abruptly():
     os._exit(1)
 
 
+def cached_by_cupy():
+    from cupy import empty
+
+    empty(600)
+    torch.empty(500)
+
+
+def watches_the_collector():
+    """The inspector makes thousands of objects as it is loaded, which would start a collection."""
+    gc.collect()
+    gc.set_threshold(300)
+    collections = []
+    gc.callbacks.append(lambda *_: collections.append(threading.get_ident()))
+    assert not torch.native.tensor_allocate(2000 << 20)
+    torch.tell_of_error()
+    assert gc.isenabled() and set(collections) <= {threading.get_ident()}
+
+
 def asks_for_the_verdict():
     import gpupool
 
+    tries_a_plan()
     assert gpupool.verdict() is None
     kept = torch.empty(600)
     skip(500)
+    tries_a_plan()
     verdict = gpupool.verdict()
     assert (verdict.cause, verdict.roles, verdict.fitting_batch) == ("need", None, None), verdict
+    assert "500 MiB" in verdict.why
     assert verdict.text.endswith(f"Cause: {verdict.why}\nTo do: {verdict.remedy}\n"), verdict
     return kept
 

@@ -1,12 +1,16 @@
 """What gpupool reads of Python, and its calls into it, in each version."""
 
 from tests.support import in_each_python
-from tests.tensors.stand_in import JOBS, WithJobs, line_of
+from tests.tensors.stand_in import JOBS, NO_RECLAIM, WithJobs, line_of
 
 
 class ThisPython(WithJobs):
     def test_a_verdict(self):
         self.assertIn(f"What {line_of('the leak')}leak", self.job("leak", 1).stderr)
+
+    def test_the_inspector(self):
+        self.assertIn("CuPy keeps 600 MiB", self.job("cached_by_cupy", 1, **NO_RECLAIM).stderr)
+        self.job("watches_the_collector")
 
     def test_a_flush(self):
         self.jobs = JOBS.with_name("rescues.py")

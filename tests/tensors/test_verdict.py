@@ -261,8 +261,12 @@ class WhenItIsPrinted(WithJobs):
         verdicts, lines = self.verdicts("ends_abruptly", 1)
         self.assertEqual((len(verdicts), "".join(lines).count("Cause: ")), (1, 1))
 
+    def test_the_inspector_starts_no_collection(self):
+        self.assertIn("caught", self.job("watches_the_collector").stderr)
+
     def test_a_program_can_ask_for_the_last_one(self):
-        self.job("asks_for_the_verdict")
+        for stats in ("auto", "off"):
+            self.job("asks_for_the_verdict", GPUPOOL_STATS=stats)
 
     def test_never_with_stats_off(self):
         for words in ("need", "then_cupy"):

@@ -32,7 +32,8 @@ enum {
 static atomic_bool is_busy;
 
 /* Under that flag. */
-static struct failure_record raised; /* the last that PyTorch raised, until it has been told of */
+static struct failure_record raised; /* the last that PyTorch raised */
+static bool raised_is_untold;
 static uint64_t raised_at;
 static uint64_t uncaught_told;
 
@@ -83,7 +84,7 @@ static void print_whole(struct failure_record *failure, const char *title)
     send(&text);
     failure->was_printed = true;
     if (failure->number == raised.number)
-        raised.device = NULL;
+        raised_is_untold = false;
 }
 
 /* A cause is known by its first phrase, which has no figures. */
@@ -107,7 +108,7 @@ static void print_raised_as_handled(void)
     struct message line = {0};
     struct text text = TEXT_IN(buffer);
     struct verdict verdict;
-    if (!raised.device || !raised.shortage.inspection.is_made)
+    if (!raised_is_untold || !raised.shortage.inspection.is_made)
         return;
     verdict_judge(&raised.shortage, &verdict);
     start_title(&line, &raised, "the program caught an out-of-memory");
@@ -115,7 +116,7 @@ static void print_raised_as_handled(void)
     wording_add_conclusion(&text, MARGIN, &raised.shortage, &verdict);
     if (is_new_cause(&verdict))
         send(&text);
-    raised.device = NULL;
+    raised_is_untold = false;
 }
 
 /* Asking Python, under the flag. */
@@ -125,6 +126,8 @@ static void inspect(struct failure_record *failure, pthread_t thread, bool is_ra
     if (failure->shortage.inspection.is_made || failure->shortage.oom.kind == KIND_PINNED)
         return;
     inspector_examine(&failure->shortage, thread, is_raising);
+    if (raised.number == failure->number)
+        raised = *failure;
     last_failure_amend(failure);
     writer_flush();
     status_file_write(0);
@@ -147,6 +150,7 @@ static bool find_failure_of_error(struct failure_record *failure, pthread_t thre
     struct event oom = {
         .type = EVENT_OOM, .size = size, .kind = KIND_DEVICE, .cause = CAUSE_FRAMEWORK};
     record_failure(device_at((int)ordinal), oom, &jax, NULL, failure);
+    failure->was_raised = true;
     return true;
 }
 
@@ -163,7 +167,7 @@ static bool tell_of_uncaught_error(void)
     if (!has_new_uncaught_error() || !find_failure_of_error(&failure, 0) || failure.was_printed)
         return false;
     /* The error is then of something else, such as the host's memory. */
-    if (recovery_state() == RECOVERY_DONE && !(raised.device && raised.number == failure.number))
+    if (recovery_state() == RECOVERY_DONE && !(raised_is_untold && raised.number == failure.number))
         return false;
     if (failure.number != raised.number)
         print_raised_as_handled();
@@ -277,13 +281,22 @@ void announce_failure(struct device *device, struct event refusal, const struct 
         start_following();
 }
 
-/* A job that catches errors by the thousand spends a two-hundredth of its time on them. */
+/*
+ * A job that catches errors by the thousand spends a two-hundredth of its time on them. The first
+ * few are looked at in any case, unless they only repeat the one before.
+ */
 static void inspect_if_due(struct failure_record *failure, bool is_in_console)
 {
     static uint64_t count;
     static uint64_t due_at;
+    static const char *last_line;
+    static uint64_t last_size;
+    const char *line = snapshot_name(&failure->shortage.snapshot, ROLE_ASKING_LINE);
+    bool is_repeat = line == last_line && failure->shortage.oom.size == last_size;
     uint64_t began = clock_now();
-    if (count >= INSPECTIONS_AT_ANY_COST && began < due_at && !is_in_console)
+    last_line = line;
+    last_size = failure->shortage.oom.size;
+    if ((is_repeat || count >= INSPECTIONS_AT_ANY_COST) && began < due_at && !is_in_console)
         return;
     inspect(failure, pthread_self(), true);
     count++;
@@ -297,22 +310,24 @@ static void note_raise(const void *last_value)
     if (!last_failure_copy(&failure) || failure.was_raised || failure.shortage.oom.provisional)
         return;
     /* A console has kept an error since the last one was raised, so that may be it. */
-    bool is_in_console = last_value != last_value_before;
+    bool is_in_console = last_value != last_value_before && is_followed();
     last_value_before = last_value;
-    if (is_in_console && has_new_uncaught_error() && raised.device)
+    if (is_in_console && has_new_uncaught_error() && raised_is_untold)
         print_whole(&raised, "out of memory");
     print_raised_as_handled();
     failure.was_raised = true;
-    inspect_if_due(&failure, is_in_console);
+    if (is_followed())
+        inspect_if_due(&failure, is_in_console);
     last_failure_amend(&failure);
     raised = failure;
+    raised_is_untold = true;
     raised_at = clock_now();
 }
 
 /* An error with an allocation between it and the failure is some other error. */
 void announce_note_raise(void)
 {
-    if (recovery_state() != RECOVERY_NONE || !is_followed())
+    if (recovery_state() != RECOVERY_NONE)
         return;
     KEEP_CALLER_STATE();
     const struct python_api *python = python_runtime_begin_calls();
@@ -330,13 +345,19 @@ void announce_note_raise(void)
     python_runtime_end_calls();
 }
 
+/* A framework may have been refused since, and got over that by itself. */
 bool announce_last_failure(struct failure_record *failure)
 {
     if (!python_runtime_api() || !take_turn(LONGEST_TURN))
         return last_failure_copy(failure);
     bool is_any = find_failure_of_error(failure, pthread_self());
-    if (is_any && recovery_state() == RECOVERY_NONE && !failure->shortage.oom.provisional)
+    const struct event *oom = &failure->shortage.oom;
+    if (is_any && !failure->was_raised && (oom->provisional || oom->type == EVENT_TENSOR_OOM)) {
+        *failure = raised;
+        is_any = raised.device;
+    } else if (is_any && recovery_state() == RECOVERY_NONE) {
         inspect(failure, pthread_self(), false);
+    }
     is_busy = false;
     return is_any;
 }
@@ -370,7 +391,7 @@ void announce_at_abrupt_exit(int status)
 {
     if (!process_exits_active() || !take_turn(SECOND))
         return;
-    if (raised.device && status != 0)
+    if (raised_is_untold && status != 0)
         print_whole(&raised, "out of memory");
     print_raised_as_handled();
     is_busy = false;

@@ -60,9 +60,11 @@ static void get_numbers(const char *name)
     python->Py_DecRef(answer);
 }
 
+/* A job that gets over its failures in silence does not pay for compiling the inspector. */
 static void get_uncaught_error(void)
 {
-    get_numbers("uncaught_error");
+    if (question.python->PySys_GetObject("last_value"))
+        get_numbers("uncaught_error");
 }
 
 static void get_jaxs_request(void)
@@ -84,12 +86,12 @@ static void *call_inspect_failure(void *function, const struct shortage *shortag
     const char *asker = framework_name(shortage_asker(shortage));
     struct tensor_totals tensors = shortage->snapshot.tensors;
     return question.python->PyObject_CallFunction(
-        function, "ki(IKKKKKKKKKs)", question.thread, question.is_raising, shortage->oom.device,
+        function, "ki(IKKKKKKKKKKis)", question.thread, question.is_raising, shortage->oom.device,
         shortage->oom.size, shortage_lacking(shortage), shortage_whole(shortage),
-        shortage_room(shortage), tensors.live, growth_of(&shortage->snapshot),
+        shortage_room(shortage), tensors.live, tensors.plugged_in, growth_of(&shortage->snapshot),
         shortage->oom.cause == CAUSE_CARD ? shortage_others_bytes(shortage) : 0,
         shortage_library_bytes(shortage, framework_name(FRAMEWORK_CUPY)),
-        shortage_library_bytes(shortage, "libcufft"), asker ? asker : "");
+        shortage_library_bytes(shortage, "libcufft"), shortage->oom.captured, asker ? asker : "");
 }
 
 static void get_inspection(void)
@@ -123,8 +125,12 @@ static void *run(void *unused)
     const struct python_api *python = question.python;
     pthread_setname_np(pthread_self(), "gpupool-inspect");
     int before = python->PyGILState_Ensure();
+    /* A collection would free what the verdict is about, and run the program's finalizers here. */
+    bool collects = python->PyGC_Disable();
     if (question.state == ASKED)
         question.function();
+    if (collects)
+        python->PyGC_Enable();
     python->PyErr_Clear();
     python->PyGILState_Release(before);
     python_runtime_end_calls();

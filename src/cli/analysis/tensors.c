@@ -20,10 +20,13 @@ void tensors_add(struct tensor_account *tensors, const struct event *event, stru
         tensors->peak_in_use = event->size;
         tensors->at_peak = tensors_take_snapshot(tensors);
     } else {
-        tensors->next.tensors =
-            (struct tensor_totals){true,         event->allocated, event->reserved,
-                                   event->idle,  event->in_graphs, event->in_blocks,
-                                   event->swings};
+        tensors->next.tensors = (struct tensor_totals){true,
+                                                       event->allocated,
+                                                       event->reserved,
+                                                       event->idle,
+                                                       event->in_graphs,
+                                                       event->in_blocks,
+                                                       .swings = event->swings};
         tensors->allocations += event->count;
         tensors->peak = size_max(tensors->peak, size_max(event->most, event->allocated));
         tensors->peak_reserved =

@@ -2,7 +2,7 @@
 import { bandsPanel } from "./bands.js";
 import { chartPanel } from "./chart.js";
 import { accounts, report } from "./data.js";
-import { html, panel, remark } from "./dom.js";
+import { html, panel, percent, remark, swatch } from "./dom.js";
 import { flamePanel } from "./flame.js";
 import { mapPanel } from "./map.js";
 import { rankCards } from "./ranks.js";
@@ -12,6 +12,30 @@ import { countText, shareText, sizeText, timeText } from "./words.js";
 const MOST_MOMENT_BUTTONS = 6;
 const THINNED =
   "With this many devices the page keeps fewer points, rows and failures of each. For all of them, report on one log alone.";
+
+const ROLES = {
+  weights: ["weights", "#4e79a7"],
+  gradients: ["gradients", "#76b7b2"],
+  optimizer: ["the optimizer's state", "#b07aa1"],
+  activations: ["activations", "#f28e2b"],
+  kv_cache: ["the key-value cache", "#59a14f"],
+  other: ["other", "#9c9c9c"],
+};
+
+// The roles at the failure, and then how much more the job needs.
+function rolesBar({ roles, needed_bytes: needed }) {
+  const parts = Object.entries(ROLES).map(([role, [name, colour]]) => [name, colour, roles[role]]);
+  const had = parts.reduce((sum, [, , bytes]) => sum + bytes, 0);
+  parts.push(["needed on top", "var(--stranded)", needed - had]);
+  const shown = parts.filter(([, , bytes]) => bytes > 0);
+  const piece = ([name, colour, bytes]) =>
+    html("i", {
+      title: name,
+      style: `background:${colour};width:${percent(bytes, Math.max(had, needed))}`,
+    });
+  const key = ([name, colour, bytes]) => html("span", {}, swatch(colour), `${name} ${sizeText(bytes)}`);
+  return html("div", { id: "roles" }, html("div", {}, shown.map(piece)), shown.map(key));
+}
 
 function showVerdict() {
   const verdict = document.getElementById("verdict");
@@ -27,6 +51,7 @@ function showVerdict() {
       html("small", {}, "gpupool"),
       html("h1", {}, headline),
       lines.filter(isConclusion).map((line) => html("p", {}, line)),
+      report.verdict?.roles && rolesBar(report.verdict),
       figures.length > 0 && html("pre", {}, figures.join("\n")),
     ),
   );

@@ -522,6 +522,7 @@ void live_snapshot_failure(const struct event *oom, const struct call_site *call
     forget_plugged_in_tensors(live);
     if (live->in_plugged_in_tensors > 0) {
         snapshot->tensors.live = size_left(live->allocated, live->in_plugged_in_tensors);
+        snapshot->tensors.plugged_in = live->in_plugged_in_tensors;
         snapshot->tensors.reserved = live->in_blocks[SITE_TENSOR_CACHE];
     }
     snapshot->tensors.swings = swings_count(&live->swings, snapshot->tensors.live);

@@ -32,10 +32,11 @@ struct tensor_totals {
     uint64_t live;
     uint64_t reserved; /* for the tensors and the cache together */
     /* Parts of the cache, known only at a failure. */
-    uint64_t idle;      /* what empty_cache() would give back */
-    uint64_t in_graphs; /* what is kept for CUDA graphs */
-    bool in_blocks;     /* each tensor is an allocation of its own */
-    uint64_t swings;    /* of the tensors' total before a failure: about one for each step */
+    uint64_t idle;       /* what empty_cache() would give back */
+    uint64_t in_graphs;  /* what is kept for CUDA graphs */
+    bool in_blocks;      /* each tensor is an allocation of its own */
+    uint64_t swings;     /* of the tensors' total before a failure: about one for each step */
+    uint64_t plugged_in; /* in further tensors, which another allocator serves; not logged */
 };
 
 struct snapshot {

@@ -203,8 +203,10 @@ static uint64_t weigh_fragmentation(const struct judging *judging)
     if (judging->oom->type != EVENT_TENSOR_OOM || judging->oom->kind != KIND_DEVICE ||
         judging->excess > 0)
         return 0;
-    return if_at_least(
-        judging, size_left(tensor_totals_cached(tensors), tensors.idle + tensors.in_graphs), 8);
+    uint64_t gaps = size_left(tensor_totals_cached(tensors), tensors.idle + tensors.in_graphs);
+    /* Where the inspector has a remedy of its own, one that only just fits is the worse advice. */
+    bool is_close = !if_at_least(judging, size_left(gaps, judging->shortfall), 10);
+    return is_close && judging->shortage->inspection.cause ? 0 : if_at_least(judging, gaps, 8);
 }
 
 static void explain_fragmentation(const struct judging *judging, uint64_t bytes)
@@ -488,8 +490,9 @@ uint64_t shortage_library_bytes(const struct shortage *shortage, const char *nam
 uint64_t shortage_room(const struct shortage *shortage)
 {
     struct tensor_totals tensors = shortage->snapshot.tensors;
-    uint64_t own = shortage_asker(shortage) == FRAMEWORK_JAX
-                       ? shortage_library_bytes(shortage, framework_name(FRAMEWORK_JAX))
+    enum framework asker = shortage_asker(shortage);
+    uint64_t own = framework_table[asker].hides_cache
+                       ? shortage_library_bytes(shortage, framework_name(asker))
                        : size_left(tensors.reserved, tensors.in_graphs);
     return own + available_to(shortage);
 }

@@ -68,7 +68,8 @@ static inline uint64_t shortage_whole(const struct shortage *shortage)
 /* What the request lacked: at least 1. */
 uint64_t shortage_lacking(const struct shortage *shortage);
 
-/* The most that JAX's arrays could have had, where it asked, or else PyTorch's tensors. */
+/* The most that JAX's or CuPy's arrays could have had, where it asked, or else PyTorch's tensors.
+ */
 uint64_t shortage_room(const struct shortage *shortage);
 
 /* What the process has of the card, and what the rest of the card's use then comes to. */

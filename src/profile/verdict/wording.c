@@ -61,13 +61,13 @@ static void add_libraries(struct text *text, const char *margin, const struct sh
     struct holder_row rows[SNAPSHOT_LIBRARIES + 2];
     size_t count = 0;
     uint64_t all = 0;
-    for (; count < named->count; count++) {
-        rows[count] = named->of[count];
-        unnamed = size_left(unnamed, rows[count].bytes);
-        if (framework_named(rows[count].name) == FRAMEWORK_JAX && in_jax_arrays(shortage))
-            rows[count] =
-                (struct holder_row){"free in JAX's pool",
-                                    .bytes = size_left(rows[count].bytes, in_jax_arrays(shortage))};
+    for (const struct holder_row *row = named->of; row < named->of + named->count; row++) {
+        unnamed = size_left(unnamed, row->bytes);
+        if (framework_named(row->name) == FRAMEWORK_JAX && in_jax_arrays(shortage))
+            add_part(text, margin, size_left(row->bytes, in_jax_arrays(shortage)),
+                     "free in JAX's pool");
+        else
+            rows[count++] = *row;
     }
     if (unnamed > 0) {
         bool is_alone = count == 0 && !snapshot->tensors.are_seen;

@@ -119,8 +119,6 @@ def batch_of_one():
 
 def translation():
     model = t5()
-    if IS_CURED:
-        model.gradient_checkpointing_enable()
     train(model, torch.optim.AdamW(model.parameters()), on_words(batch_or(32), 128))
 
 
