@@ -36,7 +36,7 @@ def cupys_cache(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | No
     why = f"another library's cache. CuPy keeps {size_text(cached)} that it is not using."
     remedy = "call cupy.get_default_memory_pool().free_all_blocks() first."
     if failure.has_graphs:
-        remedy += " Destroy any CUDA graph that uses that cache, or its replay will write to freed memory."
+        remedy += " Destroy any CUDA graph that uses it, or a replay will write to freed memory."
     return Finding("other_cache", why, remedy, cached)
 
 
@@ -52,7 +52,8 @@ def cuffts_plans(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | N
     plans = torch._cufft_get_plan_cache_size(failure.device) if torch and failure.in_cufft else 0
     if plans <= 4:
         return None
-    why = f"cuFFT's plans. PyTorch keeps one for each length: {plans}, of {size_text(failure.in_cufft)}."
+    size = size_text(failure.in_cufft)
+    why = f"cuFFT's plans. PyTorch keeps one for each length, and {plans} of them take {size}."
     remedy = "set torch.backends.cuda.cufft_plan_cache.max_size = 4."
     return Finding("other_cache", why, remedy, failure.in_cufft)
 

@@ -202,7 +202,7 @@ def _batch_text(job: Job, batch: int) -> str:
 def _for_layers(job: Job, training: _Training, why: str) -> Need | None:
     """Each of the layers that are still to come will save what those before it did."""
     step, done = job.step, job.step.layers_done
-    if not done or not step.shape or step.phase == "backward" and not step.logits:
+    if not done or not step.shape or (step.phase == "backward" and not step.logits):
         return None
     saved = step.saved if done == step.layers else step.saved_by_done
     a_layer = saved / done
@@ -232,7 +232,7 @@ def _for_layers(job: Job, training: _Training, why: str) -> Need | None:
 def _for_activations(job: Job, training: _Training) -> Need | None:
     step, activations = job.step, job.roles["activations"]
     in_use = sum(job.roles.values()) + job.failure.request
-    if not step.phase and not step.saved or activations + job.failure.request < in_use / 10:
+    if not (step.phase or step.saved) or activations + job.failure.request < in_use / 10:
         return None
     why = f"activations, for an input of shape {step.shape}." if step.shape else "activations."
     smaller = f"use a batch below {step.shape[0]}" if step.shape else "use smaller batches"

@@ -177,7 +177,7 @@ class Census:
         return Finding("leak", why, remedy, size)
 
     def roles(self) -> dict[str, int]:
-        """They add up to the tensors at the failure. C++ code holds some, and has since freed some."""
+        """They add up to the tensors at the failure, though C++ holds some and has freed others."""
         roles = dict(self.tensors.roles)
         # A plugged-in allocator's tensors are counted for its library, if they have memory at all.
         apart = self.failure.plugged_in
@@ -201,7 +201,7 @@ def is_backward_running(besides: int) -> bool:
 def _judge_growing_graph(failure: Failure, step: Step) -> Finding | None:
     if step.saved < failure.tensors / 4 or failure.growth < step.saved / 2:
         return None
-    why = f"a leak. One autograd graph grows from step to step, and has saved {size_text(step.saved)}."
+    why = f"a leak. One autograd graph grows at each step, and has saved {size_text(step.saved)}."
     remedy = (
         "call .detach() on what one step hands to the next, such as a hidden state or a sum of "
     )
@@ -217,7 +217,8 @@ def _judge_evaluation(step: Step) -> Finding | None:
         or attributes(step.model).get("training") is not False
     ):
         return None
-    why = f"a forward pass without no_grad. The model is in evaluation mode, yet autograd has saved {size_text(step.saved)}."
+    why = "a forward pass without no_grad. The model is in evaluation mode, yet autograd has saved "
+    why += f"{size_text(step.saved)}."
     remedy = "run it under torch.no_grad(). If it does need gradients, use smaller batches."
     return Finding("need", why, remedy, step.saved, saves_the_rest=True)
 

@@ -61,7 +61,7 @@ def parameter_bytes(tensors: Tensors, model: Any) -> int:
 
 
 def _vocabulary(tensors: Tensors, model: Any) -> tuple[int, int]:
-    """The words that its last layer scores, or 0; and the bytes of that layer and the embeddings."""
+    """The words that its last layer scores, or 0; and the bytes of it and the embeddings."""
     tables, scorers = {}, {}
     for module in modules_of(model):
         for weight in _own_parameters(tensors, module):
@@ -168,7 +168,7 @@ def _count_activations(
 
 
 def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: list[Any]) -> Step:
-    """`loose` are the program's single tensors. With no pass under way, their graph is the step's."""
+    """`loose` are single tensors in variables. Outside a pass, their graph is the step's."""
     in_modules = [call for call in calls if tensors.heap.is_a(call.variables.get("self"), MODULE)]
     step = Step(_phase_of(calls, in_modules))
     running = [call.variables["self"] for call in in_modules[:1]]

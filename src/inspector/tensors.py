@@ -28,7 +28,7 @@ class Tensors:
         if not self.heap.is_a(value, TENSOR):
             return None
         if class_attribute(type(value), "__torch_dispatch__") is self._dispatch:
-            return value
+            return None if self.ask(value, "is_nested") else value
         return self.plain(attributes(value).get("_local_tensor"))
 
     def ask(self, tensor: Any, name: str) -> Any:
@@ -95,7 +95,7 @@ class Tensors:
             yield from self.within(item, depth - 1)
 
     def saved_by(self, value: object) -> Iterator[Any]:
-        """What its graph has saved for the backward pass, in the nodes that were not seen before."""
+        """What its graph has saved for the backward pass, in nodes that were not seen before."""
         pending = [self.node_of(value)] if self.reads_graphs else []
         while pending:
             node = pending.pop()

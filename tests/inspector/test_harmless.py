@@ -78,6 +78,25 @@ class Harmless(OnCard):
         self.assertEqual(calls, [])
         self.assertEqual((roles["weights"], roles["other"]), (4096, 5 * 4096))
 
+    def test_unusual_tensors_do_not_hide_the_rest(self):
+        def job(unusual):
+            return self.added()["weights"]
+
+        weight = torch.nn.Parameter(torch.ones(1024))
+        unusual = [
+            torch.eye(8).to_sparse(),
+            torch.eye(8).to_sparse_csr(),
+            torch.eye(8, device="meta"),
+            torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]),
+            torch.nested.nested_tensor([torch.ones(2), torch.ones(3)], layout=torch.jagged),
+            torch.nn.LazyLinear(4),
+            torch.jit.script(torch.nn.GELU()),
+            torch.nn.Parameter(torch.ones(0)),
+            weight.detach().view(32, 32).t(),
+        ]
+        self.assertEqual(job(unusual), 4096)
+        torch.vmap(lambda row: self.assertEqual(job(row), 4096) or row)(weight.view(1, -1))
+
     def test_it_keeps_no_reference_and_collects_nothing(self):
         tensor, garbage = torch.ones(MIB), [torch.ones(MIB)]
         garbage.append(garbage)

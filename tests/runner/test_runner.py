@@ -40,6 +40,7 @@ class Runner(unittest.TestCase):
         )
 
     def test_a_run_that_is_ended_names_what_it_left_out(self):
-        ends = "import os, time\ndef test_ends(): time.sleep(.1); os.kill(os.getppid(), 15); time.sleep(1)\n"
+        ends = "import os, time\n"
+        ends += "def test_ends(): time.sleep(.1); os.kill(os.getppid(), 15); time.sleep(1)\n"
         printed = self.run_file(ends + PASS, "-p", "xdist.plugin", "-n1").stdout
         self.assertRegex(printed, "1 NOT STARTED, among them: .*test_passes")

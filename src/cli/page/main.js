@@ -33,7 +33,8 @@ function rolesBar({ roles, needed_bytes: needed }) {
       title: name,
       style: `background:${colour};width:${percent(bytes, Math.max(had, needed))}`,
     });
-  const key = ([name, colour, bytes]) => html("span", {}, swatch(colour), `${name} ${sizeText(bytes)}`);
+  const key = ([name, colour, bytes]) =>
+    html("span", {}, swatch(colour), `${name} ${sizeText(bytes)}`);
   return html("div", { id: "roles" }, html("div", {}, shown.map(piece)), shown.map(key));
 }
 

@@ -90,7 +90,8 @@ void series_note_copy(struct series *series, const struct event *copy)
 struct point series_stretch(const struct series *series, size_t which)
 {
     const struct point *points = series->points;
-    uint64_t end = size_max(series->end, points ? points[series->count - 1].until : 0);
+    size_t count = series->count;
+    uint64_t end = size_max(series->end, count > 0 ? points[count - 1].until : 0);
     unsigned log2 = 0;
     while (end >> log2 >= STRETCH_SLOTS)
         log2++;
@@ -98,8 +99,7 @@ struct point series_stretch(const struct series *series, size_t which)
     uint64_t first = which * slots / SERIES_STRETCHES;
     uint64_t next = (which + 1) * slots / SERIES_STRETCHES;
     struct point stretch = {.from = first << log2};
-    for (size_t i = 0; i < series->count && points[i].from >> log2 < size_max(next, first + 1);
-         i++) {
+    for (size_t i = 0; i < count && points[i].from >> log2 < size_max(next, first + 1); i++) {
         if (points[i].from >= stretch.from) {
             merge(&stretch, &points[i]);
         } else {

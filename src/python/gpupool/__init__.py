@@ -1,4 +1,4 @@
-"""Figures, verdicts, trimming and named scopes, for a script under `gpupool run -- python train.py`.
+"""Figures, verdicts, trimming and scopes, for a script under `gpupool run -- python train.py`.
 
 Nothing here starts CUDA, so it is safe before a fork, or before CUDA_VISIBLE_DEVICES is set.
 """

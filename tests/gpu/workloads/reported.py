@@ -5,6 +5,7 @@ Each runs out of memory on a card of 4 GiB. "cured" is the change that its verdi
 
 import contextlib
 import io
+import itertools
 import sys
 
 import torch
@@ -25,7 +26,7 @@ def without_gradients_if_cured():
 
 def segmenter():
     widths = (3, 32, 64, 64, 32, 8)
-    stages = zip(widths, widths[1:], strict=False)
+    stages = itertools.pairwise(widths)
     return nn.Sequential(*(nn.Sequential(nn.Conv2d(*each, 3, 1, 1), nn.GELU()) for each in stages))
 
 
