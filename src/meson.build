@@ -97,6 +97,7 @@ library_sources = inspector_source + files(
   'allocator/device/process.c',
   'allocator/failure/announce.c',
   'allocator/failure/inspector.c',
+  'allocator/failure/print.c',
   'allocator/failure/record.c',
   'allocator/lookup/bounds_cache.c',
   'allocator/lookup/current.c',

@@ -45,6 +45,10 @@ def uncaught_error(thread: int) -> tuple[int]:
     return (0 if out_of_memory_in(last_uncaught()) is None else id(last_uncaught()),)
 
 
+def is_handling(thread: int) -> tuple[int]:
+    return (out_of_memory_in(being_handled(thread)) is not None,)
+
+
 def unreported_request(thread: int) -> tuple[int, int]:
     """The device and size of a failure that the driver never heard of. The size is 0 for none."""
     error = _error_on(thread)

@@ -35,7 +35,18 @@ driver.use(0)
 driver.allocate(750 << 20)
 history = [jnp.ones(16 << 20) + step for step in range(8)]
 xla_bridge._backends["cuda"] = xla_bridge._backends["cpu"]
-raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 67108864 bytes.")
+def fail():
+    raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 67108864 bytes.")
+"""
+
+IN_A_CONSOLE = f"""
+import code, os, sys, time
+sys.ps1 = ">>> "
+{JAX}
+for _ in range(2):
+    code.InteractiveConsole(globals()).push("fail()")
+    time.sleep(1.5)
+os._exit(1)
 """
 
 
@@ -68,4 +79,8 @@ class Preloaded(WithFiles):
             self.assert_has(verdict, cause="leak", needed_bytes=None, fitting_batch=None)
 
     def test_jaxs_error_which_the_driver_never_heard_of(self):
-        self.assertRegex(self.told(JAX), "(?s)refused by JAX itself.*`history` keeps 8 arrays")
+        told = self.told(f"{JAX}fail()")
+        self.assertRegex(told, "(?s)refused by JAX itself.*`history` keeps 8 arrays")
+
+    def test_each_of_jaxs_errors_in_a_console(self):
+        self.assertEqual(self.told(IN_A_CONSOLE).count("`history` keeps"), 2)

@@ -6,6 +6,7 @@ A word is a change that a user has made. Tests find lines by their comments.
 import code
 import contextlib
 import ctypes
+import functools
 import gc
 import json
 import os
@@ -16,7 +17,7 @@ import time
 
 import torch
 import transformers
-from libraries import take
+from libraries import load, take
 from torch.nn.modules.module import Module
 
 from tests.python import driver
@@ -399,7 +400,7 @@ def serves():
 def console():
     shell = code.InteractiveConsole(globals())
     shell.push("torch.empty(2000)")
-    shell.push("torch.empty(3000)")
+    shell.push("torch.empty(2000)")
     print("ready", flush=True)
     sys.stdin.read()
 
@@ -414,6 +415,16 @@ def cached_by_cupy():
 
     empty(600)
     torch.empty(500)
+
+
+def catches_cupys():
+    """CuPy raises from compiled code, so no Python runs between the failure and the handler."""
+    allocate = functools.partial(load("cupy_backends/runtime.so").library_allocate, 2000 << 20)
+    try:
+        raise MemoryError
+    except MemoryError:
+        allocate()
+        torch.empty(1)
 
 
 def watches_the_collector():

@@ -240,6 +240,10 @@ class WhenItIsPrinted(WithJobs):
         self.assertRegex(after, "(?s)gpupool: out of memory on.*640 MiB  PyTorch's tensors")
         self.assertEqual(after.count("Cause: "), 1)
 
+    def test_two_lines_for_another_frameworks_error_that_is_caught(self):
+        cause, _ = self.verdicts("catches_cupys")[1]
+        self.assertRegex(cause, "^the program caught.*the request of 1.95 GiB")
+
     def test_nothing_for_an_error_that_pytorch_catches_itself(self):
         self.assertEqual(self.verdicts("tries_a_plan")[1], [])
         self.assertEqual(self.verdicts("tries_a_plan last")[1], [])

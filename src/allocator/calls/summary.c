@@ -116,7 +116,7 @@ static void log_last_totals(uint32_t device)
     sample_put_peak(sample_to_log, &sample);
 }
 
-static void print_verdict(int status, void *unused)
+static void announce(int status, void *unused)
 {
     announce_at_exit(status);
 }
@@ -142,5 +142,5 @@ __attribute__((destructor)) static void report_at_exit(void)
     if (wanted && !any)
         MESSAGE("pid %d used CUDA, but made no cudaMalloc or cuMemAlloc call", getpid());
     /* For the exit status. A handler that is registered now runs after every destructor. */
-    on_exit(print_verdict, NULL);
+    on_exit(announce, NULL);
 }

@@ -1,29 +1,22 @@
 #include "allocator/failure/announce.h"
 
-#include <unistd.h>
-
 #include "allocator/device/process.h"
 #include "allocator/failure/inspector.h"
+#include "allocator/failure/print.h"
 #include "allocator/status/status_file.h"
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/thread.h"
 #include "profile/live/live.h"
 #include "profile/live/recovery.h"
-#include "profile/live/watch.h"
-#include "profile/log/identity.h"
 #include "profile/log/writer.h"
 #include "profile/stacks/python_runtime.h"
-#include "profile/verdict/wording.h"
 
-#define MARGIN "gpupool:   "
 #define LONGEST_TURN (4 * SECOND)
 #define LONGEST_UNWINDING SECOND /* an error that is still not uncaught then counts as handled */
 #define LONGEST_FOLLOWING (30 * SECOND)
 
 enum {
     MOST_VERDICTS_WITH_STATS = 3,
-    MOST_CAUSES = 32,
     INSPECTIONS_AT_ANY_COST = 3,
     REST_FOR_EACH_INSPECTION = 200 /* times its length */
 };
@@ -32,7 +25,7 @@ enum {
 static atomic_bool is_busy;
 
 /* Under that flag. */
-static struct failure_record raised; /* the last that PyTorch raised */
+static struct failure_record raised; /* the last that became an error in Python */
 static bool raised_is_untold;
 static uint64_t raised_at;
 static uint64_t uncaught_told;
@@ -48,74 +41,22 @@ static bool take_turn(uint64_t timeout)
     return true;
 }
 
-/* Printing, under the flag. The buffer is static, because the thread may have little stack. */
-
-static char buffer[VERDICT_LONGEST_TEXT];
-
-static void start_title(struct message *line, const struct failure_record *failure,
-                        const char *title)
-{
-    unsigned rank;
-    message_line(line, "%s on device %d (%s), pid %d", title, failure->device->ordinal,
-                 failure->device->name, getpid());
-    if (identity_rank(&rank))
-        message_add(line, ", rank %u", rank);
-}
-
-static void send(const struct text *text)
-{
-    if (process_settings()->stats != STATS_OFF)
-        message_send_lines(text->start, text->length);
-}
+/* Printing, under the flag. */
 
 static void print_whole(struct failure_record *failure, const char *title)
 {
-    struct message line = {0};
-    struct text text = TEXT_IN(buffer);
-    start_title(&line, failure, title);
-    text_format(&text, "%s\n", line.text);
-    wording_add_verdict(&text, MARGIN, &failure->shortage);
-    if (failure->has_attempt && !watch_has(WATCH_LIVE)) {
-        line.length = 0;
-        message_line(&line, "  gpupool tried ");
-        record_add_ladder(&line, &failure->attempt);
-        text_format(&text, "%s.\n", line.text);
-    }
-    send(&text);
+    print_verdict(failure, title);
     failure->was_printed = true;
     if (failure->number == raised.number)
         raised_is_untold = false;
 }
 
-/* A cause is known by its first phrase, which has no figures. */
-static bool is_new_cause(const struct verdict *verdict)
-{
-    static unsigned told[MOST_CAUSES];
-    static size_t count;
-    unsigned hash = hash_bytes(verdict->why, strcspn(verdict->why, ".,0123456789"));
-    for (size_t i = 0; i < count; i++)
-        if (told[i] == hash)
-            return false;
-    if (count == MOST_CAUSES)
-        return false;
-    told[count++] = hash;
-    return true;
-}
-
 /* Without an inspection the cause would be a guess, and an earlier error has had one. */
 static void print_raised_as_handled(void)
 {
-    struct message line = {0};
-    struct text text = TEXT_IN(buffer);
-    struct verdict verdict;
     if (!raised_is_untold || !raised.shortage.inspection.is_made)
         return;
-    verdict_judge(&raised.shortage, &verdict);
-    start_title(&line, &raised, "the program caught an out-of-memory");
-    text_format(&text, "%s. ", line.text);
-    wording_add_conclusion(&text, MARGIN, &raised.shortage, &verdict);
-    if (is_new_cause(&verdict))
-        send(&text);
+    print_cause_if_new(&raised);
     raised_is_untold = false;
 }
 
@@ -133,24 +74,34 @@ static void inspect(struct failure_record *failure, pthread_t thread, bool is_ra
     status_file_write(0);
 }
 
+/* A new error is told of again, even if its failure only repeats one that was printed. */
+static void mark_as_raised(struct failure_record *failure)
+{
+    failure->was_raised = true;
+    failure->was_printed = false;
+}
+
 /* JAX's may be one that the driver never heard of, which is then recorded here. */
-static bool find_failure_of_error(struct failure_record *failure, pthread_t thread)
+static bool find_failure_of_error(struct failure_record *failure, pthread_t thread,
+                                  bool is_new_error)
 {
     uint32_t ordinal;
     uint64_t size;
     bool is_any = last_failure_copy(failure);
-    bool is_known = is_any && recovery_state() == RECOVERY_NONE &&
-                    shortage_asker(&failure->shortage) == FRAMEWORK_JAX;
     if (!inspector_find_jaxs_request(thread, &ordinal, &size) || !live_is_open(ordinal) ||
-        !device_at((int)ordinal) ||
-        (is_known &&
-         (failure->shortage.oom.cause != CAUSE_FRAMEWORK || failure->shortage.oom.size == size)))
+        !device_at((int)ordinal))
         return is_any;
+    const struct event *last = &failure->shortage.oom;
+    if (is_any && recovery_state() == RECOVERY_NONE &&
+        shortage_asker(&failure->shortage) == FRAMEWORK_JAX &&
+        (last->cause != CAUSE_FRAMEWORK || last->size == size) &&
+        !(is_new_error && failure->was_printed))
+        return true;
     struct call_site jax = {framework_name(FRAMEWORK_JAX), .framework = FRAMEWORK_JAX};
     struct event oom = {
         .type = EVENT_OOM, .size = size, .kind = KIND_DEVICE, .cause = CAUSE_FRAMEWORK};
     record_failure(device_at((int)ordinal), oom, &jax, NULL, failure);
-    failure->was_raised = true;
+    mark_as_raised(failure);
     return true;
 }
 
@@ -161,20 +112,20 @@ static bool has_new_uncaught_error(void)
     return uncaught_told && uncaught_told != before;
 }
 
-static bool tell_of_uncaught_error(void)
+static void tell_of_uncaught_error(void)
 {
     struct failure_record failure;
-    if (!has_new_uncaught_error() || !find_failure_of_error(&failure, 0) || failure.was_printed)
-        return false;
+    if (!has_new_uncaught_error() || !find_failure_of_error(&failure, 0, true) ||
+        failure.was_printed)
+        return;
     /* The error is then of something else, such as the host's memory. */
     if (recovery_state() == RECOVERY_DONE && !(raised_is_untold && raised.number == failure.number))
-        return false;
+        return;
     if (failure.number != raised.number)
         print_raised_as_handled();
     inspect(&failure, 0, false);
     print_whole(&failure, "out of memory");
     last_failure_amend(&failure);
-    return true;
 }
 
 /* Following an error. A console may run no Python until its next input, so this needs a thread. */
@@ -182,24 +133,33 @@ static bool tell_of_uncaught_error(void)
 /* With nothing to print and no log, Python is left alone. */
 static bool is_followed(void)
 {
-    return python_runtime_api() && (process_settings()->stats != STATS_OFF || process_logs());
+    return process_was_active() && python_runtime_api() &&
+           (process_settings()->stats != STATS_OFF || process_logs());
 }
 
 static _Atomic uint64_t followed_until; /* 0 while there is no thread */
 
+static atomic_bool watches_jax;
+
+/* JAX gives no sign of an error, so in a console the watch never ends. */
 static void *follow(void *unused)
 {
     pthread_setname_np(pthread_self(), "gpupool-follow");
+    bool is_for_good = false;
     uint64_t until;
     do {
         clock_sleep(200 * MILLISECOND);
         until = followed_until;
         if (!take_turn(LONGEST_TURN))
             continue;
-        if (!tell_of_uncaught_error() && clock_now() - raised_at > LONGEST_UNWINDING)
+        is_for_good = is_for_good || (watches_jax && inspector_sees_console());
+        if (is_followed())
+            tell_of_uncaught_error();
+        if (clock_now() - raised_at > LONGEST_UNWINDING)
             print_raised_as_handled();
         is_busy = false;
-    } while (clock_now() < until || !atomic_compare_exchange_strong(&followed_until, &until, 0));
+    } while (is_for_good || clock_now() < until ||
+             !atomic_compare_exchange_strong(&followed_until, &until, 0));
     return NULL;
 }
 
@@ -215,29 +175,22 @@ static void *at_pythons_exit(void *self, void *no_arguments)
     return python->PyBool_FromLong(true);
 }
 
-static void watch_pythons_exit(atomic_bool *is_watched)
+/* `is_registered` is for Python's exit. */
+static void follow_for(uint64_t length, atomic_bool *is_registered)
 {
     static const struct python_method method = {"gpupool_explain_error", at_pythons_exit,
                                                 PYTHON_NO_ARGUMENTS, NULL};
-    if (!atomic_exchange(is_watched, true))
-        *is_watched = python_runtime_call_at_exit(&method);
+    if (!atomic_exchange(is_registered, true))
+        *is_registered = python_runtime_call_at_exit(&method);
+    if (atomic_exchange(&followed_until, clock_now() + length) == 0 && !thread_start(follow, NULL))
+        followed_until = 0;
 }
 
 /* Anew, because JAX's own exit handler drops its arrays, and the last one registered runs first. */
 void announce_watch_for_jax(void)
 {
-    static atomic_bool is_watched;
-    if (python_runtime_look_in_process(false))
-        watch_pythons_exit(&is_watched);
-}
-
-static void start_following(void)
-{
-    static atomic_bool is_watched;
-    watch_pythons_exit(&is_watched);
-    if (atomic_exchange(&followed_until, clock_now() + LONGEST_FOLLOWING) == 0 &&
-        !thread_start(follow, NULL))
-        followed_until = 0;
+    if (python_runtime_look_in_process(false) && python_runtime_api() && !watches_jax)
+        follow_for(followed_until ? LONGEST_FOLLOWING : 0, &watches_jax);
 }
 
 /* At a failure. */
@@ -266,26 +219,11 @@ static bool is_worth_printing_now(const struct shortage *shortage, const struct 
     return may_be_our_doing(shortage) && atomic_exchange(&printed, 1) == 0;
 }
 
-void announce_failure(struct device *device, struct event refusal, const struct call_site *caller,
-                      const struct attempt *attempt)
-{
-    KEEP_CALLER_STATE();
-    struct failure_record failure;
-    record_failure(device, refusal, caller, attempt, &failure);
-    if (is_worth_printing_now(&failure.shortage, caller) && take_turn(SECOND)) {
-        print_whole(&failure, "out of memory");
-        last_failure_amend(&failure);
-        is_busy = false;
-    }
-    if (is_followed() && !refusal.provisional)
-        start_following();
-}
-
 /*
  * A job that catches errors by the thousand spends a two-hundredth of its time on them. The first
  * few are looked at in any case, unless they only repeat the one before.
  */
-static void inspect_if_due(struct failure_record *failure, bool is_in_console)
+static void inspect_if_due(struct failure_record *failure, bool is_raising, bool is_in_console)
 {
     static uint64_t count;
     static uint64_t due_at;
@@ -298,16 +236,17 @@ static void inspect_if_due(struct failure_record *failure, bool is_in_console)
     last_size = failure->shortage.oom.size;
     if ((is_repeat || count >= INSPECTIONS_AT_ANY_COST) && began < due_at && !is_in_console)
         return;
-    inspect(failure, pthread_self(), true);
+    inspect(failure, pthread_self(), is_raising);
     count++;
     due_at = size_max(due_at, began) + (clock_now() - began) * REST_FOR_EACH_INSPECTION;
 }
 
-static void note_raise(const void *last_value)
+static void note_error(const void *last_value, bool is_raising)
 {
     static const void *last_value_before;
     struct failure_record failure;
-    if (!last_failure_copy(&failure) || failure.was_raised || failure.shortage.oom.provisional)
+    if (!last_failure_copy(&failure) || failure.was_raised || failure.shortage.oom.provisional ||
+        !(is_raising || inspector_sees_handling(pthread_self())))
         return;
     /* A console has kept an error since the last one was raised, so that may be it. */
     bool is_in_console = last_value != last_value_before && is_followed();
@@ -315,9 +254,9 @@ static void note_raise(const void *last_value)
     if (is_in_console && has_new_uncaught_error() && raised_is_untold)
         print_whole(&raised, "out of memory");
     print_raised_as_handled();
-    failure.was_raised = true;
+    mark_as_raised(&failure);
     if (is_followed())
-        inspect_if_due(&failure, is_in_console);
+        inspect_if_due(&failure, is_raising, is_in_console);
     last_failure_amend(&failure);
     raised = failure;
     raised_is_untold = true;
@@ -325,7 +264,7 @@ static void note_raise(const void *last_value)
 }
 
 /* An error with an allocation between it and the failure is some other error. */
-void announce_note_raise(void)
+static void look_at_error(bool is_raising)
 {
     if (recovery_state() != RECOVERY_NONE)
         return;
@@ -337,7 +276,7 @@ void announce_note_raise(void)
         const void *last_value = python->PySys_GetObject("last_value");
         void *thread_state = python->PyEval_SaveThread();
         if (take_turn(LONGEST_TURN)) {
-            note_raise(last_value);
+            note_error(last_value, is_raising);
             is_busy = false;
         }
         python->PyEval_RestoreThread(thread_state);
@@ -345,12 +284,55 @@ void announce_note_raise(void)
     python_runtime_end_calls();
 }
 
+void announce_note_raise(void)
+{
+    look_at_error(true);
+}
+
+static atomic_bool handler_is_awaited;
+
+/* Python calls this on its main thread as soon as it can, which is mostly in the except block. */
+static int look_for_handler(void *unused)
+{
+    const struct python_api *python = python_runtime_api();
+    void *error[3];
+    python->PyErr_GetExcInfo(&error[0], &error[1], &error[2]);
+    handler_is_awaited = false;
+    if (error[2])
+        look_at_error(false);
+    for (size_t i = 0; i < 3; i++)
+        python->Py_DecRef(error[i]);
+    return 0;
+}
+
+void announce_failure(struct device *device, struct event refusal, const struct call_site *caller,
+                      const struct attempt *attempt)
+{
+    KEEP_CALLER_STATE();
+    struct failure_record failure;
+    record_failure(device, refusal, caller, attempt, &failure);
+    if (is_worth_printing_now(&failure.shortage, caller) && take_turn(SECOND)) {
+        print_whole(&failure, "out of memory");
+        last_failure_amend(&failure);
+        is_busy = false;
+    }
+    if (!is_followed() || refusal.provisional || python_runtime_api()->is_finalizing())
+        return;
+    static atomic_bool is_registered;
+    follow_for(LONGEST_FOLLOWING, &is_registered);
+    /* Only PyTorch tells of its errors itself. */
+    if (!caller->is_pytorchs && !failure.was_printed &&
+        !atomic_exchange(&handler_is_awaited, true) &&
+        python_runtime_api()->Py_AddPendingCall(look_for_handler, NULL) != 0)
+        handler_is_awaited = false;
+}
+
 /* A framework may have been refused since, and got over that by itself. */
 bool announce_last_failure(struct failure_record *failure)
 {
     if (!python_runtime_api() || !take_turn(LONGEST_TURN))
         return last_failure_copy(failure);
-    bool is_any = find_failure_of_error(failure, pthread_self());
+    bool is_any = find_failure_of_error(failure, pthread_self(), false);
     const struct event *oom = &failure->shortage.oom;
     if (is_any && !failure->was_raised && (oom->provisional || oom->type == EVENT_TENSOR_OOM)) {
         *failure = raised;

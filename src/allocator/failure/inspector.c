@@ -67,6 +67,16 @@ static void get_uncaught_error(void)
         get_numbers("uncaught_error");
 }
 
+static void get_handling(void)
+{
+    get_numbers("is_handling");
+}
+
+static void get_console(void)
+{
+    question.numbers[0] = question.python->PySys_GetObject("ps1") != NULL;
+}
+
 static void get_jaxs_request(void)
 {
     get_numbers("unreported_request");
@@ -168,6 +178,16 @@ static bool ask(void (*function)(void), pthread_t thread, const struct shortage 
 uint64_t inspector_uncaught_error(void)
 {
     return ask(get_uncaught_error, 0, NULL, false) ? question.numbers[0] : 0;
+}
+
+bool inspector_sees_handling(pthread_t thread)
+{
+    return ask(get_handling, thread, NULL, false) && question.numbers[0];
+}
+
+bool inspector_sees_console(void)
+{
+    return ask(get_console, 0, NULL, false) && question.numbers[0];
 }
 
 bool inspector_find_jaxs_request(pthread_t thread, uint32_t *device, uint64_t *size)

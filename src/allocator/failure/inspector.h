@@ -12,7 +12,14 @@
 /* A number for the last error that nothing caught, where that is of memory; or 0. */
 uint64_t inspector_uncaught_error(void);
 
-/* Whether that error, or one that the thread is handling, is JAX's. Then it gives these two. */
+/* Whether the thread is in an except block, or the like, for an error of memory. */
+bool inspector_sees_handling(pthread_t thread);
+
+/* Whether Python is running a console or a notebook. */
+bool inspector_sees_console(void);
+
+/* Whether the uncaught error, or one that the thread is handling, is JAX's. Then it gives these
+ * two. */
 bool inspector_find_jaxs_request(pthread_t thread, uint32_t *device, uint64_t *size);
 
 /* Where the thread is not raising the error just now, its calls are read from the traceback. */

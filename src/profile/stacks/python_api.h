@@ -36,6 +36,7 @@ struct python_method {
     X(void *, PyEval_GetBuiltins, (void))                                        \
     X(int, PyGC_Disable, (void))                                                 \
     X(int, PyGC_Enable, (void))                                                  \
+    X(void, PyErr_GetExcInfo, (void **, void **, void **))                       \
     X(void *, PySys_GetObject, (const char *))                                   \
     X(int, PyArg_ParseTuple, (void *, const char *, ...))                        \
     X(void *, PyBool_FromLong, (long))                                           \
