@@ -143,6 +143,7 @@ class OtherInterposers(unittest.TestCase):
             done = run(PROGRAMS / "driver-user", preload=(LIBRARY, SECOND), INTERPOSER_FINDS_BY=way)
             self.assertEqual(done.stdout, "second cuMemAlloc\n")
 
+    @not_applicable(SANITIZER, "its own dlopen comes first")
     def test_a_later_dlopen_that_gives_itself_out_as_the_driver(self):
         names = ("cuDeviceGetCount", "cuMemAlloc_v2")
         rows = look_up("driver", *names, preload=(LIBRARY, PROGRAMS / "libdlopen.so"))
