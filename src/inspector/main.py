@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from .caches import CACHE_CLASSES, CACHE_PROBES, cupys_need
@@ -23,17 +22,6 @@ _SECONDS = 1.0
 
 # The cause, its reason and its remedy; the roles; the need; the batch; whether the time ran out.
 Answer = tuple[bytes, bytes, bytes, tuple[int, ...], int, int, bool]
-
-
-@contextlib.contextmanager
-def _undisturbed() -> Iterator[None]:
-    """Another thread could change what is being read, so it does not get the GIL meanwhile."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(2 * _SECONDS)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(interval + 1e-9)  # it is cut to whole microseconds
 
 
 def _error_on(thread: int) -> BaseException | None:
@@ -103,8 +91,7 @@ def examine(failure: Failure, thread: int, is_raising: bool, heap: Heap) -> Acco
 def inspect_failure(thread: int, is_raising: bool, figures: tuple[Any, ...]) -> Answer:
     heap = Heap(PYTORCH_CLASSES | CACHE_CLASSES, _SECONDS)
     failure = Failure(*figures)
-    with _undisturbed():
-        account = examine(failure, thread, is_raising, heap)
+    account = examine(failure, thread, is_raising, heap)
     finding = choose(failure, account) or Finding("", "", "")
     is_need = finding is account.need.finding or finding.may_be_wanted or not finding.cause
     cause, why, remedy = (

@@ -22,10 +22,12 @@ _MOST_GRAPHS = 16
 
 
 class Census:
-    def __init__(self, heap: Heap, failure: Failure, calls: list[Call], frames: set[int]) -> None:
-        self.heap, self.failure, self.calls, self.frames = heap, failure, calls, frames
-        self.tensors = Tensors(heap, failure)
-        self.search = Search(heap, TENSOR)
+    def __init__(
+        self, tensors: Tensors, failure: Failure, calls: list[Call], frames: set[int]
+    ) -> None:
+        self.tensors, self.failure, self.calls, self.frames = tensors, failure, calls, frames
+        self.heap = tensors.heap
+        self.search = Search(self.heap, TENSOR)
         self.variables: dict[str, Variable] = {}
         self.waste: list[Finding] = []
         self.step = Step()
@@ -192,12 +194,6 @@ class Census:
         return roles
 
 
-def is_backward_running(besides: int) -> bool:
-    """Its threads free what graphs have saved without the GIL, so reading that could crash."""
-    tops = [frame for thread, frame in sys._current_frames().items() if thread != besides]
-    return any("/torch/autograd/" in frame.f_code.co_filename for frame in tops)
-
-
 def _judge_growing_graph(failure: Failure, step: Step) -> Finding | None:
     if step.saved < failure.tensors / 4 or failure.growth < step.saved / 2:
         return None
@@ -226,8 +222,7 @@ def _judge_evaluation(step: Step) -> Finding | None:
 def account_for_pytorch(
     heap: Heap, failure: Failure, calls: list[Call], frames: set[int], thread: int
 ) -> Account:
-    census = Census(heap, failure, calls, frames)
-    census.tensors.reads_graphs = not is_backward_running(thread)
+    census = Census(Tensors(heap, failure, thread), failure, calls, frames)
     with census.tensors.torch._C.DisableTorchFunction():
         census.take()
         account = Account(census.roles(), census.waste)

@@ -1,5 +1,6 @@
 """PyTorch's tensors by their storage, and what autograd graphs have saved."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,11 +13,11 @@ TENSOR = "torch.Tensor"
 class Tensors:
     """Counts each storage once, for the first role that claims it."""
 
-    def __init__(self, heap: Heap, failure: Failure) -> None:
+    def __init__(self, heap: Heap, failure: Failure, failed_thread: int) -> None:
         self.heap = heap
         self.torch = loaded("torch")
         self.roles = dict.fromkeys(ROLES, 0)
-        self.reads_graphs = True
+        self._failed_thread = failed_thread
         self._failure = failure
         self._claimed: set[int] = set()
         self._nodes: dict[int, Any] = {}
@@ -91,13 +92,13 @@ class Tensors:
             items = tuple.__iter__(value)
         elif "builtins.list" in lineage and list.__len__(value) <= 1000:
             items = list.__iter__(value)
-        for item in items if depth > 0 else ():
+        for item in list(items) if depth > 0 else ():
             yield from self.within(item, depth - 1)
 
     def saved_by(self, value: object) -> Iterator[Any]:
         """What its graph has saved for the backward pass, in nodes that were not seen before."""
-        pending = [self.node_of(value)] if self.reads_graphs else []
-        while pending:
+        pending = [self.node_of(value)]
+        while pending and not self._is_backward_running():
             node = pending.pop()
             if node is None or id(node) in self._nodes:
                 continue
@@ -105,6 +106,13 @@ class Tensors:
             self._nodes[id(node)] = node
             pending += [parent for parent, _ in node.next_functions]
             yield from self._saved_in(node)
+
+    def _is_backward_running(self) -> bool:
+        """It frees saved tensors without the GIL, so reading them meanwhile could crash."""
+        tops = sys._current_frames()
+        files = [top.f_code.co_filename for key, top in tops.items() if key != self._failed_thread]
+        tops.clear()  # it has this very frame, which would keep the two in a cycle
+        return any("/torch/autograd/" in file for file in files)
 
     def _saved_in(self, node: Any) -> Iterator[Any]:
         """The raw form runs no hook, such as checkpointing's. Old releases cannot read it."""

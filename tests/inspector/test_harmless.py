@@ -2,6 +2,8 @@
 
 import gc
 import sys
+import threading
+import time
 import unittest.mock
 import weakref
 
@@ -107,10 +109,20 @@ class Harmless(OnCard):
         del tensor
         self.assertEqual([each() is None for each in references], [True, False])
 
-    def test_it_imports_nothing_and_restores_the_switch_interval(self):
-        before = set(sys.modules), sys.getswitchinterval()
+    def test_it_imports_nothing(self):
+        before = set(sys.modules)
         ask_here()
-        self.assertEqual((set(sys.modules), sys.getswitchinterval()), before)
+        self.assertEqual(set(sys.modules), before)
+
+    def test_it_reads_no_graph_while_another_thread_runs_a_backward_pass(self):
+        result = torch.nn.Parameter(torch.ones(1024)).exp().exp().sum()
+        self.assertGreater(self.added()["activations"], 8000)
+        waits, lock = {}, threading.Lock()
+        exec(compile("def wait(lock): lock.acquire()", "/torch/autograd/graph.py", "exec"), waits)
+        with lock:
+            threading.Thread(target=waits["wait"], args=[lock]).start()
+            time.sleep(0.1)
+            self.assertLessEqual(self.added()["activations"], result.nbytes)
 
     def test_it_stops_when_its_time_is_up_and_says_so(self):
         chain = [torch.nn.Parameter(torch.ones(1024))]
