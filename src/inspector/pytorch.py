@@ -1,11 +1,10 @@
 """What PyTorch's tensors are for, and which variables keep tensors that the job may not need."""
 
-import sys
 from collections import Counter
 from typing import Any
 
 from .facts import Account, Failure, Finding, size_text
-from .frames import Call, call_of, find_call, frames_of_error
+from .frames import Call, call_of, find_call, frames_of_error, last_uncaught
 from .heap import Heap, attributes
 from .need import CACHE_LAYER, OPTIMIZER, Job, work_out_need
 from .step import MODULE, Step, children_of, find_step
@@ -157,7 +156,11 @@ class Census:
         size += sum(self.tensors.claim_all(self.tensors.saved_by(each), "other") for each in held)
         why = f"an earlier error. Its traceback keeps {size_text(size)} of its calls' tensors."
         remedy = "try again after the except block, not inside it, and do not keep the error."
-        if any(error is getattr(sys, "last_value", None) for error in errors):
+        # The error that ends a program is kept there too, but its calls are the present ones.
+        kept = [
+            each for error in errors if error is last_uncaught() for each in frames_of_error(error)
+        ]
+        if any(id(frame) not in self.frames for frame in kept):
             remedy = "run 1/0 to replace the error that the console keeps, then gc.collect()."
         return Finding("leak", why, remedy, size) if size else None
 

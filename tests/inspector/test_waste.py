@@ -1,7 +1,9 @@
 """The variable at fault, for each way of keeping tensors that a job does not need."""
 
 import gc
+import sys
 import types
+from unittest import mock
 
 import torch
 from torch import nn
@@ -98,6 +100,22 @@ class Waste(OnCard):
                 model(batch(2048))
 
         self.assert_names(job, "leak: an earlier error.*after the except block")
+
+    def test_the_consoles_remedy_only_where_it_keeps_the_earlier_error(self):
+        def job(is_console):
+            model = network()
+            try:
+                model(batch(8192))
+            except torch.OutOfMemoryError as earlier:
+                try:
+                    model(batch(2048))
+                except torch.OutOfMemoryError as error:
+                    sys.last_value = earlier if is_console else error
+                    raise
+
+        for is_console, words in ((True, "console"), (False, "except block")):
+            with mock.patch.object(sys, "last_value", None, create=True):
+                self.assertIn(words, self.answer(8 * MIB, job, is_console).remedy)
 
     def test_reference_cycles_though_the_model_is_frozen(self):
         class Result:
