@@ -25,7 +25,8 @@ Answer = tuple[bytes, bytes, bytes, tuple[int, ...], int, int, bool]
 
 
 def _error_on(thread: int) -> BaseException | None:
-    return out_of_memory_in(being_handled(thread)) or out_of_memory_in(last_uncaught())
+    handled = out_of_memory_in(being_handled(thread))
+    return out_of_memory_in(last_uncaught()) if handled is None else handled
 
 
 def uncaught_error(thread: int) -> tuple[int]:

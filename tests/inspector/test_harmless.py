@@ -80,6 +80,14 @@ class Harmless(OnCard):
         self.assertEqual(calls, [])
         self.assertEqual((roles["weights"], roles["other"]), (4096, 5 * 4096))
 
+    def test_it_does_not_ask_whether_the_programs_error_is_true(self):
+        calls.clear()
+        try:
+            raise type("Error", (MemoryError,), {"__bool__": noted("__bool__")})()
+        except MemoryError:
+            main.unreported_request(threading.get_ident())
+        self.assertEqual(calls, [])
+
     def test_unusual_tensors_do_not_hide_the_rest(self):
         def job(unusual):
             return self.added()["weights"]
