@@ -52,6 +52,7 @@ core = static_library(
   'profile/log/json_line.c',
   'profile/verdict/blame.c',
   'profile/verdict/framework.c',
+  'profile/verdict/shortage.c',
   'profile/verdict/verdict.c',
   'profile/verdict/wording.c',
   c_args: whole_program + checks,

@@ -34,6 +34,17 @@ bool thread_lock_within_a_second(struct lock *lock)
     return true;
 }
 
+bool thread_take_flag(atomic_bool *flag, uint64_t timeout)
+{
+    uint64_t deadline = clock_now() + timeout;
+    while (atomic_exchange(flag, true)) {
+        if (clock_now() > deadline)
+            return false;
+        clock_sleep(100 * MICROSECOND);
+    }
+    return true;
+}
+
 static size_t stack_left(void)
 {
     pthread_attr_t attributes;

@@ -3,6 +3,8 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdint.h>
 
 #include "base/compiler.h"
 #include "base/lock.h"
@@ -15,6 +17,9 @@ void thread_block_signals(sigset_t *before);
 
 /* For use at exit: exit() in a signal handler can find its own thread holding the lock. */
 bool thread_lock_within_a_second(struct lock *lock);
+
+/* For work that is too slow to do under a lock. Sets the flag, or gives false after the timeout. */
+bool thread_take_flag(atomic_bool *flag, uint64_t timeout);
 
 /* Calls it on this thread, but on another stack where this one is nearly used up. */
 void thread_call_with_stack(void (*function)(void));

@@ -60,8 +60,7 @@ def _is_set(option: object) -> bool:
     return any(type(option) is kind for kind in (bool, int, float)) and bool(option)
 
 
-def _states_of(job: Job, optimizer: Any, group: dict[str, Any]) -> float:
-    name = class_name(type(optimizer)).partition(".")[2]
+def _states_of(job: Job, optimizer: Any, name: str, group: dict[str, Any]) -> float:
     if name in _STATES:
         return _STATES[name] + sum(_is_set(group.get(option)) for option in _ADD_A_STATE)
     tensors, states = job.tensors, dict.items(attributes(optimizer).get("state", {}))
@@ -74,6 +73,7 @@ def _training_of(job: Job) -> _Training:
     tensors, training = job.tensors, _Training()
     seen: set[int] = set()
     for optimizer in tensors.heap.instances(OPTIMIZER):
+        name = class_name(type(optimizer)).partition(".")[2]
         for group in attributes(optimizer).get("param_groups", ()):
             weights = [each for value in group["params"] for each in tensors.within(value)]
             weights = [
@@ -81,11 +81,11 @@ def _training_of(job: Job) -> _Training:
             ]
             seen.update(map(id, weights))
             size = sum(tensors.own_size(w) for w in weights if tensors.ask(w, "requires_grad"))
-            states = _states_of(job, optimizer, group)
+            states = _states_of(job, optimizer, name, group)
             training.gradients += size
             training.state += int(size * states)
             if size:
-                training.name = class_name(type(optimizer)).partition(".")[2]
+                training.name = name
             is_foreach = group.get("foreach", False) is None and not _is_set(group.get("fused"))
             if is_foreach and states >= 2 and job.failure.device_type == "cuda":
                 training.temporaries += size
@@ -156,7 +156,8 @@ def _for_generation(job: Job) -> Need | None:
     settings = attributes(call.variables.get("generation_config")) if call else {}
     prompt = list(job.tensors.within(call.variables.get("inputs_tensor"))) if call else []
     length = settings.get("max_length")
-    if not prompt or type(length) is not int or not (cache := _cache_at(job, length)[0]):
+    cache, tokens = _cache_at(job, length) if prompt and type(length) is int else (0, 0)
+    if not cache:
         return None
     job.step.shape = batch, prompt_length = job.tensors.shape(prompt[0])[:2]
     fixed = sum(job.roles.values()) - job.roles["kv_cache"] - job.roles["activations"]
@@ -166,7 +167,7 @@ def _for_generation(job: Job) -> Need | None:
     peak = max(cache * (1 + 2 / layers), at_prompt)
     fitting = job.fitting(fixed, peak)
     why = (
-        f"the key-value cache. It has {_cache_at(job, length)[1]} tokens of {batch} sequences, "
+        f"the key-value cache. It has {tokens} tokens of {batch} sequences, "
         f"and comes to {size_text(cache)} at their full length of {length}."
     )
     if job.roles["kv_cache"] < job.roles["activations"] and at_prompt == peak:

@@ -60,9 +60,12 @@ class Census:
         inner = {id(child) for module in modules for child in children_of(module)}
         return [module for module in modules if id(module) not in inner]
 
+    def _parameters(self) -> list[Any]:
+        return list(self.tensors.within(tuple(self.heap.instances("torch.Parameter"))))
+
     def _claim_by_class(self) -> None:
         tensors, instances = self.tensors, self.heap.instances
-        weights = list(tensors.within(dict(enumerate(instances("torch.Parameter")))))
+        weights = self._parameters()
         for optimizer in map(attributes, instances(OPTIMIZER)):
             for group in optimizer.get("param_groups", ()):
                 weights += tensors.within(tuple(group["params"]))
@@ -95,8 +98,7 @@ class Census:
 
     def _is_copy_of_weights(self, held: list[Any]) -> bool:
         shapes = Counter(map(self.tensors.shape, held))
-        weights = self.tensors.within(dict(enumerate(self.heap.instances("torch.Parameter"))))
-        alike = set(map(self.tensors.shape, weights)) | {()}
+        alike = set(map(self.tensors.shape, self._parameters())) | {()}
         return len(shapes) > 1 and sum(shapes[shape] for shape in alike) >= 0.8 * len(held)
 
     def _judge_variable(self, variable: Variable) -> Finding | None:

@@ -81,7 +81,8 @@ class Tensors:
         """The tensors in an argument or a result, which may be in a tuple or a dictionary."""
         lineage = self.heap.lineage(type(value))
         if TENSOR in lineage:
-            yield from () if self.plain(value) is None else [self.plain(value)]
+            if (tensor := self.plain(value)) is not None:
+                yield tensor
             return
         items: Iterable[Any] = ()
         if "builtins.dict" in lineage:
@@ -98,10 +99,12 @@ class Tensors:
     def saved_by(self, value: object) -> Iterator[Any]:
         """What its graph has saved for the backward pass, in nodes that were not seen before."""
         pending = [self.node_of(value)]
-        while pending and not self._is_backward_running():
+        while pending:
             node = pending.pop()
             if node is None or id(node) in self._nodes:
                 continue
+            if self._is_backward_running():
+                return
             self.heap.check_time()
             self._nodes[id(node)] = node
             pending += [parent for parent, _ in node.next_functions]

@@ -64,16 +64,16 @@ static struct shared_file *map_others(int folder, const char *name)
     return mapped;
 }
 
-typedef size_t visitor(struct shared_file *mapped, struct shared_cache *shared);
+typedef size_t visitor(struct shared_file *mapped, struct shared_cache *shared, void *data);
 
 /* Adds up what the visits to the card's caches return. */
-static size_t visit_file(struct shared_file *mapped, struct gpu_id card, visitor *visit)
+static size_t visit_file(struct shared_file *mapped, struct gpu_id card, visitor *visit, void *data)
 {
     size_t sum = 0;
     for (struct shared_cache *shared = mapped->caches;
          shared < mapped->caches + SETTINGS_MAX_DEVICES; shared++)
         if (shared->published && memcmp(&shared->card, &card, sizeof card) == 0)
-            sum += visit(mapped, shared);
+            sum += visit(mapped, shared, data);
     return sum;
 }
 
@@ -83,7 +83,7 @@ struct kept_files {
 };
 
 /* The files stay mapped in `kept`, if it is given, while it has room. */
-static size_t visit_and_keep(const char *path, struct gpu_id card, visitor *visit,
+static size_t visit_and_keep(const char *path, struct gpu_id card, visitor *visit, void *data,
                              struct kept_files *kept)
 {
     int folder = shared_folder_open(path);
@@ -99,7 +99,7 @@ static size_t visit_and_keep(const char *path, struct gpu_id card, visitor *visi
         struct shared_file *mapped = map_others(folder, entry->d_name);
         if (!mapped)
             continue;
-        sum += visit_file(mapped, card, visit);
+        sum += visit_file(mapped, card, visit, data);
         if (kept && kept->count < MOST_FILES_KEPT)
             kept->files[kept->count++] = mapped;
         else
@@ -109,9 +109,9 @@ static size_t visit_and_keep(const char *path, struct gpu_id card, visitor *visi
     return sum;
 }
 
-static size_t visit_others(const char *path, struct gpu_id card, visitor *visit)
+static size_t visit_others(const char *path, struct gpu_id card, visitor *visit, void *data)
 {
-    return visit_and_keep(path, card, visit, NULL);
+    return visit_and_keep(path, card, visit, data, NULL);
 }
 
 static bool is_within(uint64_t moment, uint64_t span)
@@ -120,14 +120,16 @@ static bool is_within(uint64_t moment, uint64_t span)
 }
 
 /* A stopped process leaves its question standing, so it is waited for only the first time. */
-static size_t count_if_answering(struct shared_file *mapped, struct shared_cache *shared)
+static size_t count_if_answering(struct shared_file *mapped, struct shared_cache *shared,
+                                 void *data)
 {
     return is_within(shared->asked_at, NEIGHBOURS_LONGEST_WAIT);
 }
 
-static size_t cached_if_responsive(struct shared_file *mapped, struct shared_cache *shared)
+static size_t cached_if_responsive(struct shared_file *mapped, struct shared_cache *shared,
+                                   void *data)
 {
-    bool silent = shared_cache_is_asked(shared) && !count_if_answering(mapped, shared);
+    bool silent = shared_cache_is_asked(shared) && !count_if_answering(mapped, shared, data);
     return silent || !shared_cache_drain_timeout(shared) ? 0 : shared->cached;
 }
 
@@ -139,19 +141,20 @@ static void ask(struct shared_file *mapped, struct shared_cache *shared)
     syscall(SYS_futex, &mapped->wakeups, FUTEX_WAKE, 1, NULL, NULL, 0);
 }
 
-static THREAD_LOCAL struct {
+struct largest {
     struct neighbour *of;
     size_t count;
-} ranked;
+};
 
-static size_t rank(struct shared_file *mapped, struct shared_cache *shared)
+static size_t rank(struct shared_file *mapped, struct shared_cache *shared, void *data)
 {
+    const struct largest *ranked = data;
     struct neighbour found = {shared->pid, shared->held_mib * MIB,
                               shared->framework_cached_mib * MIB};
-    for (size_t i = 0; i < ranked.count; i++) {
-        struct neighbour kept = ranked.of[i];
+    for (size_t i = 0; i < ranked->count; i++) {
+        struct neighbour kept = ranked->of[i];
         if (found.held > kept.held) {
-            ranked.of[i] = found;
+            ranked->of[i] = found;
             found = kept;
         }
     }
@@ -163,23 +166,23 @@ void neighbours_largest(const char *folder, struct gpu_id card, struct neighbour
 {
     KEEP_CALLER_STATE();
     memset(largest, 0, count * sizeof *largest);
-    ranked.of = largest;
-    ranked.count = count;
-    visit_others(folder, card, rank);
+    visit_others(folder, card, rank, &(struct largest){largest, count});
 }
 
-static size_t count_and_ask_for_cache(struct shared_file *mapped, struct shared_cache *shared)
+static size_t count_and_ask_for_cache(struct shared_file *mapped, struct shared_cache *shared,
+                                      void *data)
 {
     if (shared->cached + shared->on_the_way > 0)
         ask(mapped, shared);
     return 1;
 }
 
-static size_t count_and_ask_for_all(struct shared_file *mapped, struct shared_cache *shared)
+static size_t count_and_ask_for_all(struct shared_file *mapped, struct shared_cache *shared,
+                                    void *data)
 {
     if (shared->offers_frameworks)
         ask(mapped, shared);
-    return count_and_ask_for_cache(mapped, shared);
+    return count_and_ask_for_cache(mapped, shared, data);
 }
 
 /*
@@ -195,14 +198,14 @@ static size_t cached_by_last_listing(const char *folder, struct gpu_id card, siz
     if (free_on_card == free_when_listed && is_within(listed_at, LONGEST_USE_OF_LISTING) &&
         kept.count < MOST_FILES_KEPT) {
         for (size_t i = 0; i < kept.count; i++)
-            sum += visit_file(kept.files[i], card, cached_if_responsive);
+            sum += visit_file(kept.files[i], card, cached_if_responsive, NULL);
         return sum;
     }
     while (kept.count > 0)
         munmap(kept.files[--kept.count], sizeof(struct shared_file));
     free_when_listed = free_on_card;
     listed_at = clock_now();
-    return visit_and_keep(folder, card, cached_if_responsive, &kept);
+    return visit_and_keep(folder, card, cached_if_responsive, NULL, &kept);
 }
 
 size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_card)
@@ -210,7 +213,7 @@ size_t neighbours_cached(const char *folder, struct gpu_id card, size_t free_on_
     static atomic_bool is_listing_in_use;
     KEEP_CALLER_STATE();
     if (atomic_exchange(&is_listing_in_use, true))
-        return visit_others(folder, card, cached_if_responsive);
+        return visit_others(folder, card, cached_if_responsive, NULL);
     size_t sum = cached_by_last_listing(folder, card, free_on_card);
     is_listing_in_use = false;
     return sum;
@@ -220,11 +223,11 @@ bool neighbours_ask(const char *folder, struct gpu_id card, bool wants_framework
 {
     KEEP_CALLER_STATE();
     if (visit_others(folder, card,
-                     wants_frameworks ? count_and_ask_for_all : count_and_ask_for_cache) == 0)
+                     wants_frameworks ? count_and_ask_for_all : count_and_ask_for_cache, NULL) == 0)
         return false;
     /* After the questions, so that whoever has not answered by the end counts as silent. */
     uint64_t start = clock_now();
-    while (visit_others(folder, card, count_if_answering) > 0 &&
+    while (visit_others(folder, card, count_if_answering, NULL) > 0 &&
            is_within(start, NEIGHBOURS_LONGEST_WAIT))
         clock_sleep(500 * MICROSECOND);
     return true;
@@ -296,7 +299,7 @@ int neighbours_join(const char *folder)
         error = create_file(folder, descriptor);
     close(descriptor);
     /* Only to clear away what killed processes have left. */
-    visit_others(folder, (struct gpu_id){0}, count_if_answering);
+    visit_others(folder, (struct gpu_id){0}, count_if_answering, NULL);
     return error;
 }
 

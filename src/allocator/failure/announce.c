@@ -30,17 +30,6 @@ static bool raised_is_untold;
 static uint64_t raised_at;
 static uint64_t uncaught_told;
 
-static bool take_turn(uint64_t timeout)
-{
-    uint64_t deadline = clock_now() + timeout;
-    while (atomic_exchange(&is_busy, true)) {
-        if (clock_now() >= deadline)
-            return false;
-        clock_sleep(200 * MICROSECOND);
-    }
-    return true;
-}
-
 /* Printing, under the flag. */
 
 static void print_whole(struct failure_record *failure, const char *title)
@@ -150,7 +139,7 @@ static void *follow(void *unused)
     do {
         clock_sleep(200 * MILLISECOND);
         until = followed_until;
-        if (!take_turn(LONGEST_TURN))
+        if (!thread_take_flag(&is_busy, LONGEST_TURN))
             continue;
         is_for_good = is_for_good || (watches_jax && inspector_sees_console());
         if (is_followed())
@@ -167,7 +156,7 @@ static void *at_pythons_exit(void *self, void *no_arguments)
 {
     const struct python_api *python = python_runtime_api();
     void *thread_state = python->PyEval_SaveThread();
-    if (process_exits_active() && is_followed() && take_turn(LONGEST_TURN)) {
+    if (process_exits_active() && is_followed() && thread_take_flag(&is_busy, LONGEST_TURN)) {
         tell_of_uncaught_error();
         is_busy = false;
     }
@@ -275,7 +264,7 @@ static void look_at_error(bool is_raising)
     if (python->PyGILState_GetThisThreadState() && python->PyGILState_Check()) {
         const void *last_value = python->PySys_GetObject("last_value");
         void *thread_state = python->PyEval_SaveThread();
-        if (take_turn(LONGEST_TURN)) {
+        if (thread_take_flag(&is_busy, LONGEST_TURN)) {
             note_error(last_value, is_raising);
             is_busy = false;
         }
@@ -311,7 +300,7 @@ void announce_failure(struct device *device, struct event refusal, const struct 
     KEEP_CALLER_STATE();
     struct failure_record failure;
     record_failure(device, refusal, caller, attempt, &failure);
-    if (is_worth_printing_now(&failure.shortage, caller) && take_turn(SECOND)) {
+    if (is_worth_printing_now(&failure.shortage, caller) && thread_take_flag(&is_busy, SECOND)) {
         print_whole(&failure, "out of memory");
         last_failure_amend(&failure);
         is_busy = false;
@@ -330,7 +319,7 @@ void announce_failure(struct device *device, struct event refusal, const struct 
 /* A framework may have been refused since, and got over that by itself. */
 bool announce_last_failure(struct failure_record *failure)
 {
-    if (!python_runtime_api() || !take_turn(LONGEST_TURN))
+    if (!python_runtime_api() || !thread_take_flag(&is_busy, LONGEST_TURN))
         return last_failure_copy(failure);
     bool is_any = find_failure_of_error(failure, pthread_self(), false);
     const struct event *oom = &failure->shortage.oom;
@@ -358,7 +347,7 @@ static bool is_unrecovered(const struct failure_record *failure, int status)
 void announce_at_exit(int status)
 {
     struct failure_record failure;
-    if (!last_failure_copy(&failure) || !take_turn(SECOND))
+    if (!last_failure_copy(&failure) || !thread_take_flag(&is_busy, SECOND))
         return;
     if (failure.number != raised.number)
         print_raised_as_handled();
@@ -371,7 +360,7 @@ void announce_at_exit(int status)
 /* A worker of multiprocessing prints its own traceback, and then ends in this way. */
 void announce_at_abrupt_exit(int status)
 {
-    if (!process_exits_active() || !take_turn(SECOND))
+    if (!process_exits_active() || !thread_take_flag(&is_busy, SECOND))
         return;
     if (raised_is_untold && status != 0)
         print_whole(&raised, "out of memory");

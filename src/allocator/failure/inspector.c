@@ -82,14 +82,6 @@ static void get_jaxs_request(void)
     get_numbers("unreported_request");
 }
 
-static uint64_t growth_of(const struct snapshot *snapshot)
-{
-    uint64_t growth = 0;
-    for (size_t i = 0; i < snapshot->rows[ROLE_LINE].count; i++)
-        growth += snapshot->rows[ROLE_LINE].of[i].growth;
-    return growth;
-}
-
 /* The figures are the fields of Failure, in facts.py. */
 static void *call_inspect_failure(void *function, const struct shortage *shortage)
 {
@@ -98,7 +90,8 @@ static void *call_inspect_failure(void *function, const struct shortage *shortag
     return question.python->PyObject_CallFunction(
         function, "ki(IKKKKKKKKKKis)", question.thread, question.is_raising, shortage->oom.device,
         shortage->oom.size, shortage_lacking(shortage), shortage_whole(shortage),
-        shortage_room(shortage), tensors.live, tensors.plugged_in, growth_of(&shortage->snapshot),
+        shortage_room(shortage), tensors.live, tensors.plugged_in,
+        snapshot_growth(&shortage->snapshot),
         shortage->oom.cause == CAUSE_CARD ? shortage_others_bytes(shortage) : 0,
         shortage_library_bytes(shortage, framework_name(FRAMEWORK_CUPY)),
         shortage_library_bytes(shortage, "libcufft"), shortage->oom.captured, asker ? asker : "");

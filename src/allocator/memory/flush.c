@@ -193,13 +193,9 @@ static bool flush_one(struct device *device, enum framework framework, uint64_t 
 {
     struct flush *flush = &flushes[framework];
     uint64_t done_before = flush->times_done;
-    uint64_t deadline =
-        clock_now() + timeout + LONGEST_WAIT_FOR_GIL + LONGEST_PAUSE + LONGEST_FLUSH;
-    while (atomic_exchange(&flush->is_supervised, true)) {
-        if (clock_now() > deadline)
-            return false;
-        clock_sleep(POLL_INTERVAL);
-    }
+    if (!thread_take_flag(&flush->is_supervised,
+                          timeout + LONGEST_WAIT_FOR_GIL + LONGEST_PAUSE + LONGEST_FLUSH))
+        return false;
     bool is_done = supervise(device, framework, timeout);
     flush->is_supervised = false;
     return is_done || flush->times_done != done_before;

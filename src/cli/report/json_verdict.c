@@ -57,7 +57,7 @@ json_object *report_json_verdict(const struct account *account)
     json_out_put_count(object, "gpupool_bytes", shortage_spare_bytes(&shortage));
     json_out_put_count(object, "spilled_bytes", oom->spilled);
     put_if(object, "others_bytes", oom->used, shortage_others_bytes(&shortage));
-    put_if(object, "free_bytes", oom->used, size_left(shortage.capacity, oom->used));
+    put_if(object, "free_bytes", oom->used, shortage_card_free(&shortage));
     put_roles(object, &shortage.inspection);
     put_if(object, "needed_bytes", shortage.inspection.needed, shortage.inspection.needed);
     put_if(object, "fitting_batch", verdict.fitting_batch, verdict.fitting_batch);

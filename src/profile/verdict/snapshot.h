@@ -68,6 +68,14 @@ static inline const char *snapshot_name(const struct snapshot *snapshot, enum ev
     return snapshot->rows[role].count > 0 ? snapshot->rows[role].of[0].name : NULL;
 }
 
+static inline uint64_t snapshot_growth(const struct snapshot *snapshot)
+{
+    uint64_t growth = 0;
+    for (size_t i = 0; i < snapshot->rows[ROLE_LINE].count; i++)
+        growth += snapshot->rows[ROLE_LINE].of[i].growth;
+    return growth;
+}
+
 /* The line that grew most, or NULL where none did. */
 static inline const struct holder_row *snapshot_growing_line(const struct snapshot *snapshot)
 {

@@ -94,10 +94,7 @@ static bool may_be_a_leak(const struct judging *judging, const char *or_else)
 
 static uint64_t weigh_leak(const struct judging *judging)
 {
-    const struct holder_rows *lines = &judging->snapshot->rows[ROLE_LINE];
-    uint64_t growth = 0;
-    for (size_t i = 0; i < lines->count; i++)
-        growth += lines->of[i].growth;
+    uint64_t growth = snapshot_growth(judging->snapshot);
     /* Activations and caches grow too, and are meant to. */
     if (has_roles(judging))
         growth = size_min(growth, judging->shortage->inspection.roles[PURPOSE_OTHER]);
@@ -456,47 +453,6 @@ static void explain_the_rest(const struct judging *judging)
     }
 }
 
-static uint64_t card_free_of(const struct shortage *shortage)
-{
-    return shortage->oom.used ? size_left(shortage->capacity, shortage->oom.used) : 0;
-}
-
-/* What the process could still have taken. */
-static uint64_t available_to(const struct shortage *shortage)
-{
-    const struct event *oom = &shortage->oom;
-    uint64_t under_limit =
-        size_left(shortage->policy.limit, size_left(oom->held, oom->spilled) + oom->retained);
-    if (oom->used)
-        return size_min(under_limit, card_free_of(shortage));
-    return oom->cause == CAUSE_LIMIT ? under_limit : 0;
-}
-
-uint64_t shortage_lacking(const struct shortage *shortage)
-{
-    uint64_t pages = size_round_up(shortage->oom.size, DRIVER_PAGE);
-    return size_max(size_left(pages, available_to(shortage)), 1);
-}
-
-uint64_t shortage_library_bytes(const struct shortage *shortage, const char *name)
-{
-    const struct holder_rows *rows = &shortage->snapshot.rows[ROLE_LIBRARY];
-    uint64_t bytes = 0;
-    for (const struct holder_row *row = rows->of; row < rows->of + rows->count; row++)
-        bytes += text_starts_with_any(row->name, ANY_OF(name)) ? row->bytes : 0;
-    return bytes;
-}
-
-uint64_t shortage_room(const struct shortage *shortage)
-{
-    struct tensor_totals tensors = shortage->snapshot.tensors;
-    enum framework asker = shortage_asker(shortage);
-    uint64_t own = framework_table[asker].hides_cache
-                       ? shortage_library_bytes(shortage, framework_name(asker))
-                       : size_left(tensors.reserved, tensors.in_graphs);
-    return own + available_to(shortage);
-}
-
 void verdict_judge(const struct shortage *shortage, struct verdict *verdict)
 {
     const struct event *oom = &shortage->oom;
@@ -505,7 +461,7 @@ void verdict_judge(const struct shortage *shortage, struct verdict *verdict)
                                                 oom,
                                                 &shortage->snapshot,
                                                 size_round_up(oom->size, DRIVER_PAGE),
-                                                card_free_of(shortage),
+                                                shortage_card_free(shortage),
                                                 size_max(shortage_lacking(shortage), excess),
                                                 excess,
                                                 verdict};

@@ -98,12 +98,11 @@ static void add_split(struct text *text, const char *margin, const struct shorta
     if (oom->used && oom->page_cache)
         text_format(
             text, "%sOf the card's %s, %s was free, counting %s of the host's page cache. The rest",
-            margin, SIZE_TEXT(shortage->capacity),
-            SIZE_TEXT(size_left(shortage->capacity, oom->used)), SIZE_TEXT(oom->page_cache));
+            margin, SIZE_TEXT(shortage->capacity), SIZE_TEXT(shortage_card_free(shortage)),
+            SIZE_TEXT(oom->page_cache));
     else if (oom->used)
         text_format(text, "%sOf the card's %s, %s was free. The rest", margin,
-                    SIZE_TEXT(shortage->capacity),
-                    SIZE_TEXT(size_left(shortage->capacity, oom->used)));
+                    SIZE_TEXT(shortage->capacity), SIZE_TEXT(shortage_card_free(shortage)));
     else if (oom->held > 0)
         text_format(text, "%sThe process had", margin);
     else
