@@ -32,6 +32,8 @@ CONFIGURATION = json.loads((BUILD / "tests/configuration.json").read_text())
 # Its runtime, which must be preloaded before the library that it instruments.
 SANITIZER = CONFIGURATION["sanitizer"]
 SANITIZER_OPTIONS = CONFIGURATION["sanitizer_options"]
+# GCC 12's AddressSanitizer can leave a child with a lock that another thread held at the fork.
+FORKS_ARE_UNSAFE = "asan" in SANITIZER
 # The interpreter's own leaks are not ours to judge.
 UNJUDGED = {"ASAN_OPTIONS": "detect_leaks=0:abort_on_error=1"}
 # The command that runs a cross-build's programs, with qemu's flags.

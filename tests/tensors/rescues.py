@@ -268,11 +268,19 @@ def beside_a_notebook():
 
 def stress():
     """Three libraries fight for the card, beside launches, captures and forks."""
-    end = time.monotonic() + float(WORDS[0])
     pool, weights = cupy(), torch.empty(350)
+    may_capture, is_over = threading.Event(), threading.Event()
+    # A tensor that is made during the capture would rule out PyTorch's flushes for good.
+    tensor_or_capture = threading.Lock()
+
+    def make_tensor(size):
+        with tensor_or_capture:
+            torch.empty(size)
 
     def capture_once(_):
-        with capturing():
+        # Any capture can rule out CuPy's.
+        may_capture.wait()
+        with tensor_or_capture, capturing():
             time.sleep(0.001)
         time.sleep(0.02)
 
@@ -282,20 +290,26 @@ def stress():
         assert os.wait()[1] == 0
         time.sleep(0.2)
 
-    def has_seen_all():
-        has_spilled = gpupool.stats(0).peak_spilled or "GPUPOOL_SPILL" not in os.environ
-        return torch.flushed_devices and pool.flushed_devices and has_spilled
-
     def repeat(step, chance):
-        while time.monotonic() < end or not has_seen_all():
+        while not is_over.is_set():
             with contextlib.suppress(MemoryError, torch.OutOfMemoryError):
                 step(chance.randrange(100, 700))
             time.sleep(0.001)
 
+    def wait_for(what, has_happened):
+        assert any(has_happened() or time.sleep(0.01) for _ in range(3000)), f"no {what}"
+
     threading.excepthook = lambda failure: (print(failure, file=sys.stderr), os._exit(1))
-    steps = (torch.empty, pool.empty, gets, lambda _: driver.launch(0.0002), capture_once)
+    steps = [make_tensor, pool.empty, gets, lambda _: driver.launch(0.0002), capture_once]
+    steps += [fork_once] if "forks" in WORDS else []
     threads = [in_thread(lambda s=s: repeat(s, random.Random(steps.index(s)))) for s in steps]
-    repeat(fork_once, random.Random(0))
+    wait_for("flush of PyTorch", lambda: torch.flushed_devices)
+    wait_for("flush of CuPy", lambda: pool.flushed_devices)
+    if "GPUPOOL_SPILL" in os.environ:
+        wait_for("spill", lambda: gpupool.stats(0).peak_spilled)
+    may_capture.set()
+    time.sleep(float(WORDS[0]))
+    is_over.set()
     for thread in threads:
         thread.join()
     return weights

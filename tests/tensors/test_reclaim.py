@@ -1,6 +1,7 @@
 """GPUPOOL_RECLAIM: one library gets what another has cached, and nothing ever hangs for it."""
 
 from tests.log.checks import assert_consistent, parse
+from tests.support import FORKS_ARE_UNSAFE
 from tests.tensors.stand_in import EXPANDABLE, JOBS, NO_RECLAIM, WithJobs, printed_by_gpupool
 
 UNDER_A_LIMIT = {"SIM_CAPACITY_MIB": 4000, "GPUPOOL_LIMIT": "996M"}
@@ -85,8 +86,9 @@ class NoHang(WithRescues):
         self.job("fork_during_a_flush")
 
     def test_under_stress(self):
-        self.job("stress 1")
-        self.assertIn("is spilling", self.job("stress 1", GPUPOOL_SPILL="800M").stderr)
+        stress = "stress 1" if FORKS_ARE_UNSAFE else "stress 1 forks"
+        self.job(stress)
+        self.assertIn("is spilling", self.job(stress, GPUPOOL_SPILL="800M").stderr)
 
 
 class Neighbours(WithRescues):
