@@ -438,6 +438,27 @@ def watches_the_collector():
     assert gc.isenabled() and set(collections) <= {threading.get_ident()}
 
 
+def child_collects():
+    if os.fork() == 0:
+        os._exit(gc.isenabled())
+    return os.waitstatus_to_exitcode(os.wait()[1]) == 1
+
+
+def forks_during_an_inspection():
+    """The inspector has the collector off, and its thread does not come along to turn it on."""
+    many = [[] for _ in range(300_000)]
+    sys.setswitchinterval(0.0001)
+    failing = threading.Thread(target=lambda: (driver.use(0), skip(2000)))
+    failing.start()
+    while gc.isenabled():
+        assert failing.is_alive(), "the inspection was missed"
+    assert child_collects()
+    failing.join()
+    gc.disable()
+    assert not child_collects(), "the program's own choice must stand"
+    return many
+
+
 def asks_for_the_verdict():
     import gpupool
 

@@ -1,6 +1,6 @@
 """What gpupool reads of Python, and its calls into it, in each version."""
 
-from tests.support import in_each_python
+from tests.support import FORKS_ARE_UNSAFE, in_each_python, not_applicable
 from tests.tensors.stand_in import JOBS, NO_RECLAIM, WithJobs, line_of
 
 
@@ -11,6 +11,10 @@ class ThisPython(WithJobs):
     def test_the_inspector(self):
         self.assertIn("CuPy keeps 600 MiB", self.job("cached_by_cupy", 1, **NO_RECLAIM).stderr)
         self.job("watches_the_collector")
+
+    @not_applicable(FORKS_ARE_UNSAFE, "AddressSanitizer's locks do not survive a fork")
+    def test_a_fork_during_an_inspection(self):
+        self.job("forks_during_an_inspection")
 
     def test_a_flush(self):
         self.jobs = JOBS.with_name("rescues.py")

@@ -123,17 +123,41 @@ static void get_inspection(void)
     python->Py_DecRef(answer);
 }
 
+static bool has_stopped_collector;
+
+static void restart_collector(void)
+{
+    if (has_stopped_collector)
+        python_runtime_api()->PyGC_Enable();
+    has_stopped_collector = false;
+}
+
+/* The inspector's thread does not come along. */
+static void *in_forked_child(void *self, void *no_arguments)
+{
+    restart_collector();
+    return python_runtime_api()->PyBool_FromLong(true);
+}
+
+/* A collection would free what the verdict is about, and run the program's finalizers here. */
+static void stop_collector(void)
+{
+    static const struct python_method method = {"gpupool_restart_collector", in_forked_child,
+                                                PYTHON_NO_ARGUMENTS, NULL};
+    static bool is_registered;
+    has_stopped_collector = question.python->PyGC_Disable();
+    is_registered = is_registered || python_runtime_call_in_forked_child(&method);
+}
+
 static void *run(void *unused)
 {
     const struct python_api *python = question.python;
     pthread_setname_np(pthread_self(), "gpupool-inspect");
     int before = python->PyGILState_Ensure();
-    /* A collection would free what the verdict is about, and run the program's finalizers here. */
-    bool collects = python->PyGC_Disable();
+    stop_collector();
     if (question.state == ASKED)
         question.function();
-    if (collects)
-        python->PyGC_Enable();
+    restart_collector();
     python->PyErr_Clear();
     python->PyGILState_Release(before);
     python_runtime_end_calls();

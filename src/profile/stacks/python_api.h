@@ -29,6 +29,9 @@ struct python_method {
     X(void *, PyDict_New, (void))                                                \
     X(void *, PyCFunction_NewEx, (const struct python_method *, void *, void *)) \
     X(void *, PyObject_CallMethod, (void *, const char *, const char *, ...))    \
+    X(void *, PyObject_GetAttrString, (void *, const char *))                    \
+    X(void *, Py_BuildValue, (const char *, ...))                                \
+    X(void *, PyObject_Call, (void *, void *, void *))                           \
     X(void *, PyObject_CallObject, (void *, void *))                             \
     X(void *, PyObject_CallFunction, (void *, const char *, ...))                \
     X(void *, PyDict_GetItemString, (void *, const char *))                      \

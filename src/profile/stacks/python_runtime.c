@@ -226,6 +226,22 @@ bool python_runtime_call_at_exit(const struct python_method *method)
            api->Py_AddPendingCall(register_at_exit, (void *)method) == 0;
 }
 
+bool python_runtime_call_in_forked_child(const struct python_method *method)
+{
+    void *posix = api->PyDict_GetItemString(api->PyImport_GetModuleDict(), "posix");
+    void *function = posix ? api->PyObject_GetAttrString(posix, "register_at_fork") : NULL;
+    void *no_arguments = function ? api->Py_BuildValue("()") : NULL;
+    void *callback = no_arguments ? api->PyCFunction_NewEx(method, NULL, NULL) : NULL;
+    void *keywords = callback ? api->Py_BuildValue("{sN}", "after_in_child", callback) : NULL;
+    void *result = keywords ? api->PyObject_Call(function, no_arguments, keywords) : NULL;
+    api->PyErr_Clear();
+    api->Py_DecRef(result);
+    api->Py_DecRef(keywords);
+    api->Py_DecRef(no_arguments);
+    api->Py_DecRef(function);
+    return result;
+}
+
 const struct interpreter *python_runtime_enter(const void **thread_state)
 {
     const struct runtime *runtime = (const struct runtime *)api;

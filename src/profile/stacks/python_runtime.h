@@ -70,6 +70,9 @@ void python_runtime_guard_exit(void);
 /* The same, and the method is then called as the exit begins, with calls still allowed. */
 bool python_runtime_call_at_exit(const struct python_method *method);
 
+/* Needs the GIL. It runs no bytecode, so no other thread can fork before it has returned. */
+bool python_runtime_call_in_forked_child(const struct python_method *method);
+
 /* NULL, with no need to end, where there is no interpreter or it is exiting. Its exit then waits.
  */
 const struct python_api *python_runtime_begin_calls(void);
