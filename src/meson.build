@@ -156,6 +156,7 @@ library_sources = inspector_source + files(
   'profile/live/live.c',
   'profile/live/recovery.c',
   'profile/live/sites.c',
+  'profile/live/snapshots.c',
   'profile/log/file_list.c',
   'profile/log/queue.c',
   'profile/log/writer.c',

@@ -8,6 +8,7 @@
 #include "allocator/memory/release.h"
 #include "api/devices.h"
 #include "profile/live/live.h"
+#include "profile/live/snapshots.h"
 #include "profile/verdict/wording.h"
 
 /* NULL where the pool has not met it. */

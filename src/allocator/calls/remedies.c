@@ -8,6 +8,7 @@
 #include "allocator/memory/release.h"
 #include "base/host_room.h"
 #include "profile/live/live.h"
+#include "profile/live/snapshots.h"
 #include "profile/stacks/python_runtime.h"
 
 #define POLL_INTERVAL (2 * MILLISECOND)

@@ -8,6 +8,7 @@
 #include "allocator/memory/spill_episode.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/summary_log.h"
+#include "profile/live/snapshots.h"
 #include "profile/log/queue.h"
 #include "profile/verdict/wording.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "profile/live/live.h"
+#include "profile/live/snapshots.h"
 #include "profile/stacks/python_runtime.h"
 
 /* The inspector stops after a second, but first it has to get the GIL, and to be compiled. */

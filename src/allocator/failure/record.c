@@ -13,6 +13,7 @@
 #include "base/thread.h"
 #include "profile/live/live.h"
 #include "profile/live/recovery.h"
+#include "profile/live/snapshots.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/python_runtime.h"
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "profile/live/recovery.h"
+#include "profile/live/snapshots.h"
 
 enum {
     MOST_SITES = 24

@@ -3,6 +3,7 @@
 #include "allocator/device/events.h"
 #include "base/clock.h"
 #include "profile/live/recovery.h"
+#include "profile/live/snapshots.h"
 #include "profile/log/queue.h"
 
 void sample_to_log(struct event event)

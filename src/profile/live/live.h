@@ -42,9 +42,6 @@ enum framework live_cache_of(enum event_kind kind, const struct call_site *call)
 /* The set of those that can be made to empty a cache, and may have something in it. */
 unsigned live_caches(uint32_t device);
 
-/* The most that emptying PyTorch's cache could release. UINT64_MAX where that is not known. */
-uint64_t live_most_releasable(uint32_t device);
-
 /*
  * A graph keeps the addresses of its capture's temporaries, though their framework takes them for
  * free again. After the first, any block that the framework has now may be such a one. The second
@@ -52,16 +49,6 @@ uint64_t live_most_releasable(uint32_t device);
  */
 void live_note_capture(enum framework framework);
 unsigned live_caches_in_graphs(void);
-
-void live_snapshot_failure(const struct event *oom, const struct call_site *call,
-                           struct snapshot *snapshot);
-void live_snapshot_peak(uint32_t device, struct snapshot *snapshot);
-
-/* As sites_keep_text. NULL too where the device is not open. */
-const char *live_keep_text(uint32_t device, const char *text);
-
-/* As largest_list. */
-size_t live_list_sites(uint32_t device, bool at_peak, struct rank *rows, size_t most);
 
 enum totals_span {
     TOTALS_OF_RUN,
