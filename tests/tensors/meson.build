@@ -16,3 +16,4 @@ under_test += shared_library(
   link_with: [sim_runtime.get_shared_lib(), sim_driver],
 )
 under_test += shared_library('other_host', 'other_host.c', dependencies: glibc)
+under_test += shared_library('slow_unlock', 'slow_unlock.c', dependencies: glibc)

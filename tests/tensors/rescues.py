@@ -5,6 +5,7 @@ import ctypes
 import importlib
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -247,6 +248,27 @@ def fork_during_a_flush():
         del inherited
         os._exit(0)
     assert os.wait()[1] == 0
+    thread.join()
+
+
+def fork_as_a_thread_enters_python():
+    """With slow_unlock.c. The child needs the lock that guards Python's list of threads."""
+    with_the_lock = ctypes.c_int.in_dll(ctypes.CDLL(None), "threads_with_the_lock")
+
+    def fail():
+        with contextlib.suppress(torch.OutOfMemoryError):
+            torch.empty(2000)
+
+    fill_pytorchs_cache()
+    thread = in_thread(fail if "inspector" in WORDS else lambda: gets(500))
+    while not with_the_lock.value:
+        assert thread.is_alive(), "no thread of gpupool's took the lock"
+        time.sleep(0.001)
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    if not any(os.waitpid(child, os.WNOHANG)[0] or time.sleep(0.01) for _ in range(1000)):
+        os.kill(child, signal.SIGKILL)
+        sys.exit("the child hangs")
     thread.join()
 
 

@@ -1,7 +1,9 @@
 """GPUPOOL_RECLAIM: one library gets what another has cached, and nothing ever hangs for it."""
 
+import sys
+
 from tests.log.checks import assert_consistent, parse
-from tests.support import FORKS_ARE_UNSAFE
+from tests.support import BUILD, FORKS_ARE_UNSAFE, LIBRARY, not_applicable
 from tests.tensors.stand_in import EXPANDABLE, JOBS, NO_RECLAIM, WithJobs, printed_by_gpupool
 
 UNDER_A_LIMIT = {"SIM_CAPACITY_MIB": 4000, "GPUPOOL_LIMIT": "996M"}
@@ -84,6 +86,14 @@ class NoHang(WithRescues):
 
     def test_at_a_fork(self):
         self.job("fork_during_a_flush")
+
+    @not_applicable(FORKS_ARE_UNSAFE, "AddressSanitizer's locks do not survive a fork")
+    @not_applicable(sys.version_info >= (3, 13), "this Python holds that lock itself as it forks")
+    def test_at_a_fork_as_a_thread_enters_python(self):
+        preload = (LIBRARY, BUILD / "tests/tensors/libslow_unlock.so")
+        for thread in ("flush", "inspector"):
+            with self.subTest(thread):
+                self.job(f"fork_as_a_thread_enters_python {thread}", preload=preload)
 
     def test_under_stress(self):
         stress = "stress 1" if FORKS_ARE_UNSAFE else "stress 1 forks"

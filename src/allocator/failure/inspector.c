@@ -151,15 +151,16 @@ static void stop_collector(void)
 
 static void *run(void *unused)
 {
-    const struct python_api *python = question.python;
     pthread_setname_np(pthread_self(), "gpupool-inspect");
-    int before = python->PyGILState_Ensure();
-    stop_collector();
-    if (question.state == ASKED)
-        question.function();
-    restart_collector();
-    python->PyErr_Clear();
-    python->PyGILState_Release(before);
+    void *thread_state = python_runtime_take_gil();
+    if (thread_state) {
+        stop_collector();
+        if (question.state == ASKED)
+            question.function();
+        restart_collector();
+        question.python->PyErr_Clear();
+        python_runtime_release_gil(thread_state);
+    }
     python_runtime_end_calls();
     question.state = IDLE;
     return NULL;

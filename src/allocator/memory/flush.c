@@ -78,10 +78,12 @@ static void *run(void *argument)
     is_flush_thread = true;
     pthread_setname_np(pthread_self(), "gpupool-flush");
     driver_relax_capture_mode();
-    int before = flush->python->PyGILState_Ensure();
-    if (flush->state == FLUSH_STARTING)
-        flush_with_gil(flush);
-    flush->python->PyGILState_Release(before);
+    void *thread_state = python_runtime_take_gil();
+    if (thread_state) {
+        if (flush->state == FLUSH_STARTING)
+            flush_with_gil(flush);
+        python_runtime_release_gil(thread_state);
+    }
     python_runtime_end_calls();
     flush->state = FLUSH_NONE;
     return NULL;

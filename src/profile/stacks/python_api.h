@@ -13,14 +13,16 @@ struct python_method {
     const char *doc;
 };
 
-/* X(result, name, parameters). The first five need no GIL, and the rest are called with it. */
+/* X(result, name, parameters). The first six need no GIL, and the rest are called with it. */
 #define PYTHON_CALLED(X)                                                         \
     X(void *, PyGILState_GetThisThreadState, (void))                             \
     X(int, PyGILState_Check, (void))                                             \
     X(int, Py_AddPendingCall, (int (*)(void *), void *))                         \
-    X(int, PyGILState_Ensure, (void))                                            \
+    X(void *, PyInterpreterState_Main, (void))                                   \
+    X(void *, PyThreadState_New, (void *))                                       \
     X(void, PyEval_RestoreThread, (void *))                                      \
-    X(void, PyGILState_Release, (int))                                           \
+    X(void, PyThreadState_Clear, (void *))                                       \
+    X(void, PyThreadState_DeleteCurrent, (void))                                 \
     X(void *, PyEval_SaveThread, (void))                                         \
     X(void *, PyImport_ImportModule, (const char *))                             \
     X(void *, PyImport_GetModuleDict, (void))                                    \

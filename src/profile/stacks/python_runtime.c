@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/lock.h"
 #include "base/message.h"
 #include "base/thread.h"
@@ -34,6 +35,49 @@ struct runtime {
 
 static const struct python_api *_Atomic api; /* NULL unless there is a CPython */
 static _Atomic uintptr_t home;               /* an address in the interpreter, known or not */
+
+/*
+ * A new thread enters Python's list of threads under a lock, and without the GIL. Older Pythons
+ * take that lock in a forked child, which would hang. So a fork and our threads take turns with
+ * this flag.
+ */
+static atomic_bool is_entering_or_forking;
+static THREAD_LOCAL bool has_flag_for_fork;
+
+static void before_fork(void)
+{
+    has_flag_for_fork = thread_take_flag(&is_entering_or_forking, SECOND);
+}
+
+static void in_parent(void)
+{
+    if (has_flag_for_fork)
+        is_entering_or_forking = false;
+    has_flag_for_fork = false;
+}
+
+static void in_child(bool shares_descriptors)
+{
+    is_entering_or_forking = has_flag_for_fork = false;
+}
+
+/* Unlike PyGILState_Ensure, this gives up the flag before it waits for the GIL. */
+void *python_runtime_take_gil(void)
+{
+    if (!thread_take_flag(&is_entering_or_forking, 5 * SECOND))
+        return NULL;
+    void *thread_state = api->PyThreadState_New(api->PyInterpreterState_Main());
+    is_entering_or_forking = false;
+    if (thread_state)
+        api->PyEval_RestoreThread(thread_state);
+    return thread_state;
+}
+
+void python_runtime_release_gil(void *thread_state)
+{
+    api->PyThreadState_Clear(thread_state);
+    api->PyThreadState_DeleteCurrent();
+}
 
 /* Finding it. */
 
@@ -109,7 +153,10 @@ static void look_through(void *handle, bool warns)
         bool can_call = find_functions(&found->api, handle);
         bool is_known = can_call && found->interpreter.layout;
         const struct python_api *none = NULL;
-        if (!can_call || !atomic_compare_exchange_strong(&api, &none, &found->api))
+        static struct fork_handlers handlers = {before_fork, in_parent, .in_child = in_child};
+        if (can_call && atomic_compare_exchange_strong(&api, &none, &found->api))
+            fork_add_handlers(&handlers);
+        else
             free(found);
         if (!atomic_exchange(&home, (uintptr_t)version_of) && !is_known && warns)
             say_unknown(version);

@@ -78,5 +78,9 @@ bool python_runtime_call_in_forked_child(const struct python_method *method);
 const struct python_api *python_runtime_begin_calls(void);
 void python_runtime_end_calls(void);
 
+/* For a thread of our own, between those two. NULL, with no need to release it, where it fails. */
+void *python_runtime_take_gil(void);
+void python_runtime_release_gil(void *thread_state);
+
 /* Of the calling thread. */
 bool python_runtime_may_hold_gil(void);
