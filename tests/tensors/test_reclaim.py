@@ -98,7 +98,9 @@ class NoHang(WithRescues):
     def test_under_stress(self):
         stress = "stress 1" if FORKS_ARE_UNSAFE else "stress 1 forks"
         self.job(stress)
-        self.assertIn("is spilling", self.job(stress, GPUPOOL_SPILL="800M").stderr)
+        told = self.job(stress, GPUPOOL_SPILL="800M").stderr
+        self.assertIn("is spilling", told)
+        self.assertNotIn("the driver would not pin it", told, "only the setting has refused")
 
 
 class Neighbours(WithRescues):

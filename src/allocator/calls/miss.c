@@ -131,8 +131,10 @@ static bool spill_relock(struct miss *miss)
                &(struct block_request){.size = miss->request.size});
     ledger_update_peaks(&miss->request.device->ledger);
     const struct block *block = pool_take(&heap->pool, miss->request.size);
-    if (!block && ladder_run(&on_host.ladder) != LADDER_SUCCESS)
+    if (!block && ladder_run(&on_host.ladder) != LADDER_SUCCESS) {
+        remedies_note_unspilled(&miss->request);
         return false;
+    }
     miss->ladder.address = block ? block->address : on_host.ladder.address;
     miss->heap = heap;
     return miss->request.attempt.spilled = true;

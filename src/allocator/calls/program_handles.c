@@ -39,15 +39,20 @@ static struct block *add_spilled_relock(struct device *device, size_t size)
 }
 
 /* 0 where it cannot spill. */
-static CUmemGenericAllocationHandle take_spilled(struct device *device, size_t size)
+static CUmemGenericAllocationHandle take_spilled(struct request *request)
 {
+    struct device *device = request->device;
+    size_t size = request->size;
     any_spilled = true;
     device_lock(device);
     ledger_update_peaks(&device->ledger);
     struct block *block = pool_take_whole(&device->spilled_handles, size);
-    if (!block && !(block = add_spilled_relock(device, size)) &&
-        release_cache_relock(device, &device->ledger.spilled) > 0)
+    if (!block && !(block = add_spilled_relock(device, size))) {
+        release_cache_relock(device, &device->ledger.spilled);
         block = add_spilled_relock(device, size);
+    }
+    if (!block)
+        remedies_note_unspilled(request);
     CUmemGenericAllocationHandle handle = block ? block->address : 0;
     device_unlock(device);
     return handle && charges_note_spilled(device, handle, size) ? handle : 0;
@@ -84,7 +89,7 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !request.device || !handle)
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
-        (*handle = take_spilled(request.device, size))) {
+        (*handle = take_spilled(&request))) {
         episode_note_spill(request.device,
                            live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
         return CUDA_SUCCESS;

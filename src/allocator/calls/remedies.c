@@ -336,15 +336,19 @@ static bool allow_host_memory(struct request *request)
     return true;
 }
 
+void remedies_note_unspilled(struct request *request)
+{
+    const struct usage *spilled = &request->device->ledger.spilled;
+    request->spilled_at_refusal = usage_charged(spilled) - spilled->cached;
+}
+
 void remedies_explain_unspilled(const struct request *request)
 {
-    struct device *device = request->device;
+    const struct device *device = request->device;
     size_t size = request->size;
     size_t most = device->ledger.card.policy.spill;
     size_t room = host_room("");
-    device_lock(device);
-    size_t taken = usage_charged(&device->ledger.spilled) - device->ledger.spilled.cached;
-    device_unlock(device);
+    size_t taken = request->spilled_at_refusal;
     if (size > size_left(most, taken))
         MESSAGE_ONCE(CANNOT_SPILL ": GPUPOOL_SPILL allows %s, and %s is taken", SIZE_TEXT(size),
                      device->ordinal, SIZE_TEXT(most), SIZE_TEXT(taken));

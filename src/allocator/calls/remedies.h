@@ -28,7 +28,8 @@ struct request {
         RETRY_NOT_EXPECTED
     } own_retry;
     bool has_just_flushed;
-    size_t cut; /* bytes freed that way */
+    size_t cut;                /* bytes freed that way */
+    size_t spilled_at_refusal; /* other threads may have freed it before that is explained */
     uint64_t first_refused_at;
     uint64_t deadline;
     uint64_t next_flush_at;
@@ -36,6 +37,9 @@ struct request {
 
 /* A remedy_function for a request. Needs the lock of its device, if it has one. Logs the retry. */
 bool remedies_apply_relock(void *request, enum remedy remedy);
+
+/* Where host memory has just been refused, and the device's lock has been held since. */
+void remedies_note_unspilled(struct request *request);
 
 /* The rest need no lock. */
 
