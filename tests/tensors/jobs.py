@@ -405,6 +405,18 @@ def console():
     sys.stdin.read()
 
 
+def prints_its_traceback_slowly():
+    def show(*_):
+        os.write(2, b"the start of a traceback, ")
+        time.sleep(0.3)
+        os.write(2, b"and its end\n")
+        if "abruptly" in WORDS:
+            os._exit(1)
+
+    sys.excepthook = show
+    torch.empty(2000)
+
+
 def ends_abruptly():
     skip(2000)
     os._exit(1)

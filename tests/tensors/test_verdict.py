@@ -240,6 +240,11 @@ class WhenItIsPrinted(WithJobs):
         self.assertRegex(after, "(?s)gpupool: out of memory on.*640 MiB  PyTorch's tensors")
         self.assertEqual(after.count("Cause: "), 1)
 
+    def test_not_in_the_middle_of_a_traceback(self):
+        for words in ("", "abruptly"):
+            told = self.job(f"prints_its_traceback_slowly {words}", 1).stderr
+            self.assertRegex(told, "^the start of a traceback, and its end\ngpupool: out of memory")
+
     def test_two_lines_for_another_frameworks_error_that_is_caught(self):
         cause, _ = self.verdicts("catches_cupys")[1]
         self.assertRegex(cause, "^the program caught.*the request of 1.95 GiB")

@@ -13,6 +13,7 @@
 
 #define LONGEST_TURN (4 * SECOND)
 #define LONGEST_UNWINDING SECOND /* an error that is still not uncaught then counts as handled */
+#define TIME_FOR_TRACEBACK (700 * MILLISECOND) /* under the second that an exit waits for us */
 #define LONGEST_FOLLOWING (30 * SECOND)
 
 enum {
@@ -101,8 +102,10 @@ static bool has_new_uncaught_error(void)
     return uncaught_told && uncaught_told != before;
 }
 
-static void tell_of_uncaught_error(void)
+/* Python stores the error before it prints the traceback, which the verdict must not break into. */
+static void tell_of_uncaught_error(uint64_t time_for_traceback)
 {
+    uint64_t printed_at = clock_now() + time_for_traceback;
     struct failure_record failure;
     if (!has_new_uncaught_error() || !find_failure_of_error(&failure, 0, true) ||
         failure.was_printed)
@@ -113,6 +116,7 @@ static void tell_of_uncaught_error(void)
     if (failure.number != raised.number)
         print_raised_as_handled();
     inspect(&failure, 0, false);
+    clock_sleep(size_left(printed_at, clock_now()));
     print_whole(&failure, "out of memory");
     last_failure_amend(&failure);
 }
@@ -143,7 +147,7 @@ static void *follow(void *unused)
             continue;
         is_for_good = is_for_good || (watches_jax && inspector_sees_console());
         if (is_followed())
-            tell_of_uncaught_error();
+            tell_of_uncaught_error(TIME_FOR_TRACEBACK);
         if (clock_now() - raised_at > LONGEST_UNWINDING)
             print_raised_as_handled();
         is_busy = false;
@@ -157,7 +161,7 @@ static void *at_pythons_exit(void *self, void *no_arguments)
     const struct python_api *python = python_runtime_api();
     void *thread_state = python->PyEval_SaveThread();
     if (process_exits_active() && is_followed() && thread_take_flag(&is_busy, LONGEST_TURN)) {
-        tell_of_uncaught_error();
+        tell_of_uncaught_error(0);
         is_busy = false;
     }
     python->PyEval_RestoreThread(thread_state);
