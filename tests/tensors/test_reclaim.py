@@ -88,7 +88,7 @@ class NoHang(WithRescues):
         self.job("fork_during_a_flush")
 
     @not_applicable(FORKS_ARE_UNSAFE, "AddressSanitizer's locks do not survive a fork")
-    @not_applicable(sys.version_info >= (3, 13), "this Python holds that lock itself as it forks")
+    @not_applicable(sys.version_info >= (3, 13), "slow_unlock.c cannot delay that lock there")
     def test_at_a_fork_as_a_thread_enters_python(self):
         preload = (LIBRARY, BUILD / "tests/tensors/libslow_unlock.so")
         for thread in ("flush", "inspector"):

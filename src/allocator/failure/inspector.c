@@ -149,18 +149,18 @@ static void stop_collector(void)
     is_registered = is_registered || python_runtime_call_in_forked_child(&method);
 }
 
+static void answer_question(void *unused)
+{
+    stop_collector();
+    if (question.state == ASKED)
+        question.function();
+    restart_collector();
+}
+
 static void *run(void *unused)
 {
     pthread_setname_np(pthread_self(), "gpupool-inspect");
-    void *thread_state = python_runtime_take_gil();
-    if (thread_state) {
-        stop_collector();
-        if (question.state == ASKED)
-            question.function();
-        restart_collector();
-        question.python->PyErr_Clear();
-        python_runtime_release_gil(thread_state);
-    }
+    python_runtime_call_with_gil(answer_question, NULL);
     python_runtime_end_calls();
     question.state = IDLE;
     return NULL;

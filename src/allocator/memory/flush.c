@@ -58,9 +58,12 @@ static void *evaluate(const struct python_api *python, const char *expression)
     return value;
 }
 
-static void flush_with_gil(struct flush *flush)
+static void flush_with_gil(void *argument)
 {
+    struct flush *flush = argument;
     const struct python_api *python = flush->python;
+    if (flush->state != FLUSH_STARTING)
+        return;
     void *function = evaluate(python, flush->expression);
     if (function && change(flush, FLUSH_STARTING, FLUSH_READY)) {
         while (flush->state == FLUSH_READY)
@@ -68,7 +71,6 @@ static void flush_with_gil(struct flush *flush)
         if (flush->state == FLUSH_RUNNING)
             python->Py_DecRef(python->PyObject_CallObject(function, NULL));
     }
-    python->PyErr_Clear();
     python->Py_DecRef(function);
 }
 
@@ -78,12 +80,7 @@ static void *run(void *argument)
     is_flush_thread = true;
     pthread_setname_np(pthread_self(), "gpupool-flush");
     driver_relax_capture_mode();
-    void *thread_state = python_runtime_take_gil();
-    if (thread_state) {
-        if (flush->state == FLUSH_STARTING)
-            flush_with_gil(flush);
-        python_runtime_release_gil(thread_state);
-    }
+    python_runtime_call_with_gil(flush_with_gil, flush);
     python_runtime_end_calls();
     flush->state = FLUSH_NONE;
     return NULL;

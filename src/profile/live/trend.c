@@ -1,7 +1,8 @@
 #include "profile/live/trend.h"
 
-#include "base/clock.h"
 #include <stdbool.h>
+
+#include "base/clock.h"
 
 /* Bytes alone can rise a few times by chance, where the last batch's result is kept. */
 enum {

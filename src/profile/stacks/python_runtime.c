@@ -62,19 +62,17 @@ static void in_child(bool shares_descriptors)
 }
 
 /* Unlike PyGILState_Ensure, this gives up the flag before it waits for the GIL. */
-void *python_runtime_take_gil(void)
+void python_runtime_call_with_gil(void (*function)(void *argument), void *argument)
 {
     if (!thread_take_flag(&is_entering_or_forking, 5 * SECOND))
-        return NULL;
+        return;
     void *thread_state = api->PyThreadState_New(api->PyInterpreterState_Main());
     is_entering_or_forking = false;
-    if (thread_state)
-        api->PyEval_RestoreThread(thread_state);
-    return thread_state;
-}
-
-void python_runtime_release_gil(void *thread_state)
-{
+    if (!thread_state)
+        return;
+    api->PyEval_RestoreThread(thread_state);
+    function(argument);
+    api->PyErr_Clear();
     api->PyThreadState_Clear(thread_state);
     api->PyThreadState_DeleteCurrent();
 }

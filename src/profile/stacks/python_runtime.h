@@ -78,9 +78,11 @@ bool python_runtime_call_in_forked_child(const struct python_method *method);
 const struct python_api *python_runtime_begin_calls(void);
 void python_runtime_end_calls(void);
 
-/* For a thread of our own, between those two. NULL, with no need to release it, where it fails. */
-void *python_runtime_take_gil(void);
-void python_runtime_release_gil(void *thread_state);
+/*
+ * For a thread of our own, while calls have been begun. Any error that the function leaves is
+ * dropped. It is not called where the thread cannot enter Python.
+ */
+void python_runtime_call_with_gil(void (*function)(void *argument), void *argument);
 
 /* Of the calling thread. */
 bool python_runtime_may_hold_gil(void);
