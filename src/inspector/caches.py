@@ -5,7 +5,7 @@ import glob
 from collections import Counter
 
 from .facts import GIB, Failure, Finding, Need, size_text
-from .frames import Call, find_call
+from .frames import Call
 from .heap import Heap, attributes, loaded
 
 _PENDING_FREES, _GRAPH, _POOL = "numba._PendingDeallocs", "torch.CUDAGraph", "torch.MemPool"
@@ -86,17 +86,6 @@ def private_pools(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | 
     return Finding("other_cache", why, "make temporary tensors outside the pool.", free.total())
 
 
-def compile_time_benchmark(heap: Heap, failure: Failure, calls: list[Call]) -> Finding | None:
-    """Its tensors come on top of the job's own, so how much of the memory they are says little."""
-    why = "torch.compile. Inductor times other ways to run an operation, on tensors of its own."
-    then = "The step itself has not run yet, and may need a smaller batch too."
-    if find_call(calls, "/_inductor/fx_passes/pad_mm"):
-        return Finding("need", why, f"set TORCHINDUCTOR_SHAPE_PADDING=0. {then}", failure.total)
-    if find_call(calls, "/_inductor/select_algorithm"):
-        return Finding("need", why, f'compile without mode="max-autotune". {then}', failure.total)
-    return None
-
-
 def _has_context(pid: str) -> bool:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
         return b"/dev/nvidia-uvm" in maps.read()
@@ -122,6 +111,5 @@ CACHE_PROBES = (
     numbas_pending_frees,
     cuffts_plans,
     private_pools,
-    compile_time_benchmark,
     workers_contexts,
 )

@@ -1,6 +1,8 @@
 """What a PyTorch job needs in all, and what to change so that it fits."""
 
+import math
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from .facts import Failure, Finding, Need, room_text, size_text
@@ -19,6 +21,14 @@ _SAFE_SHARE = 0.87
 # once. The program may also have kept the logits themselves, in 16 bits.
 _BYTES_A_LOGIT = 14
 _LEAST_BYTES_A_LOGIT = 12
+# Inductor fuses the loss, and keeps only the logits and their gradient.
+_COPIES_OF_COMPILED_LOGITS = 2
+
+# Where Inductor times other ways to run an operation, and how to stop that.
+_BENCHMARKS = {
+    "/_inductor/fx_passes/pad_mm": "set TORCHINDUCTOR_SHAPE_PADDING=0",
+    "/_inductor/select_algorithm": 'compile without mode="max-autotune"',
+}
 
 # The tensors of a weight's size that an optimizer keeps, and the options that each add one.
 _STATES = dict.fromkeys(("Adam", "AdamW", "NAdam", "RAdam", "Adamax", "Adadelta", "Rprop"), 2)
@@ -230,6 +240,41 @@ def _for_layers(job: Job, training: _Training, why: str) -> Need | None:
     return job.need(least, why, f"{remedy}.", fitting)
 
 
+def _compiled_batch(job: Job, training: _Training) -> tuple[int, int]:
+    """What a language model's compiled step needs, and the batch that fits; 0 for another model.
+
+    Its layers cannot be seen at work. Each saves about the inputs and outputs of its matrices.
+    """
+    step = job.step
+    if not step.logits or not training.name or not find_call(job.calls, "/_inductor/"):
+        return 0, 0
+    outside = takewhile(lambda call: "/_dynamo/" not in call.file, job.calls)
+    is_loss_compiled = step.has_labels and all(call.function != "forward" for call in outside)
+    a_logit = _COPIES_OF_COMPILED_LOGITS * step.element_size if is_loss_compiled else _BYTES_A_LOGIT
+    for_batch = step.logits * a_logit + math.prod(step.shape) * step.width * step.element_size
+    fixed = job.roles["weights"] + training.gradients + training.state + job.roles["other"]
+    return fixed + for_batch, job.fitting(fixed, for_batch)
+
+
+def _for_compiled(job: Job, training: _Training) -> Need | None:
+    estimate, fitting = _compiled_batch(job, training)
+    stop = next((how for file, how in _BENCHMARKS.items() if find_call(job.calls, file)), "")
+    why = f"activations, for an input of shape {job.step.shape}."
+    remedy = f"{_batch_text(job, fitting)}."
+    if stop:
+        why = "torch.compile. Inductor times other ways to run an operation, on tensors of its own."
+        if not estimate:
+            then = "The step itself has not run yet, and may need a smaller batch too."
+            return Need(0, Finding("need", why, f"{stop}. {then}"))
+        if estimate <= _SAFE_SHARE * job.failure.room:
+            return Need(0, Finding("need", why, f"{stop}."))
+        why += " The step itself would not fit either."
+        remedy = f"{stop}, and {remedy if fitting else 'use shorter inputs.'}"
+    elif not fitting:
+        return None
+    return job.need(0.8 * estimate, why, remedy, fitting)
+
+
 def _for_activations(job: Job, training: _Training) -> Need | None:
     step, activations = job.step, job.roles["activations"]
     in_use = sum(job.roles.values()) + job.failure.request
@@ -273,6 +318,7 @@ def work_out_need(job: Job) -> Need:
     return (
         _for_generation(job)
         or _for_optimizer(job, training)
+        or _for_compiled(job, training)
         or _for_weights(job)
         or _for_activations(job, training)
         or Need(sum(job.roles.values()) + job.failure.request)

@@ -23,6 +23,9 @@ class Step:
     layers: int = 0  # in a model that is mostly one kind of layer, repeated
     layers_done: float = 0
     layer_input: int = 0
+    width: int = 0  # the inputs and outputs of all its weight matrices but the vocabulary's
+    element_size: int = 4  # of the largest activation at hand
+    has_labels: bool = False  # so the model works out its own loss
 
     # The activations so far, in bytes.
     saved: int = 0  # for the backward pass
@@ -60,8 +63,8 @@ def parameter_bytes(tensors: Tensors, model: Any) -> int:
     return sum(map(tensors.own_size, parameters_of(tensors, model)))
 
 
-def _vocabulary(tensors: Tensors, model: Any) -> tuple[int, int]:
-    """The words that its last layer scores, or 0; and the bytes of it and the embeddings."""
+def _vocabulary(tensors: Tensors, model: Any) -> tuple[int, dict[int, Any]]:
+    """The words that its last layer scores, or 0; and its weights and the embeddings, by id."""
     tables, scorers = {}, {}
     for module in modules_of(model):
         for weight in _own_parameters(tensors, module):
@@ -72,7 +75,7 @@ def _vocabulary(tensors: Tensors, model: Any) -> tuple[int, int]:
     words = next((tensors.shape(weight)[0] for weight in scorers.values()), 0)
     if words not in [tensors.shape(table)[0] for table in tables.values()]:
         words, scorers = 0, {}
-    return words, sum(map(tensors.own_size, (tables | scorers).values()))
+    return words, tables | scorers
 
 
 def _repeated_layers(tensors: Tensors, model: Any, besides: int) -> tuple[Any, list[Any]]:
@@ -104,6 +107,12 @@ def _input_shape(tensors: Tensors, calls: list[Call], in_modules: list[Call]) ->
             candidates += tensors.within(named, 4)
     shapes = (tensors.shape(each) for each in candidates if tensors.storage(each)[1])
     return next((shape for shape in shapes if len(shape) >= 2), ())
+
+
+def _has_labels(tensors: Tensors, call: Call) -> bool:
+    named = call.variables.get("kwargs")
+    is_named = type(named) is dict and any(name in named for name in ("labels", "targets"))
+    return is_named or len(list(tensors.within(call.variables.get("args")))) > 1
 
 
 def _phase_of(calls: list[Call], in_modules: list[Call]) -> str:
@@ -180,7 +189,11 @@ def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: lis
     if step.model is None or step.phase == "optimizer":
         return step
     step.shape = _input_shape(tensors, calls, in_modules)
-    words, besides = _vocabulary(tensors, step.model)
+    step.has_labels = any(_has_labels(tensors, call) for call in in_modules[:1])
+    words, tables = _vocabulary(tensors, step.model)
+    others = [each for each in parameters_of(tensors, step.model) if id(each) not in tables]
+    step.width = sum(sum(shape) for shape in map(tensors.shape, others) if len(shape) == 2)
+    besides = sum(map(tensors.own_size, tables.values()))
     step.logits = math.prod(step.shape) * words if len(step.shape) == 2 else 0
     layer_input = _place_in_layers(tensors, step, in_modules, besides)
 
@@ -191,5 +204,7 @@ def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: lis
     at_hand = [each for call in inside for each in tensors.within(call.variables)]
     if step.phase != "forward":
         at_hand += [each for each in loose if tensors.node_of(each) is not None]
+    if (largest := max(at_hand, key=tensors.unclaimed, default=None)) is not None:
+        step.element_size = min(tensors.ask(largest, "element_size")(), 4)
     _count_activations(tensors, step, layer_input, at_hand)
     return step

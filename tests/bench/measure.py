@@ -45,14 +45,13 @@ def run_processes(
             (cells[name], stack.enter_context(start(row.entries[name])))
             for name in names * row.processes
         ]
+        taken: dict[Worker, list[tuple[float, str]]] = {worker: [] for _, worker in workers}
 
         def take_turn(cell: Cell, worker: Worker, turn: int) -> None:
             if turn == 0:
                 memory_turn(worker, cell, free_bytes)
             else:
-                microseconds, result = worker.turn()
-                cell.microseconds.append(microseconds)
-                cell.results.append(result)
+                taken[worker].append(worker.turn())
             if row.cold:
                 for _, rate in summary_counts(worker.finish()):
                     cell.hit_rate = min(rate, 100 if cell.hit_rate is None else cell.hit_rate)
@@ -67,6 +66,10 @@ def run_processes(
                         take_turn(cell, worker, turn)
                 except WorkerFailed as failure:
                     cell.failure = str(failure)
+        for cell, worker in workers:
+            cell.processes += bool(taken[worker] and cell.microseconds)
+            cell.microseconds += [microseconds for microseconds, _ in taken[worker]]
+            cell.results += [result for _, result in taken[worker]]
 
 
 def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[str, Cell]:

@@ -23,6 +23,7 @@ class Cell:
     held: int = 0
     hit_rate: float | None = None
     failure: str = ""
+    processes: int = 1  # each has an equal run of the turns, in order
 
     @property
     def median(self) -> float:
@@ -42,6 +43,8 @@ class Cell:
         for time in self.microseconds:
             if not is_number(time) or time <= 0:
                 raise ValueError(f"{place}: {time!r} is not a time")
+        if self.processes not in range(1, max(len(self.microseconds), 1) + 1):
+            raise ValueError(f"{place}: {self.processes!r} is not a count of its processes")
         check_number(self.held, place)
         check_number(self.hit_rate or 0, place)
 

@@ -1,5 +1,7 @@
 """The benchmarks' own logic, with small Python programs in place of the contenders."""
 
+import math
+import random
 import sys
 import tempfile
 import unittest
@@ -7,6 +9,8 @@ from pathlib import Path
 
 from tests.bench import compare, report
 from tests.bench.measure import measure_row
+from tests.bench.ratio import Ratio, ratio
+from tests.bench.ratio import Ratio, ratio
 from tests.bench.results import Cell, Results
 from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, STAGED, STAGES, SYNC, Entry, Row, peak_live
 
@@ -43,23 +47,24 @@ class Turns(unittest.TestCase):
         )
         libraries = [entry.library.name for entry in row.entries.values()]
         self.assertEqual(libraries, ["libgpupool.so", "old.so"])
-        cells = dict(zip(row.entries, (Cell([3]), Cell([2])), strict=True))
+        cells = dict(zip(row.entries, (Cell([3, 3]), Cell([2, 2])), strict=True))
         self.assertEqual(
             list(compare.table_rows("pair", cells)),
-            ["| pair | gpupool | 2 us ±0% | 3 us ±0% | +50.0% |"],
+            ["| pair | gpupool | 2 us ±0% | 3 us ±0% | **+50.0% (+50.0% to +50.0%)** |"],
         )
 
     def test_a_cold_row_has_a_new_process_for_each_turn(self):
-        self.assertEqual(self.measure(cold=True)[BARE], Cell([4, 5, 8], ["1"] * 3, held=10))
+        expected = Cell([4, 5, 8], ["1"] * 3, held=10, processes=3)
+        self.assertEqual(self.measure(cold=True)[BARE], expected)
 
     def test_processes_of_a_contender_take_turns_for_one_cell(self):
         cells = self.measure(cold=False, processes=2)
-        self.assertEqual(cells[BARE], Cell([6, 8, 9, 11, 14, 16], list("223344"), held=10))
-        self.assertEqual(cells[CUB], Cell([5, 7, 10, 12, 13, 15], list("223344"), held=10))
+        for name, times in ((BARE, [8, 11, 14, 6, 9, 16]), (CUB, [5, 12, 15, 7, 10, 13])):
+            self.assertEqual(cells[name], Cell(times, list("234234"), held=10, processes=2))
 
     def test_the_fourth_process_starts_when_the_first_three_have_ended(self):
         cell = self.measure(cold=False, processes=4)[BARE]
-        self.assertEqual(cell.results, list("222333444" + "234"))
+        self.assertEqual(cell.results, list("234" * 4))
         self.assertEqual(cell.microseconds[-3:], [28, 29, 32])
 
     def test_a_failure_costs_only_its_own_cell(self):
@@ -67,6 +72,31 @@ class Turns(unittest.TestCase):
         cells = self.measure(cold=False, **{ASYNC: dying})
         self.assertEqual(cells[ASYNC].failure, "out of memory")
         self.assertEqual(len(cells[BARE].microseconds), 3)
+
+
+class Ratios(unittest.TestCase):
+    def cells(self, chance, processes, by_process):
+        """Times in the ratio 1.02, on a host whose speed drifts far more than that."""
+        drift = [chance.lognormvariate(0, 0.3) for _ in range(30 * processes)]
+        for time in (102, 100):
+            own = [chance.lognormvariate(0, by_process) for _ in range(processes)]
+            noise = [own[n // 30] * chance.lognormvariate(0, 0.01) for n in range(len(drift))]
+            times = [time * a * b for a, b in zip(drift, noise, strict=True)]
+            yield Cell(times, processes=processes)
+
+    def test_the_interval_holds_the_true_ratio_19_times_in_20(self):
+        chance = random.Random(1)
+        for processes, by_process in ((1, 0), (3, 0.03), (6, 0.03)):
+            found = [ratio(*self.cells(chance, processes, by_process)) for _ in range(500)]
+            held = sum(each.low < 1.02 < each.high for each in found)
+            self.assertIn(held, range(460, 490), processes)
+
+    def test_drift_does_not_widen_it(self):
+        found = ratio(*self.cells(random.Random(1), 1, 0))
+        self.assertLess(found.high - found.low, 0.02)
+
+    def test_one_turn_settles_nothing(self):
+        self.assertEqual(ratio(Cell([2]), Cell([1])), Ratio(2, 0, math.inf))
 
 
 def pair_row(**microseconds):

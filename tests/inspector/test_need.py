@@ -14,7 +14,7 @@ from transformers import (
     TrainingArguments,
 )
 
-from tests.inspector.card import OnCard
+from tests.inspector.card import MIB, OnCard
 
 
 def llama(words=256, layers=6, width=64):
@@ -118,6 +118,52 @@ class Batches(OnCard):
         self.assertLess(self.peak(train, 32, checkpoints=True), size)
         size = self.peak(train, 32, words=4096, checkpoints=True) * 0.9
         self.assertNotIn("checkpoint", self.answer(size, train, 32, words=4096).remedy)
+
+
+def frame_in(file):
+    scope = {}
+    exec(compile("def call(function, *values): return function(*values)", file, "exec"), scope)
+    return scope["call"]
+
+
+class Compiled(nn.Module):
+    """torch.compile does not work under the card's mode, so this has only its frames."""
+
+    def __init__(self, model, file):
+        super().__init__()
+        self.model, self.file = model, file
+
+    def __call__(self, *args, **kwargs):
+        inner = frame_in(f"/torch/_inductor/{self.file}")
+        return frame_in("/torch/_dynamo/eval_frame.py")(inner, torch.ones, 1 << 28)
+
+
+def train_compiled(batch, file, has_labels=True):
+    model = llama(words=4096)
+    stepper = torch.optim.SGD(model.parameters())
+    ids = torch.randint(256, (batch, 64))
+    Compiled(model, file)(input_ids=ids, **{"labels": ids} if has_labels else {})
+    stepper.step()
+
+
+class Inductor(OnCard):
+    # Its 32 x 64 x 4096 logits take 32 MiB, as does their gradient. Its layers save 60 MiB.
+    def test_a_benchmark_that_alone_is_too_much(self):
+        answer = self.answer(200 * MIB, train_compiled, 32, "fx_passes/pad_mm.py")
+        self.assertEqual((answer.remedy, answer.batch), ("set TORCHINDUCTOR_SHAPE_PADDING=0.", 0))
+
+    def test_a_benchmark_before_a_step_that_is_too_large(self):
+        answer = self.answer(64 * MIB, train_compiled, 32, "select_algorithm.py")
+        self.assertRegex(
+            answer.remedy, '^compile without mode="max-autotune", and use a batch of 12'
+        )
+
+    def test_a_loss_that_is_not_compiled_takes_more(self):
+        answers = [
+            self.answer(64 * MIB, train_compiled, 32, "utils.py", has_labels)
+            for has_labels in (True, False)
+        ]
+        self.assertEqual([answer.batch for answer in answers], [12, 9])
 
 
 class OtherNeeds(OnCard):
