@@ -75,6 +75,17 @@ def frames_above(frame: types.FrameType | None) -> list[types.FrameType]:
     return frames[::-1]
 
 
+def frames_of_thread(thread: int) -> list[types.FrameType]:
+    """On a GPU the backward pass has a thread of its own, so its caller's frames are put first."""
+    tops = sys._current_frames()
+    frames = frames_above(tops.pop(thread, None))
+    callers = [top for top in tops.values() if "/torch/autograd/" in top.f_code.co_filename]
+    tops.clear()  # it has this very frame, which would keep the two in a cycle
+    if len(callers) == 1 and frames and "/torch/" in frames[0].f_code.co_filename:
+        return frames_above(callers[0]) + frames
+    return frames
+
+
 def frames_of_error(error: BaseException) -> list[types.FrameType]:
     frames = []
     traceback = _OF_ERROR["__traceback__"].__get__(error)

@@ -17,6 +17,8 @@ from typing import Any
 _OF_CLASS = vars(type)
 _C_DESCRIPTORS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _MOST_REFERRERS = 2000
+# A scan passes over each part several times, so a part must fit the processor's cache.
+_OBJECTS_AT_ONCE = 1024
 
 
 class OutOfTimeError(Exception):
@@ -96,14 +98,17 @@ class Heap:
         self.check_time()
         self.is_scanned = True
         everything = gc.get_objects()
-        step = 200_000
+        seen: set[int] = set()
+        chosen: set[int] = set()
         try:
-            for start in range(0, len(everything), step):
+            for start in range(0, len(everything), _OBJECTS_AT_ONCE):
                 self.check_time()
-                part = everything[start : start + step]
+                part = everything[start : start + _OBJECTS_AT_ONCE]
                 ids = list(map(id, map(type, part)))
-                classes = dict(zip(ids, map(type, part), strict=True))
-                chosen = {key for key, cls in classes.items() if self.lineage(cls) & self._wanted}
+                for key in set(ids) - seen:
+                    seen.add(key)
+                    if self.lineage(type(part[ids.index(key)])) & self._wanted:
+                        chosen.add(key)
                 for value in compress(part, map(chosen.__contains__, ids)):
                     self.note(value)
         finally:

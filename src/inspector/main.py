@@ -1,7 +1,6 @@
 """The library's calls. They run on a thread of its own, with the garbage collector off."""
 
 import contextlib
-import sys
 from typing import Any
 
 from .caches import CACHE_CLASSES, CACHE_PROBES, cupys_need
@@ -11,6 +10,7 @@ from .frames import (
     call_of,
     frames_above,
     frames_of_error,
+    frames_of_thread,
     last_uncaught,
     out_of_memory_in,
 )
@@ -63,7 +63,7 @@ def choose(failure: Failure, account: Account) -> Finding | None:
 
 def examine(failure: Failure, thread: int, is_raising: bool, heap: Heap) -> Account:
     if is_raising:
-        frames = frames_above(sys._current_frames().get(thread))
+        frames = frames_of_thread(thread)
     elif (error := _error_on(thread)) is not None:
         frames = frames_of_error(error)
         frames = frames_above(frames[0].f_back) + frames if frames else []
@@ -78,7 +78,7 @@ def examine(failure: Failure, thread: int, is_raising: bool, heap: Heap) -> Acco
         elif loaded("torch"):
             account = account_for_pytorch(heap, failure, calls, set(map(id, frames)), thread)
     if not heap.is_scanned:
-        with heap.until(0.9):
+        with heap.until(0.95):
             heap.scan()
     with contextlib.suppress(Exception):
         account.need = cupys_need(failure) if failure.asker == "CuPy" else account.need

@@ -23,6 +23,8 @@ _BYTES_A_LOGIT = 14
 _LEAST_BYTES_A_LOGIT = 12
 # Inductor fuses the loss, and keeps only the logits and their gradient.
 _COPIES_OF_COMPILED_LOGITS = 2
+# Times the inputs and outputs of a layer's matrices. GPT-2 and Llama were measured at 1.35 and 1.2.
+_SAVED_BY_COMPILED_LAYERS = 1.3
 
 # Where Inductor times other ways to run an operation, and how to stop that.
 _BENCHMARKS = {
@@ -213,7 +215,11 @@ def _batch_text(job: Job, batch: int) -> str:
 def _for_layers(job: Job, training: _Training, why: str) -> Need | None:
     """Each of the layers that are still to come will save what those before it did."""
     step, done = job.step, job.step.layers_done
-    if not done or not step.shape or (step.phase == "backward" and not step.logits):
+    if (
+        not done
+        or not step.shape
+        or (step.phase == "backward" and not (step.logits and step.saved))
+    ):
         return None
     saved = step.saved if done == step.layers else step.saved_by_done
     a_layer = saved / done
@@ -243,15 +249,18 @@ def _for_layers(job: Job, training: _Training, why: str) -> Need | None:
 def _compiled_batch(job: Job, training: _Training) -> tuple[int, int]:
     """What a language model's compiled step needs, and the batch that fits; 0 for another model.
 
-    Its layers cannot be seen at work. Each saves about the inputs and outputs of its matrices.
+    Its layers cannot be seen at work, so what they save is estimated from their weights.
     """
     step = job.step
     if not step.logits or not training.name or not find_call(job.calls, "/_inductor/"):
         return 0, 0
     outside = takewhile(lambda call: "/_dynamo/" not in call.file, job.calls)
     is_loss_compiled = step.has_labels and all(call.function != "forward" for call in outside)
+    # A loss that is not compiled has already had its peak by then.
+    is_loss_compiled |= step.phase == "backward"
     a_logit = _COPIES_OF_COMPILED_LOGITS * step.element_size if is_loss_compiled else _BYTES_A_LOGIT
-    for_batch = step.logits * a_logit + math.prod(step.shape) * step.width * step.element_size
+    layers = math.prod(step.shape) * step.width * step.element_size * _SAVED_BY_COMPILED_LAYERS
+    for_batch = int(step.logits * a_logit + layers)
     fixed = job.roles["weights"] + training.gradients + training.state + job.roles["other"]
     return fixed + for_batch, job.fitting(fixed, for_batch)
 
@@ -269,10 +278,10 @@ def _for_compiled(job: Job, training: _Training) -> Need | None:
         if estimate <= _SAFE_SHARE * job.failure.room:
             return Need(0, Finding("need", why, f"{stop}."))
         why += " The step itself would not fit either."
-        remedy = f"{stop}, and {remedy if fitting else 'use shorter inputs.'}"
+        remedy = f"{stop}. Also {remedy if fitting else 'use shorter inputs.'}"
     elif not fitting:
         return None
-    return job.need(0.8 * estimate, why, remedy, fitting)
+    return job.need(0.7 * estimate, why, remedy, fitting)
 
 
 def _for_activations(job: Job, training: _Training) -> Need | None:
@@ -294,7 +303,7 @@ def _for_activations(job: Job, training: _Training) -> Need | None:
     fixed = job.roles["weights"] + training.state + job.roles["other"] + step.casts
     if not need and step.shape and (step.phase != "forward" or step.in_logits):
         for_batch = 1.1 * (activations - step.casts + job.failure.request)
-        if step.in_logits and not find_call(job.calls, "/_dynamo/"):
+        if step.in_logits and step.saved and not find_call(job.calls, "/_dynamo/"):
             for_batch = 1.1 * (step.saved + step.working) + step.logits * _BYTES_A_LOGIT
             in_use = max(
                 in_use, int(fixed + 0.95 * step.saved + step.logits * _LEAST_BYTES_A_LOGIT)

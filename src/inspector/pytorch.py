@@ -36,7 +36,7 @@ class Census:
         heap = self.heap
         with heap.until(0.3):
             self.search.from_roots(roots_of_user(self.calls), self.variables)
-        with heap.until(0.4):
+        with heap.until(0.5):
             for call in self.calls:  # an outer call has the more telling names
                 self.search.from_roots(roots_of_calls([call]), self.variables)
         self._claim_by_class()
@@ -44,11 +44,11 @@ class Census:
             if role == "kv_cache" and self.tensors.node_of(tensor) is None:
                 self.tensors.claim(tensor, role)
         single = [each.arrays[0] for each in self.variables.values() if len(each.arrays) == 1]
-        with heap.until(0.6):
+        with heap.until(0.7):
             self.step = find_step(self.tensors, self.calls, self._models(), single)
-        with heap.until(0.75):
+        with heap.until(0.8):
             self.waste.extend(filter(None, map(self._judge_variable, self.variables.values())))
-        with heap.until(0.9):
+        with heap.until(0.95):
             heap.scan()
             self.waste += filter(None, [self._judge_errors()])
             self.waste += filter(None, [self._judge_cycles()])

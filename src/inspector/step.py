@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 from .frames import Call, find_call
@@ -116,8 +117,6 @@ def _has_labels(tensors: Tensors, call: Call) -> bool:
 
 
 def _phase_of(calls: list[Call], in_modules: list[Call]) -> str:
-    if find_call(calls, "/torch/autograd/", "backward", "grad"):
-        return "backward"
     if any(call.function in ("forward", "_call_impl") for call in in_modules):
         return "forward"
     return "optimizer" if find_call(calls, "/torch/optim/") else ""
@@ -178,8 +177,11 @@ def _count_activations(
 
 def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: list[Any]) -> Step:
     """`loose` are single tensors in variables. Outside a pass, their graph is the step's."""
-    in_modules = [call for call in calls if tensors.heap.is_a(call.variables.get("self"), MODULE)]
-    step = Step(_phase_of(calls, in_modules))
+    # The modules below a backward pass are checkpointed ones, which run again.
+    backward = find_call(calls, "/torch/autograd/", "backward", "grad")
+    above = list(takewhile(lambda call: call is not backward, calls))
+    in_modules = [call for call in above if tensors.heap.is_a(call.variables.get("self"), MODULE)]
+    step = Step("backward" if backward else _phase_of(calls, in_modules))
     running = [call.variables["self"] for call in in_modules[:1]]
     if running and parameters_of(tensors, running[0]):
         models = running
@@ -188,7 +190,7 @@ def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: lis
     step.model = max(models, key=lambda model: parameter_bytes(tensors, model), default=None)
     if step.model is None or step.phase == "optimizer":
         return step
-    step.shape = _input_shape(tensors, calls, in_modules)
+    step.shape = _input_shape(tensors, above, in_modules)
     step.has_labels = any(_has_labels(tensors, call) for call in in_modules[:1])
     words, tables = _vocabulary(tensors, step.model)
     others = [each for each in parameters_of(tensors, step.model) if id(each) not in tables]

@@ -21,6 +21,7 @@ class Tensors:
         self._failure = failure
         self._claimed: set[int] = set()
         self._nodes: dict[int, Any] = {}
+        self._descriptors: dict[str, Any] = {}
         self._saved_names: dict[int, list[str]] = {}
         self._dispatch = class_attribute(self.torch.Tensor, "__torch_dispatch__")
 
@@ -34,7 +35,9 @@ class Tensors:
 
     def ask(self, tensor: Any, name: str) -> Any:
         """An attribute or a method, as the base class has it."""
-        return class_attribute(self.torch.Tensor.__base__, name).__get__(tensor)
+        if name not in self._descriptors:
+            self._descriptors[name] = class_attribute(self.torch.Tensor.__base__, name)
+        return self._descriptors[name].__get__(tensor)
 
     def shape(self, tensor: Any) -> tuple[int, ...]:
         return tuple(self.ask(tensor, "shape"))

@@ -3,7 +3,7 @@
 import gc
 import re
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,6 +13,8 @@ from .frames import Call, is_library
 from .heap import Heap, attributes
 
 _PLAIN = frozenset(map(id, (str, bytes, int, float, bool, complex, type(None))))
+# Each torch.nn.Module has a dozen of these for its hooks, and nearly all are empty.
+_TABLES = frozenset(map(id, (dict, OrderedDict, set)))
 _SEQUENCES = {"builtins.list": list, "builtins.tuple": tuple, "builtins.deque": deque}
 
 # These lead to all of the interpreter, or else to frames, which are followed apart.
@@ -104,7 +106,7 @@ class Search:
             path = _Path(path.name, path.is_complete, role="optimizer")
         own = attributes(value)
         for key, child in list(own.items()):
-            if id(type(child)) not in _PLAIN and not (type(child) is dict and not child):
+            if id(type(child)) not in _PLAIN and not (id(type(child)) in _TABLES and not child):
                 yield child, self._inner(path, key, True)
         if "builtins.dict" in lineage:
             if not self._is_plain_data(dict.values(value)):

@@ -1,5 +1,8 @@
 """What a job needs, and that it fits once it has followed the remedy."""
 
+import _thread
+import functools
+import queue
 import tempfile
 
 import torch
@@ -14,7 +17,8 @@ from transformers import (
     TrainingArguments,
 )
 
-from tests.inspector.card import MIB, OnCard
+from src.inspector.facts import Failure
+from tests.inspector.card import MIB, OnCard, ask
 
 
 def llama(words=256, layers=6, width=64):
@@ -147,7 +151,7 @@ def train_compiled(batch, file, has_labels=True):
 
 
 class Inductor(OnCard):
-    # Its 32 x 64 x 4096 logits take 32 MiB, as does their gradient. Its layers save 60 MiB.
+    # Its 32 x 64 x 4096 logits take 32 MiB, as does their gradient. Its layers save 78 MiB.
     def test_a_benchmark_that_alone_is_too_much(self):
         answer = self.answer(200 * MIB, train_compiled, 32, "fx_passes/pad_mm.py")
         self.assertEqual((answer.remedy, answer.batch), ("set TORCHINDUCTOR_SHAPE_PADDING=0.", 0))
@@ -155,7 +159,7 @@ class Inductor(OnCard):
     def test_a_benchmark_before_a_step_that_is_too_large(self):
         answer = self.answer(64 * MIB, train_compiled, 32, "select_algorithm.py")
         self.assertRegex(
-            answer.remedy, '^compile without mode="max-autotune", and use a batch of 12'
+            answer.remedy, '^compile without mode="max-autotune". Also use a batch of 11'
         )
 
     def test_a_loss_that_is_not_compiled_takes_more(self):
@@ -163,7 +167,22 @@ class Inductor(OnCard):
             self.answer(64 * MIB, train_compiled, 32, "utils.py", has_labels)
             for has_labels in (True, False)
         ]
-        self.assertEqual([answer.batch for answer in answers], [12, 9])
+        self.assertEqual([answer.batch for answer in answers], [11, 8])
+
+
+class BackwardsOwnThread(OnCard):
+    def test_the_step_is_found_on_the_thread_that_waits_for_it(self):
+        """As where checkpointed layers run again on a GPU; the CPU's backward has no thread."""
+        model, images = nn.Linear(1024, 1024), torch.ones(4096, 1024)
+        failure = Failure(0, 64 * MIB, 20 * MIB, 108 * MIB, 108 * MIB, 64 * MIB, device_type="cpu")
+        scope = {"answers": queue.SimpleQueue(), "ask": lambda: ask(failure, is_raising=True)}
+        waits = "def backward(start): start(); return answers.get(timeout=60)"
+        exec(compile(waits, "/torch/autograd/__init__.py", "exec"), scope)
+        exec(compile("def unpack(): answers.put(ask())", "/torch/checkpoint.py", "exec"), scope)
+        answer = scope["backward"](functools.partial(_thread.start_new_thread, scope["unpack"], ()))
+        self.assertIn(f"activations, for an input of shape {tuple(images.shape)}", answer.why)
+        self.assertEqual(answer.roles["weights"], model.weight.nbytes + model.bias.nbytes)
+        self.assertIn(answer.batch, range(2048, 4096))
 
 
 class OtherNeeds(OnCard):
