@@ -10,7 +10,6 @@ from pathlib import Path
 from tests.bench import compare, report
 from tests.bench.measure import measure_row
 from tests.bench.ratio import Ratio, ratio
-from tests.bench.ratio import Ratio, ratio
 from tests.bench.results import Cell, Results
 from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, STAGED, STAGES, SYNC, Entry, Row, peak_live
 
