@@ -21,8 +21,9 @@ _SAFE_SHARE = 0.87
 # once. The program may also have kept the logits themselves, in 16 bits.
 _BYTES_A_LOGIT = 14
 _LEAST_BYTES_A_LOGIT = 12
-# Inductor fuses the loss, and keeps only the logits and their gradient.
-_COPIES_OF_COMPILED_LOGITS = 2
+# Inductor fuses the loss, and keeps only the logits and their gradient. But the optimizer's state
+# is then cut out of the freed memory of one, and what is left of that is too small for the next.
+_COPIES_OF_COMPILED_LOGITS = 3
 # Times the inputs and outputs of a layer's matrices. GPT-2 and Llama were measured at 1.35 and 1.2.
 _SAVED_BY_COMPILED_LAYERS = 1.3
 
@@ -281,7 +282,7 @@ def _for_compiled(job: Job, training: _Training) -> Need | None:
         remedy = f"{stop}. Also {remedy if fitting else 'use shorter inputs.'}"
     elif not fitting:
         return None
-    return job.need(0.7 * estimate, why, remedy, fitting)
+    return job.need(0.6 * estimate, why, remedy, fitting)
 
 
 def _for_activations(job: Job, training: _Training) -> Need | None:

@@ -151,15 +151,15 @@ def train_compiled(batch, file, has_labels=True):
 
 
 class Inductor(OnCard):
-    # Its 32 x 64 x 4096 logits take 32 MiB, as does their gradient. Its layers save 78 MiB.
+    # Its 32 x 64 x 4096 logits take 32 MiB, and count three times. Its layers save 78 MiB.
     def test_a_benchmark_that_alone_is_too_much(self):
-        answer = self.answer(200 * MIB, train_compiled, 32, "fx_passes/pad_mm.py")
+        answer = self.answer(220 * MIB, train_compiled, 32, "fx_passes/pad_mm.py")
         self.assertEqual((answer.remedy, answer.batch), ("set TORCHINDUCTOR_SHAPE_PADDING=0.", 0))
 
     def test_a_benchmark_before_a_step_that_is_too_large(self):
         answer = self.answer(64 * MIB, train_compiled, 32, "select_algorithm.py")
         self.assertRegex(
-            answer.remedy, '^compile without mode="max-autotune". Also use a batch of 11'
+            answer.remedy, '^compile without mode="max-autotune". Also use a batch of 9'
         )
 
     def test_a_loss_that_is_not_compiled_takes_more(self):
@@ -167,7 +167,7 @@ class Inductor(OnCard):
             self.answer(64 * MIB, train_compiled, 32, "utils.py", has_labels)
             for has_labels in (True, False)
         ]
-        self.assertEqual([answer.batch for answer in answers], [11, 8])
+        self.assertEqual([answer.batch for answer in answers], [9, 8])
 
 
 class BackwardsOwnThread(OnCard):
