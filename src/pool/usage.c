@@ -22,6 +22,11 @@ bool usage_may_shrink(const struct usage *usage)
     return usage->cached || usage->pending || usage->releasing || usage->reserved;
 }
 
+uint64_t usage_settled_state(const struct usage *usage)
+{
+    return usage_may_shrink(usage) ? 0 : usage->counters.allocations + usage->counters.frees;
+}
+
 size_t usage_retained(const struct usage *usage)
 {
     return size_left(usage->stream_pools, usage->live_in_stream_pools) + usage->graphs;

@@ -115,6 +115,9 @@ static inline bool usage_stranding_explains(size_t request, size_t available, si
 /* Whether anything is cached, or on its way to or from the cache or the driver. */
 bool usage_may_shrink(const struct usage *usage);
 
+/* Where two answers are equal and not 0, the pools have given nothing back in between. */
+uint64_t usage_settled_state(const struct usage *usage);
+
 /* What stream-ordered pools hold beyond their allocations, and what graphs hold. */
 size_t usage_retained(const struct usage *usage);
 

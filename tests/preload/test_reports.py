@@ -194,7 +194,7 @@ class Reports(unittest.TestCase):
         lines = steps(script, STATS="on").lines
         self.assertEqual(sum("was refused by the card" in line for line in lines), 3)
         self.assertIn(
-            "gpupool:   10 allocations, 0 frees, hit rate 0.0%, 9 retries, 9 failures", lines
+            "gpupool:   10 allocations, 0 frees, hit rate 0.0%, 0 retries, 9 failures", lines
         )
         self.assertEqual(steps(script, STATS="off", LIMIT="700M").lines, [])
 

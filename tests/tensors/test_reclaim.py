@@ -54,7 +54,7 @@ class Rescues(WithRescues):
     def test_the_log_and_the_summary_tell_of_it(self):
         self.assertIsNone(self.logged("after_both", GPUPOOL_STATS="on")["verdict"])
         assert_consistent(parse(self.log.read_text()))
-        self.assertEqual([event["step"] for event in self.events("retry")], ["cache", "frameworks"])
+        self.assertEqual([event["step"] for event in self.events("retry")], ["frameworks"])
         self.assertIn("then again after having a framework empty its cache", self.done.stderr)
         self.assertIn("had PyTorch or CuPy empty its cache 1 time,", self.done.stderr)
 

@@ -114,7 +114,8 @@ static void begin_miss(struct miss *miss, struct heap *heap, unsigned long long 
                                      .attempt = &miss->request.attempt},
                           .request = {device, heap->backing->kind, wanted->size, heap->pool.usage,
                                       .maybe_elsewhere = heap->backing->kind == KIND_PINNED,
-                                      .can_spill = is_on_card, .wait_until = wanted->wait_until},
+                                      .can_spill = is_on_card, .wait_until = wanted->wait_until,
+                                      .state_before = usage_settled_state(heap->pool.usage)},
                           .heap = heap,
                           .context_id = context_id};
 }

@@ -54,7 +54,7 @@ static bool could_ever_fit(const struct request *request)
     const struct device *device = request->device;
     size_t most =
         request->kind == KIND_MANAGED ? device->ledger.card.policy.limit : whole_of(device);
-    return !is_for_the_card(request) || request->size <= most;
+    return request->size <= (is_for_the_card(request) ? most : size_of_host_memory());
 }
 
 /* What the limit and the card have left, with the caches that other processes would give up. */
@@ -160,14 +160,29 @@ static bool finish_frees(struct request *request)
     return true;
 }
 
+/* The driver can take many milliseconds to refuse, so it is not asked where nothing has changed. */
+static bool would_be_refused_again_relock(const struct request *request)
+{
+    struct device *device = request->device;
+    if (!request->state_before || remedies_cause_of(request) != CAUSE_CARD ||
+        attempt_has_had(&request->attempt, REMEDY_OWN_CACHE))
+        return false;
+    device_unlock(device);
+    size_t used = context_used_on_device(device);
+    device_lock(device);
+    return request->size > size_left(device->capacity, used) &&
+           request->state_before == usage_settled_state(request->usage);
+}
+
 static bool release_own_cache(struct request *request)
 {
     struct device *device = request->device;
     struct attempt *attempt = &request->attempt;
     const struct usage *usage = usage_of(request);
+    bool is_in_vain = would_be_refused_again_relock(request);
     /* With an empty cache too, since another thread may have released it after the refusal. */
     bool is_first =
-        !attempt_has_had(attempt, REMEDY_OWN_CACHE) &&
+        !attempt_has_had(attempt, REMEDY_OWN_CACHE) && !is_in_vain &&
         (request->usage || attempt->limit_refused ||
          attempt_has_had(attempt, REMEDY_FINISH_FREES) || device->idle_releases_begun > 0);
     /* A wait ends when nothing is left to free, which can be just after its last refusal. */
@@ -272,7 +287,7 @@ static bool ask_neighbours(struct request *request)
         !is_for_the_card(request) || request->kind == KIND_MANAGED ||
         request->size <= size_left(device->capacity, device->ledger.card.live);
     device_unlock(device);
-    return their_frees_could_do && !request->attempt.limit_refused &&
+    return their_frees_could_do && could_ever_fit(request) && !request->attempt.limit_refused &&
            neighbours_ask(shared_folder().path, device->card, !expects_retry(request));
 }
 

@@ -16,6 +16,7 @@ struct request {
     bool can_spill;
     bool is_precaution;  /* nothing has been refused, so only caches that cost nothing are taken */
     uint64_t wait_until; /* for a free, in place of failing */
+    uint64_t state_before; /* usage_settled_state, before the first ask */
 
     /* The rest starts as zero. */
     struct attempt attempt;

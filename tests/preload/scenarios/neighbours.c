@@ -43,6 +43,18 @@ SCENARIO(a_neighbours_cache_serves_other_allocators_too, BARE_AND_POOLED)
     partner_finish(trainer);
 }
 
+SCENARIO(a_pinned_request_that_no_host_could_serve_leaves_a_neighbour_its_cache, POOLED_ONLY)
+{
+    void *block;
+    struct partner trainer;
+    size_t most = start_sleeping_trainer(&trainer);
+    struct partner onlooker = partner_start(WITHOUT_GPUPOOL);
+    EXPECT(CU(cuMemAllocHost_v2)(&block, SIZE_MAX), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT(partner_free_on_card(onlooker) < most, true);
+    partner_finish(onlooker);
+    partner_finish(trainer);
+}
+
 SCENARIO(a_new_process_can_start_on_a_card_full_of_cache, BARE_AND_POOLED)
 {
     setenv("SIM_CONTEXT_MIB", "300", 1);

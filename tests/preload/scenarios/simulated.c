@@ -187,6 +187,16 @@ SCENARIO(only_out_of_memory_is_retried, POOLED_ONLY)
     EXPECT(sim_calls("cuMemAlloc_v2"), 4);
 }
 
+SCENARIO(a_full_card_is_asked_again_only_after_something_has_changed, POOLED_ONLY | WHOLE_CARD)
+{
+    void *block;
+    size_t most = size_round_down(free_on_card() / 10 * 7, 2 * MIB);
+    allocate(most);
+    unsigned long before = sim_calls("cuMemAlloc_v2");
+    EXPECT(cudaMalloc(&block, most), cudaErrorMemoryAllocation);
+    EXPECT(sim_calls("cuMemAlloc_v2"), before + 1);
+}
+
 SCENARIO(a_reset_clears_a_fault, BARE_AND_POOLED | WAITING_FREES)
 {
     void *block = allocate(4 * MIB);
