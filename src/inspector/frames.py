@@ -75,12 +75,20 @@ def frames_above(frame: types.FrameType | None) -> list[types.FrameType]:
     return frames[::-1]
 
 
+def others_in_backward(thread: int) -> list[types.FrameType]:
+    """The innermost frame of each other thread that is in a backward pass."""
+    # Not kept in a variable: it has this very frame, which would keep the two in a cycle.
+    return [
+        top
+        for key, top in sys._current_frames().items()
+        if key != thread and "/torch/autograd/" in top.f_code.co_filename
+    ]
+
+
 def frames_of_thread(thread: int) -> list[types.FrameType]:
     """On a GPU the backward pass has a thread of its own, so its caller's frames are put first."""
-    tops = sys._current_frames()
-    frames = frames_above(tops.pop(thread, None))
-    callers = [top for top in tops.values() if "/torch/autograd/" in top.f_code.co_filename]
-    tops.clear()  # it has this very frame, which would keep the two in a cycle
+    frames = frames_above(sys._current_frames().get(thread))
+    callers = others_in_backward(thread)
     if len(callers) == 1 and frames and "/torch/" in frames[0].f_code.co_filename:
         return frames_above(callers[0]) + frames
     return frames

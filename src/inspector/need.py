@@ -8,7 +8,7 @@ from typing import Any
 from .facts import Failure, Finding, Need, room_text, size_text
 from .frames import Call, find_call
 from .heap import attributes, class_name
-from .step import Step, modules_of, parameter_bytes, parameters_of
+from .step import Step, modules_of, parameter_bytes, parameters_of, width_of
 from .tensors import Tensors
 
 OPTIMIZER = "torch.Optimizer"
@@ -24,8 +24,10 @@ _LEAST_BYTES_A_LOGIT = 12
 # Inductor fuses the loss, and keeps only the logits and their gradient. But the optimizer's state
 # is then cut out of the freed memory of one, and what is left of that is too small for the next.
 _COPIES_OF_COMPILED_LOGITS = 3
-# Times the inputs and outputs of a layer's matrices. GPT-2 and Llama were measured at 1.35 and 1.2.
+# Times the inputs and outputs of a layer's matrices. GPT-2 came to about 1.35, and Llama to 1.2.
 _SAVED_BY_COMPILED_LAYERS = 1.3
+# Those two err on the large side, so only this share of their estimate is sure to be needed.
+_LEAST_SHARE_OF_COMPILED = 0.6
 
 # Where Inductor times other ways to run an operation, and how to stop that.
 _BENCHMARKS = {
@@ -207,6 +209,10 @@ def _checkpointing(job: Job) -> str:
     return "torch.utils.checkpoint around each layer"
 
 
+def _activations_text(step: Step) -> str:
+    return f"activations, for an input of shape {step.shape}." if step.shape else "activations."
+
+
 def _batch_text(job: Job, batch: int) -> str:
     if _is_in_trainer(job):
         return f"set per_device_train_batch_size={batch}, with more gradient_accumulation_steps"
@@ -260,7 +266,8 @@ def _compiled_batch(job: Job, training: _Training) -> tuple[int, int]:
     # A loss that is not compiled has already had its peak by then.
     is_loss_compiled |= step.phase == "backward"
     a_logit = _COPIES_OF_COMPILED_LOGITS * step.element_size if is_loss_compiled else _BYTES_A_LOGIT
-    layers = math.prod(step.shape) * step.width * step.element_size * _SAVED_BY_COMPILED_LAYERS
+    width = width_of(job.tensors, step.model)
+    layers = math.prod(step.shape) * width * step.element_size * _SAVED_BY_COMPILED_LAYERS
     for_batch = int(step.logits * a_logit + layers)
     fixed = job.roles["weights"] + training.gradients + training.state + job.roles["other"]
     return fixed + for_batch, job.fitting(fixed, for_batch)
@@ -269,7 +276,7 @@ def _compiled_batch(job: Job, training: _Training) -> tuple[int, int]:
 def _for_compiled(job: Job, training: _Training) -> Need | None:
     estimate, fitting = _compiled_batch(job, training)
     stop = next((how for file, how in _BENCHMARKS.items() if find_call(job.calls, file)), "")
-    why = f"activations, for an input of shape {job.step.shape}."
+    why = _activations_text(job.step)
     remedy = f"{_batch_text(job, fitting)}."
     if stop:
         why = "torch.compile. Inductor times other ways to run an operation, on tensors of its own."
@@ -282,7 +289,7 @@ def _for_compiled(job: Job, training: _Training) -> Need | None:
         remedy = f"{stop}. Also {remedy if fitting else 'use shorter inputs.'}"
     elif not fitting:
         return None
-    return job.need(0.6 * estimate, why, remedy, fitting)
+    return job.need(_LEAST_SHARE_OF_COMPILED * estimate, why, remedy, fitting)
 
 
 def _for_activations(job: Job, training: _Training) -> Need | None:
@@ -290,7 +297,7 @@ def _for_activations(job: Job, training: _Training) -> Need | None:
     in_use = sum(job.roles.values()) + job.failure.request
     if not (step.phase or step.saved) or activations + job.failure.request < in_use / 10:
         return None
-    why = f"activations, for an input of shape {step.shape}." if step.shape else "activations."
+    why = _activations_text(step)
     smaller = f"use a batch below {step.shape[0]}" if step.shape else "use smaller batches"
     if step.shape[:1] == (1,):
         smaller = "use shorter or smaller inputs"

@@ -24,7 +24,6 @@ class Step:
     layers: int = 0  # in a model that is mostly one kind of layer, repeated
     layers_done: float = 0
     layer_input: int = 0
-    width: int = 0  # the inputs and outputs of all its weight matrices but the vocabulary's
     element_size: int = 4  # of the largest activation at hand
     has_labels: bool = False  # so the model works out its own loss
 
@@ -77,6 +76,13 @@ def _vocabulary(tensors: Tensors, model: Any) -> tuple[int, dict[int, Any]]:
     if words not in [tensors.shape(table)[0] for table in tables.values()]:
         words, scorers = 0, {}
     return words, tables | scorers
+
+
+def width_of(tensors: Tensors, model: Any) -> int:
+    """The inputs and outputs of all its weight matrices but the vocabulary's."""
+    tables = _vocabulary(tensors, model)[1]
+    others = [each for each in parameters_of(tensors, model) if id(each) not in tables]
+    return sum(sum(shape) for shape in map(tensors.shape, others) if len(shape) == 2)
 
 
 def _repeated_layers(tensors: Tensors, model: Any, besides: int) -> tuple[Any, list[Any]]:
@@ -193,8 +199,6 @@ def find_step(tensors: Tensors, calls: list[Call], models: list[Any], loose: lis
     step.shape = _input_shape(tensors, above, in_modules)
     step.has_labels = any(_has_labels(tensors, call) for call in in_modules[:1])
     words, tables = _vocabulary(tensors, step.model)
-    others = [each for each in parameters_of(tensors, step.model) if id(each) not in tables]
-    step.width = sum(sum(shape) for shape in map(tensors.shape, others) if len(shape) == 2)
     besides = sum(map(tensors.own_size, tables.values()))
     step.logits = math.prod(step.shape) * words if len(step.shape) == 2 else 0
     layer_input = _place_in_layers(tensors, step, in_modules, besides)

@@ -1,10 +1,10 @@
 """PyTorch's tensors by their storage, and what autograd graphs have saved."""
 
-import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .facts import ROLES, Failure
+from .frames import others_in_backward
 from .heap import Heap, attributes, class_attribute, loaded
 
 TENSOR = "torch.Tensor"
@@ -106,19 +106,13 @@ class Tensors:
             node = pending.pop()
             if node is None or id(node) in self._nodes:
                 continue
-            if self._is_backward_running():
+            # A backward pass frees saved tensors without the GIL, so reading them could crash.
+            if others_in_backward(self._failed_thread):
                 return
             self.heap.check_time()
             self._nodes[id(node)] = node
             pending += [parent for parent, _ in node.next_functions]
             yield from self._saved_in(node)
-
-    def _is_backward_running(self) -> bool:
-        """It frees saved tensors without the GIL, so reading them meanwhile could crash."""
-        tops = sys._current_frames()
-        files = [top.f_code.co_filename for key, top in tops.items() if key != self._failed_thread]
-        tops.clear()  # it has this very frame, which would keep the two in a cycle
-        return any("/torch/autograd/" in file for file in files)
 
     def _saved_in(self, node: Any) -> Iterator[Any]:
         """The raw form runs no hook, such as checkpointing's. Old releases cannot read it."""

@@ -164,8 +164,7 @@ static bool finish_frees(struct request *request)
 static bool would_be_refused_again_relock(const struct request *request)
 {
     struct device *device = request->device;
-    if (!request->state_before || remedies_cause_of(request) != CAUSE_CARD ||
-        attempt_has_had(&request->attempt, REMEDY_OWN_CACHE))
+    if (!request->state_before || remedies_cause_of(request) != CAUSE_CARD)
         return false;
     device_unlock(device);
     size_t used = context_used_on_device(device);
@@ -179,10 +178,9 @@ static bool release_own_cache(struct request *request)
     struct device *device = request->device;
     struct attempt *attempt = &request->attempt;
     const struct usage *usage = usage_of(request);
-    bool is_in_vain = would_be_refused_again_relock(request);
     /* With an empty cache too, since another thread may have released it after the refusal. */
     bool is_first =
-        !attempt_has_had(attempt, REMEDY_OWN_CACHE) && !is_in_vain &&
+        !attempt_has_had(attempt, REMEDY_OWN_CACHE) && !would_be_refused_again_relock(request) &&
         (request->usage || attempt->limit_refused ||
          attempt_has_had(attempt, REMEDY_FINISH_FREES) || device->idle_releases_begun > 0);
     /* A wait ends when nothing is left to free, which can be just after its last refusal. */
