@@ -11,6 +11,9 @@
 /* Nanoseconds since some fixed moment. */
 uint64_t clock_now(void);
 
+/* The same by another clock, such as a thread's CPU time. 0 where that cannot be read. */
+uint64_t clock_read(clockid_t clock);
+
 struct timespec clock_timespec(uint64_t nanoseconds);
 
 /* May return early on a signal. Keeps errno, and is not a cancellation point. */

@@ -143,7 +143,10 @@ static bool read_retries(const struct setting *setting, struct span text, void *
 
 static bool read_threads(const struct setting *setting, struct span text, void *field)
 {
-    return parse_count(text, MOST_COPY_THREADS, field);
+    if (!parse_is_word(text, setting->word))
+        return parse_count(in_own_words(setting, text), MOST_COPY_THREADS, field);
+    *(unsigned *)field = SETTINGS_AUTO_THREADS;
+    return true;
 }
 
 static bool read_time(const struct setting *setting, struct span text, void *field)
@@ -223,8 +226,9 @@ const struct setting settings_table[] = {
     {PREFIX "PINNED_MAX_CACHED", "1G", FIELD(pinned_max_cached), read_host_size,
      "a size such as 512M or 1.5G, or a share of host memory such as 5%", NULL,
      .help = "the cap on cached pinned host memory", .unlimited = "100%"},
-    {PREFIX "COPY_THREADS", "0", FIELD(copy_threads), read_threads, "a whole number from 0 to 64",
-     NULL, .help = "threads that share each large copy of pageable memory", .fast = "8"},
+    {PREFIX "COPY_THREADS", "auto", FIELD(copy_threads), read_threads,
+     "a whole number from 0 to 64", "auto",
+     .help = "threads that share each large copy of pageable memory", .off = "0"},
     {PREFIX "STATS", "auto", FIELD(stats), read_stats, A_SWITCH, "auto",
      .help = "auto explains an out-of-memory; on adds a summary at exit"},
     {PREFIX "TENSORS", "on", FIELD(tensors), read_switch, A_SWITCH, NULL,

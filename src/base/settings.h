@@ -12,6 +12,7 @@ enum {
 
 #define SETTINGS_PREFIX "GPUPOOL_"
 #define SETTINGS_NEVER UINT64_MAX
+#define SETTINGS_AUTO_THREADS UINT32_MAX
 
 enum settings_mode {
     MODE_POOL,
@@ -60,7 +61,7 @@ struct settings {
     enum settings_reclaim reclaim;
     enum settings_free free;
     struct amount pinned_max_cached;
-    unsigned copy_threads;
+    unsigned copy_threads; /* or SETTINGS_AUTO_THREADS */
     enum settings_stats stats;
     bool tensors;
     char log[SETTINGS_LONGEST_VALUE + 1]; /* empty for none */

@@ -1,7 +1,7 @@
 #include "driver/vmm.h"
 
-#include "base/host_room.h"
 #include "driver/driver.h"
+#include "host/host_room.h"
 
 static CUresult create_at(CUmemGenericAllocationHandle *handle, size_t size, int type, int id)
 {

@@ -1,172 +1,168 @@
 #include "transfer/ring.h"
 
-#include <stdlib.h>
-#include <utlist.h>
-
 #include "allocator/calls/allocate.h"
-#include "allocator/calls/request.h"
-#include "allocator/unpooled/stream_pools.h"
+#include "allocator/calls/free.h"
+#include "allocator/device/process.h"
+#include "allocator/memory/background.h"
+#include "base/clock.h"
 #include "driver/driver.h"
+#include "host/host_room.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/scope.h"
-#include "transfer/workers.h"
+
+#define KEPT_FOR SECOND
+#define REST_AFTER_FAILURE (10 * SECOND)
 
 enum {
-    SLOTS = 4
+    /* transformers loads a model with four threads, and the bus is full before that. */
+    RINGS_FOR_A_DEVICE = 4
 };
 
-#define SLOT_SIZE (8 * MIB)
+static struct ring rings[SETTINGS_MAX_DEVICES][RINGS_FOR_A_DEVICE];
+static _Atomic uint64_t resting_until;
 
-struct ring {
-    const struct context *context;
-    unsigned long long id;
-    char *buffers;         /* NULL where they could not be had */
-    CUevent events[SLOTS]; /* each behind the device's last use of its slot */
-    struct ring *next;
-};
-
-static struct ring *rings;
-
-/* In a scope, so that a report does not put it down to the program. */
-static CUresult allocate_buffers(struct ring *ring)
+static bool is_equipped(const struct ring *ring)
 {
-    bool named = scope_push("gpupool's copy ring") == SCOPE_PUSHED;
+    return ring->slots[0].buffer != NULL;
+}
+
+/* Where the context has ended, its buffers and events have gone with it. */
+static void forget_if_dead(struct ring *ring)
+{
+    if (!ring->context || context_is(ring->context, ring->context_id))
+        return;
+    for (struct ring_slot *slot = ring->slots; slot < ring->slots + RING_SLOTS; slot++)
+        *slot = (struct ring_slot){0};
+    ring->last_use = NULL;
+    ring->context = NULL;
+}
+
+static bool hold_context(const struct ring *ring)
+{
+    struct context *context = ring->context;
+    device_lock(context->device);
+    bool is_held = context_hold_relock(context);
+    bool is_same = context_is(context, ring->context_id);
+    if (is_held && !is_same)
+        context_drop(context);
+    device_unlock(context->device);
+    return is_held && is_same;
+}
+
+static void drop_context(struct context *context)
+{
+    device_lock(context->device);
+    context_drop(context);
+    device_unlock(context->device);
+}
+
+/* Needs the context held. */
+static bool device_has_finished(struct ring *ring)
+{
+    if (ring->last_use && driver_check_event(ring->last_use, false) != CUDA_ERROR_NOT_READY)
+        ring->last_use = NULL;
+    return !ring->last_use;
+}
+
+/* The buffers go to the pinned pool, which knows when it can release them without stalling a
+ * launch. */
+static void give_up(struct ring *ring)
+{
+    struct context *context = ring->context;
+    if (!hold_context(ring))
+        return;
+    if (device_has_finished(ring)) {
+        for (struct ring_slot *slot = ring->slots; slot < ring->slots + RING_SLOTS; slot++) {
+            if (slot->event)
+                DRIVER(cuEventDestroy_v2, slot->event);
+            if (slot->buffer)
+                free_unused_pinned(slot->buffer);
+            *slot = (struct ring_slot){0};
+        }
+        ring->context = NULL;
+    }
+    drop_context(context);
+}
+
+static void give_up_idle_rings(struct device *device)
+{
+    struct ring *first = rings[device->ordinal];
+    for (struct ring *ring = first; ring < first + RINGS_FOR_A_DEVICE; ring++) {
+        if (atomic_exchange(&ring->is_taken, true))
+            continue;
+        forget_if_dead(ring);
+        if (ring->context && clock_now() - ring->returned_at > KEPT_FOR)
+            give_up(ring);
+        ring->is_taken = false;
+    }
+}
+
+/* The driver frees one slot within a millisecond, so each is a block by itself. */
+static bool equip_slot(struct ring_slot *slot)
+{
     ALLOCATION_BY("cuMemHostAlloc");
-    CUdeviceptr buffers = 0;
-    CUresult result = allocate_as(
-        &buffers, &(struct block_request){SLOTS * SLOT_SIZE, .pinned = true, .dispensable = true});
-    ring->buffers = (char *)buffers;
+    CUdeviceptr buffer = 0;
+    struct block_request request = {RING_SLOT_SIZE, .pinned = true, .dispensable = true};
+    if (DRIVER(cuEventCreate, &slot->event, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS)
+        allocate_as(&buffer, &request);
+    slot->buffer = (char *)buffer;
+    return buffer != 0;
+}
+
+static bool equip(struct ring *ring, struct context *context)
+{
+    if (clock_now() < resting_until)
+        return false;
+    ring->context = context;
+    ring->context_id = context->id;
+    background_add_task(give_up_idle_rings);
+    /* In a scope, so that a report does not put it down to the program. */
+    bool named = scope_push("gpupool's copy ring") == SCOPE_PUSHED;
+    bool equipped = host_room("") >= RING_SLOTS * RING_SLOT_SIZE;
+    for (size_t i = 0; equipped && i < RING_SLOTS; i++)
+        equipped = equip_slot(&ring->slots[i]);
     if (named)
         scope_pop();
-    return result;
+    if (equipped)
+        return true;
+    give_up(ring);
+    resting_until = clock_now() + REST_AFTER_FAILURE;
+    if (process_settings()->copy_threads != SETTINGS_AUTO_THREADS)
+        MESSAGE_ONCE("cannot pin %s for GPUPOOL_COPY_THREADS; copies go to the driver",
+                     SIZE_TEXT(RING_SLOTS * RING_SLOT_SIZE));
+    return false;
 }
 
-static void equip(struct ring *ring)
+static bool make_ready(struct ring *ring, struct context *context, bool may_equip)
 {
-    CUresult result = CUDA_SUCCESS;
-    for (CUevent *event = ring->events; event < ring->events + SLOTS && result == CUDA_SUCCESS;
-         event++)
-        result = request_create_event(event, CU_EVENT_DISABLE_TIMING);
-    if (result == CUDA_SUCCESS && allocate_buffers(ring) == CUDA_SUCCESS)
-        return;
-    ring->buffers = NULL;
-    MESSAGE_ONCE("cannot pin %s for GPUPOOL_COPY_THREADS; copies go to the driver",
-                 SIZE_TEXT(SLOTS * SLOT_SIZE));
+    forget_if_dead(ring);
+    bool is_ours = ring->context ? ring->context == context : may_equip && equip(ring, context);
+    if (!is_ours || !is_equipped(ring) || !hold_context(ring))
+        return false;
+    if (device_has_finished(ring))
+        return true;
+    drop_context(context);
+    return false;
 }
 
-struct ring *ring_of(const struct context *context, unsigned long long id)
+struct ring *ring_take(struct context *context)
 {
-    struct ring *ring;
-    LL_SEARCH_SCALAR(rings, ring, context, context);
-    if (!ring && (ring = calloc(1, sizeof *ring)))
-        LL_PREPEND(rings, ring);
-    if (ring && ring->id != id) {
-        *ring = (struct ring){context, id, .next = ring->next};
-        equip(ring);
+    struct ring *first = rings[context->device->ordinal];
+    for (int may_equip = false; may_equip <= true; may_equip++) {
+        for (struct ring *ring = first; ring < first + RINGS_FOR_A_DEVICE; ring++) {
+            if (atomic_exchange(&ring->is_taken, true))
+                continue;
+            if (make_ready(ring, context, may_equip))
+                return ring;
+            ring->is_taken = false;
+        }
     }
-    return ring && ring->buffers ? ring : NULL;
+    return NULL;
 }
 
-/* A copy on its way. After an error its steps do nothing. */
-struct passage {
-    const struct ring *ring;
-    const struct ring_copy *copy;
-    size_t piece_size;
-    size_t pieces;
-    CUresult result;
-};
-
-struct ring_piece {
-    char *host;
-    char *slot;
-    CUdeviceptr device;
-    size_t size;
-};
-
-static struct ring_piece piece_at(const struct passage *passage, size_t index)
+void ring_return(struct ring *ring)
 {
-    const struct ring_copy *copy = passage->copy;
-    size_t at = index * passage->piece_size;
-    return (struct ring_piece){copy->host + at, passage->ring->buffers + index % SLOTS * SLOT_SIZE,
-                               copy->device + at, size_min(passage->piece_size, copy->size - at)};
-}
-
-static void mark(struct passage *passage, size_t index)
-{
-    if (passage->result == CUDA_SUCCESS)
-        passage->result =
-            DRIVER(cuEventRecord, passage->ring->events[index % SLOTS], passage->copy->stream);
-}
-
-static void await(struct passage *passage, size_t index)
-{
-    if (passage->result == CUDA_SUCCESS)
-        passage->result = WAIT_WITHOUT_TRIMMING(cuEvent, passage->ring->events[index % SLOTS]);
-}
-
-static void give_to_device(struct passage *passage, size_t index)
-{
-    struct ring_piece piece = piece_at(passage, index);
-    CUstream stream = passage->copy->stream;
-    if (passage->result != CUDA_SUCCESS)
-        return;
-    passage->result =
-        passage->copy->to_device
-            ? DRIVER(cuMemcpyHtoDAsync_v2, piece.device, piece.slot, piece.size, stream)
-            : DRIVER(cuMemcpyDtoHAsync_v2, piece.slot, piece.device, piece.size, stream);
-    mark(passage, index);
-}
-
-/* Finishes the piece before, and begins this one unless it is past the last. */
-static void give_to_workers(struct passage *passage, size_t index)
-{
-    workers_finish();
-    if (passage->result != CUDA_SUCCESS || index == passage->pieces)
-        return;
-    struct ring_piece piece = piece_at(passage, index);
-    workers_begin(
-        passage->copy->to_device
-            ? (struct workers_job){piece.slot, piece.host, piece.size, .past_cache = false}
-            : (struct workers_job){piece.host, piece.slot, piece.size, .past_cache = true});
-}
-
-static void copy_to_device(struct passage *passage)
-{
-    /* Synchronising an idle stream does not wait for the legacy stream's work, but this does. */
-    mark(passage, 0);
-    await(passage, 0);
-    give_to_workers(passage, 0);
-    for (size_t next = 1; next <= passage->pieces; next++) {
-        if (next >= SLOTS)
-            await(passage, next - SLOTS);
-        give_to_workers(passage, next);
-        give_to_device(passage, next - 1);
-    }
-    await(passage, passage->pieces - 1);
-}
-
-/* One slot is always the workers'. */
-static void copy_to_host(struct passage *passage)
-{
-    for (size_t next = 0, asked = 0; next < passage->pieces; next++) {
-        for (; asked < size_min(next + SLOTS - 1, passage->pieces); asked++)
-            give_to_device(passage, asked);
-        await(passage, next);
-        give_to_workers(passage, next);
-    }
-    workers_finish();
-}
-
-CUresult ring_copy(struct ring *ring, const struct ring_copy *copy)
-{
-    /* The first and last pieces overlap nothing, so a short copy takes smaller ones. */
-    size_t piece_size = size_min(size_round_up(copy->size / SLOTS + 1, 64 * KIB), SLOT_SIZE);
-    struct passage passage = {ring, copy, piece_size, .pieces = (copy->size - 1) / piece_size + 1};
-    if (copy->to_device)
-        copy_to_device(&passage);
-    else
-        copy_to_host(&passage);
-    if (passage.result != CUDA_SUCCESS)
-        DRIVER(cuStreamSynchronize, copy->stream);
-    return passage.result;
+    drop_context(ring->context);
+    ring->returned_at = clock_now();
+    ring->is_taken = false;
 }

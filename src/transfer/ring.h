@@ -1,23 +1,34 @@
 /*
- * A context's pinned buffers. A copy goes through them piece by piece: while the workers fills or
- * drains one, the device works on another. For one caller at a time, with the context current.
+ * The pinned buffers that a staged copy goes through. Each copy under way has a ring to itself.
+ * Rings are made when needed, and given up a second after their last use. Hold no lock.
  */
 #pragma once
 
 #include "allocator/device/context.h"
+#include "base/size.h"
 
-struct ring;
-
-struct ring_copy {
-    char *host;
-    CUdeviceptr device;
-    size_t size;
-    CUstream stream;
-    bool to_device;
+enum {
+    RING_SLOTS = 4
 };
 
-/* Made at the first call, and gone with the context. NULL where it could not be made. */
-struct ring *ring_of(const struct context *context, unsigned long long id);
+#define RING_SLOT_SIZE (2 * MIB)
 
-/* After an error any of the bytes may have been copied. Either way, none is still on its way. */
-CUresult ring_copy(struct ring *ring, const struct ring_copy *copy);
+struct ring {
+    struct ring_slot {
+        char *buffer;
+        CUevent event; /* behind the device's last use of the buffer */
+    } slots[RING_SLOTS];
+    CUevent last_use; /* one of those, where the device may not have finished; or NULL */
+
+    atomic_bool is_taken;
+    struct context *context;
+    unsigned long long context_id;
+    uint64_t returned_at;
+};
+
+/*
+ * For the current context, which is held until the ring is returned, because its end would take the
+ * buffers from under the workers. NULL where all are in use, or none can be made.
+ */
+struct ring *ring_take(struct context *context);
+void ring_return(struct ring *ring);

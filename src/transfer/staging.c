@@ -1,35 +1,81 @@
 #include "transfer/staging.h"
 
-#include <sched.h>
-
 #include "allocator/calls/pointer.h"
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/unpooled/stream_pools.h"
+#include "base/clock.h"
+#include "base/thread.h"
 #include "driver/driver.h"
-#include "transfer/ring.h"
-#include "transfer/workers.h"
+#include "transfer/pipeline.h"
 
-/* A copy pays once its size times the threads comes to this. */
-#define LEAST_WORK (64 * MIB)
+/* On a busy stream, the driver returns at once from a copy to the device of the first size. From
+ * the second it waits for the stream, and reads the source only then. */
+#define MOST_WITHOUT_WAITING (2 * MIB)
+#define LEAST_WITH_WAITING (4 * MIB)
 
-/* Whoever sets it has the workers and the rings. Others go to the driver, and so wait for nobody.
- */
-static atomic_flag taken = ATOMIC_FLAG_INIT;
+/* More threads than these add nothing, because the bus is full. */
+#define MOST_AUTO_WORKERS 11U
+
+/* The kernel counts idle time in steps of 10 ms. With many CPUs it is also slow to report. */
+#define BETWEEN_CPU_SAMPLES (50 * MILLISECOND)
+#define TIMES_COST_OF_A_SAMPLE 500
+
+static struct lock routes_lock = LOCK_INITIALIZER(LOCK_COPY_ROUTES);
+static struct routes routes_of_devices[SETTINGS_MAX_DEVICES];
+
+/* What this thread's copy holds. */
+static THREAD_LOCAL struct {
+    bool is_staging;
+    struct ring *ring;
+    struct workers_job *job;
+} own;
+
+static bool is_auto(void)
+{
+    return process_settings()->copy_threads == SETTINGS_AUTO_THREADS;
+}
+
+/* How many threads. */
+
+static bool set_count_by_spare_cpus(uint64_t now, bool is_in_demand)
+{
+    static _Atomic uint64_t due_at;
+    static struct spare_cpus spare;
+    static atomic_uint count;
+    uint64_t due = due_at;
+    /* Once before there is demand, so that the figure that counts is not the host's whole past. */
+    if (now < due || (due && !is_in_demand) ||
+        !atomic_compare_exchange_strong(&due_at, &due, UINT64_MAX))
+        return count > 0;
+    struct cpu_sample sample = {now, .added = workers_times()};
+    uint64_t ran = clock_read(CLOCK_THREAD_CPUTIME_ID);
+    sched_getaffinity(0, sizeof sample.allowed, &sample.allowed);
+    spare_cpus_measure("", &sample);
+    count = (unsigned)size_min(spare_cpus_update(&spare, &sample), MOST_AUTO_WORKERS);
+    workers_set_count(count);
+    uint64_t cost = clock_read(CLOCK_THREAD_CPUTIME_ID) - ran;
+    due_at = now + size_min(size_max(BETWEEN_CPU_SAMPLES, TIMES_COST_OF_A_SAMPLE * cost), SECOND);
+    return count > 0;
+}
 
 /* The driver copies with one thread, so it takes two to gain anything. */
-static bool threads_would_pay(size_t size)
+static bool set_count_as_given(void)
 {
     cpu_set_t allowed;
     size_t threads = process_settings()->copy_threads;
-    if (threads > 1 && sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
         threads = size_min(threads, (size_t)CPU_COUNT(&allowed));
-        if (threads == 1)
-            MESSAGE_ONCE("GPUPOOL_COPY_THREADS does nothing for a thread that is bound to one CPU");
+    if (threads == 1) {
+        MESSAGE_ONCE("GPUPOOL_COPY_THREADS does nothing for a thread that is bound to one CPU");
+        return false;
     }
-    return threads > 1 && size >= LEAST_WORK / threads;
+    workers_set_count((unsigned)threads - 1);
+    return true;
 }
+
+/* Which copies. */
 
 struct address {
     unsigned type; /* 0 for pageable memory */
@@ -99,70 +145,144 @@ static bool is_own_stream(const struct context *context, CUstream stream)
     return current == context->handle && of_stream == current;
 }
 
-static bool suits(const struct context *context, const struct ring_copy *copy)
+/* Gives the current context, where the copy is between its device and pageable memory. */
+static struct context *describe_copy(const struct staging_call *call, struct pageable_copy *copy)
 {
-    int ordinal = context->device->ordinal;
-    return is_pageable((CUdeviceptr)copy->host, copy->size) &&
-           is_on_device(copy->device, copy->size, ordinal) &&
-           is_own_stream(context, copy->stream) && !reads_pageable_memory(ordinal);
+    bool to_device = call->ways & STAGING_TO_DEVICE && is_pageable(call->from, call->size);
+    if (!to_device && !(call->ways & STAGING_TO_HOST && is_pageable(call->to, call->size)))
+        return NULL;
+    *copy = (struct pageable_copy){(char *)(to_device ? call->from : call->to),
+                                   to_device ? call->to : call->from,
+                                   call->size,
+                                   call->stream,
+                                   to_device,
+                                   .may_wait = !to_device || call->size >= LEAST_WITH_WAITING};
+    struct context *context = context_current();
+    bool suits = context && is_on_device(copy->device, copy->size, context->device->ordinal) &&
+                 is_own_stream(context, copy->stream) &&
+                 !reads_pageable_memory(context->device->ordinal);
+    return suits ? context : NULL;
 }
 
-/* Held, because the context's end would take the buffers from under the workers. */
-static bool pass_through_ring(struct context *context, const struct ring_copy *copy)
+/* Staging one. */
+
+/* The stream's earlier work may write the source, and may last, so it comes before all else. */
+static bool await_turn(const struct staging_call *call, const struct pageable_copy *copy)
 {
-    struct device *device = context->device;
-    unsigned long long id = context->id;
-    struct ring *ring = ring_of(context, id);
-    bool copied = false;
-    device_lock(device);
-    if (ring && context_hold_relock(context)) {
-        device_unlock(device);
-        copied = context->id == id && ring_copy(ring, copy) == CUDA_SUCCESS;
-        device_lock(device);
-        context_drop(context);
-    }
-    device->ledger.history.staged_copies += copied;
-    device->ledger.history.staged_bytes += copied ? copy->size : 0;
-    device_unlock(device);
-    return copied;
+    if (copy->may_wait)
+        return WAIT_WITHOUT_TRIMMING(cuStream, copy->stream) == CUDA_SUCCESS;
+    return (call->is_async && copy->size <= MOST_WITHOUT_WAITING) ||
+           DRIVER(cuStreamQuery, copy->stream) == CUDA_SUCCESS;
+}
+
+/* Synchronising an idle stream does not wait for the legacy stream's work, but an event does. */
+static bool await_legacy_stream(const struct pageable_copy *copy)
+{
+    CUevent event = own.ring->slots[0].event;
+    return !copy->may_wait || !copy->to_device || !copy->stream ||
+           (DRIVER(cuEventRecord, event, copy->stream) == CUDA_SUCCESS &&
+            WAIT_WITHOUT_TRIMMING(cuEvent, event) == CUDA_SUCCESS);
 }
 
 static bool start_workers(void)
 {
-    if (workers_start(process_settings()->copy_threads) > 1)
-        return true;
-    MESSAGE_ONCE("cannot start a thread for GPUPOOL_COPY_THREADS; copies go to the driver");
-    return false;
+    bool started = workers_rouse();
+    if (!started && !is_auto())
+        MESSAGE_ONCE("cannot start a thread for GPUPOOL_COPY_THREADS; copies go to the driver");
+    return started;
 }
 
-/* The stream's earlier work may write the source, and may last, so it comes before the workers. */
-static bool stage(struct context *context, const struct ring_copy *copy)
+void staging_abandon(void)
 {
-    if (WAIT_WITHOUT_TRIMMING(cuStream, copy->stream) != CUDA_SUCCESS ||
-        atomic_flag_test_and_set(&taken))
+    if (own.job)
+        workers_close(own.job);
+    own.job = NULL;
+    if (own.ring)
+        ring_return(own.ring);
+    own.ring = NULL;
+}
+
+static void note_time(const struct staging_call *call)
+{
+    uint64_t time = clock_now() - call->began;
+    lock_take(&routes_lock);
+    route_note_time(call->routes, call->routed, time);
+    lock_release(&routes_lock);
+}
+
+static bool stage(struct staging_call *call, struct context *context,
+                  const struct pageable_copy *copy)
+{
+    bool copied = start_workers() && (own.ring = ring_take(context)) && await_legacy_stream(copy) &&
+                  (own.job = workers_open());
+    call->began = clock_now();
+    copied = copied && pipeline_copy(copy, own.ring, own.job);
+    staging_abandon();
+    if (!copied) {
+        call->routes = NULL;
         return false;
-    bool copied = start_workers() && pass_through_ring(context, copy);
-    atomic_flag_clear(&taken);
+    }
+    if (call->routes)
+        note_time(call);
+    device_lock(context->device);
+    context->device->ledger.history.staged_copies++;
+    context->device->ledger.history.staged_bytes += copy->size;
+    device_unlock(context->device);
+    return true;
+}
+
+static bool stage_if_quicker(struct staging_call *call, struct context *context,
+                             const struct pageable_copy *copy)
+{
+    struct routes *routes = &routes_of_devices[context->device->ordinal];
+    uint64_t now = clock_now();
+    lock_take(&routes_lock);
+    bool is_in_demand = route_note_demand(routes, copy->size, now);
+    lock_release(&routes_lock);
+    if (!set_count_by_spare_cpus(now, is_in_demand) || !await_turn(call, copy))
+        return false;
+    lock_take(&routes_lock);
+    enum route route =
+        is_in_demand ? route_choose(routes, copy->size, copy->to_device) : ROUTE_DRIVER;
+    lock_release(&routes_lock);
+    call->routes = routes;
+    call->routed = (struct routed_copy){copy->size, copy->to_device, route};
+    call->began = clock_now();
+    return route == ROUTE_STAGED && stage(call, context, copy);
+}
+
+static bool stage_always(struct staging_call *call, struct context *context,
+                         const struct pageable_copy *copy)
+{
+    return set_count_as_given() && await_turn(call, copy) && stage(call, context, copy);
+}
+
+static bool is_on(void)
+{
+    const struct settings *settings = process_settings();
+    return process_active() &&
+           (is_auto() ? settings->mode == MODE_POOL : settings->copy_threads > 1);
+}
+
+SLOW_PATH bool staging_copy(struct staging_call *call)
+{
+    struct pageable_copy copy;
+    struct context *context =
+        is_on() && !own.is_staging && !capture_any_open() ? describe_copy(call, &copy) : NULL;
+    if (!context)
+        return false;
+    KEEP_CALLER_STATE();
+    own.is_staging = true;
+    /* A capture that another thread begins meanwhile is not ours to break. */
+    bool copied =
+        IN_RELAXED_MODE((is_auto() ? stage_if_quicker : stage_always)(call, context, &copy));
+    own.is_staging = false;
     return copied;
 }
 
-static bool stage_if_suited(struct context *context, struct ring_copy copy)
+CUresult staging_note_driver(const struct staging_call *call, CUresult result)
 {
-    if (!suits(context, &copy))
-        return false;
-    /* A capture that another thread begins meanwhile is not ours to break. */
-    return IN_RELAXED_MODE(stage(context, &copy));
-}
-
-bool staging_copy(enum staging_ways ways, CUdeviceptr to, CUdeviceptr from, size_t size,
-                  CUstream stream)
-{
-    if (size < STAGING_LEAST_SIZE || !process_active() || !threads_would_pay(size) ||
-        capture_any_open())
-        return false;
-    struct context *context = context_current();
-    struct ring_copy up = {(char *)from, to, size, stream, .to_device = true};
-    struct ring_copy down = {(char *)to, from, size, stream, .to_device = false};
-    return context && ((ways & STAGING_TO_DEVICE && stage_if_suited(context, up)) ||
-                       (ways & STAGING_TO_HOST && stage_if_suited(context, down)));
+    if (call->routes && result == CUDA_SUCCESS)
+        note_time(call);
+    return result;
 }

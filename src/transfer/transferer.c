@@ -95,11 +95,17 @@ CUresult lane_copy(struct lane *lane, void *to, const void *from, size_t size)
     if (lane->name == LANE_ON_DEVICE)
         return DRIVER(cuMemcpyDtoDAsync_v2, target, source, size, lane->stream);
     bool to_host = lane->name == LANE_TO_HOST;
-    if (staging_copy(to_host ? STAGING_TO_HOST : STAGING_TO_DEVICE, target, source, size,
-                     lane->stream))
+    struct staging_call call = {to_host ? STAGING_TO_HOST : STAGING_TO_DEVICE,
+                                target,
+                                source,
+                                size,
+                                lane->stream,
+                                .is_async = true};
+    if (size >= STAGING_LEAST_SIZE && staging_copy(&call))
         return CUDA_SUCCESS;
-    return to_host ? DRIVER(cuMemcpyDtoHAsync_v2, to, source, size, lane->stream)
-                   : DRIVER(cuMemcpyHtoDAsync_v2, target, from, size, lane->stream);
+    result = to_host ? DRIVER(cuMemcpyDtoHAsync_v2, to, source, size, lane->stream)
+                     : DRIVER(cuMemcpyHtoDAsync_v2, target, from, size, lane->stream);
+    return staging_note_driver(&call, result);
 }
 
 CUresult lane_record(struct lane *lane)

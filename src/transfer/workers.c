@@ -1,84 +1,159 @@
 #include "transfer/workers.h"
 
-#include <sched.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <string.h>
-
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
+#include <linux/futex.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/clock.h"
-#include "base/lock.h"
-#include "base/size.h"
 #include "base/thread.h"
 
-/* Small, so that no thread is left waiting long for another's last one. */
-#define PART (64 * KIB)
-#define CACHE_LINE ((size_t)64)
+/* Longer than most gaps between the copies of a run, in which waking up would cost more. */
+#define LINGER (500 * MICROSECOND)
+#define SLEEP_BEFORE_ENDING SECOND
+#define BETWEEN_READINGS (2 * MILLISECOND)
 
-/* Longer than the gap between the pieces of a copy, in which waking up would cost as much. */
-#define LINGER (200 * MICROSECOND)
+/* Several times as long as a part takes, and far shorter than the scheduler's time slice. */
+#define PATIENCE (100 * MICROSECOND)
+#define TIME_TO_SEE_PROGRESS (10 * MICROSECOND)
 
-/* Parts are numbered through all jobs. The job stays as it is while any of its parts is undone. */
-static struct {
+enum {
+    MOST_JOBS = 8,
+    CACHE_LINE = 64
+};
+
+/* Parts are numbered through all its uses, so a worker that was delayed cannot claim an old one. */
+struct workers_job {
     _Alignas(CACHE_LINE) _Atomic uint64_t claimed;
-    _Alignas(CACHE_LINE) _Atomic uint64_t done;
-    _Alignas(CACHE_LINE) _Atomic uint64_t offered;
+    _Atomic uint64_t offered;
     uint64_t first_part;
-    struct workers_job job;
-    atomic_uint asleep;
-} workers;
+    void (*do_part)(void *argument, size_t part);
+    void *argument;
+    _Alignas(CACHE_LINE) atomic_bool is_open;
+    uint64_t waiting_since; /* the caller's */
+};
 
-static struct lock sleep_lock = LOCK_INITIALIZER(LOCK_COPY_WORKERS);
-static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
+enum worker_state {
+    ABSENT,
+    ASLEEP,
+    AWAKE
+};
 
-/* memcpy does this by itself for large sizes, but it sees only one part. */
-static void copy_past_cache(char *to, const char *from, size_t size)
+struct worker {
+    _Alignas(CACHE_LINE) _Atomic uint32_t state; /* a futex */
+    _Atomic pid_t id;
+    _Atomic clockid_t cpu_clock;
+    atomic_bool was_moved;
+    _Alignas(CACHE_LINE) struct workers_job *_Atomic job; /* from before a claim until it is done */
+};
+
+static struct workers_job jobs[MOST_JOBS];
+static struct worker workers[WORKERS_MOST];
+static atomic_uint wanted;
+static atomic_uint most_ever_wanted;
+static _Atomic uint64_t time_run;
+static _Atomic uint64_t time_waited;
+
+static bool has_parts(const struct workers_job *job)
 {
-    size_t at = 0;
-#ifdef __x86_64__
-    at = size_min(-(uintptr_t)to % CACHE_LINE, size);
-    memcpy(to, from, at);
-    for (size_t end = at + size_round_down(size - at, CACHE_LINE); at < end; at += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
-    _mm_sfence();
-#endif
-    memcpy(to + at, from + at, size - at);
+    return job->claimed < job->offered;
 }
 
-static bool copy_a_part(void)
+static bool claim_and_do_part(struct workers_job *job)
 {
-    uint64_t part = workers.claimed;
+    uint64_t part = job->claimed;
     do {
-        if (part >= workers.offered)
+        if (part >= job->offered)
             return false;
-    } while (!atomic_compare_exchange_weak(&workers.claimed, &part, part + 1));
-
-    size_t at = (part - workers.first_part) * PART;
-    size_t size = size_min(PART, workers.job.size - at);
-    if (workers.job.past_cache)
-        copy_past_cache(workers.job.to + at, workers.job.from + at, size);
-    else
-        memcpy(workers.job.to + at, workers.job.from + at, size);
-    workers.done++;
+    } while (!atomic_compare_exchange_weak(&job->claimed, &part, part + 1));
+    job->do_part(job->argument, part - job->first_part);
     return true;
 }
 
-/* The caller wakes one helper, who wakes the rest. */
-static void sleep_until_there_is_work(void)
+/* A worker's side. */
+
+static void *run(void *argument);
+
+static bool rouse(struct worker *worker)
 {
-    lock_take(&sleep_lock);
-    workers.asleep++;
-    while (workers.claimed == workers.offered)
-        pthread_cond_wait(&has_work, &sleep_lock.mutex);
-    workers.asleep--;
-    pthread_cond_broadcast(&has_work);
-    lock_release(&sleep_lock);
+    uint32_t state = worker->state;
+    if (state == AWAKE || !atomic_compare_exchange_strong(&worker->state, &state, AWAKE))
+        return true;
+    if (state == ASLEEP)
+        return syscall(SYS_futex, &worker->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0) >= 0;
+    if (thread_start(run, worker))
+        return true;
+    worker->state = ABSENT;
+    wanted = (unsigned)(worker - workers);
+    return false;
 }
 
-/* Programs fill or track pages from a handler, and a fault that is blocked would kill them. */
+static bool help_with_a_part(struct worker *self)
+{
+    for (size_t i = 0; i < MOST_JOBS; i++) {
+        struct workers_job *job = &jobs[i];
+        if (!has_parts(job))
+            continue;
+        self->job = job;
+        bool helped = claim_and_do_part(job);
+        self->job = NULL;
+        if (helped)
+            return true;
+    }
+    return false;
+}
+
+struct worker_times {
+    uint64_t time;
+    uint64_t ran;
+    long preemptions;
+};
+
+static struct worker_times read_times(void)
+{
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return (struct worker_times){clock_now(), clock_read(CLOCK_THREAD_CPUTIME_ID), usage.ru_nivcsw};
+}
+
+/* Without a preemption, the time in which it did not run went on waiting for pages. */
+static void add_times_since(struct worker_times *last)
+{
+    struct worker_times now = read_times();
+    uint64_t ran = now.ran - last->ran;
+    time_run += ran;
+    if (now.preemptions != last->preemptions && now.time - last->time > ran)
+        time_waited += now.time - last->time - ran;
+    *last = now;
+}
+
+static void help_while_there_is_work(struct worker *self)
+{
+    struct worker_times last = read_times();
+    uint64_t now = last.time;
+    for (uint64_t last_part = now;
+         now - last_part < LINGER && self < workers + wanted && !self->was_moved;) {
+        bool helped = help_with_a_part(self);
+        if (!helped)
+            sched_yield();
+        now = clock_now();
+        last_part = helped ? now : last_part;
+        if (now - last.time > BETWEEN_READINGS)
+            add_times_since(&last);
+    }
+    add_times_since(&last);
+}
+
+/* False where nobody has roused it in time, and the thread is to end. */
+static bool sleep_until_roused(struct worker *self)
+{
+    struct timespec longest = clock_timespec(SLEEP_BEFORE_ENDING);
+    self->state = ASLEEP;
+    syscall(SYS_futex, &self->state, FUTEX_WAIT_PRIVATE, ASLEEP, &longest, NULL, 0);
+    return !atomic_compare_exchange_strong(&self->state, &(uint32_t){ASLEEP}, ABSENT);
+}
+
+/* The program may lock a page during a copy, for its handler. A blocked fault would kill it. */
 static void let_faults_through(void)
 {
     sigset_t faults;
@@ -88,46 +163,138 @@ static void let_faults_through(void)
     pthread_sigmask(SIG_UNBLOCK, &faults, NULL);
 }
 
-static void *help(void *unused)
+static void *run(void *argument)
 {
+    struct worker *self = argument;
+    clockid_t cpu_clock = CLOCK_MONOTONIC;
     pthread_setname_np(pthread_self(), "gpupool-copy");
+    /* So that waking up never takes a CPU from a running thread. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     let_faults_through();
-    for (;;) {
-        for (uint64_t last_part = clock_now(); clock_now() - last_part < LINGER;) {
-            if (copy_a_part())
-                last_part = clock_now();
-            else
-                sched_yield();
-        }
-        sleep_until_there_is_work();
-    }
+    pthread_getcpuclockid(pthread_self(), &cpu_clock);
+    self->cpu_clock = cpu_clock;
+    self->id = (pid_t)syscall(SYS_gettid);
+    do {
+        self->was_moved = false;
+        for (unsigned i = 0; i < wanted; i++)
+            rouse(&workers[i]);
+        help_while_there_is_work(self);
+    } while (sleep_until_roused(self));
     return NULL;
 }
 
-unsigned workers_start(unsigned threads)
+/* The caller's side. */
+
+void workers_set_count(unsigned count)
 {
-    static unsigned started = 1;
-    while (started < threads && thread_start(help, NULL))
-        started++;
-    return started;
+    if (count > most_ever_wanted)
+        most_ever_wanted = count;
+    wanted = count;
 }
 
-void workers_begin(struct workers_job job)
+/* The caller rouses only one, who rouses the rest. */
+bool workers_rouse(void)
 {
-    workers.job = job;
-    workers.first_part = workers.offered;
-    workers.offered += size_round_up(job.size, PART) / PART;
-    if (workers.asleep == 0)
-        return;
-    lock_take(&sleep_lock);
-    pthread_cond_signal(&has_work);
-    lock_release(&sleep_lock);
+    for (unsigned i = 0; i < wanted; i++) {
+        if (workers[i].state != AWAKE) {
+            rouse(&workers[i]);
+            break;
+        }
+    }
+    return wanted > 0;
 }
 
-void workers_finish(void)
+struct thread_times workers_times(void)
 {
-    while (copy_a_part())
+    return (struct thread_times){time_run, time_waited};
+}
+
+struct workers_job *workers_open(void)
+{
+    for (struct workers_job *job = jobs; job < jobs + MOST_JOBS; job++)
+        if (!atomic_exchange(&job->is_open, true))
+            return job;
+    return NULL;
+}
+
+static bool is_running(const struct worker *worker)
+{
+    uint64_t ran = clock_read(worker->cpu_clock);
+    for (uint64_t end = clock_now() + TIME_TO_SEE_PROGRESS; clock_now() < end;)
         continue;
-    while (workers.done < workers.offered)
-        sched_yield();
+    return clock_read(worker->cpu_clock) != ran;
+}
+
+/*
+ * A part cannot be taken from a worker that has lost its CPU, because the worker would go on
+ * writing later. So the caller moves it to the caller's own CPU, and sleeps while it finishes the
+ * part.
+ */
+static void lend_cpu_to(struct worker *worker, const struct workers_job *job)
+{
+    cpu_set_t home;
+    cpu_set_t here;
+    pid_t id = worker->id;
+    CPU_ZERO(&here);
+    CPU_SET((size_t)sched_getcpu(), &here);
+    if (sched_getaffinity(id, sizeof home, &home) != 0 || worker->job != job)
+        return;
+    worker->was_moved = true;
+    sched_setaffinity(id, sizeof here, &here);
+    /* It stays where it is, and the scheduler finds it an idle CPU when it is next roused. */
+    sched_setaffinity(id, sizeof home, &home);
+    clock_sleep(TIME_TO_SEE_PROGRESS);
+}
+
+static void wait_a_moment(struct workers_job *job)
+{
+    uint64_t now = clock_now();
+    if (!job->waiting_since)
+        job->waiting_since = now;
+    if (now - job->waiting_since < PATIENCE)
+        return;
+    for (struct worker *worker = workers; worker < workers + most_ever_wanted; worker++)
+        if (worker->job == job && !is_running(worker))
+            lend_cpu_to(worker, job);
+    job->waiting_since = 0;
+}
+
+void workers_assist(struct workers_job *job)
+{
+    if (claim_and_do_part(job))
+        job->waiting_since = 0;
+    else
+        wait_a_moment(job);
+}
+
+void workers_finish(struct workers_job *job)
+{
+    while (has_parts(job))
+        workers_assist(job);
+    for (struct worker *worker = workers; worker < workers + most_ever_wanted; worker++)
+        while (worker->job == job)
+            wait_a_moment(job);
+}
+
+void workers_assign(struct workers_job *job, void (*do_part)(void *argument, size_t part),
+                    void *argument)
+{
+    workers_finish(job);
+    job->first_part = job->offered;
+    job->do_part = do_part;
+    job->argument = argument;
+}
+
+void workers_offer(struct workers_job *job, size_t parts)
+{
+    job->offered += parts;
+    job->waiting_since = 0;
+    workers_rouse();
+}
+
+void workers_close(struct workers_job *job)
+{
+    job->claimed = job->offered;
+    workers_finish(job);
+    job->is_open = false;
 }

@@ -185,7 +185,8 @@ class Advice(WithFiles):
         self.assert_advises(
             Log().add("copy", host_memory="pageable", **copy), "pageable_copies", "20.0%"
         )
-        self.assert_advises(Log().add("copy", host_memory="pinned", **copy), "nothing_to_gain", "")
+        for quick in ({"host_memory": "pinned"}, {"host_memory": "pageable", "staged": True}):
+            self.assert_advises(Log().add("copy", **quick, **copy), "nothing_to_gain", "")
 
     def test_far_more_held_than_live(self):
         log = Log()

@@ -77,7 +77,7 @@ class Fast(WithFiles):
         return "".join(piece["text"] for piece in pieces if piece["topic"] == "fast_mode")
 
     def test_the_report_says_what_it_would_work_on(self):
-        self.assertIn("100 ms in misses, 0 ns in frees", self.advice_on(churn(Log())))
+        self.assertIn("100 ms in misses and 0 ns in frees", self.advice_on(churn(Log())))
         self.assertEqual(self.advice_on(churn(Log(settings={"MODE": "fast"}))), "")
         self.assertEqual(self.advice_on(churn(Log(), segments=False)), "")
 

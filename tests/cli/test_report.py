@@ -19,9 +19,9 @@ class Figures(WithFiles):
         log.alloc(GIB, kind="pinned", source="driver")
         log.add("segment_free", **segment, duration=4000)
         log.add("card", device=0, used=600 * MIB, seen=8 * MIB).add("retry", device=0)
-        for duration in (100, 300):
-            fields = {"direction": "host_to_device", "host_memory": "pageable"}
-            log.add("copy", size=50, duration=duration, **fields)
+        fields = {"direction": "host_to_device", "host_memory": "pageable"}
+        log.add("copy", size=30, duration=100, **fields)
+        log.add("copy", size=70, duration=300, staged=True, **fields)
         report = self.report(log.end(3))
         self.assert_has(
             report, allocations=5, frees=2, peak_live_bytes=7 * MIB, peak_held_bytes=10 * MIB
@@ -40,7 +40,16 @@ class Figures(WithFiles):
             most_saved_ns=120_000,
             unseen_bytes=592 * MIB,
             retries=1,
-            copies=[fields | {"count": 2, "bytes": 100, "duration_ns": 400}],
+            copies=[
+                fields
+                | {
+                    "count": 2,
+                    "bytes": 100,
+                    "duration_ns": 400,
+                    "staged_count": 1,
+                    "staged_bytes": 70,
+                }
+            ],
             histogram=[
                 {"up_to_bytes": 1024, "count": 1, "bytes": 1000, "hits": 1},
                 {"up_to_bytes": 4 * MIB, "count": 3, "bytes": 9 * MIB, "hits": 1},

@@ -36,5 +36,7 @@ class Followed(WithFiles):
         self.assert_helps("fast_mode", "frees_after_work", {}, {"MODE": "fast"})
 
     def test_pinned_memory_or_copy_threads(self):
-        self.assert_helps("pageable_copies", "copies", {}, {}, "changed")
-        self.assertNotIn("pageable_copies", self.topics("copies", {"COPY_THREADS": 8}))
+        self.assert_helps(
+            "pageable_copies", "copies", {"COPY_THREADS": 0}, {"COPY_THREADS": 0}, "changed"
+        )
+        self.assertNotIn("pageable_copies", self.topics("copies", {}))

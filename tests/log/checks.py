@@ -1,13 +1,18 @@
 """Reads logs, and holds them against a program's own record, in simulation and on a GPU."""
 
 import json
+import os
 import signal
 import unittest
 from collections import Counter
 
-from tests.support import BUILD, run, temporary_folder, whole_card
+from tests.support import BUILD, not_applicable, run, temporary_folder, whole_card
 
 RECORDER = BUILD / "tests/log/recorder"
+
+
+def fields(events, *names):
+    return [tuple(event.get(name) for name in names) for event in events]
 
 
 def parse(text):
@@ -139,6 +144,22 @@ class RecordChecks:
         for copy in named(events, "copy"):
             self.assertLess(named(events, "alloc")[-1]["t"], copy["t"])
             self.assertLess(copy["t"] + copy["duration"], events[-1]["t"])
+
+    @not_applicable(len(os.sched_getaffinity(0)) < 2, "staging needs two CPUs")
+    def test_a_staged_copy_is_one_event(self):
+        for one_id in (0, 1):
+            variables = {"GPUPOOL_COPY_THREADS": 2, "SIM_CUPTI_ONE_ID": one_id}
+            copies = named(self.logged(self.program, "large_copies", **variables), "copy")
+            copies.sort(key=lambda copy: copy["t"])
+            self.assertEqual(
+                fields(copies, "size", "host_memory", "staged"),
+                [
+                    (20 << 20, "pageable", True),
+                    (17, "pageable", None),
+                    ((9 << 20) + 1, "pageable", True),
+                ],
+            )
+            self.assertGreater(copies[0]["duration"], 100_000)  # which no single piece takes
 
     @whole_card
     def test_calls_that_no_hook_sees(self):

@@ -197,6 +197,15 @@ SCENARIO(copies, HELPER)
     recorded_copy(device, pinned, 2 * MIB, false, "pinned");
 }
 
+SCENARIO(large_copies, HELPER)
+{
+    static char pageable[20 * MIB];
+    void *device = recorded_malloc(sizeof pageable);
+    recorded_copy(device, pageable, 20 * MIB, true, "pageable");
+    recorded_copy(device, pageable, 17, false, "pageable");
+    recorded_copy(device, pageable, 9 * MIB + 1, false, "pageable");
+}
+
 SCENARIO(failures_and_then_a_kill, HELPER)
 {
     void *block;

@@ -7,14 +7,10 @@ import sys
 import time
 from datetime import datetime, timezone
 
-from tests.log.checks import RECORDER, Logging, RecordChecks, named, peak
+from tests.log.checks import RECORDER, Logging, RecordChecks, fields, named, peak
 from tests.support import BUILD, MIB, PROGRAMS, ROOT, UNJUDGED, run
 
 STEPS = PROGRAMS / "steps"
-
-
-def fields(events, *names):
-    return [tuple(event.get(name) for name in names) for event in events]
 
 
 class OwnRecord(RecordChecks, Logging):
@@ -128,7 +124,7 @@ class Events(Logging):
             "nothing_is_staged_and_no_error_is_left_where_nothing_can_be_pinned",
         )
         if len(os.sched_getaffinity(0)) > 1:
-            self.assertIn("cannot pin 32 MiB", self.done.stderr)
+            self.assertIn("cannot pin 8 MiB", self.done.stderr)
         self.assertEqual(named(events, "oom"), [])
 
     def test_the_other_allocators_retries_and_failures(self):

@@ -1,4 +1,5 @@
-/* Copies and fills. Those of pinned and device memory are queued; the rest are made in the call. */
+/* Copies and fills. Those of pinned and device memory are queued; most others are made in the call.
+ */
 #include <string.h>
 
 #include "state.h"
@@ -52,13 +53,14 @@ static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, enum ends en
     if (async && stream->capture != CU_STREAM_CAPTURE_STATUS_NONE)
         return CUDA_SUCCESS;
     bool pageable = is_pageable(to) || is_pageable(from);
-    if (!async || pageable)
+    bool is_buffered = async && size <= 2 * MIB && is_pageable(from) && is_on_device(to);
+    if ((!async || pageable) && !is_buffered)
         work_wait_for_turn(stream);
     TRY(context_owner(stream->context)->fault);
     TRY(check_end(to, size, ends & TO_DEVICE));
     TRY(check_end(from, size, ends & FROM_DEVICE));
-    if (async && !pageable)
-        work_queue_copy(stream, to, from, size);
+    if (is_buffered || (async && !pageable))
+        work_queue_copy(stream, to, from, size, is_buffered);
     else
         memcpy((void *)to, (void *)from, size);
 
@@ -68,11 +70,13 @@ static CUresult copy(CUdeviceptr to, CUdeviceptr from, size_t size, enum ends en
     return CUDA_SUCCESS;
 }
 
-#define COPY(symbol, to_type, from_type, ends, meant_stream, async, ...)                  \
-    CUresult symbol(to_type to, from_type from, size_t size, ##__VA_ARGS__)               \
-    {                                                                                     \
-        ENTER();                                                                          \
-        return copy((CUdeviceptr)to, (CUdeviceptr)from, size, ends, meant_stream, async); \
+#define COPY(symbol, to_type, from_type, ends, meant_stream, async, ...)                          \
+    CUresult symbol(to_type to, from_type from, size_t size, ##__VA_ARGS__)                       \
+    {                                                                                             \
+        ENTER();                                                                                  \
+        return TRACED(sim_tracer, CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##symbol,   \
+                      NULL,                                                                       \
+                      copy((CUdeviceptr)to, (CUdeviceptr)from, size, ends, meant_stream, async)); \
     }
 
 #define COPIES(to, from, ends, plain, plain_ptds, async, async_ptsz) \

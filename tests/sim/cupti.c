@@ -2,6 +2,8 @@
  * A thin CUPTI: one subscriber, callbacks for what tracing.h reports, and records of copies, which
  * it gives out only in a flush. SIM_CUPTI_ERROR is what cuptiSubscribe returns (0),
  * SIM_CUPTI_VERSION its version (26), and SIM_CUPTI_BATCH how many copies a record stands for (1).
+ * With SIM_CUPTI_ONE_ID=1 repeats of a call share a correlation id, as those inside a runtime call
+ * do.
  */
 #include <dlfcn.h>
 #include <pthread.h>
@@ -32,6 +34,7 @@ static struct {
 } records[MOST_RECORDS];
 static size_t record_count;
 static _Atomic size_t dropped;
+static _Thread_local uint32_t correlation_id;
 
 static uint32_t setting(const char *name, uint32_t otherwise)
 {
@@ -56,8 +59,14 @@ CUptiResult cuptiGetTimestamp(uint64_t *timestamp)
 static void trace_call(CUpti_CallbackDomain domain, CUpti_CallbackId call, const void *arguments,
                        const CUresult *result)
 {
+    static _Atomic uint32_t calls;
+    static _Thread_local CUpti_CallbackId last_call;
     CUpti_CallbackFunc callback = subscriber;
-    CUpti_CallbackData data = {.callbackSite = result ? CUPTI_API_EXIT : CUPTI_API_ENTER,
+    if (!result && !(call == last_call && setting("SIM_CUPTI_ONE_ID", 0)))
+        correlation_id = ++calls;
+    last_call = call;
+    CUpti_CallbackData data = {.correlationId = correlation_id,
+                               .callbackSite = result ? CUPTI_API_EXIT : CUPTI_API_ENTER,
                                .functionParams = arguments,
                                .functionReturnValue = (void *)result};
     if (callback && enabled[domain][call])
@@ -83,6 +92,7 @@ static void trace_copy(size_t size, bool to_device, bool pinned)
                                     .bytes = size,
                                     .start = now - 100,
                                     .end = now,
+                                    .correlationId = correlation_id,
                                     .streamId = LEGACY_STREAM_ID};
     }
     pthread_mutex_unlock(&lock);

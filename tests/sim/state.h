@@ -124,7 +124,8 @@ void work_wait_for_turn(CUstream stream);
 
 bool work_is_queued(CUcontext context);
 void work_queue_free(CUstream stream, CUdeviceptr address);
-void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size);
+void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size,
+                     bool is_buffered);
 
 /* Leaves out the work that anything queued from now on would wait for. */
 bool work_touches(CUdeviceptr address, size_t size);

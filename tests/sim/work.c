@@ -26,6 +26,7 @@ struct work {
     uint64_t deadline;
     CUdeviceptr to_free;
     CUdeviceptr copy_from; /* to the fill's target, in place of its value */
+    void *buffer;          /* the driver's own copy of a pageable source */
     size_t size;
     CUhostFn function;
     void *argument;
@@ -99,6 +100,7 @@ static void run(const struct work *work)
 static void dequeue(struct work *work)
 {
     DL_DELETE(queue, work);
+    free(work->buffer);
     free(work);
 }
 
@@ -195,11 +197,13 @@ void work_queue_free(CUstream stream, CUdeviceptr address)
     enqueue(stream)->to_free = address;
 }
 
-void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size)
+void work_queue_copy(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_t size,
+                     bool is_buffered)
 {
     struct work *work = enqueue(stream);
     work->fill.target = to;
-    work->copy_from = from;
+    work->buffer = is_buffered ? memcpy(malloc(size), (void *)from, size) : NULL;
+    work->copy_from = is_buffered ? (CUdeviceptr)work->buffer : from;
     work->size = size;
     work->deadline = clock_now() + (uint64_t)sim_option("SIM_COPY_MICROSECONDS", 0) * MICROSECOND;
 }

@@ -176,7 +176,7 @@ Test(settings, other_bad_values)
     }
 }
 
-Test(settings, fast_mode_changes_three_defaults_and_no_value_that_is_given)
+Test(settings, fast_mode_changes_two_defaults_and_no_value_that_is_given)
 {
     char *variables[] = {"GPUPOOL_FREE=sync", "GPUPOOL_MODE= Fast", "GPUPOOL_COPY_THREADS=2", NULL};
     settings_read(&settings, variables, note);
@@ -185,7 +185,7 @@ Test(settings, fast_mode_changes_three_defaults_and_no_value_that_is_given)
     settings_read(&settings, (char *[]){variables[1], "GPUPOOL_FREE=", "GPUPOOL_SEGMENTS=x", NULL},
                   note);
     cr_assert(settings.maps_segments && settings.free == FREE_DEFERRED &&
-              settings.copy_threads == 8);
+              settings.copy_threads == SETTINGS_AUTO_THREADS);
     cr_assert_not_null(strstr(complaint, "using mapped"));
 }
 

@@ -109,10 +109,13 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
 
 /* Pinned memory. */
 
-/* NULL for a block that could never be cached. */
-static struct heap *pinned_heap(struct context *context, size_t size, unsigned flags)
+/* NULL for a block that could never be cached. Only the pool can take our own back without a wait.
+ */
+static struct heap *pinned_heap(struct context *context, const struct block_request *request)
 {
-    if (!context || flags > PINNED_FLAGS || size > context->device->ledger.pinned.policy.max_cached)
+    unsigned flags = request->pinned_flags;
+    if (!context || flags > PINNED_FLAGS ||
+        (request->size > context->device->ledger.pinned.policy.max_cached && !request->dispensable))
         return NULL;
     device_lock(context->device);
     struct heap *heap = context_heap(context, &backing_pinned, flags);
@@ -133,15 +136,15 @@ static SLOW_PATH CUresult bypass_on_host(void **address, const struct block_requ
         SUPPLY(&request, DRIVER(cuMemHostAlloc, address, wanted->size, wanted->pinned_flags));
     if (result == CUDA_SUCCESS && address)
         log_bypass(KIND_PINNED, (CUdeviceptr)*address, wanted->size);
-    return wanted->dispensable ? result : request_report(&request, result);
+    return request_report(&request, result);
 }
 
 static CUresult allocate_on_host(void **address, const struct block_request *request)
 {
     struct context *context = pooling_context((void *)address, request->size);
-    struct heap *heap = pinned_heap(context, request->size, request->pinned_flags);
+    struct heap *heap = pinned_heap(context, request);
     if (!heap)
-        return bypass_on_host(address, request);
+        return request->dispensable ? CUDA_ERROR_OUT_OF_MEMORY : bypass_on_host(address, request);
     CUdeviceptr block = 0;
     CUresult result = allocate_from(context, heap, &block, request);
     *address = (void *)block;

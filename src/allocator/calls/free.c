@@ -251,6 +251,20 @@ CUresult free_pinned(void *address)
     return free_as((struct free_call){(CUdeviceptr)address, .backing = &backing_pinned});
 }
 
+void free_unused_pinned(void *address)
+{
+    struct owner owner;
+    if (!owner_lock((CUdeviceptr)address, &owner))
+        return;
+    if (owner.block->in_bounds_cache)
+        bounds_cache_forget_block(owner.block);
+    context_retire_forked_blocks(owner.heap);
+    end_free(owner.heap, owner.block, begin_free(owner.heap, owner.block), CUDA_SUCCESS);
+    pool_finish_free(&owner.heap->pool, owner.block);
+    heap_counters(owner.heap)->frees++;
+    owner_unlock(&owner);
+}
+
 CUresult free_async(CUdeviceptr address, CUstream stream)
 {
     return free_as((struct free_call){address, &backing_device, .on_stream = true, stream});

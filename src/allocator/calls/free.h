@@ -6,6 +6,9 @@
 CUresult free_device(CUdeviceptr address);
 CUresult free_pinned(void *address);
 
+/* For a dispensable block that no work uses any more. It never waits, and calls no driver. */
+void free_unused_pinned(void *address);
+
 /* Stream 0 is the legacy stream. */
 CUresult free_async(CUdeviceptr address, CUstream stream);
 

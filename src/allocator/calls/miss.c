@@ -17,6 +17,7 @@ struct miss {
     struct request request;
     struct heap *heap;
     unsigned long long context_id;
+    bool is_dispensable;
     CUresult error; /* behind a LADDER_ERROR */
     bool unpooled;  /* the driver served it, but the host had no memory for its record */
 };
@@ -97,7 +98,8 @@ static enum ladder_outcome ask_driver(struct ladder *ladder)
 
 static bool apply(void *ladder, enum remedy remedy)
 {
-    return remedies_apply_relock(&MISS_OF(ladder)->request, remedy);
+    return !MISS_OF(ladder)->is_dispensable &&
+           remedies_apply_relock(&MISS_OF(ladder)->request, remedy);
 }
 
 /* Around the ladder. */
@@ -117,7 +119,8 @@ static void begin_miss(struct miss *miss, struct heap *heap, unsigned long long 
                                       .can_spill = is_on_card, .wait_until = wanted->wait_until,
                                       .state_before = usage_settled_state(heap->pool.usage)},
                           .heap = heap,
-                          .context_id = context_id};
+                          .context_id = context_id,
+                          .is_dispensable = wanted->dispensable};
 }
 
 /* From the context's heap of host memory, which the miss then becomes one of. */

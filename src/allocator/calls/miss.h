@@ -8,7 +8,7 @@ struct block_request {
     bool pinned;
     unsigned pinned_flags;
     bool dedicated;      /* a segment of its own, which leaves with it */
-    bool dispensable;    /* pinned memory of our own, whose failure is not the program's */
+    bool dispensable;    /* pinned memory of our own, which gets no remedy and may fail unseen */
     uint64_t wait_until; /* for a free, in place of failing */
 };
 

@@ -6,7 +6,7 @@
 #include "allocator/memory/cut.h"
 #include "allocator/memory/flush.h"
 #include "allocator/memory/release.h"
-#include "base/host_room.h"
+#include "host/host_room.h"
 #include "profile/live/live.h"
 #include "profile/live/snapshots.h"
 #include "profile/stacks/python_runtime.h"

@@ -1,8 +1,8 @@
 #include "allocator/device/backing.h"
 
-#include "base/host_room.h"
 #include "base/size.h"
 #include "driver/driver.h"
+#include "host/host_room.h"
 
 static CUresult allocate_on_device(CUdeviceptr *segment, size_t size, unsigned flags)
 {

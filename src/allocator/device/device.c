@@ -7,8 +7,8 @@
 
 #include "allocator/device/process.h"
 #include "base/clock.h"
-#include "base/host_room.h"
 #include "driver/driver.h"
+#include "host/host_room.h"
 #include "pool/check.h"
 #include "pool/policy.h"
 

@@ -26,6 +26,7 @@
 
 static atomic_bool at_work;
 static atomic_bool dismissed;
+static void (*_Atomic added_task)(struct device *device);
 
 static bool keeps_a_cache(void)
 {
@@ -92,6 +93,8 @@ static void measure_card(struct device *device)
 static void tend(struct device *device, bool measures)
 {
     struct event tensors;
+    if (added_task)
+        added_task(device);
     if (keeps_a_cache())
         tend_cache(device);
     if (measures)
@@ -165,6 +168,11 @@ void background_start(void)
         neighbours_leave();
         MESSAGE("cannot start a thread; the cache will not go back to other processes");
     }
+}
+
+void background_add_task(void (*task)(struct device *device))
+{
+    added_task = task;
 }
 
 void background_watch(struct device *device)

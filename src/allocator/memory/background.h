@@ -10,5 +10,9 @@
 /* Only the first call counts. */
 void background_start(void);
 
+/* For one job of a higher layer. From now on it is called for each device, several times a second.
+ */
+void background_add_task(void (*task)(struct device *device));
+
 /* After the device has taken a segment. Shows its cache to other processes. */
 void background_watch(struct device *device);

@@ -6,8 +6,8 @@
 #include "allocator/device/events.h"
 #include "allocator/memory/mapping.h"
 #include "allocator/unpooled/stream_pools.h"
-#include "base/host_room.h"
 #include "driver/driver.h"
+#include "host/host_room.h"
 
 #define PAUSE_BETWEEN_MEASUREMENTS (100 * MILLISECOND)
 

@@ -6,7 +6,7 @@
 #include "allocator/memory/idle.h"
 #include "allocator/memory/spill_ending.h"
 #include "allocator/status/sample.h"
-#include "base/host_room.h"
+#include "host/host_room.h"
 #include "profile/live/live.h"
 
 #define QUIET_BEFORE_END SECOND

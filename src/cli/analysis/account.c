@@ -68,6 +68,10 @@ static void add_copy(struct account *account, const struct event *event)
     tally_add(&copies->all, (struct tally){event_copies(event), event->size});
     copies->timed_bytes += event->duration ? event->size : 0;
     copies->time += event->duration;
+    if (event->staged) {
+        tally_add(&copies->staged, (struct tally){1, event->size});
+        copies->staged_time += event->duration;
+    }
     if (event->direction == DIRECTION_TO_DEVICE)
         failures_note_progress(&account->failures, event->t,
                                (struct tally){event_copies(event), 0});

@@ -76,6 +76,8 @@ struct account {
         struct tally all;
         uint64_t timed_bytes;
         uint64_t time;
+        struct tally staged; /* of all those */
+        uint64_t staged_time;
     } copies[DIRECTIONS][HOST_MEMORIES];
 };
 

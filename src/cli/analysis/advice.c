@@ -134,12 +134,6 @@ static char *misses(const struct account *account)
                        account->process->origin->file_name);
 }
 
-static uint64_t time_in_pageable_copies(const struct account *account)
-{
-    return account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE].time +
-           account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE].time;
-}
-
 /* Each part is a bound: a free's wait, for one, may only move to the next synchronisation. */
 static char *fast_mode(const struct account *account)
 {
@@ -148,16 +142,14 @@ static char *fast_mode(const struct account *account)
     bool could_map = !settings.maps_segments && account->exports == 0 && asks_driver_again(account);
     uint64_t misses = could_map ? account->driver_time : 0;
     uint64_t frees = settings.free == FREE_SYNC && account->frees >= 100 ? account->free_time : 0;
-    uint64_t copies = settings.copy_threads == 0 ? time_in_pageable_copies(account) : 0;
-    uint64_t all = size_min(misses + frees + copies, account->process->duration);
+    uint64_t all = size_min(misses + frees, account->process->duration);
     if (settings.mode != MODE_POOL || settings_are_fast(&settings) || account->is_pinned ||
         misses + frees == 0 || !takes_percent(account, all, 5))
         return NULL;
     return host_format(
-        "GPUPOOL_MODE=fast works on %s of the run: %s in misses, %s in frees and %s in pageable "
-        "copies. It would save less than that; read what it gives up first.%s",
+        "GPUPOOL_MODE=fast works on %s of the run: %s in misses and %s in frees. "
+        "It would save less than that; read what it gives up first.%s",
         SHARE_TEXT(all, account->process->duration), TIME_TEXT(misses), TIME_TEXT(frees),
-        TIME_TEXT(copies),
         account->exports > 0 ? " This program shares large blocks through IPC, which that mode "
                                "would refuse: add GPUPOOL_SEGMENTS=ordinary."
                              : "");
@@ -190,18 +182,31 @@ static char *waiting_frees(const struct account *account)
                        SHARE_TEXT(account->free_time, account->process->duration));
 }
 
+static const char *why_not_staged(const struct account *account)
+{
+    static struct settings settings;
+    origin_settings(account->process->origin, &settings);
+    if (settings.copy_threads < 2)
+        return "With no change to the program, GPUPOOL_COPY_THREADS=auto speeds up those of 1 MiB "
+               "or more.";
+    if (settings.copy_threads == SETTINGS_AUTO_THREADS && settings.mode != MODE_POOL)
+        return "Outside observe mode, gpupool speeds up those of 1 MiB or more by itself.";
+    return "gpupool speeds up only those of 1 MiB or more, and needs idle CPUs for that.";
+}
+
 static char *pageable_copies(const struct account *account)
 {
     const struct copies *to = &account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE];
     const struct copies *from = &account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE];
-    uint64_t time = time_in_pageable_copies(account);
+    uint64_t time = to->time - to->staged_time + from->time - from->staged_time;
+    uint64_t bytes = to->all.bytes - to->staged.bytes + from->all.bytes - from->staged.bytes;
     if (!takes_percent(account, time, 5))
         return NULL;
-    return host_format("copies of %s of pageable memory took %s, %s of the run. Pinned memory "
-                       "copies several times as fast (pin_memory=True in PyTorch). With no change "
-                       "to the program, GPUPOOL_COPY_THREADS=8 speeds up those of 8 MiB or more.",
-                       SIZE_TEXT(to->all.bytes + from->all.bytes), TIME_TEXT(time),
-                       SHARE_TEXT(time, account->process->duration));
+    return host_format(
+        "the driver's copies of %s of pageable memory took %s, %s of the run. Pinned memory "
+        "copies several times as fast (pin_memory=True in PyTorch). %s",
+        SIZE_TEXT(bytes), TIME_TEXT(time), SHARE_TEXT(time, account->process->duration),
+        why_not_staged(account));
 }
 
 static char *holds_much(const struct account *account)

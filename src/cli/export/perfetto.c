@@ -101,6 +101,8 @@ static void write_slice(FILE *out, enum lane lane, const char *title, const stru
         fprintf(out, ",\"count\":%" PRIu64, event_copies(event));
     if (event->host_memory)
         fprintf(out, ",\"host_memory\":\"%s\"", event_host_memory_words[event->host_memory]);
+    if (event->staged)
+        fputs(",\"staged\":true", out);
     fputs("}}", out);
 }
 

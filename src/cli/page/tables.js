@@ -109,7 +109,9 @@ export function busiestPanel(account) {
 export function copiesPanel(account) {
   const rows = (account.copies ?? []).map((copies) => {
     const direction = (copies.direction ?? "other").replaceAll("_", " ");
-    const name = html("td", {}, direction, copies.host_memory && `, ${copies.host_memory}`);
+    const memory = copies.host_memory && `, ${copies.host_memory}`;
+    const staged = copies.staged_count > 0 && ` (${sizeText(copies.staged_bytes)} staged)`;
+    const name = html("td", {}, direction, memory, staged);
     return row(name, countText(copies.count), sizeText(copies.bytes), timeText(copies.duration_ns));
   });
   return (

@@ -122,6 +122,8 @@ static void put_copies(json_object *object, const struct account *account)
         json_out_put_text(row, "host_memory", event_host_memory_words[i % HOST_MEMORIES]);
         json_out_put_tally(row, copies->all);
         json_out_put_count(row, "duration_ns", copies->time);
+        json_out_put_count(row, "staged_count", copies->staged.count);
+        json_out_put_count(row, "staged_bytes", copies->staged.bytes);
     }
 }
 

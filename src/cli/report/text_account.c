@@ -187,6 +187,10 @@ static void print_copies(FILE *out, const struct account *account)
                 event_host_memory_words[i % HOST_MEMORIES], COUNT_TEXT(copies->all.count),
                 SIZE_TEXT(copies->all.bytes), TIME_TEXT(copies->time),
                 copies->time ? (double)copies->timed_bytes / (double)copies->time : 0);
+        if (copies->staged.count > 0)
+            fprintf(out, "    %24s %11s %11s %11s\n", "of which staged",
+                    COUNT_TEXT(copies->staged.count), SIZE_TEXT(copies->staged.bytes),
+                    TIME_TEXT(copies->staged_time));
     }
 }
 

@@ -3,6 +3,7 @@
 #include "allocator/calls/teardown.h"
 #include "allocator/lookup/open.h"
 #include "preload/hooks/hook.h"
+#include "transfer/staging.h"
 
 CUresult cuInit(unsigned flags)
 {
@@ -91,6 +92,7 @@ CUresult cuCtxDisablePeerAccess(CUcontext accessed)
     CUresult symbol(type target)                               \
     {                                                          \
         struct teardown teardown = {__VA_ARGS__};              \
+        staging_abandon();                                     \
         teardown_begin(teardown);                              \
         return teardown_end(teardown, DRIVER(symbol, target)); \
     }
@@ -107,6 +109,7 @@ TEARDOWN_HOOK(cuDevicePrimaryCtxReset_v2, CUdevice, .ordinal = target)
 CUresult cuGreenCtxDestroy(CUgreenCtx green)
 {
     struct teardown teardown = {.ordinal = TEARDOWN_ANY_DEVICE};
+    staging_abandon();
     teardown_begin(teardown);
     return peer_access_note_green_context(false,
                                           teardown_end(teardown, DRIVER(cuGreenCtxDestroy, green)));

@@ -4,31 +4,35 @@
 #include "preload/hooks/hook.h"
 #include "transfer/staging.h"
 
-#define COPY(ways, meant_stream, symbol, ...)                                       \
-    ACCESS_TO_MEMORY();                                                             \
-    if (!bounds_hold_copy((CUdeviceptr)to, (CUdeviceptr)from, size))                \
-        return CUDA_ERROR_INVALID_VALUE;                                            \
-    if (staging_copy(ways, (CUdeviceptr)to, (CUdeviceptr)from, size, meant_stream)) \
-        return CUDA_SUCCESS;                                                        \
-    return DRIVER(symbol, to, from, size, ##__VA_ARGS__)
+#define COPY(ways, meant_stream, async, symbol, ...)                         \
+    ACCESS_TO_MEMORY();                                                      \
+    if (!bounds_hold_copy((CUdeviceptr)to, (CUdeviceptr)from, size))         \
+        return CUDA_ERROR_INVALID_VALUE;                                     \
+    if (LIKELY(size < STAGING_LEAST_SIZE))                                   \
+        return DRIVER(symbol, to, from, size, ##__VA_ARGS__);                \
+    struct staging_call call = {ways, (CUdeviceptr)to, (CUdeviceptr)from,    \
+                                size, meant_stream,    .is_async = (async)}; \
+    return staging_copy(&call)                                               \
+               ? CUDA_SUCCESS                                                \
+               : staging_note_driver(&call, DRIVER(symbol, to, from, size, ##__VA_ARGS__))
 
 /* Each comes with and without a stream, and again for a per-thread default stream. */
 #define COPY_HOOKS(ways, to_type, from_type, plain, plain_ptds, async, async_ptsz) \
     CUresult plain(to_type to, from_type from, size_t size)                        \
     {                                                                              \
-        COPY(ways, NULL, plain);                                                   \
+        COPY(ways, NULL, false, plain);                                            \
     }                                                                              \
     CUresult plain_ptds(to_type to, from_type from, size_t size)                   \
     {                                                                              \
-        COPY(ways, CU_STREAM_PER_THREAD, plain_ptds);                              \
+        COPY(ways, CU_STREAM_PER_THREAD, false, plain_ptds);                       \
     }                                                                              \
     CUresult async(to_type to, from_type from, size_t size, CUstream stream)       \
     {                                                                              \
-        COPY(ways, stream, async, stream);                                         \
+        COPY(ways, stream, true, async, stream);                                   \
     }                                                                              \
     CUresult async_ptsz(to_type to, from_type from, size_t size, CUstream stream)  \
     {                                                                              \
-        COPY(ways, per_thread(stream), async_ptsz, stream);                        \
+        COPY(ways, per_thread(stream), true, async_ptsz, stream);                  \
     }
 
 COPY_HOOKS(STAGING_TO_DEVICE, CUdeviceptr, const void *, cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds,

@@ -4,6 +4,10 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/compiler.h"
+#include "base/hash.h"
+#include "base/lock.h"
+#include "base/size.h"
 #include "profile/log/queue.h"
 #include "profile/log/writer.h"
 
@@ -27,6 +31,74 @@ _Static_assert(offsetof(copy_record, streamId) == offsetof(CUpti_ActivityMemcpyP
                "a peer copy starts as any other does");
 
 static atomic_bool records_have_count;
+
+/* Staged copies. */
+
+/* Pieces whose records have not come yet. CUPTI gives one id to all those of one runtime call. */
+struct awaited_pieces {
+    uint64_t correlation_id;
+    UT_hash_handle hh;
+    size_t count;
+    struct staged_piece last;
+};
+
+static struct lock pieces_lock = LOCK_INITIALIZER(LOCK_STAGED_PIECES);
+static struct awaited_pieces *awaited;
+static THREAD_LOCAL const struct staged_piece *piece_being_queued;
+
+const CUpti_CallbackId copies_calls[] = {CUPTI_DRIVER_TRACE_CBID_cuMemcpyHtoDAsync_v2,
+                                         CUPTI_DRIVER_TRACE_CBID_cuMemcpyDtoHAsync_v2, 0};
+
+void copies_set_piece(const struct staged_piece *piece)
+{
+    piece_being_queued = piece;
+}
+
+static void await_piece(uint64_t id, struct staged_piece piece)
+{
+    struct awaited_pieces *pieces;
+    HASH_FIND(hh, awaited, &id, sizeof id, pieces);
+    if (!pieces && (pieces = calloc(1, sizeof *pieces))) {
+        pieces->correlation_id = id;
+        HASH_ADD(hh, awaited, correlation_id, sizeof id, pieces);
+    }
+    if (!pieces || !HASH_WAS_ADDED(pieces)) {
+        free(pieces);
+        return;
+    }
+    pieces->count++;
+    pieces->last = piece;
+}
+
+bool copies_hear(CUpti_CallbackId call, const CUpti_CallbackData *data)
+{
+    if (call != copies_calls[0] && call != copies_calls[1])
+        return false;
+    if (piece_being_queued && data->callbackSite == CUPTI_API_ENTER) {
+        lock_take(&pieces_lock);
+        await_piece(data->correlationId, *piece_being_queued);
+        lock_release(&pieces_lock);
+    }
+    return true;
+}
+
+/* False where the record is not a piece's. */
+static bool take_piece(uint64_t id, struct staged_piece *piece)
+{
+    struct awaited_pieces *pieces;
+    lock_take(&pieces_lock);
+    HASH_FIND(hh, awaited, &id, sizeof id, pieces);
+    bool is_piece = pieces != NULL;
+    if (pieces && --pieces->count == 0) {
+        *piece = pieces->last;
+        HASH_DELETE(hh, awaited, pieces);
+        free(pieces);
+    }
+    lock_release(&pieces_lock);
+    return is_piece;
+}
+
+/* Records. */
 
 /* 0 for a single copy. A peer copy's record has other fields there. */
 static uint64_t batch_count_of(const copy_record *record)
@@ -73,16 +145,24 @@ static enum event_host_memory host_memory_of(const copy_record *record)
 
 static void log_copy(const copy_record *record, uint64_t cuptis_lead)
 {
+    struct staged_piece piece = {0};
+    enum event_host_memory host_memory = host_memory_of(record);
+    bool staged = host_memory == HOST_PINNED && take_piece(record->correlationId, &piece);
+    if (staged && piece.whole_size == 0)
+        return;
     bool timed = record->start > 0 && record->end >= record->start;
+    uint64_t start = record->start - cuptis_lead;
+    start = staged ? size_min(start, piece.began) : start;
     queue_add(&(struct event){.type = EVENT_COPY,
-                              .t = timed ? queue_time_of(record->start - cuptis_lead) : 0,
+                              .t = timed ? queue_time_of(start) : 0,
                               .device = record->deviceId,
-                              .size = record->bytes,
+                              .size = staged ? piece.whole_size : record->bytes,
                               .direction = direction_of(record),
-                              .host_memory = host_memory_of(record),
+                              .host_memory = staged ? HOST_PAGEABLE : host_memory,
+                              .staged = staged,
                               .count = batch_count_of(record),
                               .stream = record->streamId,
-                              .duration = timed ? record->end - record->start : 0},
+                              .duration = timed ? record->end - cuptis_lead - start : 0},
               0);
 }
 

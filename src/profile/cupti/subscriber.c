@@ -52,7 +52,7 @@ static void hear(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId cal
                  const void *details)
 {
     const CUpti_CallbackData *data = details;
-    if (domain == CUPTI_CB_DOMAIN_DRIVER_API)
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && !copies_hear(call, data))
         listener.hear(call, data);
     else if (domain != CUPTI_CB_DOMAIN_RUNTIME_API || call >= RUNTIME_CALL_IDS)
         return;
@@ -62,15 +62,23 @@ static void hear(void *unused, CUpti_CallbackDomain domain, CUpti_CallbackId cal
         call_end();
 }
 
+static CUptiResult enable_in_driver(const CUpti_CallbackId *calls)
+{
+    CUptiResult result = CUPTI_SUCCESS;
+    for (; result == CUPTI_SUCCESS && *calls; calls++)
+        result = cupti.cuptiEnableCallback(1, handle, CUPTI_CB_DOMAIN_DRIVER_API, *calls);
+    return result;
+}
+
 static CUptiResult enable_callbacks(void)
 {
     CUptiResult result = CUPTI_SUCCESS;
     for (CUpti_CallbackId call = 0; result == CUPTI_SUCCESS && call < RUNTIME_CALL_IDS; call++)
         if (runtime_calls[call])
             result = cupti.cuptiEnableCallback(1, handle, CUPTI_CB_DOMAIN_RUNTIME_API, call);
-    for (const CUpti_CallbackId *call = listener.calls; result == CUPTI_SUCCESS && *call; call++)
-        result = cupti.cuptiEnableCallback(1, handle, CUPTI_CB_DOMAIN_DRIVER_API, *call);
-    return result;
+    if (result == CUPTI_SUCCESS)
+        result = enable_in_driver(listener.calls);
+    return result == CUPTI_SUCCESS && records_copies ? enable_in_driver(copies_calls) : result;
 }
 
 static enum event_state subscribe(void)

@@ -66,7 +66,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
     [EVENT_OOM] = LAYOUT("oom", FAILURE),
     [EVENT_COPY] = LAYOUT("copy", VALUE(device, ALWAYS), VALUE(size, REQUIRED), WORD(direction),
                           WORD(host_memory), VALUE(stream, ALWAYS), VALUE(duration, IF_SET),
-                          VALUE(count, IF_SET)),
+                          VALUE(count, IF_SET), VALUE(staged, IF_SET)),
     [EVENT_CARD] = LAYOUT("card", DEVICE, VALUE(used, REQUIRED), VALUE(seen, REQUIRED)),
     [EVENT_CUPTI] = LAYOUT("cupti", WORD(state), VALUE(dropped, IF_SET)),
     [EVENT_END] = LAYOUT("end", VALUE(status, ALWAYS)),

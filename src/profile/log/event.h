@@ -153,6 +153,7 @@ struct event {
     enum event_kind kind;
     enum event_source source;
     bool reused;
+    bool staged;
     enum event_cause cause;
     enum event_step step;
     enum event_direction direction;

@@ -1,8 +1,6 @@
 /* Large copies of pageable memory keep CUDA's rules, whoever stages them. */
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,8 +8,8 @@
 
 SCENARIO(large_copies_keep_every_byte_at_odd_sizes_and_offsets, BARE_AND_POOLED)
 {
-    static const size_t sizes[] = {8 * MIB - 1, 8 * MIB,      9 * MIB + 77,
-                                   32 * MIB,    32 * MIB + 1, LARGE};
+    static const size_t sizes[] = {MIB - 1,     MIB,  2 * MIB + 1,  4 * MIB - 1,
+                                   4 * MIB + 1, RING, 16 * MIB + 1, LARGE};
     const size_t span = LARGE + 8 * KIB;
     stage_copies();
     char *block = allocate(span);
@@ -108,6 +106,28 @@ SCENARIO(a_staged_copy_reads_its_source_after_the_work_before_it, POOLED_ONLY)
         expect_filled(block, 0x03030303);
         free(host);
     }
+}
+
+SCENARIO(a_small_copy_takes_its_source_at_once_and_waits_for_no_stream, BARE_AND_POOLED)
+{
+    stage_copies();
+    struct kernels kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    char *block = allocate(2 * MIB);
+    char *host = new_noise(2 * MIB, 1);
+    fill_behind_gate(kernels, stream, block, 1);
+    OK(cudaMemcpyAsync(block, host, 2 * MIB, cudaMemcpyHostToDevice, stream));
+    EXPECT(cudaStreamQuery(stream), cudaErrorNotReady);
+
+    /* Another copy meanwhile must leave the bytes that are still waiting alone. */
+    write_noise(host, 2 * MIB, 2);
+    OK(cudaMemcpyAsync(host, allocate(2 * MIB), 2 * MIB, cudaMemcpyDeviceToHost, new_stream()));
+    open_gate(kernels);
+    OK(cudaStreamSynchronize(stream));
+    write_noise(host, 2 * MIB, 1);
+    expect_on_device(block, host, 2 * MIB);
+    expect_staged(2);
+    free(host);
 }
 
 SCENARIO(the_runtimes_large_copies_wait_for_no_other_stream, BARE_AND_POOLED)
@@ -252,27 +272,12 @@ SCENARIO(threads_make_large_copies_at_once, BARE_AND_POOLED)
         threads[i] = start_thread(round_trip, (void *)i);
     for (size_t i = 0; i < 4; i++)
         OK(pthread_join(threads[i], NULL));
-    EXPECT(staged_since_last_asked() > 0, stages(LARGE));
+    expect_staged(8);
 }
 
-static void unlock_pages(int signal, siginfo_t *fault, void *context)
-{
-    mprotect((void *)size_round_down((uintptr_t)fault->si_addr, 64 * KIB), 64 * KIB,
-             PROT_READ | PROT_WRITE);
-}
-
-SCENARIO(a_staged_copy_lets_the_programs_handler_unlock_pages, POOLED_ONLY)
+SCENARIO(a_large_copy_meets_guarded_pages_on_the_calling_thread, BARE_AND_POOLED)
 {
     stage_copies();
-    char *block = allocate(LARGE);
-    char *sent = new_noise(LARGE, 1);
-    char *locked = mmap(NULL, LARGE + MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    locked = (char *)size_round_up((uintptr_t)locked, 64 * KIB);
-    OK(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unlock_pages, .sa_flags = SA_SIGINFO},
-                 NULL));
-    OK(cudaMemcpy(block, sent, LARGE, cudaMemcpyHostToDevice));
-    OK(cudaMemcpy(locked, block, LARGE, cudaMemcpyDeviceToHost));
-    OK(memcmp(locked, sent, LARGE));
-    expect_staged(2);
-    free(sent);
+    copy_through_guarded_pages();
+    expect_staged(0);
 }

@@ -1,12 +1,66 @@
 /* What only the simulated driver can show of GPUPOOL_COPY_THREADS. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "staging.h"
+
+/* The host, as these stand-ins for glibc's functions show it to gpupool. */
+static struct {
+    const char *cpu_ticks;
+    bool lacks_populating;
+    bool interrupts_caller;      /* with SIGUSR1, as it faults pages in */
+    atomic_bool stalls_a_worker; /* the next to fault pages in, until it is moved to one CPU */
+    _Atomic pid_t stalled;
+} host;
+
+#define ALL_IDLE "1 0 0 99 0 0 0 0"
+#define ALL_BUSY "99 0 0 1 0 0 0 0"
+#define STAND_IN __attribute__((visibility("default"), no_sanitize("thread")))
+
+STAND_IN FILE *fopen(const char *path, const char *mode)
+{
+    if (!host.cpu_ticks || strcmp(path, "/proc/stat") != 0)
+        return ((__typeof__(fopen) *)dlsym(RTLD_NEXT, "fopen64"))(path, mode);
+    FILE *file = tmpfile();
+    for (int cpu = 0; file && cpu < CPU_SETSIZE; cpu++)
+        fprintf(file, "cpu%d %s\n", cpu, host.cpu_ticks);
+    OK(!file || fseek(file, 0, SEEK_SET));
+    return file;
+}
+
+STAND_IN int madvise(void *start, size_t length, int advice)
+{
+    enum {
+        FIRST_POPULATING_ADVICE = 22
+    };
+    pid_t self = (pid_t)syscall(SYS_gettid);
+    if (advice >= FIRST_POPULATING_ADVICE && self == getpid() && host.interrupts_caller)
+        raise(SIGUSR1);
+    if (advice >= FIRST_POPULATING_ADVICE && self != getpid() &&
+        atomic_exchange(&host.stalls_a_worker, false)) {
+        host.stalled = self;
+        EVENTUALLY(!host.stalled);
+    }
+    return (int)syscall(SYS_madvise, start, length,
+                        host.lacks_populating && advice >= FIRST_POPULATING_ADVICE ? -1 : advice);
+}
+
+STAND_IN int sched_setaffinity(pid_t thread, size_t size, const cpu_set_t *cpus)
+{
+    if (CPU_COUNT_S(size, cpus) == 1 && thread == host.stalled)
+        host.stalled = 0;
+    return (int)syscall(SYS_sched_setaffinity, thread, size, cpus);
+}
 
 static void copy_both_ways(char *block)
 {
@@ -31,18 +85,18 @@ static int count_threads(void)
     return count;
 }
 
-SCENARIO(threads_and_one_bounded_ring_come_with_the_first_large_copy, POOLED_ONLY)
+SCENARIO(threads_and_one_ring_come_with_large_copies_and_go_after_them, POOLED_ONLY)
 {
     stage_copies();
     char *block = allocate(LARGE);
     int before = count_threads();
     OK(cudaMemcpy(block, "small", 6, cudaMemcpyHostToDevice));
-    EXPECT(count_threads(), before);
-    EXPECT(sim_pinned_bytes(), 0);
     for (int round = 0; round < 2; round++) {
+        EVENTUALLY(count_threads() == before && sim_pinned_bytes() == 0);
         copy_both_ways(block);
-        EXPECT(count_threads(), before + (stages(LARGE) ? 7 : 0));
-        EXPECT(sim_pinned_bytes(), stages(LARGE) ? 32 * MIB : 0);
+        EXPECT(sim_pinned_bytes(), stages(LARGE) ? RING : 0);
+        EVENTUALLY(count_threads() == before + staging_threads() - 1);
+        expect_staged(2);
     }
 }
 
@@ -53,9 +107,83 @@ static void expect_no_staging(void)
     EXPECT(sim_pinned_bytes(), 0);
 }
 
-SCENARIO(nothing_is_staged_by_default, POOLED_ONLY)
+static void copy_to_device(char *block, size_t size)
 {
-    expect_no_staging();
+    char *sent = new_noise(size, 1);
+    OK(cudaMemcpy(block, sent, size, cudaMemcpyHostToDevice));
+    expect_on_device(block, sent, size);
+    free(sent);
+}
+
+SCENARIO(by_default_staging_starts_once_much_has_been_copied, POOLED_ONLY)
+{
+    host.cpu_ticks = ALL_IDLE;
+    char *block = allocate(64 * MIB);
+    int before = count_threads();
+    copy_to_device(block, LARGE);
+    expect_staged(0);
+    EXPECT(count_threads(), before);
+    EXPECT(sim_pinned_bytes(), 0);
+    copy_to_device(block, 64 * MIB);
+    expect_staged(1);
+}
+
+static void expect_much_copying_to_stay_with_the_driver(const char *cpu_ticks)
+{
+    host.cpu_ticks = cpu_ticks;
+    char *block = allocate(64 * MIB);
+    int before = count_threads();
+    copy_to_device(block, 64 * MIB);
+    expect_staged(0);
+    EXPECT(count_threads(), before);
+    EXPECT(sim_pinned_bytes(), 0);
+}
+
+SCENARIO(by_default_nothing_is_staged_while_the_cpus_are_busy, POOLED_ONLY)
+{
+    expect_much_copying_to_stay_with_the_driver(ALL_BUSY);
+}
+
+SCENARIO(by_default_nothing_is_staged_in_observe_mode, POOLED_ONLY)
+{
+    setenv("GPUPOOL_MODE", "observe", 1);
+    expect_much_copying_to_stay_with_the_driver(ALL_IDLE);
+}
+
+SCENARIO(nothing_is_staged_with_no_threads, POOLED_ONLY)
+{
+    setenv("GPUPOOL_COPY_THREADS", "0", 1);
+    expect_much_copying_to_stay_with_the_driver(ALL_IDLE);
+}
+
+SCENARIO(by_default_copies_go_back_to_the_driver_where_it_is_quicker, POOLED_ONLY)
+{
+    static char bytes[MIB];
+    host.cpu_ticks = ALL_IDLE;
+    setenv("SIM_COPY_MICROSECONDS", "50000", 1);
+    char *block = allocate(64 * MIB);
+    copy_to_device(block, 64 * MIB);
+    expect_staged(1);
+    for (int i = 0; i < 100; i++)
+        OK(cudaMemcpy(bytes, block, MIB, cudaMemcpyDeviceToHost));
+    EXPECT(staged_since_last_asked() < 10, true);
+}
+
+SCENARIO(without_populating_advice_the_caller_meets_guarded_pages_first, POOLED_ONLY)
+{
+    host.lacks_populating = true;
+    stage_copies();
+    copy_through_guarded_pages();
+    expect_staged(2);
+}
+
+SCENARIO(a_worker_that_has_lost_its_cpu_gets_the_callers, POOLED_ONLY)
+{
+    stage_copies();
+    char *block = allocate(LARGE);
+    host.stalls_a_worker = true;
+    while (stages(LARGE) && host.stalls_a_worker)
+        copy_both_ways(block);
 }
 
 SCENARIO(nothing_is_staged_on_one_cpu, POOLED_ONLY)
@@ -77,7 +205,7 @@ SCENARIO(nothing_is_staged_for_a_device_that_reads_pageable_memory, POOLED_ONLY)
 
 SCENARIO(nothing_is_staged_and_no_error_is_left_where_nothing_can_be_pinned, POOLED_ONLY)
 {
-    setenv("SIM_HOST_MIB", "16", 1);
+    setenv("SIM_HOST_MIB", "1", 1);
     stage_copies();
     expect_no_staging();
     OK(cudaGetLastError());
@@ -94,17 +222,17 @@ SCENARIO(each_device_stages_only_its_own_memory, POOLED_ONLY)
     OK(cudaSetDevice(0));
     copy_both_ways(on_first);
     expect_staged(2);
-    EXPECT(sim_pinned_bytes(), stages(LARGE) ? 64 * MIB : 0);
+    EXPECT(sim_pinned_bytes(), stages(LARGE) ? 2 * RING : 0);
 }
 
 static void expect_refused_whole(char *target)
 {
-    char *host = new_noise(LARGE, 1);
+    char *sent = new_noise(LARGE, 1);
     OK(cudaMemset(target, 5, MIB));
-    EXPECT(cudaMemcpy(target, host, LARGE, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
+    EXPECT(cudaMemcpy(target, sent, LARGE, cudaMemcpyHostToDevice), cudaErrorInvalidValue);
     expect_filled(target, 0x05050505);
     expect_staged(0);
-    free(host);
+    free(sent);
 }
 
 SCENARIO(a_large_copy_over_a_gap_between_handles_writes_nothing, POOLED_ONLY)
@@ -162,14 +290,14 @@ static void copy_by_default_stream(void *block)
 
 static void copy_on_a_stream(void *block)
 {
-    char *host = new_noise(LARGE, 1);
-    OK(cudaMemcpyAsync(block, host, LARGE, cudaMemcpyHostToDevice, new_stream()));
-    free(host);
+    char *sent = new_noise(LARGE, 1);
+    OK(cudaMemcpyAsync(block, sent, LARGE, cudaMemcpyHostToDevice, new_stream()));
+    free(sent);
 }
 
 SCENARIO(a_staged_copy_that_fails_leaves_nothing_writing_to_the_ring, POOLED_ONLY)
 {
-    setenv("SIM_COPY_MICROSECONDS", "200000", 1);
+    setenv("SIM_COPY_MICROSECONDS", "50000", 1);
     stage_copies();
     char *block = allocate(LARGE);
     sim_fail("cuMemcpyDtoHAsync_v2", 2, 1, CUDA_ERROR_UNKNOWN);
@@ -207,5 +335,22 @@ SCENARIO(a_stuck_staged_copy_holds_up_no_other_copy_and_breaks_no_capture, POOLE
     sim_resume();
     OK(pthread_join(stuck, NULL));
     OK(end_capture(capturing));
-    expect_staged(1);
+    expect_staged(3);
+}
+
+/* NVIDIA's runtime releases the context in its exit handler. */
+static void end_the_context_and_exit(int signal)
+{
+    exit(CU(cuDevicePrimaryCtxRelease_v2)(0)); // NOLINT(bugprone-signal-handler,cert-sig30-c)
+}
+
+SCENARIO(a_signal_handler_may_exit_amid_a_staged_copy, POOLED_ONLY)
+{
+    stage_copies();
+    char *block = allocate(LARGE);
+    static char sent[LARGE];
+    OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = end_the_context_and_exit}, NULL));
+    host.interrupts_caller = true;
+    while (stages(LARGE))
+        OK(cudaMemcpy(block, sent, LARGE, cudaMemcpyHostToDevice));
 }

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <gpupool.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,7 +11,7 @@
 void stage_copies(void)
 {
     setenv("GPUPOOL_COPY_THREADS", "8", 1);
-    setenv("SIM_COPY_MICROSECONDS", "30000", 0);
+    setenv("SIM_COPY_MICROSECONDS", "3000", 0);
 }
 
 static __typeof__(gpupool_stats) *find_stats(void)
@@ -18,12 +19,16 @@ static __typeof__(gpupool_stats) *find_stats(void)
     return dlsym(RTLD_DEFAULT, "gpupool_stats");
 }
 
-bool stages(size_t size)
+int staging_threads(void)
 {
     cpu_set_t allowed;
     OK(sched_getaffinity(0, sizeof allowed, &allowed));
-    size_t threads = size_min(8, (size_t)CPU_COUNT(&allowed));
-    return find_stats() && threads > 1 && size >= 64 * MIB / threads;
+    return (int)size_min(8, (size_t)CPU_COUNT(&allowed));
+}
+
+bool stages(size_t size)
+{
+    return find_stats() && staging_threads() > 1 && size >= MIB;
 }
 
 uint64_t staged_since_last_asked(void)
@@ -87,11 +92,47 @@ char *map_handles(size_t count)
 /* In pieces that are too small to be staged. */
 void expect_on_device(const void *block, const char *bytes, size_t size)
 {
-    char *piece = malloc(4 * MIB);
-    for (size_t at = 0; at < size; at += 4 * MIB) {
-        size_t length = size_min(4 * MIB, size - at);
+    char *piece = malloc(MIB / 2);
+    for (size_t at = 0; at < size; at += MIB / 2) {
+        size_t length = size_min(MIB / 2, size - at);
         OK(cudaMemcpy(piece, (const char *)block + at, length, cudaMemcpyDeviceToHost));
         OK(memcmp(piece, bytes + at, length));
     }
     free(piece);
+}
+
+#define GUARD (64 * KIB)
+
+static _Thread_local volatile sig_atomic_t faults_on_this_thread;
+
+static void unlock_pages(int signal, siginfo_t *fault, void *context)
+{
+    faults_on_this_thread++;
+    mprotect((void *)size_round_down((uintptr_t)fault->si_addr, GUARD), GUARD,
+             PROT_READ | PROT_WRITE);
+}
+
+static int guard_some_pages(char *bytes, int protection)
+{
+    int count = 0;
+    for (size_t at = MIB; at < LARGE; at += MIB, count++)
+        OK(mprotect((void *)size_round_down((uintptr_t)bytes + at - GUARD, GUARD), GUARD,
+                    protection));
+    return count;
+}
+
+void copy_through_guarded_pages(void)
+{
+    char *block = allocate(LARGE);
+    char *sent = new_noise(LARGE, 1);
+    char *back = new_pageable(LARGE);
+    int guards = guard_some_pages(sent, PROT_NONE) + guard_some_pages(back, PROT_READ);
+    OK(sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = unlock_pages, .sa_flags = SA_SIGINFO},
+                 NULL));
+    OK(cudaMemcpy(block, sent, LARGE, cudaMemcpyHostToDevice));
+    OK(cudaMemcpy(back, block, LARGE, cudaMemcpyDeviceToHost));
+    EXPECT(faults_on_this_thread, guards);
+    OK(memcmp(back, sent, LARGE));
+    free(sent);
+    free(back);
 }

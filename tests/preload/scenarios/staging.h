@@ -3,11 +3,15 @@
 
 #include "scenario.h"
 
-/* Staged even on two CPUs, and longer than the ring. */
+/* Several times as long as the ring. */
 #define LARGE (40 * MIB + 4099)
+#define RING (8 * MIB)
 
 /* Before the first CUDA call. It also slows simulated copies, so that the ring fills up. */
 void stage_copies(void);
+
+/* How many threads then share a copy, with the caller. */
+int staging_threads(void);
 
 /* Whether this process would stage a copy of that size, if nothing else were in the way. */
 bool stages(size_t size);
@@ -27,5 +31,8 @@ void write_noise(void *bytes, size_t size, uint64_t seed);
 /* As PyTorch's expandable segments: one handle of that size each, side by side. */
 #define HANDLE (20 * MIB)
 char *map_handles(size_t count);
+
+/* Both ways, with a handler that unlocks each page, and must run on this thread. */
+void copy_through_guarded_pages(void);
 
 void expect_on_device(const void *block, const char *bytes, size_t size);
