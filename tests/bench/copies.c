@@ -13,7 +13,7 @@
 #include "median.h"
 
 enum {
-    TURNS = 5,
+    TURNS = 10,
     MOST_COPIES = 101
 };
 
@@ -34,7 +34,7 @@ static void copy(struct contender who, bool to_device, char *host, size_t size)
 static uint64_t time_a_copy(struct contender who, bool to_device, char *host, size_t size)
 {
     copy(who, to_device, host, size);
-    if (size >= 8 * MIB)
+    if (size >= MIB)
         clock_sleep(MILLISECOND);
     uint64_t began = clock_now();
     copy(who, to_device, host, size);
@@ -44,7 +44,7 @@ static uint64_t time_a_copy(struct contender who, bool to_device, char *host, si
 static void take_turn(bool to_device, char *host, size_t size)
 {
     uint64_t times[2][MOST_COPIES];
-    size_t count = size_min(128 * MIB / size + 1, MOST_COPIES);
+    size_t count = size_min(64 * MIB / size + 1, MOST_COPIES);
     for (size_t i = 0; i < 2 * count; i++) {
         size_t who = (i + i / 2) % 2;
         times[who][i / 2] = time_a_copy(who ? ours : driver, to_device, host, size);

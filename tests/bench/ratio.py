@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
 
 from tests.bench.results import Cell
 
@@ -12,15 +13,27 @@ _T = {2: 12.71, 3: 4.30, 4: 3.18, 5: 2.78, 6: 2.57, 7: 2.45, 8: 2.36, 9: 2.31, _
 
 
 @dataclass
-class Ratio:
-    """An estimate, and its 95% interval."""
+class Estimate:
+    """A figure, and its 95% interval."""
 
     value: float
     low: float
     high: float
 
+    @staticmethod
+    def exact(value: float) -> "Estimate":
+        return Estimate(value, value, value)
 
-def ratio(over: Cell, under: Cell) -> Ratio:
+    def mapped(self, rising: Callable[[float], float]) -> "Estimate":
+        return Estimate(rising(self.value), rising(self.low), rising(self.high))
+
+
+def extreme(pick: Callable[..., float], estimates: list[Estimate]) -> Estimate:
+    """The least or the greatest of several."""
+    return Estimate(*map(pick, zip(*map(astuple, estimates), strict=True)))
+
+
+def ratio(over: Cell, under: Cell) -> Estimate:
     """The host's speed drifts, so each turn is compared only with the other's of the same round.
 
     Turns that follow each other are alike, and so are those of one process. So the samples are
@@ -35,4 +48,4 @@ def ratio(over: Cell, under: Cell) -> Ratio:
     mean, margin = statistics.fmean(groups), math.inf
     if count > 1:
         margin = _T[min(count, _MOST_GROUPS)] * statistics.stdev(groups) / math.sqrt(count)
-    return Ratio(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    return Estimate(math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
+from tests.bench.ratio import Estimate, ratio
 from tests.bench.results import Cell, Results
 from tests.bench.rows import (
+    BARE,
     CONTENDERS,
-    COPY_CONTENDERS,
     LOG_CONTENDERS,
     OURS,
+    PAIRED_CONTENDERS,
     PEERS,
     STAGES,
     WAIT_IN_FREE,
@@ -36,13 +38,26 @@ def cell_text(cell: Cell | None) -> str:
     return f"{time_text(cell.median)} ±{cell.spread:.0%}{held}"
 
 
+def estimate_text(figure: Estimate, unit: str) -> str:
+    interval = f" ({figure.low:.4g} to {figure.high:.4g})" if figure.low < figure.high else ""
+    return f"{figure.value:.4g}{unit}{interval}"
+
+
 def lost_to(cells: dict[str, Cell]) -> str:
-    ours = [cell.median for name, cell in cells.items() if name in OURS]
-    others = {name: cell.median for name, cell in cells.items() if name not in OURS}
-    if not ours or not others or min(ours) <= min(others.values()):
+    """In bold where the whole interval says so."""
+    ours = [name for name in cells if name in OURS]
+    others = [name for name in cells if name not in OURS]
+    if not ours or not others:
         return ""
-    fastest = min(others, key=lambda name: others[name])
-    return f"**{fastest}**, by {min(ours) / others[fastest] - 1:.1%}"
+    best, fastest = (min(names, key=lambda name: cells[name].median) for names in (ours, others))
+    times = ratio(cells[best], cells[fastest])
+    name = f"**{fastest}**" if times.low > 1 else fastest
+    return f"{name}, by {times.value - 1:.1%}" if times.value > 1 else ""
+
+
+def speeds(cells: dict[str, Cell]) -> str:
+    ours = [name for name in cells if name != BARE and BARE in cells]
+    return "; ".join(estimate_text(ratio(cells[BARE], cells[name]), "x") for name in ours)
 
 
 def line(*cells: str) -> str:
@@ -55,18 +70,23 @@ def heading(*cells: str) -> list[str]:
 
 def table_head(columns: list[str]) -> list[str]:
     waits = ("yes" if name in WAIT_IN_FREE else "no" for name in columns)
-    head = heading("work", *columns, "gpupool loses to")
+    head = heading(
+        "work", *columns, "speed (95%)" if columns is PAIRED_CONTENDERS else "gpupool loses to"
+    )
     return [*head, line("*free waits*", *waits, "")] if columns is CONTENDERS else head
 
 
 def columns_for(results: Results, row: str) -> list[str]:
-    choices = (CONTENDERS, LOG_CONTENDERS, COPY_CONTENDERS, STAGES)
+    paired = [PAIRED_CONTENDERS] if row.startswith(("stock", "copy", "launch")) else []
+    choices = (*paired, CONTENDERS, LOG_CONTENDERS, STAGES)
     return next((names for names in choices if set(results.rows[row]) <= set(names)), CONTENDERS)
 
 
 def table_row(results: Results, row: str) -> str:
     columns = columns_for(results, row)
     cells = (cell_text(results.rows[row].get(name)) for name in columns)
+    if columns is PAIRED_CONTENDERS:
+        return line(row, *cells, speeds(results.finished(row)))
     return line(row, *cells, lost_to(results.finished(row)) if columns is CONTENDERS else "")
 
 
@@ -80,14 +100,14 @@ def tables(results: Results, rows: Iterable[str]) -> Iterator[str]:
 
 
 def targets_table(results: Results) -> list[str]:
-    lines = heading("measure", "reached", "target", "")
+    lines = heading("measure", "reached (95%)", "target", "")
     for target, figure in judge(results):
         if figure is None:
             reached, outcome = "", "not measured"
         else:
-            reached = f"{figure:.4g}{target.unit}"
+            reached = estimate_text(figure, target.unit)
             missed = "not reached" if target.is_goal else "**MISSED**"
-            outcome = "met" if target.is_met_by(figure) else missed
+            outcome = {True: "met", False: missed, None: "not settled"}[target.is_met_by(figure)]
         kind = "goal of" if target.is_goal else "at most" if target.is_ceiling else "at least"
         lines.append(line(target.name, reached, f"{kind} {target.bound}{target.unit}", outcome))
     return lines
@@ -98,7 +118,7 @@ def problems(results: Results) -> list[str]:
     found = [
         f"missed: {target.name}"
         for target, figure in judge(results)
-        if figure is not None and not target.is_goal and not target.is_met_by(figure)
+        if figure is not None and not target.is_goal and target.is_met_by(figure) is False
     ]
     for row, cells in results.rows.items():
         found += [f"failed: {row}: {n}" for n in cells if cells[n].failure and n not in PEERS]

@@ -20,17 +20,16 @@ LOGGED, LOGGED_WITHOUT_CUPTI, STACKS = "logged", "logged, no CUPTI", "logged, st
 HISTORY = "_record_memory_history"
 SUMMARY, WITHOUT_COPIES = "summary log", "logged, no copies"
 LOG_CONTENDERS = [OWN, SYNC, SUMMARY, LOGGED_WITHOUT_CUPTI, WITHOUT_COPIES, LOGGED, STACKS, HISTORY]
-STAGED = "8 copy threads"
-COPY_CONTENDERS = [BARE, SYNC, STAGED]
+PAIRED_CONTENDERS = [BARE, SYNC, SUMMARY]
 STAGES = ["copy alone", "compute alone", "in turn", "prefetched"]
 WAIT_IN_FREE = [BARE, SYNC]
 
 SIZES = {"256 B": 1 << 8, "64 KiB": 1 << 16, "4 MiB": 1 << 22, "64 MiB": 1 << 26, "1 GiB": 1 << 30}
-# Two processes of one PyTorch program can differ by as much as some targets allow.
-PROCESSES_FOR_CLOSE_ROWS = 5
+# Two processes of one program can differ by as much as some targets allow.
+PROCESSES_FOR_CLOSE_ROWS = 6
 UNCACHED = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
 # The machine's own speed drifts, so calls take many short turns.
-TURNS_FOR_CALLS = 6
+TURNS_FOR_CALLS = 2
 # Programs that use others' packages as they come: the row, the package, and the program.
 OF_OTHERS = [
     ("PyCUDA, conjugate gradients", "pycuda", "gradients"),
@@ -106,19 +105,29 @@ def trace_rows(scratch: Path) -> list[Row]:
     return rows
 
 
+def close_row(name: str, entries: dict[str, Entry]) -> Row:
+    return Row(name, entries, processes=PROCESSES_FOR_CLOSE_ROWS, turns=TURNS_FOR_CALLS)
+
+
 def native_rows(scratch: Path) -> list[Row]:
     pinned = unchanged([str(WORKER), "pinned", "pairs", str(SIZES["4 MiB"]), "1"], {})
     calls = {
         **{f"pair, {name}": native("pairs", size, 1) for name, size in SIZES.items()},
         "pair, 4 MiB pinned": without(pinned, DEFERRED, FAST),
-        **{f"random, {n:,} live": native("churn", n) for n in (1000, 10000, 100000)},
+        **{f"random, {n:,} live": native("churn", n) for n in (1000, 10000)},
         **{f"pairs, {n} threads": native("pairs", SIZES["4 MiB"], n) for n in (2, 4, 8, 16)},
     }
     return [
-        *(Row(name, entries, turns=TURNS_FOR_CALLS) for name, entries in calls.items()),
+        *(close_row(name, entries) for name, entries in calls.items()),
+        # Several processes for each contender would not fit on the card.
+        Row(
+            "random, 100,000 live",
+            native("churn", 100000),
+            turns=PROCESSES_FOR_CLOSE_ROWS * TURNS_FOR_CALLS,
+        ),
         *trace_rows(scratch),
-        Row("Thrust sort", native("sorts", 1)),
-        Row("Thrust sort, 4 threads", native("sorts", 4)),
+        close_row("Thrust sort", native("sorts", 1)),
+        close_row("Thrust sort, 4 threads", native("sorts", 4)),
     ]
 
 
@@ -166,28 +175,29 @@ def log_rows(scratch: Path) -> list[Row]:
         unlogged = native("pairs", SIZES["4 MiB"], threads)[SYNC]
         if WORKER.exists():
             entries = {SYNC: unlogged} | with_logs(unlogged.command, scratch)
-            rows.append(Row(name, entries, turns=TURNS_FOR_CALLS))
-    return rows + stock_rows(scratch) + stacks_rows(scratch)
+            rows.append(close_row(name, entries))
+    return rows + whole_job_rows(scratch) + stacks_rows(scratch)
 
 
-def stock_rows(scratch: Path) -> list[Row]:
-    """PyTorch as it comes: without gpupool, with the preload alone, and with each kind of log."""
+def whole_job_rows(scratch: Path) -> list[Row]:
+    """CUPTI cannot be taken out of a running process, so these have a process for each contender."""
     log = {"GPUPOOL_LOG": str(scratch / "log.jsonl")}
     logs = {
+        SYNC: {},
         SUMMARY: log | {"GPUPOOL_LOG_DETAIL": "summary"},
         WITHOUT_COPIES: log | {"GPUPOOL_LOG_COPIES": "off"},
         LOGGED: log,
     }
     rows = []
-    for name, module, command, contenders in (
-        ("ResNet-18", "torchvision", program("resnet"), (SUMMARY, WITHOUT_COPIES, LOGGED)),
-        ("Fine-tune", "transformers", program("finetune"), ()),
-        ("GPT-2 decoding", "transformers", program("decode"), (SUMMARY,)),
-    ):
-        entries = {OWN: Entry(command), SYNC: Entry(command, preloaded=True)}
-        entries |= {each: Entry(command, logs[each], preloaded=True) for each in contenders}
-        if importlib.util.find_spec(module):
-            rows.append(Row(f"{name}, stock", entries, processes=PROCESSES_FOR_CLOSE_ROWS))
+    if WORKER.exists():
+        command = native("launches", 1000)[BARE].command
+        entries = {name: Entry(command, logs[name], preloaded=True) for name in (SYNC, SUMMARY)}
+        rows.append(close_row("launch", {BARE: Entry(command)} | entries))
+    if importlib.util.find_spec("torchvision"):
+        command = program("resnet")
+        entries = {name: Entry(command, logs[name], preloaded=True) for name in logs}
+        entries = {OWN: Entry(command)} | entries
+        rows.append(Row("log, ResNet-18", entries, processes=PROCESSES_FOR_CLOSE_ROWS))
     return rows
 
 

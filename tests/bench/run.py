@@ -16,6 +16,7 @@ from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
 from tests.bench.results import Results
 from tests.bench.rows import Row, log_rows, native_rows, program_rows, without
+from tests.bench.stock import stock_rows
 from tests.bench.transfers import transfer_rows
 from tests.support import has_gpu
 
@@ -51,14 +52,16 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def available_rows(scratch: Path) -> list[Row]:
+def chosen_rows(scratch: Path, repeats: int, only: re.Pattern[str]) -> list[Row]:
     has_worker = build_worker()
     if not has_worker:
         note("Leaving out the rows that need nvcc.")
     elif not has_rmm():
         note("Leaving out RMM: run scripts/setup bench.")
     native = native_rows(scratch) if has_worker else []
-    return native + program_rows() + log_rows(scratch) + transfer_rows()
+    stock = stock_rows(scratch, repeats, only.search)
+    rows = native + program_rows() + log_rows(scratch) + transfer_rows()
+    return stock + [row for row in rows if only.search(row.name)]
 
 
 def measure(rows: list[Row], repeats: int, save: Path | None) -> Results:
@@ -142,7 +145,7 @@ def main() -> int:
     if options.spill:
         return spill.main(Card().name(), options.chart)
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [row for row in available_rows(Path(scratch)) if options.only.search(row.name)]
+        rows = chosen_rows(Path(scratch), options.repeats, options.only)
         if not rows:
             parser.error(f"no row's name matches {options.only.pattern!r}")
         for row in rows:

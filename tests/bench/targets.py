@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tests.bench.ratio import Estimate, extreme, ratio
 from tests.bench.results import Results
 from tests.bench.rows import (
     ASYNC,
@@ -18,15 +19,16 @@ from tests.bench.rows import (
     RMM,
     SIZES,
     STACKS,
-    STAGED,
     STAGES,
     SUMMARY,
     SYNC,
     WITHOUT_COPIES,
 )
+from tests.bench.stock import BUSY, COPYING, EIGHT, HOST_PACED, TWO_CPUS
 from tests.support import MIB
 
-Figure = Callable[[Results], float]
+# A plain number is a count or a size, which has no interval.
+Figure = Callable[[Results], Estimate | float]
 
 
 @dataclass
@@ -38,21 +40,29 @@ class Target:
     is_ceiling: bool = False
     is_goal: bool = False
 
-    def is_met_by(self, figure: float) -> bool:
-        return figure <= self.bound if self.is_ceiling else figure >= self.bound
+    def is_met_by(self, figure: Estimate) -> bool | None:
+        """None where the interval lies on both sides of the bound."""
+        ends = {
+            end <= self.bound if self.is_ceiling else end >= self.bound
+            for end in (figure.low, figure.high)
+        }
+        return ends.pop() if len(ends) == 1 else None
+
+
+def time_ratio(results: Results, row: str, over: str, under: str) -> Estimate:
+    return ratio(results.finished(row)[over], results.finished(row)[under])
 
 
 def speed(row: str, ours: str, other: str, bound: float, is_goal: bool = False) -> Target:
-    def figure(results: Results) -> float:
-        return results.finished(row)[other].median / results.finished(row)[ours].median
+    def figure(results: Results) -> Estimate:
+        return time_ratio(results, row, other, ours)
 
     return Target(f"{row}: {ours} against {other}", figure, bound, is_goal=is_goal)
 
 
 def against_best_peer(row: str, bound: float, is_goal: bool = False) -> Target:
-    def figure(results: Results) -> float:
-        cells = results.finished(row)
-        return min(cells[peer].median for peer in (ASYNC, CUB, RMM)) / cells[FAST].median
+    def figure(results: Results) -> Estimate:
+        return extreme(min, [time_ratio(results, row, peer, FAST) for peer in (ASYNC, CUB, RMM)])
 
     return Target(f"{row}: {FAST} against the best peer", figure, bound, is_goal=is_goal)
 
@@ -81,6 +91,7 @@ def hits(trace: str, bound: float, is_goal: bool = False) -> Target:
 
 
 def slowdown_with_many_blocks(results: Results) -> float:
+    """Of two rows, whose turns cannot be paired."""
     many, few = (results.finished(f"random, {n:,} live")[SYNC].median for n in (100000, 1000))
     return many / few
 
@@ -95,30 +106,31 @@ def fullest_trace(results: Results) -> float:
     return 100 * max(shares)
 
 
-def cost_of_an_event(results: Results) -> float:
-    pair = results.finished("log, 4 MiB pair")
-    return (pair[LOGGED_WITHOUT_CUPTI].median - pair[SYNC].median) / 2
+def added_time(row: str, ours: str, other: str, calls: int = 1) -> Figure:
+    def figure(results: Results) -> Estimate:
+        each = results.finished(row)[other].median / calls
+        return time_ratio(results, row, ours, other).mapped(lambda times: (times - 1) * each)
+
+    return figure
 
 
-def stock_slowdown(name: str, bound: float, ours: str = SYNC) -> Target:
-    def figure(results: Results) -> float:
-        cells = results.finished(f"{name}, stock")
-        return 100 * (cells[ours].median / cells[OWN].median - 1)
-
-    return Target(f"{name}, stock: {ours}, slower by", figure, bound, "%", is_ceiling=True)
+def percent_slower(results: Results, row: str, ours: str, other: str) -> Estimate:
+    return time_ratio(results, row, ours, other).mapped(lambda times: 100 * (times - 1))
 
 
-def cost_of_a_stack(results: Results) -> float:
-    tensor = results.finished("log, stacks of one tensor")
-    return tensor[STACKS].median - tensor[LOGGED].median
+def slowdown(row: str, ours: str, other: str, bound: float) -> Target:
+    def figure(results: Results) -> Estimate:
+        return percent_slower(results, row, ours, other)
+
+    return Target(f"{row}: {ours}, slower by", figure, bound, "%", is_ceiling=True)
 
 
-def worst_slowdown(contender: str, *prefixes: str) -> Figure:
-    def figure(results: Results) -> float:
-        rows = [results.finished(row) for row in results.rows if row.startswith(prefixes)]
+def worst_slowdown(*prefixes: str) -> Figure:
+    def figure(results: Results) -> Estimate:
+        rows = [row for row in results.rows if row.startswith(prefixes)]
         if not rows:
             raise KeyError(prefixes)
-        return max(100 * (row[contender].median / row[BARE].median - 1) for row in rows)
+        return extreme(max, [percent_slower(results, row, SYNC, BARE) for row in rows])
 
     return figure
 
@@ -131,7 +143,19 @@ def hidden_by_prefetching(results: Results) -> float:
 
 GPT_2_TRACES = ("gpt2-decode", "gpt2-train", "gpt2-empty-cache")
 TRAINING = ("ResNet-18", "GPT-2 training", "GPT-2 training, varied lengths")
+STOCK_GAINS = (3, 2, 4, 2.5, 1.8, 1.2)
 TARGETS = [
+    *(
+        speed(f"stock, {name}", SYNC, BARE, gain)
+        for (name, _, _), gain in zip(COPYING, STOCK_GAINS, strict=True)
+    ),
+    *(
+        speed(f"stock, {name}, {load}", SYNC, BARE, 0.98)
+        for load in (BUSY, TWO_CPUS, EIGHT)
+        for name, _, _ in COPYING
+    ),
+    *(slowdown(f"stock, {name}", SYNC, BARE, 1) for name, _, _ in HOST_PACED),
+    *(slowdown(f"stock, {name}, {SUMMARY}", SUMMARY, BARE, 2) for name, _, _ in HOST_PACED),
     speed("pair, 4 MiB", SYNC, BARE, 100),
     speed("pair, 4 MiB", SYNC, ASYNC, 1),
     speed("pair, 4 MiB pinned", SYNC, BARE, 500),
@@ -143,9 +167,6 @@ TARGETS = [
     speed("CuPy, pool off", SYNC, BARE, 3.5),
     speed("ResNet-18, cache off", SYNC, BARE, 1.9),
     speed("ResNet-18, empty_cache", SYNC, OWN, 0.97),
-    stock_slowdown("ResNet-18", 1),
-    stock_slowdown("Fine-tune", 1),
-    stock_slowdown("GPT-2 decoding", 3),
     speed("log, stacks of ResNet-18", STACKS, HISTORY, 1),
     speed("log, stacks of the fine-tune", STACKS, HISTORY, 1),
     speed("log, stacks of GPT-2 decoding", STACKS, HISTORY, 1),
@@ -157,22 +178,32 @@ TARGETS = [
     hits("gpt2-empty-cache, no budget", 85),
     Target("traces: most held, of 1.5 x peak live + 64 MiB", fullest_trace, 100, "%", True),
     Target("later start of a process without CUDA", lambda r: r.host["start"], 1, " ms", True),
-    Target("log: an event, without CUPTI", cost_of_an_event, 1, " us", True),
-    stock_slowdown("ResNet-18", 1, SUMMARY),
-    stock_slowdown("GPT-2 decoding", 3, SUMMARY),
-    stock_slowdown("ResNet-18", 2, WITHOUT_COPIES),
-    stock_slowdown("ResNet-18", 2, LOGGED),
-    Target("log: a stack of 50 Python frames", cost_of_a_stack, 10, " us", True),
-    speed("copy to device, 256 MiB", STAGED, BARE, 2),
-    speed("copy from device, 256 MiB", STAGED, BARE, 1.5),
+    Target(
+        "log: an event, without CUPTI",
+        added_time("log, 4 MiB pair", LOGGED_WITHOUT_CUPTI, SYNC, calls=2),
+        1,
+        " us",
+        True,
+    ),
+    *(slowdown("log, ResNet-18", ours, OWN, 1) for ours in (SYNC, SUMMARY)),
+    *(slowdown("log, ResNet-18", ours, OWN, 2) for ours in (WITHOUT_COPIES, LOGGED)),
+    Target(
+        "log: a stack of 50 Python frames",
+        added_time("log, stacks of one tensor", STACKS, LOGGED),
+        10,
+        " us",
+        True,
+    ),
+    speed("copy to device, 256 MiB", SYNC, BARE, 2),
+    speed("copy from device, 256 MiB", SYNC, BARE, 1.5),
     Target(
         "copy: the worst size, slower by",
-        worst_slowdown(STAGED, "copy to", "copy from"),
+        worst_slowdown("copy to", "copy from"),
         3,
         "%",
         True,
     ),
-    Target("copy: queued, slower by", worst_slowdown(SYNC, "copy, queued"), 2, "%", True),
+    Target("copy: queued, slower by", worst_slowdown("copy, queued"), 2, "%", True),
     Target("copy: time hidden by the prefetch example", hidden_by_prefetching, 90, "%"),
     *(against_best_peer(f"trace {name}", 1) for name in ("cupy-mix", *GPT_2_TRACES)),
     held_when_fast("cupy-mix", 1.35, 0),
@@ -180,21 +211,23 @@ TARGETS = [
     *(against_best_peer(f"pair, {size}", 1) for size in SIZES),
     *(against_best_peer(f"pairs, {threads} threads", 1) for threads in (2, 4, 8, 16)),
     *(speed(f"pair, {size}", SYNC, RMM, 1) for size in SIZES),
-    against_best_peer("Thrust sort, 4 threads", 0.97),
+    against_best_peer("Thrust sort, 4 threads", 1),
     *(speed(f"{name}, cache off", FAST, OWN, 1) for name in TRAINING),
     *(held_against_stock(f"{name}, cache off") for name in TRAINING),
     *(speed(row, ours, BARE, 0.98) for row, _, _ in OF_OTHERS for ours in (SYNC, FAST)),
     *(against_best_peer(f"trace {name}", 1.3, True) for name in ("cupy-mix", *GPT_2_TRACES)),
-    speed("copy to device, 256 MiB", STAGED, BARE, 3, is_goal=True),
+    speed("copy to device, 256 MiB", SYNC, BARE, 3, is_goal=True),
     speed("pair, 4 MiB", DEFERRED, ASYNC, 2, is_goal=True),
     hits("gpt2-train", 99, is_goal=True),
     hits("gpt2-empty-cache", 99, is_goal=True),
 ]
 
 
-def judge(results: Results) -> Iterator[tuple[Target, float | None]]:
+def judge(results: Results) -> Iterator[tuple[Target, Estimate | None]]:
     for target in TARGETS:
         try:
-            yield target, target.figure(results)
+            figure = target.figure(results)
         except KeyError:
             yield target, None
+        else:
+            yield target, figure if isinstance(figure, Estimate) else Estimate.exact(figure)

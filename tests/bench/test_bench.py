@@ -1,6 +1,7 @@
 """The benchmarks' own logic, with small Python programs in place of the contenders."""
 
 import math
+import platform
 import random
 import sys
 import tempfile
@@ -9,9 +10,11 @@ from pathlib import Path
 
 from tests.bench import compare, report
 from tests.bench.measure import measure_row
-from tests.bench.ratio import Ratio, ratio
+from tests.bench.ratio import Estimate, ratio
 from tests.bench.results import Cell, Results
-from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, STAGED, STAGES, SYNC, Entry, Row, peak_live
+from tests.bench.rows import ASYNC, BARE, CUB, DEFERRED, STAGES, SYNC, Entry, Row, peak_live
+from tests.bench.stock import parse_turns
+from tests.support import ROOT, SANITIZER, not_applicable, run
 
 # Its time is the number of turns that all contenders have taken, and its result is its own count.
 COUNTER = """
@@ -73,6 +76,37 @@ class Turns(unittest.TestCase):
         self.assertEqual(len(cells[BARE].microseconds), 3)
 
 
+# Prints how many allocations gpupool has seen: at first, after one in a bypass, and after one more.
+BYPASSING = """
+import ctypes, gpupool
+from tests.bench.programs.bypass import Bypass
+cuda, context, block = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_void_p()
+def allocate():
+    assert cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(8)) == 0
+    print(gpupool.stats(0).allocations)
+    assert cuda.cuMemFree_v2(block) == 0
+assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
+allocate()
+with Bypass().applied():
+    allocate()
+allocate()
+"""
+
+
+class InOneProcess(unittest.TestCase):
+    @not_applicable(SANITIZER or platform.machine() != "x86_64", "it patches x86-64 code in Python")
+    def test_a_bypass_takes_gpupool_out_of_the_way_while_it_lasts(self):
+        done = run(sys.executable, "-c", BYPASSING, PYTHONPATH=f"{ROOT}:{ROOT}/src/python")
+        self.assertEqual(done.stdout.split(), ["1", "1", "2"])
+
+    def test_processes_that_take_a_turn_together_give_it_one_time(self):
+        printed = "w ours 9 a\nw ours 11 a\nw bare 20 a\nw bare 20 b\nw bare 30 a\nw bare 30 a\n"
+        self.assertEqual(
+            parse_turns(printed, 2, SYNC),
+            {"w": {SYNC: Cell([10], ["a"]), BARE: Cell([20, 30], ["a", "b"])}},
+        )
+
+
 class Ratios(unittest.TestCase):
     def cells(self, chance, processes, by_process):
         """Times in the ratio 1.02, on a host whose speed drifts far more than that."""
@@ -95,12 +129,12 @@ class Ratios(unittest.TestCase):
         self.assertLess(found.high - found.low, 0.02)
 
     def test_one_turn_settles_nothing(self):
-        self.assertEqual(ratio(Cell([2]), Cell([1])), Ratio(2, 0, math.inf))
+        self.assertEqual(ratio(Cell([2]), Cell([1])), Estimate(2, 0, math.inf))
 
 
 def pair_row(**microseconds):
     names = {"bare": BARE, "sync": SYNC, "deferred": DEFERRED, "peer": ASYNC}
-    cells = {names[key]: Cell([time], ["same"], 4 << 20) for key, time in microseconds.items()}
+    cells = {names[key]: Cell([time] * 2, ["same"], 4 << 20) for key, time in microseconds.items()}
     return Results("a card", {"pair, 4 MiB": cells})
 
 
@@ -109,8 +143,8 @@ class Reports(unittest.TestCase):
         def problems(small_copy, prefetched):
             stages = zip(STAGES, (100, 110, 210, prefetched), strict=True)
             rows = {
-                "copy from device, 1 MiB": {BARE: Cell([100]), STAGED: Cell([small_copy])},
-                "copy to device, 64 MiB": {BARE: Cell([900]), STAGED: Cell([300])},
+                "copy from device, 1 MiB": {BARE: Cell([100] * 2), SYNC: Cell([small_copy] * 2)},
+                "copy to device, 64 MiB": {BARE: Cell([900] * 2), SYNC: Cell([300] * 2)},
                 "copy, prefetch example": {name: Cell([time]) for name, time in stages},
             }
             return report.problems(Results("a card", rows))
@@ -128,14 +162,24 @@ class Reports(unittest.TestCase):
         self.assertTrue(row.endswith("| **cudaMallocAsync**, by 20.0% |"))
 
     def test_a_missed_floor_is_a_problem_and_a_missed_goal_is_not(self):
-        self.assertEqual(report.problems(pair_row(bare=100, sync=1, deferred=1, peer=1)), [])
+        self.assertEqual(report.problems(pair_row(bare=101, sync=1, deferred=1, peer=1)), [])
         self.assertEqual(
             report.problems(pair_row(bare=99, sync=1)),
             ["missed: pair, 4 MiB: gpupool against bare driver"],
         )
 
-    def test_so_are_another_result_and_a_failure_of_ours(self):
-        results = pair_row(bare=100, sync=1, deferred=1)
+    def test_an_interval_on_both_sides_of_a_target_settles_nothing(self):
+        def outcome(*ours):
+            cells = {BARE: Cell([100] * 4), SYNC: Cell(list(ours))}
+            table = report.targets_table(Results("a card", {"stock, fine-tune": cells}))
+            return next(line for line in table if "fine-tune: " in line).split(" | ")[-1]
+
+        self.assertEqual(outcome(100.4, 100.5, 100.5, 100.6), "met |")
+        self.assertEqual(outcome(98, 100, 101, 103), "not settled |")
+        self.assertEqual(outcome(101.4, 101.5, 101.5, 101.6), "**MISSED** |")
+
+    def test_problems_include_another_result_and_a_failure_of_ours(self):
+        results = pair_row(bare=101, sync=1, deferred=1)
         results.rows["pair, 4 MiB"][SYNC].results = ["other"]
         results.rows["pair, 4 MiB"][DEFERRED].failure = "crashed"
         self.assertEqual(
@@ -164,7 +208,7 @@ class Reports(unittest.TestCase):
             ("100", "NaN", "nan is not a time"),
             ("100", '"100"', "'100' is not a time"),
             ("100", "0", "0 is not a time"),
-            ("100", "", "bare driver: it has neither times nor a failure"),
+            ("100,\n     100", "", "bare driver: it has neither times nor a failure"),
             ("4194304", "null", "bare driver: None is not a number"),
             ("0.25", '"n/a"', "start: 'n/a' is not a number"),
             ('"a card"', "null", "the card has no name"),

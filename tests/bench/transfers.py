@@ -1,14 +1,13 @@
 """The rows about copies."""
 
 import functools
-import importlib.util
 import re
 import subprocess
 from collections.abc import Callable
 
 from tests.bench.build import PREFETCH
 from tests.bench.results import Cell
-from tests.bench.rows import BARE, STAGED, STAGES, SYNC, Entry, Row, program
+from tests.bench.rows import BARE, STAGES, SYNC, Row
 from tests.support import BUILD, LIBRARY, MIB, environment
 
 COPIES = BUILD / "tests/bench/copies"
@@ -19,13 +18,12 @@ QUEUED_CALLS = {
     "on the device": "cuMemcpyDtoDAsync_v2",
     "as a memset": "cuMemsetD8Async",
 }
-SIZES = {"256 B": 256, "64 KiB": 1 << 16} | {f"{n} MiB": n * MIB for n in (1, 4, 8, 16, 64, 256)}
-EIGHT_THREADS = {"GPUPOOL_COPY_THREADS": "8"}
+SIZES = {"256 B": 256, "64 KiB": 1 << 16} | {f"{n} MiB": n * MIB for n in (1, 2, 4, 8, 16, 64, 256)}
 PREFETCH_RUNS = 3
 
 
-def output_of(command: list[str], variables: dict[str, str]) -> str:
-    preloaded = environment([LIBRARY], False, variables)
+def output_of(command: list[str]) -> str:
+    preloaded = environment([LIBRARY], False, {})
     return subprocess.run(command, env=preloaded, capture_output=True, text=True, check=True).stdout
 
 
@@ -40,7 +38,7 @@ def cells_or_failure(names: list[str], times: Callable[[], list[list[float]]]) -
 @functools.cache
 def copy_turns() -> list[list[str]]:
     """One process has both contenders, since two would differ by more than the target allows."""
-    printed = output_of([str(COPIES), *map(str, SIZES.values())], EIGHT_THREADS)
+    printed = output_of([str(COPIES), *map(str, SIZES.values())])
     return [line.split() for line in printed.splitlines()]
 
 
@@ -51,7 +49,7 @@ def copy_times(size: int, way: str) -> list[list[float]]:
 
 @functools.cache
 def queued_turns() -> list[list[str]]:
-    return [line.split() for line in output_of([str(QUEUED)], {}).splitlines()]
+    return [line.split() for line in output_of([str(QUEUED)]).splitlines()]
 
 
 def queued_times(symbol: str) -> list[list[float]]:
@@ -59,7 +57,7 @@ def queued_times(symbol: str) -> list[list[float]]:
 
 
 def prefetch_times() -> list[list[float]]:
-    printed = "".join(output_of([str(PREFETCH)], {}) for _ in range(PREFETCH_RUNS))
+    printed = "".join(output_of([str(PREFETCH)]) for _ in range(PREFETCH_RUNS))
     return [[1000 * float(ms) for ms in re.findall(f"{name}: (.*) ms", printed)] for name in STAGES]
 
 
@@ -67,18 +65,10 @@ def self_timed(name: str, contenders: list[str], times: Callable[[], list[list[f
     return Row(name, {}, measure_itself=lambda: cells_or_failure(contenders, times))
 
 
-def with_and_without(command: list[str]) -> dict[str, Entry]:
-    return {
-        BARE: Entry(command),
-        SYNC: Entry(command, preloaded=True),
-        STAGED: Entry(command, EIGHT_THREADS, preloaded=True),
-    }
-
-
 def transfer_rows() -> list[Row]:
     rows = [
         self_timed(
-            f"copy {way} device, {name}", [BARE, STAGED], functools.partial(copy_times, size, way)
+            f"copy {way} device, {name}", [BARE, SYNC], functools.partial(copy_times, size, way)
         )
         for way in ("to", "from")
         for name, size in SIZES.items()
@@ -89,10 +79,6 @@ def transfer_rows() -> list[Row]:
         for name, symbol in QUEUED_CALLS.items()
         if QUEUED.exists()
     ]
-    if importlib.util.find_spec("torchvision"):
-        rows.append(Row("copy, ResNet-18 batches", with_and_without(program("resnet", "pageable"))))
-    if importlib.util.find_spec("torch"):
-        rows.append(Row("copy, model load", with_and_without(program("load"))))
     if PREFETCH.exists():
         rows.append(self_timed("copy, prefetch example", STAGES, prefetch_times))
     return rows

@@ -1,4 +1,4 @@
-// Work that only allocates and frees. The time is for one allocation and one free.
+// Work that only makes calls. The time is for one allocation and one free, or for one launch.
 #include <atomic>
 #include <fstream>
 #include <utility>
@@ -26,6 +26,10 @@ template <typename function> size_t repeat_for(double microseconds, size_t most,
         for (size_t i = 0; i < steps_between_clocks; i++, steps++)
             step();
     return steps;
+}
+
+__global__ void do_nothing()
+{
 }
 
 } // namespace
@@ -94,5 +98,22 @@ work replay(allocator &memory, const char *steps_path)
                 memory.release(blocks.at(number).address, blocks[number].size, nullptr);
         }
         return measurement{watch.microseconds() / blocks.size(), 0};
+    };
+}
+
+// In bursts that the driver's queue can hold, so that the time is the host's.
+work launches(size_t count)
+{
+    return [count] {
+        constexpr size_t burst = 100;
+        double elapsed = 0;
+        for (size_t launched = 0; launched < count; launched += burst) {
+            check(cudaDeviceSynchronize());
+            stopwatch watch;
+            for (size_t i = 0; i < burst; i++)
+                do_nothing<<<1, 1>>>();
+            elapsed += watch.microseconds();
+        }
+        return measurement{elapsed / count, 0};
     };
 }

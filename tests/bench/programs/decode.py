@@ -1,12 +1,12 @@
-"""GPT-2 small, with seeded random weights, generates 60 tokens for each of 32 prompts."""
+"""GPT-2 small, with seeded random weights, generates 20 tokens for each of 32 prompts."""
 
 import torch
 import transformers
 
-from tests.bench.programs.turns import serve
+from tests.bench.programs.turns import Work, serve
 
 
-def main() -> None:
+def decoding() -> Work:
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
@@ -18,8 +18,8 @@ def main() -> None:
             model.generate(
                 prompts,
                 attention_mask=torch.ones_like(prompts),
-                min_new_tokens=60,
-                max_new_tokens=60,
+                min_new_tokens=20,
+                max_new_tokens=20,
                 do_sample=False,
                 pad_token_id=0,
             )
@@ -27,8 +27,9 @@ def main() -> None:
             .tolist()
         )
 
-    serve(step, 1, lambda: hash(tuple(tokens)), rewarm=False)
+    return Work(step, lambda: hash(tuple(tokens)))
 
 
 if __name__ == "__main__":
-    main()
+    work = decoding()
+    serve(work.step, 1, work.result, rewarm=False)

@@ -9,7 +9,7 @@ import sys
 import torch
 import transformers
 
-from tests.bench.programs.turns import serve
+from tests.bench.programs.turns import Work, serve
 
 VOCABULARY = 32000
 
@@ -20,7 +20,7 @@ def make_batches(count: int) -> list[torch.Tensor]:
     return [torch.randint(VOCABULARY, (4, min(int(n), 1024))).pin_memory() for n in longest]
 
 
-def main() -> None:
+def tuning() -> Work:
     torch.manual_seed(0)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it would plan anew for each length
     shape = transformers.LlamaConfig(
@@ -49,12 +49,13 @@ def main() -> None:
                 history.append(output.logits.detach().float())  # the leak
             output.loss.item()
 
-    if "once" in sys.argv:
-        train()
-    else:
-        # Its losses differ from run to run, in the fifth digit.
-        serve(train, 3, lambda: len(batches), rewarm=False)
+    # Its losses differ from run to run, in the fifth digit.
+    return Work(train, lambda: len(batches))
 
 
 if __name__ == "__main__":
-    main()
+    work = tuning()
+    if "once" in sys.argv:
+        work.step()
+    else:
+        serve(work.step, 3, work.result, rewarm=False)

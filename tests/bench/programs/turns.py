@@ -1,4 +1,4 @@
-"""The program's side of the protocol in ../worker.py."""
+"""What a program offers for timing, and its side of the protocol in ../worker.py."""
 
 import os
 import statistics
@@ -6,7 +6,17 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
+
+
+@dataclass
+class Work:
+    """For paired.py, which needs the same result from every turn. Only the step is timed."""
+
+    step: Callable[[], object]
+    result: Callable[[], object]
+    prepare: Callable[[], object] = lambda: None
 
 
 def digest(array: Any) -> int:
