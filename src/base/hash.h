@@ -14,6 +14,13 @@ static inline unsigned hash_first_word(const void *key)
     return (unsigned)(word * 0x9E3779B97F4A7C15U >> 32);
 }
 
+/* Each bit of the result depends on many of the word's, and no two words give the same. */
+static inline uint64_t hash_mix(uint64_t word)
+{
+    word *= 0x9E3779B97F4A7C15U;
+    return word ^ word >> 32;
+}
+
 #define HASH_FUNCTION(key, length, hash) ((hash) = hash_first_word(key))
 
 #include <uthash.h>

@@ -16,19 +16,7 @@ static bool is_counted(uint32_t device)
     return watch_has(WATCH_LIVE) && process_settings()->tensors && live_is_open(device);
 }
 
-/* Each byte is as likely to be sampled as any other, whatever the pattern of sizes. */
-static bool is_sampled(uint64_t size)
-{
-    static _Atomic uint64_t seeds;
-    static THREAD_LOCAL uint64_t state;
-    /* Steps of the golden ratio, so that the threads' first draws are spread evenly. */
-    if (UNLIKELY(state == 0))
-        state = seeds += 0x9e3779b97f4a7c15U;
-    state = state * 6364136223846793005U + 1442695040888963407U;
-    return (state >> 32) % SITES_BYTES_A_SAMPLE < size;
-}
-
-static void log_tensor(const struct tensor_change *change)
+static SLOW_PATH void log_tensor(const struct tensor_change *change)
 {
     struct event event = {.type = change->size < 0 ? EVENT_TENSOR_FREE : EVENT_TENSOR_ALLOC,
                           .device = change->device,
@@ -71,7 +59,7 @@ void pytorch_note_tensor(const struct tensor_change *change)
     uint64_t size = change->size > 0 ? (uint64_t)change->size : 0;
     if (process_settings()->stacks && queue_wants(EVENT_TENSOR_ALLOC) && change->size != 0)
         log_tensor(change);
-    bool is_named = size >= LIVE_LEAST_EXACT_TENSOR || (size > 0 && is_sampled(size));
+    bool is_named = size > 0 && live_names_tensor(change->address, size);
     if (UNLIKELY(live_note_tensor(change, is_named ? call_note_tensor_site() : NULL)))
         log_first_totals(change->device);
     if (UNLIKELY(watch_has(WATCH_RECOVERY)) && size > 0)

@@ -248,6 +248,13 @@ def small_tensors():
     return many, fewer, exact, torch.empty(500)
 
 
+def code_in_the_place_of_other_code():
+    kept = []
+    for line in range(1, 7):
+        exec(compile("\n" * (line - 1) + "kept.append(torch.empty(100))", "made.py", "exec"))
+    return kept, torch.empty(999)
+
+
 def short_lived_threads():
     kept = []
 

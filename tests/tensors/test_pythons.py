@@ -1,5 +1,7 @@
 """What gpupool reads of Python, and its calls into it, in each version."""
 
+import re
+
 from tests.support import FORKS_ARE_UNSAFE, in_each_python, not_applicable
 from tests.tensors.stand_in import JOBS, NO_RECLAIM, WithJobs, line_of
 
@@ -7,6 +9,10 @@ from tests.tensors.stand_in import JOBS, NO_RECLAIM, WithJobs, line_of
 class ThisPython(WithJobs):
     def test_a_verdict(self):
         self.assertIn(f"What {line_of('the leak')}leak", self.job("leak", 1).stderr)
+
+    def test_new_code_at_the_address_of_dead_code_has_its_own_lines(self):
+        told = self.job("code_in_the_place_of_other_code", 1).stderr
+        self.assertEqual(set(re.findall(r"(\d+) MiB .* made.py:", told)), {"100"})
 
     def test_the_inspector(self):
         self.assertIn("CuPy keeps 600 MiB", self.job("cached_by_cupy", 1, **NO_RECLAIM).stderr)

@@ -117,7 +117,7 @@ static size_t spilled_part(struct device *device, uint64_t address, size_t size)
     return charges_spilled_in(address, size, &(struct spilled_mapping){0});
 }
 
-void ending_note_tensor(struct device *device, const struct tensor_change *change)
+SLOW_PATH void ending_note_tensor(struct device *device, const struct tensor_change *change)
 {
     struct ending *ending = &endings[device->ordinal];
     bool is_free = change->size < 0;

@@ -54,8 +54,8 @@ static SLOW_PATH void *find_original(const char *library, const char *name, cons
     if (UNLIKELY(!original))                       \
     original = (__typeof__(function) *)find_original(library, name, __builtin_return_address(0))
 
-void c10_report_usage(void *address, int64_t size, size_t allocated, size_t reserved,
-                      struct c10_device device)
+FAST_PATH void c10_report_usage(void *address, int64_t size, size_t allocated, size_t reserved,
+                                struct c10_device device)
 {
     if (device.type == C10_CUDA)
         pytorch_note_tensor(&(struct tensor_change){(uint8_t)device.index, (uintptr_t)address, size,

@@ -165,7 +165,7 @@ static void note_capture(struct live_device *live, enum framework framework)
     cache->last_in_graph = live->blocks_added;
 }
 
-void live_note_capture(enum framework framework)
+SLOW_PATH void live_note_capture(enum framework framework)
 {
     for (uint32_t device = 0; device < SETTINGS_MAX_DEVICES; device++) {
         struct live_device *live = live_lock_device(device);
@@ -266,8 +266,16 @@ void live_remove_block(const struct event *free_event)
 
 /* Tensors. */
 
-static void add_tensor(struct live_device *live, const struct tensor_change *change,
-                       const struct call_site *call)
+/* Each live byte is equally likely to be sampled. By its address, so that most frees need no
+ * look-up. */
+bool live_names_tensor(uint64_t address, uint64_t size)
+{
+    return size >= LIVE_LEAST_EXACT_TENSOR ||
+           hash_mix(hash_mix(address + size)) % SITES_BYTES_A_SAMPLE < size;
+}
+
+static SLOW_PATH void add_tensor(struct live_device *live, const struct tensor_change *change,
+                                 const struct call_site *call)
 {
     struct live_site *site = sites_find(&live->sites, SITE_TENSORS, call);
     struct live_tensor *tensor = site ? malloc(sizeof *tensor) : NULL;
@@ -284,7 +292,7 @@ static void add_tensor(struct live_device *live, const struct tensor_change *cha
     live->in_exact_tensors += amount_of(tensor).bytes;
 }
 
-static void remove_tensor(struct live_device *live, uint64_t address)
+static SLOW_PATH void remove_tensor(struct live_device *live, uint64_t address)
 {
     struct live_tensor *tensor;
     HASH_FIND(hh, live->tensors, &address, sizeof address, tensor);
@@ -312,7 +320,8 @@ bool live_note_tensor(const struct tensor_change *change, const struct call_site
     live->allocated = change->allocated;
     live->reserved = change->reserved;
     if (change->size < 0) {
-        remove_tensor(live, change->address);
+        if (live_names_tensor(change->address, -(uint64_t)change->size))
+            remove_tensor(live, change->address);
     } else if (change->size > 0) {
         live->interval.count++;
         live->interval.bytes += (uint64_t)change->size;

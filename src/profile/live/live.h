@@ -9,6 +9,9 @@
 /* Tensors from this size on are counted exactly, and the others are sampled by their bytes. */
 #define LIVE_LEAST_EXACT_TENSOR MIB
 
+/* Whether it is exact or sampled, and so needs its call site. */
+bool live_names_tensor(uint64_t address, uint64_t size);
+
 /* Without it, or where the host has no memory, the calls below do nothing for that device. */
 void live_open(uint32_t device);
 bool live_is_open(uint32_t device);

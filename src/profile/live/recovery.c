@@ -24,7 +24,7 @@ static bool is_like_failure(uint32_t device, enum event_kind kind)
     return device == failure.device && (kind == KIND_PINNED) == (failure.kind == KIND_PINNED);
 }
 
-void recovery_note(uint32_t device, enum event_kind kind, uint64_t size)
+SLOW_PATH void recovery_note(uint32_t device, enum event_kind kind, uint64_t size)
 {
     lock_take(&lock);
     if (is_like_failure(device, kind) &&

@@ -82,7 +82,7 @@ const struct call_site *call_note_stack(void)
                : &site;
 }
 
-const struct call_site *call_note_tensor_site(void)
+SLOW_PATH const struct call_site *call_note_tensor_site(void)
 {
     return note_site(framework_name(FRAMEWORK_PYTORCH), FRAMEWORK_PYTORCH, true);
 }

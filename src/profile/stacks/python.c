@@ -140,24 +140,36 @@ static ptrdiff_t index_of(const struct interpreter *python, const void *frame, c
     return python->byte_index_of(frame) / 2;
 }
 
+static int owner_of(const struct interpreter_layout *layout, const void *frame)
+{
+    return layout->minor > 10 ? MEMBER(uint8_t, frame, layout->frame.owner) : 0;
+}
+
+/* NULL for the interpreter's own frames. From 3.13 it can also be None, which is a static object.
+ */
+static const char *code_of(const struct interpreter_layout *layout, const void *frame)
+{
+    enum {
+        FIRST_OWNED_BY_INTERPRETER = 3,
+        TAGS = 3
+    };
+    if (owner_of(layout, frame) >= FIRST_OWNED_BY_INTERPRETER)
+        return NULL;
+    return (const char *)(MEMBER(uintptr_t, frame, layout->frame.code) & ~(uintptr_t)TAGS);
+}
+
 /* False for those that a traceback leaves out: the interpreter's own, and those not yet begun. */
 static bool read_frame(const struct interpreter *python, const void *frame,
                        struct python_frame *found)
 {
     enum {
-        OWNED_BY_GENERATOR = 1,
-        FIRST_OWNED_BY_INTERPRETER = 3,
-        TAGS = 3
+        OWNED_BY_GENERATOR = 1
     };
     const struct interpreter_layout *layout = python->layout;
-    int owner = layout->minor > 10 ? MEMBER(uint8_t, frame, layout->frame.owner) : 0;
-    if (owner >= FIRST_OWNED_BY_INTERPRETER)
-        return false;
-    const char *code =
-        (const char *)(MEMBER(uintptr_t, frame, layout->frame.code) & ~(uintptr_t)TAGS);
+    const char *code = code_of(layout, frame);
     if (!code || MEMBER(void *, code, layout->object_header - sizeof(void *)) != python->code_type)
         return false;
-    bool has_prelude = layout->minor > 10 && owner != OWNED_BY_GENERATOR;
+    bool has_prelude = layout->minor > 10 && owner_of(layout, frame) != OWNED_BY_GENERATOR;
     ptrdiff_t index = index_of(python, frame, code);
     *found = (struct python_frame){code, (size_t)index};
     return index >= (has_prelude ? MEMBER(int, code, layout->code.first_traceable) : 0);
@@ -185,6 +197,26 @@ bool python_walk_next(struct python_walk *walk, struct python_frame *frame)
             return true;
     }
     return false;
+}
+
+/* Code objects die and others get their place, but CPython gives each a new version, or else 0. */
+uint64_t python_walk_signature(const struct python_walk *walk)
+{
+    const struct interpreter_layout *layout = walk->python->layout;
+    uint64_t signature = 1;
+    if (!layout->code.version)
+        return 0;
+    for (const void *at = walk->next; at; at = MEMBER(void *, at, layout->frame.previous)) {
+        const char *code = code_of(layout, at);
+        if (!code)
+            continue;
+        uint64_t version = MEMBER(uint32_t, code, layout->code.version);
+        if (!version)
+            return 0;
+        signature =
+            hash_mix(signature ^ MEMBER(uintptr_t, at, layout->frame.instruction)) + version;
+    }
+    return hash_mix(signature);
 }
 
 void python_walk_end(void)

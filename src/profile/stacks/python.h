@@ -24,4 +24,8 @@ struct python_frame {
 bool python_walk_begin(struct python_walk *walk);
 bool python_walk_next(struct python_walk *walk, struct python_frame *frame);
 struct named_frame python_walk_name(const struct python_walk *walk, struct python_frame frame);
+/* The same whenever the frames still to come are at the same instructions. 0 where that cannot be
+ * told. */
+uint64_t python_walk_signature(const struct python_walk *walk);
+
 void python_walk_end(void);

@@ -28,6 +28,7 @@ struct interpreter_layout {
         size_t line_table;
         size_t first_traceable; /* from 3.11 */
         size_t bytecode;        /* in 3.11 */
+        size_t version;         /* from 3.12 */
     } code;
     size_t object_header;
     struct {

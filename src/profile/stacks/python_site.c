@@ -10,6 +10,7 @@
 
 enum {
     MOST_FILES = 4096,
+    STACKS_REMEMBERED = 4096,
     MOST_FRAMES = 4 * EVENT_MOST_FRAMES
 };
 
@@ -159,28 +160,67 @@ static struct named_frame name_if_any(const struct python_walk *walk, struct ran
     return ranked.frame.code ? python_walk_name(walk, ranked.frame) : (struct named_frame){0};
 }
 
+/* What a stack tells of its site. */
+struct finding {
+    struct named_frame line;
+    struct named_frame inner;
+    uint64_t place;
+    enum framework allocates_for;
+    bool is_backward;
+    bool has_users_line;
+};
+
+/* False where the host had no memory for a name. */
+static SLOW_PATH bool find(struct python_walk *walk, bool has_made_tensors, struct finding *found)
+{
+    struct choice choice = choose_frames(walk);
+    /* The autograd engine's threads have no frames, or only those that it calls back. */
+    bool is_backward = choice.began_in_pytorch && has_made_tensors;
+    bool has_users_line = !is_backward || choice.line.rank >= FILE_STRING;
+    struct ranked_frame line = has_users_line ? choice.line : (struct ranked_frame){0};
+    struct ranked_frame inner = has_users_line ? choice.inner : choice.line;
+    struct ranked_frame stepper = is_backward ? (struct ranked_frame){0} : choice.stepper;
+    uint64_t stepper_id = name_if_any(walk, stepper).id;
+    *found = (struct finding){name_if_any(walk, line),
+                              name_if_any(walk, inner),
+                              2 * stepper_id + choice.is_in_module,
+                              choice.allocates_for,
+                              is_backward,
+                              has_users_line};
+    return (found->line.id || !line.frame.code) && (found->inner.id || !inner.frame.code) &&
+           (stepper_id || !stepper.frame.code);
+}
+
+/* A loop comes back to the same few stacks, and ranking their files is most of a tensor's cost. */
+static const struct finding *recall_or_find(struct python_walk *walk, bool has_made_tensors)
+{
+    static struct {
+        uint64_t key;
+        struct finding finding;
+    } remembered[STACKS_REMEMBERED];
+    uint64_t signature = python_walk_signature(walk);
+    uint64_t key = signature + has_made_tensors;
+    __auto_type entry = &remembered[key % STACKS_REMEMBERED];
+    if (UNLIKELY(!signature || entry->key != key))
+        entry->key = find(walk, has_made_tensors, &entry->finding) && signature ? key : 0;
+    return &entry->finding;
+}
+
 void python_site_find(struct call_site *site)
 {
     static THREAD_LOCAL bool has_made_tensors;
     struct python_walk walk;
     if (!python_walk_begin(&walk))
         return;
-    struct choice choice = choose_frames(&walk);
-    if (!site->framework && choice.allocates_for) {
-        site->framework = choice.allocates_for;
+    has_made_tensors |= site->is_pytorchs;
+    struct finding found = *recall_or_find(&walk, has_made_tensors);
+    python_walk_end();
+    if (!site->framework && found.allocates_for) {
+        site->framework = found.allocates_for;
         site->library = framework_name(site->framework);
     }
-    /* The autograd engine's threads have no frames, or only those that it calls back. */
-    has_made_tensors |= site->is_pytorchs;
-    bool is_backward = choice.began_in_pytorch && has_made_tensors;
-    site->is_backward = is_backward && choice.line.rank < FILE_STRING;
-    if (!site->is_backward)
-        site->line = name_if_any(&walk, choice.line);
-    site->inner = name_if_any(&walk, site->is_backward ? choice.line : choice.inner);
-    bool is_same = choice.stepper.frame.code == choice.line.frame.code &&
-                   choice.stepper.frame.index == choice.line.frame.index;
-    uint64_t stepper =
-        is_same || is_backward ? site->line.id : name_if_any(&walk, choice.stepper).id;
-    python_walk_end();
-    site->step = is_backward ? step_of_backward_pass() : step_at(2 * stepper + choice.is_in_module);
+    site->is_backward = !found.has_users_line;
+    site->line = found.line;
+    site->inner = found.inner;
+    site->step = found.is_backward ? step_of_backward_pass() : step_at(found.place);
 }
