@@ -21,11 +21,6 @@ enum {
 static struct ring rings[SETTINGS_MAX_DEVICES][RINGS_FOR_A_DEVICE];
 static _Atomic uint64_t resting_until;
 
-static bool is_equipped(const struct ring *ring)
-{
-    return ring->slots[0].buffer != NULL;
-}
-
 /* Where the context has ended, its buffers and events have gone with it. */
 static void forget_if_dead(struct ring *ring)
 {
@@ -137,7 +132,7 @@ static bool make_ready(struct ring *ring, struct context *context, bool may_equi
 {
     forget_if_dead(ring);
     bool is_ours = ring->context ? ring->context == context : may_equip && equip(ring, context);
-    if (!is_ours || !is_equipped(ring) || !hold_context(ring))
+    if (!is_ours || !hold_context(ring))
         return false;
     if (device_has_finished(ring))
         return true;
