@@ -12,6 +12,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "base/compiler.h"
 #include "tracing.h"
 
 enum {
@@ -34,7 +35,7 @@ static struct {
 } records[MOST_RECORDS];
 static size_t record_count;
 static _Atomic size_t dropped;
-static _Thread_local uint32_t correlation_id;
+static THREAD_LOCAL uint32_t correlation_id;
 
 static uint32_t setting(const char *name, uint32_t otherwise)
 {
@@ -60,7 +61,7 @@ static void trace_call(CUpti_CallbackDomain domain, CUpti_CallbackId call, const
                        const CUresult *result)
 {
     static _Atomic uint32_t calls;
-    static _Thread_local CUpti_CallbackId last_call;
+    static THREAD_LOCAL CUpti_CallbackId last_call;
     CUpti_CallbackFunc callback = subscriber;
     if (!result && !(call == last_call && setting("SIM_CUPTI_ONE_ID", 0)))
         correlation_id = ++calls;

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../../random.h"
 #include "staging.h"
 
 SCENARIO(large_copies_keep_every_byte_at_odd_sizes_and_offsets, BARE_AND_POOLED)
@@ -273,6 +274,45 @@ SCENARIO(threads_make_large_copies_at_once, BARE_AND_POOLED)
     for (size_t i = 0; i < 4; i++)
         OK(pthread_join(threads[i], NULL));
     expect_staged(8);
+}
+
+static void make_random_copies(void *seed)
+{
+    const size_t span = 10 * MIB;
+    uint64_t state = (uintptr_t)seed;
+    cudaStream_t stream = state % 2 ? new_stream() : NULL;
+    char *block = allocate(span);
+    char *expected = new_noise(span, state);
+    char *host = new_noise(span, state);
+    OK(cudaMemcpyAsync(block, host, span, cudaMemcpyHostToDevice, stream));
+    for (int step = 0; step < 24; step++) {
+        size_t size = MIB + random_below(&state, MIB << random_below(&state, 4));
+        size_t at = random_below(&state, span - size);
+        write_noise(host, size, state);
+        if (random_below(&state, 3) > 0) {
+            memcpy(expected + at, host, size);
+            OK(cudaMemcpyAsync(block + at, host, size, cudaMemcpyHostToDevice, stream));
+        } else {
+            OK(cudaMemcpyAsync(host, block + at, size, cudaMemcpyDeviceToHost, stream));
+            OK(memcmp(host, expected + at, size));
+        }
+    }
+    OK(cudaStreamSynchronize(stream));
+    expect_on_device(block, expected, span);
+    free(expected);
+    free(host);
+}
+
+SCENARIO(random_large_copies_on_more_threads_than_there_are_rings, BARE_AND_POOLED)
+{
+    pthread_t threads[6];
+    stage_copies();
+    allocate(1);
+    for (uintptr_t i = 0; i < 6; i++)
+        threads[i] = start_thread(make_random_copies, (void *)(i + 1));
+    for (size_t i = 0; i < 6; i++)
+        OK(pthread_join(threads[i], NULL));
+    EXPECT(staged_since_last_asked() > 0, stages(LARGE));
 }
 
 SCENARIO(a_large_copy_meets_guarded_pages_on_the_calling_thread, BARE_AND_POOLED)

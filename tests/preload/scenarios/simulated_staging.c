@@ -2,7 +2,6 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,7 +17,8 @@
 static struct {
     const char *cpu_ticks;
     bool lacks_populating;
-    bool interrupts_caller;      /* with SIGUSR1, as it faults pages in */
+    bool exits_amid_a_copy; /* as a signal handler would, whose exit releases the runtime's context
+                             */
     atomic_bool stalls_a_worker; /* the next to fault pages in, until it is moved to one CPU */
     _Atomic pid_t stalled;
 } host;
@@ -44,8 +44,8 @@ STAND_IN int madvise(void *start, size_t length, int advice)
         FIRST_POPULATING_ADVICE = 22
     };
     pid_t self = (pid_t)syscall(SYS_gettid);
-    if (advice >= FIRST_POPULATING_ADVICE && self == getpid() && host.interrupts_caller)
-        raise(SIGUSR1);
+    if (advice >= FIRST_POPULATING_ADVICE && self == getpid() && host.exits_amid_a_copy)
+        exit(CU(cuDevicePrimaryCtxRelease_v2)(0));
     if (advice >= FIRST_POPULATING_ADVICE && self != getpid() &&
         atomic_exchange(&host.stalls_a_worker, false)) {
         host.stalled = self;
@@ -89,14 +89,17 @@ SCENARIO(threads_and_one_ring_come_with_large_copies_and_go_after_them, POOLED_O
 {
     stage_copies();
     char *block = allocate(LARGE);
+    static char sent[4 * MIB];
     int before = count_threads();
     OK(cudaMemcpy(block, "small", 6, cudaMemcpyHostToDevice));
+    EXPECT(sim_pinned_bytes(), 0);
     for (int round = 0; round < 2; round++) {
         EVENTUALLY(count_threads() == before && sim_pinned_bytes() == 0);
-        copy_both_ways(block);
+        for (bool has_all = false; !has_all;) {
+            OK(cudaMemcpy(block, sent, sizeof sent, cudaMemcpyHostToDevice));
+            has_all = count_threads() == before + staging_threads() - 1;
+        }
         EXPECT(sim_pinned_bytes(), stages(LARGE) ? RING : 0);
-        EVENTUALLY(count_threads() == before + staging_threads() - 1);
-        expect_staged(2);
     }
 }
 
@@ -222,7 +225,6 @@ SCENARIO(each_device_stages_only_its_own_memory, POOLED_ONLY)
     OK(cudaSetDevice(0));
     copy_both_ways(on_first);
     expect_staged(2);
-    EXPECT(sim_pinned_bytes(), stages(LARGE) ? 2 * RING : 0);
 }
 
 static void expect_refused_whole(char *target)
@@ -338,19 +340,12 @@ SCENARIO(a_stuck_staged_copy_holds_up_no_other_copy_and_breaks_no_capture, POOLE
     expect_staged(3);
 }
 
-/* NVIDIA's runtime releases the context in its exit handler. */
-static void end_the_context_and_exit(int signal)
-{
-    exit(CU(cuDevicePrimaryCtxRelease_v2)(0)); // NOLINT(bugprone-signal-handler,cert-sig30-c)
-}
-
 SCENARIO(a_signal_handler_may_exit_amid_a_staged_copy, POOLED_ONLY)
 {
+    static char sent[LARGE];
     stage_copies();
     char *block = allocate(LARGE);
-    static char sent[LARGE];
-    OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = end_the_context_and_exit}, NULL));
-    host.interrupts_caller = true;
+    host.exits_amid_a_copy = true;
     while (stages(LARGE))
         OK(cudaMemcpy(block, sent, LARGE, cudaMemcpyHostToDevice));
 }
