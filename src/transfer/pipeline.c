@@ -29,7 +29,7 @@
 
 /* Pages are faulted in this far ahead at most, or a mapped file's could be dropped before their
  * turn. */
-#define WINDOW (512 * MIB)
+#define WINDOW (256 * MIB)
 
 /* Faulting the pages in. */
 

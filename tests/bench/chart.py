@@ -1,20 +1,17 @@
-"""The README's chart: each contender's speed-up over the bare driver."""
+"""The README's chart: the speed-up over the bare driver, for stock PyTorch and for each pool."""
 
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from tests.bench.ratio import ratio
 from tests.bench.results import Results
-from tests.bench.rows import BARE, CONTENDERS
+from tests.bench.rows import BARE, CONTENDERS, SYNC
+from tests.bench.stock import COPYING, HOST_PACED
 
-CALLS = ["pair, 4 MiB", "random, 100,000 live", "pairs, 8 threads", "trace gpt2-empty-cache"]
-PROGRAMS = [
-    "Thrust sort, 4 threads",
-    "ResNet-18, cache off",
-    "GPT-2 training, cache off",
-    "CuPy, spsolve",
-]
+ALLOCATING = ["pair, 4 MiB", "trace gpt2-empty-cache", "Thrust sort, 4 threads"]
 COLOURS = dict(
     zip(
         CONTENDERS[1:],
@@ -24,21 +21,33 @@ COLOURS = dict(
 )
 
 
+def gains_in(results: Results, row: str) -> dict[str, float]:
+    cells = results.finished(row) if row in results.rows else {}
+    names = [name for name in COLOURS if name in cells and BARE in cells]
+    return {name: ratio(cells[BARE], cells[name]).value for name in names}
+
+
+def draw_bars(panel: Any, title: str, gains: dict[str, float]) -> None:
+    if not gains:
+        panel.set_axis_off()
+        return
+    colours = [COLOURS.get(name, COLOURS[SYNC]) for name in gains]
+    bars = panel.barh(list(gains), list(gains.values()), color=colours)
+    panel.bar_label(bars, [f"{gain:#.3g}".rstrip(".") + "x" for gain in gains.values()], padding=3)
+    panel.set(xticks=[], xlim=(0, max(gains.values()) * 1.15), frame_on=False)
+    panel.invert_yaxis()
+    panel.set_title(title, loc="left", fontweight="bold", fontsize=10)
+    panel.tick_params(length=0)
+
+
 def draw(results: Results, path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = Figure(figsize=(10, 5.6), layout="constrained")
+    figure = Figure(figsize=(10, 4.6), layout="constrained")
     figure.suptitle(f"Times as fast as the bare driver, on an {results.card}")
-    for axes, rows in zip(figure.subplots(4, 2).T, (CALLS, PROGRAMS), strict=True):
-        for panel, row in zip(axes, rows, strict=True):
-            cells = results.finished(row) if row in results.rows else {}
-            if BARE not in cells:
-                panel.set_axis_off()
-                continue
-            names = [name for name in reversed(COLOURS) if name in cells]
-            gains = [cells[BARE].median / cells[name].median for name in names]
-            bars = panel.barh(names, gains, color=[COLOURS[name] for name in names])
-            panel.bar_label(bars, [f"{gain:.3g}x" for gain in gains], padding=3)
-            panel.set(xticks=[], xlim=(0, max(gains) * 1.15), frame_on=False)
-            panel.set_title(row, loc="left", fontweight="bold", fontsize=10)
-            panel.tick_params(length=0)
+    panels = figure.subplot_mosaic([["stock", row] for row in ALLOCATING])
+    stock = {name: gains_in(results, f"stock, {name}") for name, _, _ in COPYING + HOST_PACED}
+    gains = {name: its[SYNC] for name, its in stock.items() if its}
+    draw_bars(panels["stock"], "Stock PyTorch, with no setting", gains)
+    for row in ALLOCATING:
+        draw_bars(panels[row], row, gains_in(results, row))
     figure.savefig(path, metadata={"Date": None})

@@ -37,6 +37,22 @@ SCENARIO(large_copies_keep_every_byte_at_odd_sizes_and_offsets, BARE_AND_POOLED)
     free(expected);
 }
 
+SCENARIO(a_huge_staged_copy_keeps_every_byte, POOLED_ONLY)
+{
+    const size_t size = 257 * MIB + 1;
+    stage_copies();
+    setenv("SIM_COPY_MICROSECONDS", "0", 1);
+    char *block = allocate(size);
+    char *host = new_noise(size, 1);
+    OK(cudaMemcpy(block, host, size, cudaMemcpyHostToDevice));
+    expect_on_device(block, host, size);
+    memset(host, 0, size);
+    OK(cudaMemcpy(host, block, size, cudaMemcpyDeviceToHost));
+    expect_on_device(block, host, size);
+    expect_staged(2);
+    free(host);
+}
+
 typedef CUresult any_copy(void *to, const void *from, size_t size, CUstream ignored_by_some);
 
 static const struct form {
