@@ -180,7 +180,7 @@ def log_rows(scratch: Path) -> list[Row]:
 
 
 def whole_job_rows(scratch: Path) -> list[Row]:
-    """CUPTI cannot be taken out of a running process, so these have a process for each contender."""
+    """CUPTI cannot be taken out of a running process, so each contender has its own."""
     log = {"GPUPOOL_LOG": str(scratch / "log.jsonl")}
     logs = {
         SYNC: {},

@@ -58,9 +58,12 @@ static void forget_file(struct met_file *file)
 
 static void remember_file(const void *string, struct span name, struct file_traits traits)
 {
-    if (HASH_COUNT(files) == MOST_FILES)
-        forget_file(files);
-    struct met_file *file = malloc(sizeof *file + name.length);
+    struct met_file *file;
+    if (HASH_COUNT(files) == MOST_FILES) {
+        HASH_DRAIN (files, file)
+            continue;
+    }
+    file = malloc(sizeof *file + name.length);
     if (!file)
         return;
     *file = (struct met_file){string, .checked_in = walks, .traits = traits, .length = name.length};
