@@ -5,6 +5,9 @@
 #define FAST_PATH __attribute__((flatten))
 #define SLOW_PATH __attribute__((noinline))
 
+/* The fast path of a mode that is off by default, so it stays out of its callers. */
+#define SEPARATE_FAST_PATH __attribute__((flatten, noinline))
+
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 

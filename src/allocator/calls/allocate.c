@@ -109,13 +109,10 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
 
 /* Pinned memory. */
 
-/* NULL for a block that could never be cached. Only the pool can take our own back without a wait.
- */
-static struct heap *pinned_heap(struct context *context, const struct block_request *request)
+/* NULL for a block that could never be cached. */
+static struct heap *pinned_heap(struct context *context, size_t size, unsigned flags)
 {
-    unsigned flags = request->pinned_flags;
-    if (!context || flags > PINNED_FLAGS ||
-        (request->size > context->device->ledger.pinned.policy.max_cached && !request->dispensable))
+    if (!context || flags > PINNED_FLAGS || size > context->device->ledger.pinned.policy.max_cached)
         return NULL;
     device_lock(context->device);
     struct heap *heap = context_heap(context, &backing_pinned, flags);
@@ -142,7 +139,9 @@ static SLOW_PATH CUresult bypass_on_host(void **address, const struct block_requ
 static CUresult allocate_on_host(void **address, const struct block_request *request)
 {
     struct context *context = pooling_context((void *)address, request->size);
-    struct heap *heap = pinned_heap(context, request);
+    /* Ours is pooled whatever the cap, since only the pool can take it back without a wait. */
+    size_t capped = request->dispensable ? 0 : request->size;
+    struct heap *heap = pinned_heap(context, capped, request->pinned_flags);
     if (!heap)
         return request->dispensable ? CUDA_ERROR_OUT_OF_MEMORY : bypass_on_host(address, request);
     CUdeviceptr block = 0;
@@ -151,7 +150,7 @@ static CUresult allocate_on_host(void **address, const struct block_request *req
     return result;
 }
 
-CUresult allocate_pinned(void **address, size_t size, unsigned flags)
+FAST_PATH CUresult allocate_pinned(void **address, size_t size, unsigned flags)
 {
     return allocate_on_host(address,
                             &(struct block_request){size, .pinned = true, .pinned_flags = flags});

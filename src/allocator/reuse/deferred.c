@@ -132,7 +132,7 @@ static void finish_up_to(struct context *context, uint64_t added)
     }
 }
 
-SLOW_PATH bool deferred_free_relock(struct context *context, struct block *block)
+SEPARATE_FAST_PATH bool deferred_free_relock(struct context *context, struct block *block)
 {
     if (context->fault != CUDA_SUCCESS || context->closing || others_may_use(context, block) ||
         holds_too_much(context, block) || !capture_forbid(context))
@@ -180,7 +180,7 @@ static bool order_later_work(struct context *context)
 }
 
 /* Each record stands behind all earlier ones, so the event answers for every block added so far. */
-bool deferred_settle_relock(struct context *context, enum settlement how)
+SEPARATE_FAST_PATH bool deferred_settle_relock(struct context *context, enum settlement how)
 {
     struct deferrals *deferrals = &context->deferrals;
     if (!any_deferred(context) || !context_hold_relock(context))
