@@ -8,6 +8,7 @@
 #include <emmintrin.h>
 #endif
 
+#include "allocator/device/pause.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
 #include "driver/driver.h"
@@ -20,12 +21,16 @@
 #endif
 
 /* What one thread copies at a time. Small, so that none waits long for another's last one. */
-#define PART (64 * KIB)
+#define PART (16 * KIB)
 #define CACHE_LINE ((size_t)64)
 
 /* Threads that fault within one such range contend for its page table, or for its huge page. */
 #define PAGE_TABLE_SPAN (2 * MIB)
-#define LEAST_FAULTED_AT_ONCE (256 * KIB)
+
+/* Up to this size the caller alone is quicker. Reading needs few faults, or none. */
+#define MOST_READ_BY_CALLER (8 * MIB)
+
+#define TIME_FOR_STREAM_TO_EMPTY (200 * MICROSECOND)
 
 /* Pages are faulted in this far ahead at most, or a mapped file's could be dropped before their
  * turn. */
@@ -36,7 +41,6 @@
 struct faulting {
     uintptr_t start;
     uintptr_t end;
-    size_t part_size;
     int advice;
     atomic_bool has_failed;
 };
@@ -44,45 +48,42 @@ struct faulting {
 static void fault_part(void *argument, size_t part)
 {
     struct faulting *faulting = argument;
-    uintptr_t aligned = size_round_down(faulting->start, faulting->part_size);
-    uintptr_t start = size_max(aligned + part * faulting->part_size, faulting->start);
-    uintptr_t end = size_min(aligned + (part + 1) * faulting->part_size, faulting->end);
+    uintptr_t span = size_round_down(faulting->start, PAGE_TABLE_SPAN) + part * PAGE_TABLE_SPAN;
+    uintptr_t start = size_max(span, faulting->start);
+    uintptr_t end = size_min(span + PAGE_TABLE_SPAN, faulting->end);
     if (!faulting->has_failed && madvise((void *)start, end - start, faulting->advice) != 0)
         faulting->has_failed = true;
 }
 
-/* For a kernel without that advice. Any fault then comes on this thread, as in the driver's copy.
- */
-static void touch_pages(const struct pageable_copy *copy, size_t page)
+/* Any signal then comes on this thread, as in the driver's copy. */
+static void touch_pages(char *start, size_t size, bool writes)
 {
-    volatile char *end = copy->host + copy->size;
-    for (volatile char *at = copy->host; at < end; at += page - (uintptr_t)at % page) {
-        char byte = *at;
-        if (!copy->to_device)
-            *at = byte;
+    size_t page = (size_t)getpagesize();
+    for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)start + size;
+         at = (at | (page - 1)) + 1) {
+        char byte = *(volatile char *)at;
+        if (writes)
+            *(volatile char *)at = byte;
     }
 }
 
 /* A worker must not meet a signal, since the program's handler expects it on the calling thread. */
-static bool fault_pages_in(const struct pageable_copy *copy, struct workers_job *job)
+bool pipeline_fault_in(const struct pageable_copy *copy, struct workers_job *job)
 {
-    size_t page = (size_t)getpagesize();
-    struct faulting faulting = {size_round_down((uintptr_t)copy->host, page),
-                                (uintptr_t)copy->host + copy->size, LEAST_FAULTED_AT_ONCE,
-                                .advice =
-                                    copy->to_device ? MADV_POPULATE_READ : MADV_POPULATE_WRITE};
-    while (faulting.part_size < size_min(copy->size / 16, PAGE_TABLE_SPAN))
-        faulting.part_size *= 2;
-    workers_assign(job, fault_part, &faulting);
-    workers_offer(job, (faulting.end - 1) / faulting.part_size -
-                           faulting.start / faulting.part_size + 1);
-    workers_finish(job);
-    if (!faulting.has_failed)
+    size_t size = size_min(copy->size, WINDOW);
+    int advice = copy->to_device ? MADV_POPULATE_READ : MADV_POPULATE_WRITE;
+    /* An older kernel refuses the advice even for no bytes. */
+    if (size <= (copy->to_device ? MOST_READ_BY_CALLER : PAGE_TABLE_SPAN) ||
+        madvise(NULL, 0, advice) != 0) {
+        touch_pages(copy->host, size, !copy->to_device);
         return true;
-    bool kernel_has_advice = madvise(NULL, 0, faulting.advice) == 0;
-    if (!kernel_has_advice)
-        touch_pages(copy, page);
-    return !kernel_has_advice;
+    }
+    struct faulting faulting = {size_round_down((uintptr_t)copy->host, (size_t)getpagesize()),
+                                (uintptr_t)copy->host + size, .advice = advice};
+    workers_assign(job, fault_part, &faulting);
+    workers_offer(job, (faulting.end - 1) / PAGE_TABLE_SPAN - faulting.start / PAGE_TABLE_SPAN + 1);
+    workers_finish(job);
+    return !faulting.has_failed;
 }
 
 /* Moving the pieces. */
@@ -108,15 +109,25 @@ struct pipeline {
     CUresult result;
 };
 
-/* memcpy does this by itself for large sizes, but it sees only one part. */
+/*
+ * The device is slow to read what lies in a processor's cache. memcpy bypasses it too, but only for
+ * sizes far larger than a part. Four places at a time keep more of the processor's prefetchers
+ * busy.
+ */
 static void copy_past_cache(char *to, const char *from, size_t size)
 {
     size_t at = 0;
 #ifdef __x86_64__
     at = size_min(-(uintptr_t)to % CACHE_LINE, size);
     memcpy(to, from, at);
-    for (size_t end = at + size_round_down(size - at, CACHE_LINE); at < end; at += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
+    size_t quarter = size_round_down((size - at) / 4, CACHE_LINE);
+    for (size_t first = at; first < at + quarter; first += CACHE_LINE)
+        for (size_t line = first; line < at + 4 * quarter; line += quarter)
+#pragma GCC unroll 4
+            for (size_t i = 0; i < CACHE_LINE; i += sizeof(__m128i))
+                _mm_stream_si128((__m128i *)(to + line + i),
+                                 _mm_loadu_si128((const __m128i *)(from + line + i)));
+    at += 4 * quarter;
     _mm_sfence();
 #endif
     memcpy(to + at, from + at, size - at);
@@ -130,7 +141,7 @@ static void copy_part(void *argument, size_t part)
     size_t size = size_min(PART, line->copy->size - at);
     char *pinned = line->ring->slots[slot].buffer + at % line->piece_size;
     if (line->copy->to_device)
-        memcpy(pinned, line->copy->host + at, size);
+        copy_past_cache(pinned, line->copy->host + at, size);
     else
         copy_past_cache(line->copy->host + at, pinned, size);
     line->left[slot].parts--;
@@ -212,15 +223,13 @@ static void move_pieces(struct pipeline *line)
 /* The first and last pieces overlap nothing, so a short copy takes smaller ones. */
 static size_t piece_size_for(const struct pageable_copy *copy)
 {
-    size_t pieces = copy->size > RING_SLOTS * MIB ? 2 * RING_SLOTS : RING_SLOTS;
-    return size_min(size_round_up((copy->size - 1) / pieces + 1, PART), RING_SLOT_SIZE);
+    size_t eighth = size_round_up((copy->size - 1) / 8 + 1, PART);
+    return copy->size <= RING_SLOT_SIZE ? RING_SLOT_SIZE : size_min(eighth, RING_SLOT_SIZE);
 }
 
 static bool copy_window(const struct pageable_copy *window, struct ring *ring,
                         struct workers_job *job, struct staged_piece last_piece)
 {
-    if (!fault_pages_in(window, job))
-        return false;
     struct pipeline line = {window, ring, job, last_piece, .piece_size = piece_size_for(window)};
     line.pieces = (window->size - 1) / line.piece_size + 1;
     workers_assign(job, copy_part, &line);
@@ -232,17 +241,42 @@ static bool copy_window(const struct pageable_copy *window, struct ring *ring,
     return line.result == CUDA_SUCCESS;
 }
 
-bool pipeline_copy(const struct pageable_copy *copy, struct ring *ring, struct workers_job *job)
+static bool copy_windows(const struct pageable_copy *copy, struct ring *ring,
+                         struct workers_job *job)
 {
     struct staged_piece whole = {copy->size, clock_now()};
     struct pageable_copy window = *copy;
     for (size_t left = copy->size; left > 0; left -= window.size) {
         window.size = size_min(left, WINDOW);
-        if (!copy_window(&window, ring, job,
+        if ((left < copy->size && !pipeline_fault_in(&window, job)) ||
+            !copy_window(&window, ring, job,
                          window.size == left ? whole : (struct staged_piece){0}))
             return false;
         window.host += window.size;
         window.device += window.size;
     }
     return true;
+}
+
+/* Another thread may have queued a kernel since our wait, which may need a launch that we hold
+ * back. */
+static bool stream_empties(CUstream stream)
+{
+    uint64_t end = clock_now() + TIME_FOR_STREAM_TO_EMPTY;
+    for (bool is_last_try = false; !is_last_try;) {
+        is_last_try = clock_now() > end;
+        if (DRIVER(cuStreamQuery, stream) == CUDA_SUCCESS)
+            return true;
+    }
+    return false;
+}
+
+bool pipeline_copy(const struct pageable_copy *copy, struct ring *ring, struct workers_job *job)
+{
+    if (copy->size <= RING_SLOT_SIZE)
+        return copy_windows(copy, ring, job);
+    bool copied = pause_begin_pieces(ring->context) && stream_empties(copy->stream) &&
+                  copy_windows(copy, ring, job);
+    pause_end_pieces();
+    return copied;
 }

@@ -5,20 +5,18 @@
 #include "allocator/device/process.h"
 #include "allocator/memory/background.h"
 #include "base/clock.h"
+#include "base/thread.h"
 #include "driver/driver.h"
 #include "host/host_room.h"
 #include "profile/stacks/call.h"
 #include "profile/stacks/scope.h"
 
 #define KEPT_FOR SECOND
+#define LONGEST_WAIT_FOR_TURN SECOND
+#define TIME_FOR_A_PIECE (200 * MICROSECOND)
 #define REST_AFTER_FAILURE (10 * SECOND)
 
-enum {
-    /* transformers loads a model with four threads, and the bus is full before that. */
-    RINGS_FOR_A_DEVICE = 4
-};
-
-static struct ring rings[SETTINGS_MAX_DEVICES][RINGS_FOR_A_DEVICE];
+static struct ring rings[SETTINGS_MAX_DEVICES];
 static _Atomic uint64_t resting_until;
 
 /* Where the context has ended, its buffers and events have gone with it. */
@@ -79,17 +77,15 @@ static void give_up(struct ring *ring)
     drop_context(context);
 }
 
-static void give_up_idle_rings(struct device *device)
+static void give_up_if_idle(struct device *device)
 {
-    struct ring *first = rings[device->ordinal];
-    for (struct ring *ring = first; ring < first + RINGS_FOR_A_DEVICE; ring++) {
-        if (atomic_exchange(&ring->is_taken, true))
-            continue;
-        forget_if_dead(ring);
-        if (ring->context && clock_now() - ring->returned_at > KEPT_FOR)
-            give_up(ring);
-        ring->is_taken = false;
-    }
+    struct ring *ring = &rings[device->ordinal];
+    if (atomic_exchange(&ring->is_taken, true))
+        return;
+    forget_if_dead(ring);
+    if (ring->context && clock_now() - ring->returned_at > KEPT_FOR)
+        give_up(ring);
+    ring->is_taken = false;
 }
 
 /* The driver frees one slot within a millisecond, so each is a block by itself. */
@@ -110,7 +106,7 @@ static bool equip(struct ring *ring, struct context *context)
         return false;
     ring->context = context;
     ring->context_id = context->id;
-    background_add_task(give_up_idle_rings);
+    background_add_task(give_up_if_idle);
     /* In a scope, so that a report does not put it down to the program. */
     bool named = scope_push("gpupool's copy ring") == SCOPE_PUSHED;
     bool equipped = host_room("") >= RING_SLOTS * RING_SLOT_SIZE;
@@ -128,30 +124,29 @@ static bool equip(struct ring *ring, struct context *context)
     return false;
 }
 
-static bool make_ready(struct ring *ring, struct context *context, bool may_equip)
+static bool make_ready(struct ring *ring, struct context *context)
 {
     forget_if_dead(ring);
-    bool is_ours = ring->context ? ring->context == context : may_equip && equip(ring, context);
+    bool is_ours = ring->context ? ring->context == context : equip(ring, context);
     if (!is_ours || !hold_context(ring))
         return false;
-    if (device_has_finished(ring))
-        return true;
-    drop_context(context);
-    return false;
+    for (uint64_t end = ring->returned_at + TIME_FOR_A_PIECE; !device_has_finished(ring);) {
+        if (clock_now() > end) {
+            drop_context(context);
+            return false;
+        }
+    }
+    return true;
 }
 
 struct ring *ring_take(struct context *context)
 {
-    struct ring *first = rings[context->device->ordinal];
-    for (int may_equip = false; may_equip <= true; may_equip++) {
-        for (struct ring *ring = first; ring < first + RINGS_FOR_A_DEVICE; ring++) {
-            if (atomic_exchange(&ring->is_taken, true))
-                continue;
-            if (make_ready(ring, context, may_equip))
-                return ring;
-            ring->is_taken = false;
-        }
-    }
+    struct ring *ring = &rings[context->device->ordinal];
+    if (!thread_take_flag(&ring->is_taken, LONGEST_WAIT_FOR_TURN))
+        return NULL;
+    if (make_ready(ring, context))
+        return ring;
+    ring->is_taken = false;
     return NULL;
 }
 

@@ -1,6 +1,6 @@
 /*
- * The pinned buffers that a staged copy goes through. Each copy under way has a ring to itself.
- * Rings are made when needed, and given up a second after their last use. Hold no lock.
+ * The pinned buffers that a staged copy goes through. One copy fills the bus, so a device has one
+ * ring. It is made when needed, and given up a second after its last use. Hold no lock.
  */
 #pragma once
 
@@ -28,7 +28,8 @@ struct ring {
 
 /*
  * For the current context, which is held until the ring is returned, because its end would take the
- * buffers from under the workers. NULL where all are in use, or none can be made.
+ * buffers from under the workers. It waits for another thread's copy, as the driver would. NULL
+ * where it cannot be made, is another context's, or has bytes that are waiting for a busy stream.
  */
 struct ring *ring_take(struct context *context);
 void ring_return(struct ring *ring);

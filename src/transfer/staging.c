@@ -2,6 +2,7 @@
 
 #include "allocator/calls/pointer.h"
 #include "allocator/device/capture.h"
+#include "allocator/device/pause.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
 #include "allocator/unpooled/stream_pools.h"
@@ -10,10 +11,10 @@
 #include "driver/driver.h"
 #include "transfer/pipeline.h"
 
-/* On a busy stream, the driver returns at once from a copy to the device of the first size. From
- * the second it waits for the stream, and reads the source only then. */
+/* The driver waits for the stream in every pageable copy, except an asynchronous one to the device
+ * of up to this size. */
 #define MOST_WITHOUT_WAITING (2 * MIB)
-#define LEAST_WITH_WAITING (4 * MIB)
+_Static_assert(MOST_WITHOUT_WAITING <= RING_SLOT_SIZE, "such a copy must not wait for a slot");
 
 /* More threads than these add nothing, because the bus is full. */
 #define MOST_AUTO_WORKERS 11U
@@ -156,7 +157,8 @@ static struct context *describe_copy(const struct staging_call *call, struct pag
                                    call->size,
                                    call->stream,
                                    to_device,
-                                   .may_wait = !to_device || call->size >= LEAST_WITH_WAITING};
+                                   .may_wait = !to_device || !call->is_async ||
+                                               call->size > MOST_WITHOUT_WAITING};
     struct context *context = context_current();
     bool suits = context && is_on_device(copy->device, copy->size, context->device->ordinal) &&
                  is_own_stream(context, copy->stream) &&
@@ -167,21 +169,23 @@ static struct context *describe_copy(const struct staging_call *call, struct pag
 /* Staging one. */
 
 /* The stream's earlier work may write the source, and may last, so it comes before all else. */
-static bool await_turn(const struct staging_call *call, const struct pageable_copy *copy)
+static bool await_turn(const struct pageable_copy *copy)
 {
-    if (copy->may_wait)
-        return WAIT_WITHOUT_TRIMMING(cuStream, copy->stream) == CUDA_SUCCESS;
-    return (call->is_async && copy->size <= MOST_WITHOUT_WAITING) ||
-           DRIVER(cuStreamQuery, copy->stream) == CUDA_SUCCESS;
-}
-
-/* Synchronising an idle stream does not wait for the legacy stream's work, but an event does. */
-static bool await_legacy_stream(const struct pageable_copy *copy)
-{
-    CUevent event = own.ring->slots[0].event;
-    return !copy->may_wait || !copy->to_device || !copy->stream ||
-           (DRIVER(cuEventRecord, event, copy->stream) == CUDA_SUCCESS &&
-            WAIT_WITHOUT_TRIMMING(cuEvent, event) == CUDA_SUCCESS);
+    CUevent event = NULL;
+    if (!copy->may_wait)
+        return true;
+    if (WAIT_WITHOUT_TRIMMING(cuStream, copy->stream) != CUDA_SUCCESS)
+        return false;
+    if (!copy->stream)
+        return true;
+    /* Synchronising an idle stream does not wait for the legacy stream's work, but an event does.
+     */
+    if (DRIVER(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING) != CUDA_SUCCESS)
+        return false;
+    bool has_passed = DRIVER(cuEventRecord, event, copy->stream) == CUDA_SUCCESS &&
+                      WAIT_WITHOUT_TRIMMING(cuEvent, event) == CUDA_SUCCESS;
+    DRIVER(cuEventDestroy_v2, event);
+    return has_passed;
 }
 
 static bool start_workers(void)
@@ -197,6 +201,7 @@ void staging_abandon(void)
     if (own.job)
         workers_close(own.job);
     own.job = NULL;
+    pause_end_pieces();
     if (own.ring)
         ring_return(own.ring);
     own.ring = NULL;
@@ -213,9 +218,12 @@ static void note_time(const struct staging_call *call)
 static bool stage(struct staging_call *call, struct context *context,
                   const struct pageable_copy *copy)
 {
-    bool copied = start_workers() && (own.ring = ring_take(context)) && await_legacy_stream(copy) &&
-                  (own.job = workers_open());
-    call->began = clock_now();
+    pause_counts_copies = true;
+    bool copied = start_workers() && (own.job = workers_open()) && pipeline_fault_in(copy, own.job);
+    /* Pinning the ring, and waiting for another thread's copy, are no part of this one's cost. */
+    uint64_t asked_at = clock_now();
+    copied = copied && (own.ring = ring_take(context));
+    call->began += clock_now() - asked_at;
     copied = copied && pipeline_copy(copy, own.ring, own.job);
     staging_abandon();
     if (!copied) {
@@ -239,7 +247,7 @@ static bool stage_if_quicker(struct staging_call *call, struct context *context,
     lock_take(&routes_lock);
     bool is_in_demand = route_note_demand(routes, copy->size, now);
     lock_release(&routes_lock);
-    if (!set_count_by_spare_cpus(now, is_in_demand) || !await_turn(call, copy))
+    if (!set_count_by_spare_cpus(now, is_in_demand) || !await_turn(copy))
         return false;
     lock_take(&routes_lock);
     enum route route =
@@ -254,7 +262,7 @@ static bool stage_if_quicker(struct staging_call *call, struct context *context,
 static bool stage_always(struct staging_call *call, struct context *context,
                          const struct pageable_copy *copy)
 {
-    return set_count_as_given() && await_turn(call, copy) && stage(call, context, copy);
+    return set_count_as_given() && await_turn(copy) && stage(call, context, copy);
 }
 
 static bool is_on(void)

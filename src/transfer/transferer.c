@@ -93,7 +93,8 @@ CUresult lane_copy(struct lane *lane, void *to, const void *from, size_t size)
     if (result != CUDA_SUCCESS || size == 0)
         return result;
     if (lane->name == LANE_ON_DEVICE)
-        return DRIVER(cuMemcpyDtoDAsync_v2, target, source, size, lane->stream);
+        return THROUGH_COPY_GATE(size,
+                                 DRIVER(cuMemcpyDtoDAsync_v2, target, source, size, lane->stream));
     bool to_host = lane->name == LANE_TO_HOST;
     struct staging_call call = {to_host ? STAGING_TO_HOST : STAGING_TO_DEVICE,
                                 target,
@@ -103,8 +104,9 @@ CUresult lane_copy(struct lane *lane, void *to, const void *from, size_t size)
                                 .is_async = true};
     if (size >= STAGING_LEAST_SIZE && staging_copy(&call))
         return CUDA_SUCCESS;
-    result = to_host ? DRIVER(cuMemcpyDtoHAsync_v2, to, source, size, lane->stream)
-                     : DRIVER(cuMemcpyHtoDAsync_v2, target, from, size, lane->stream);
+    result = THROUGH_COPY_GATE(
+        size, to_host ? DRIVER(cuMemcpyDtoHAsync_v2, to, source, size, lane->stream)
+                      : DRIVER(cuMemcpyHtoDAsync_v2, target, from, size, lane->stream));
     return staging_note_driver(&call, result);
 }
 

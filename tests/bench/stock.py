@@ -102,7 +102,7 @@ def stock_rows(scratch: Path, repeats: int, is_wanted: Callable[[str], object]) 
         ("", COPYING, PairedRun([], repeats + 1)),
         ("", HOST_PACED, PairedRun([], 16 * repeats)),
         (f", {SUMMARY}", HOST_PACED, PairedRun([], 8 * repeats, SUMMARY, summary)),
-        (f", {BUSY}", small, PairedRun([], 4 * repeats, condition=busy_cpus)),
+        (f", {BUSY}", small, PairedRun([], 2 * repeats, condition=busy_cpus)),
         (f", {TWO_CPUS}", small, PairedRun([], 2 * repeats, condition=two_cpus)),
         (f", {EIGHT}", small, PairedRun([], 2 * repeats, processes=8)),
     ):

@@ -8,6 +8,8 @@
 #define LONGEST_WAIT_AT_GATE (3 * SECOND)
 #define POLL_AT_GATE (20 * MICROSECOND)
 #define POLL_FOR_IDLE (100 * MICROSECOND)
+#define TIME_FOR_A_CALL (300 * MICROSECOND)
+#define LONGEST_WAIT_FOR_COPIES (50 * MILLISECOND)
 #define REST_AFTER_TIMEOUT (10 * SECOND)
 
 /* Away from other variables, which launching threads would keep pulling out of every cache. */
@@ -18,16 +20,34 @@ static struct {
     atomic_int pauses;
     atomic_int pauses_of_accesses;
     atomic_int accesses;
+    atomic_int copies_in_pieces;
+    atomic_size_t bytes_being_copied; /* with one more for each call */
 } gate;
 
+atomic_bool pause_counts_copies;
+static _Atomic CUcontext contexts_with_pieces[SETTINGS_MAX_DEVICES];
+
 static THREAD_LOCAL bool is_in_access;
+static THREAD_LOCAL _Atomic CUcontext *own_pieces;
 
 /* The program's side. */
+
+static bool would_come_between_pieces(void)
+{
+    CUcontext current = NULL;
+    if (!gate.copies_in_pieces || own_pieces || DRIVER(cuCtxGetCurrent, &current) || !current)
+        return false;
+    for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
+        if (contexts_with_pieces[ordinal] == current)
+            return true;
+    return false;
+}
 
 /* While memory moves there is no timeout, since a kernel could meet an unmapped address. */
 static bool must_wait(uint64_t deadline)
 {
-    return gate.pauses_of_accesses || (gate.pauses && clock_now() < deadline);
+    return gate.pauses_of_accesses ||
+           ((gate.pauses || would_come_between_pieces()) && clock_now() < deadline);
 }
 
 static void wait_at_gate(void)
@@ -47,7 +67,7 @@ static void wait_at_gate(void)
 void pause_enter_launch(void)
 {
     gate.entered++;
-    if (gate.pauses)
+    if (gate.pauses || gate.copies_in_pieces)
         wait_at_gate();
 }
 
@@ -72,6 +92,28 @@ void pause_leave_access(void)
 {
     is_in_access = false;
     gate.accesses--;
+}
+
+SLOW_PATH bool pause_enter_copy(size_t size)
+{
+    uint64_t deadline = 0;
+    for (gate.bytes_being_copied += size + 1; would_come_between_pieces();
+         gate.bytes_being_copied += size + 1) {
+        deadline = deadline ? deadline : clock_now() + LONGEST_WAIT_AT_GATE;
+        if (clock_now() >= deadline)
+            break;
+        gate.queued++;
+        gate.bytes_being_copied -= size + 1;
+        while (would_come_between_pieces() && clock_now() < deadline)
+            clock_sleep(POLL_AT_GATE);
+        gate.queued--;
+    }
+    return true;
+}
+
+void pause_leave_copy(size_t size)
+{
+    gate.bytes_being_copied -= size + 1;
 }
 
 uint64_t pause_launch_count(void)
@@ -219,4 +261,39 @@ void pause_let_work_end(uint64_t timeout, uint64_t pause_timeout)
     uint64_t launches = gate.left;
     while (gate.left == launches && clock_now() < deadline && pause_would_wait())
         clock_sleep(POLL_FOR_IDLE);
+}
+
+/* Copies in pieces. */
+
+/* The driver copies at least four bytes in a nanosecond, and would make us wait for that too. */
+static uint64_t time_for_calls_under_way(void)
+{
+    return TIME_FOR_A_CALL + size_min(gate.bytes_being_copied / 4, LONGEST_WAIT_FOR_COPIES);
+}
+
+bool pause_begin_pieces(const struct context *context)
+{
+    /* Those that waited for the last such copy go first. */
+    for (uint64_t end = clock_now() + TIME_FOR_A_CALL; gate.queued > 0 && clock_now() < end;)
+        continue;
+    own_pieces = &contexts_with_pieces[context->device->ordinal];
+    *own_pieces = context->handle;
+    gate.copies_in_pieces++;
+    uint64_t end = clock_now() + time_for_calls_under_way();
+    while (!no_launch_is_under_way() || gate.bytes_being_copied > 0) {
+        if (clock_now() > end) {
+            pause_end_pieces();
+            return false;
+        }
+    }
+    return true;
+}
+
+void pause_end_pieces(void)
+{
+    if (!own_pieces)
+        return;
+    *own_pieces = NULL;
+    own_pieces = NULL;
+    gate.copies_in_pieces--;
 }

@@ -39,6 +39,25 @@ static inline void pause_end_access(const bool *is_counted)
         pause_leave_access();
 }
 
+/*
+ * The result of a driver call that copies or sets so many bytes, or 0 where that is not known. It
+ * waits only while another thread queues a copy in pieces.
+ */
+#define THROUGH_COPY_GATE(size, call)                                              \
+    ({                                                                             \
+        bool is_counted = UNLIKELY(pause_counts_copies) && pause_enter_copy(size); \
+        CUresult copied = (call);                                                  \
+        if (is_counted)                                                            \
+            pause_leave_copy(size);                                                \
+        copied;                                                                    \
+    })
+
+/* Set it some time before the first pause_begin_pieces. Until then copies pay for one load. */
+extern atomic_bool pause_counts_copies;
+
+bool pause_enter_copy(size_t size);
+void pause_leave_copy(size_t size);
+
 /* How many launches have been made. */
 uint64_t pause_launch_count(void);
 
@@ -89,3 +108,13 @@ bool pause_would_wait(void);
 
 /* Whether no context that a free into the heap waits for has work. Needs the device's lock. */
 bool pause_heap_is_idle_relock(const struct heap *heap);
+
+/*
+ * Around a copy that is queued in pieces, one at a time for each device. Other threads' launches
+ * and copies in its context wait, as they do for the driver's own pageable copy, so that none comes
+ * between the pieces. False, with nothing to end, where one that is under way does not end soon.
+ */
+bool pause_begin_pieces(const struct context *context);
+
+/* Does nothing unless this thread has begun. */
+void pause_end_pieces(void);

@@ -46,12 +46,12 @@ static bool hold_node(const struct abi_node *node)
 #define WHOLE_GRAPH() true
 #define ALLOCATION_NODE() note_allocation_node()
 
-#define CHECKED(symbol, procedure, version, stream, check)                  \
-    CUresult hook_##symbol(FORWARDED_PARAMETERS)                            \
-    {                                                                       \
-        ACCESS_TO_MEMORY();                                                 \
-        return (check) ? hooks_forward(ENTRY_##symbol, FORWARDED_ARGUMENTS) \
-                       : CUDA_ERROR_INVALID_VALUE;                          \
+#define CHECKED(symbol, procedure, version, stream, check)                                        \
+    CUresult hook_##symbol(FORWARDED_PARAMETERS)                                                  \
+    {                                                                                             \
+        ACCESS_TO_MEMORY();                                                                       \
+        return (check) ? THROUGH_COPY_GATE(0, hooks_forward(ENTRY_##symbol, FORWARDED_ARGUMENTS)) \
+                       : CUDA_ERROR_INVALID_VALUE;                                                \
     }
 
 DRIVER_CHECKED(CHECKED)

@@ -4,17 +4,18 @@
 #include "preload/hooks/hook.h"
 #include "transfer/staging.h"
 
-#define COPY(ways, meant_stream, async, symbol, ...)                         \
-    ACCESS_TO_MEMORY();                                                      \
-    if (!bounds_hold_copy((CUdeviceptr)to, (CUdeviceptr)from, size))         \
-        return CUDA_ERROR_INVALID_VALUE;                                     \
-    if (LIKELY(size < STAGING_LEAST_SIZE))                                   \
-        return DRIVER(symbol, to, from, size, ##__VA_ARGS__);                \
-    struct staging_call call = {ways, (CUdeviceptr)to, (CUdeviceptr)from,    \
-                                size, meant_stream,    .is_async = (async)}; \
-    return staging_copy(&call)                                               \
-               ? CUDA_SUCCESS                                                \
-               : staging_note_driver(&call, DRIVER(symbol, to, from, size, ##__VA_ARGS__))
+#define COPY(ways, meant_stream, async, symbol, ...)                                               \
+    ACCESS_TO_MEMORY();                                                                            \
+    if (!bounds_hold_copy((CUdeviceptr)to, (CUdeviceptr)from, size))                               \
+        return CUDA_ERROR_INVALID_VALUE;                                                           \
+    if (LIKELY(size < STAGING_LEAST_SIZE))                                                         \
+        return THROUGH_COPY_GATE(size, DRIVER(symbol, to, from, size, ##__VA_ARGS__));             \
+    struct staging_call call = {ways, (CUdeviceptr)to, (CUdeviceptr)from,                          \
+                                size, meant_stream,    .is_async = (async)};                       \
+    return staging_copy(&call)                                                                     \
+               ? CUDA_SUCCESS                                                                      \
+               : staging_note_driver(&call, THROUGH_COPY_GATE(size, DRIVER(symbol, to, from, size, \
+                                                                           ##__VA_ARGS__)))
 
 /* Each comes with and without a stream, and again for a per-thread default stream. */
 #define COPY_HOOKS(ways, to_type, from_type, plain, plain_ptds, async, async_ptsz) \

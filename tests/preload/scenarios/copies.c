@@ -1,4 +1,5 @@
 /* Large copies of pageable memory keep CUDA's rules, whoever stages them. */
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -143,7 +144,7 @@ SCENARIO(a_small_copy_takes_its_source_at_once_and_waits_for_no_stream, BARE_AND
     OK(cudaStreamSynchronize(stream));
     write_noise(host, 2 * MIB, 1);
     expect_on_device(block, host, 2 * MIB);
-    expect_staged(2);
+    expect_staged(1);
     free(host);
 }
 
@@ -289,7 +290,7 @@ SCENARIO(threads_make_large_copies_at_once, BARE_AND_POOLED)
         threads[i] = start_thread(round_trip, (void *)i);
     for (size_t i = 0; i < 4; i++)
         OK(pthread_join(threads[i], NULL));
-    expect_staged(8);
+    EXPECT(staged_since_last_asked() > 0, stages(LARGE));
 }
 
 static void make_random_copies(void *seed)
@@ -319,7 +320,7 @@ static void make_random_copies(void *seed)
     free(host);
 }
 
-SCENARIO(random_large_copies_on_more_threads_than_there_are_rings, BARE_AND_POOLED)
+SCENARIO(random_large_copies_on_six_threads, BARE_AND_POOLED)
 {
     pthread_t threads[6];
     stage_copies();
@@ -329,6 +330,45 @@ SCENARIO(random_large_copies_on_more_threads_than_there_are_rings, BARE_AND_POOL
     for (size_t i = 0; i < 6; i++)
         OK(pthread_join(threads[i], NULL));
     EXPECT(staged_since_last_asked() > 0, stages(LARGE));
+}
+
+static struct {
+    struct kernels kernels;
+    char *block;
+    atomic_bool is_done;
+} rewriting;
+
+/* Both lie across the border between two pieces. */
+#define FILLED_AT (6 * MIB - FILLED_WORDS / 2 * sizeof(unsigned))
+#define SET_AT (12 * MIB - 1)
+
+static void keep_rewriting(void *by_memset)
+{
+    for (unsigned round = 0; !rewriting.is_done; round++) {
+        if (by_memset)
+            OK(cudaMemset(rewriting.block + SET_AT, (int)round, 2));
+        else
+            fill_after(rewriting.kernels, NULL, rewriting.block + FILLED_AT, round, 0);
+        clock_sleep(100 * MICROSECOND);
+    }
+}
+
+SCENARIO(no_other_threads_work_comes_amid_a_large_copy, BARE_AND_POOLED)
+{
+    static char host[16 * MIB];
+    stage_copies();
+    rewriting.kernels = load_kernels();
+    rewriting.block = allocate(sizeof host);
+    OK(cudaMemset(rewriting.block, 0, sizeof host));
+    pthread_t threads[] = {start_thread(keep_rewriting, NULL), start_thread(keep_rewriting, host)};
+    for (uint64_t done = 0; done < 20; done += stages(LARGE) ? staged_since_last_asked() : 1) {
+        OK(cudaMemcpy(host, rewriting.block, sizeof host, cudaMemcpyDeviceToHost));
+        OK(memcmp(host + FILLED_AT, host + 6 * MIB, sizeof(unsigned)));
+        EXPECT(host[SET_AT], host[SET_AT + 1]);
+    }
+    rewriting.is_done = true;
+    for (size_t i = 0; i < 2; i++)
+        OK(pthread_join(threads[i], NULL));
 }
 
 SCENARIO(a_large_copy_meets_guarded_pages_on_the_calling_thread, BARE_AND_POOLED)

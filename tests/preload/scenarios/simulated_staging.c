@@ -324,20 +324,26 @@ SCENARIO(a_copy_that_waits_for_its_stream_leaves_the_threads_to_others, POOLED_O
     OK(pthread_join(waiting, NULL));
 }
 
-SCENARIO(a_stuck_staged_copy_holds_up_no_other_copy_and_breaks_no_capture, POOLED_ONLY)
+SCENARIO(a_stuck_staged_copy_holds_up_no_other_device_and_breaks_no_capture, POOLED_ONLY)
 {
     stage_copies();
-    char *blocks[] = {allocate(LARGE), allocate(LARGE)};
+    allocate(1);
     cudaStream_t capturing = new_stream();
+    if (!stages(LARGE))
+        return;
     sim_stall("cuMemcpyHtoDAsync_v2", SIM_ON_ENTRY);
-    pthread_t stuck = start_thread(copy_on_a_stream, blocks[0]);
+    pthread_t stuck = start_thread(copy_on_a_stream, allocate(LARGE));
     sim_await_stall();
-    copy_both_ways(blocks[1]);
+    OK(cudaSetDevice(1));
+    uint64_t began = clock_now();
+    OK(cudaMemset(allocate(1), 0, 1));
+    EXPECT(clock_now() - began < 3 * SECOND, true); /* when the gate would give way */
+    OK(cudaSetDevice(0));
     OK(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeGlobal));
     sim_resume();
     OK(pthread_join(stuck, NULL));
     OK(end_capture(capturing));
-    expect_staged(3);
+    expect_staged(1);
 }
 
 SCENARIO(a_signal_handler_may_exit_amid_a_staged_copy, POOLED_ONLY)
