@@ -338,9 +338,9 @@ static struct {
     atomic_bool is_done;
 } rewriting;
 
-/* Both lie across the border between two pieces. */
-#define FILLED_AT (6 * MIB - FILLED_WORDS / 2 * sizeof(unsigned))
-#define SET_AT (12 * MIB - 1)
+/* Both lie across a border between two pieces, where the copy has to wait for a slot. */
+#define FILLED_AT (RING - FILLED_WORDS / 2 * sizeof(unsigned))
+#define SET_AT (2 * RING - 1)
 
 static void keep_rewriting(void *by_memset)
 {
@@ -355,7 +355,7 @@ static void keep_rewriting(void *by_memset)
 
 SCENARIO(no_other_threads_work_comes_amid_a_large_copy, BARE_AND_POOLED)
 {
-    static char host[16 * MIB];
+    static char host[3 * RING];
     stage_copies();
     rewriting.kernels = load_kernels();
     rewriting.block = allocate(sizeof host);
@@ -363,7 +363,7 @@ SCENARIO(no_other_threads_work_comes_amid_a_large_copy, BARE_AND_POOLED)
     pthread_t threads[] = {start_thread(keep_rewriting, NULL), start_thread(keep_rewriting, host)};
     for (uint64_t done = 0; done < 20; done += stages(LARGE) ? staged_since_last_asked() : 1) {
         OK(cudaMemcpy(host, rewriting.block, sizeof host, cudaMemcpyDeviceToHost));
-        OK(memcmp(host + FILLED_AT, host + 6 * MIB, sizeof(unsigned)));
+        OK(memcmp(host + FILLED_AT, host + RING, sizeof(unsigned)));
         EXPECT(host[SET_AT], host[SET_AT + 1]);
     }
     rewriting.is_done = true;
