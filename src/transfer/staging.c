@@ -288,7 +288,7 @@ SLOW_PATH bool staging_copy(struct staging_call *call)
     return copied;
 }
 
-CUresult staging_note_driver(const struct staging_call *call, CUresult result)
+SLOW_PATH CUresult staging_note_driver(const struct staging_call *call, CUresult result)
 {
     if (call->routes && result == CUDA_SUCCESS)
         note_time(call);

@@ -18,22 +18,22 @@
                                                                            ##__VA_ARGS__)))
 
 /* Each comes with and without a stream, and again for a per-thread default stream. */
-#define COPY_HOOKS(ways, to_type, from_type, plain, plain_ptds, async, async_ptsz) \
-    CUresult plain(to_type to, from_type from, size_t size)                        \
-    {                                                                              \
-        COPY(ways, NULL, false, plain);                                            \
-    }                                                                              \
-    CUresult plain_ptds(to_type to, from_type from, size_t size)                   \
-    {                                                                              \
-        COPY(ways, CU_STREAM_PER_THREAD, false, plain_ptds);                       \
-    }                                                                              \
-    CUresult async(to_type to, from_type from, size_t size, CUstream stream)       \
-    {                                                                              \
-        COPY(ways, stream, true, async, stream);                                   \
-    }                                                                              \
-    CUresult async_ptsz(to_type to, from_type from, size_t size, CUstream stream)  \
-    {                                                                              \
-        COPY(ways, per_thread(stream), true, async_ptsz, stream);                  \
+#define COPY_HOOKS(ways, to_type, from_type, plain, plain_ptds, async, async_ptsz)          \
+    FAST_PATH CUresult plain(to_type to, from_type from, size_t size)                       \
+    {                                                                                       \
+        COPY(ways, NULL, false, plain);                                                     \
+    }                                                                                       \
+    FAST_PATH CUresult plain_ptds(to_type to, from_type from, size_t size)                  \
+    {                                                                                       \
+        COPY(ways, CU_STREAM_PER_THREAD, false, plain_ptds);                                \
+    }                                                                                       \
+    FAST_PATH CUresult async(to_type to, from_type from, size_t size, CUstream stream)      \
+    {                                                                                       \
+        COPY(ways, stream, true, async, stream);                                            \
+    }                                                                                       \
+    FAST_PATH CUresult async_ptsz(to_type to, from_type from, size_t size, CUstream stream) \
+    {                                                                                       \
+        COPY(ways, per_thread(stream), true, async_ptsz, stream);                           \
     }
 
 COPY_HOOKS(STAGING_TO_DEVICE, CUdeviceptr, const void *, cuMemcpyHtoD_v2, cuMemcpyHtoD_v2_ptds,
