@@ -11,7 +11,7 @@ from tests.bench.results import Results
 from tests.bench.rows import BARE, CONTENDERS, SYNC
 from tests.bench.stock import COPYING, HOST_PACED
 
-ALLOCATING = ["pair, 4 MiB", "trace gpt2-empty-cache", "Thrust sort, 4 threads"]
+ALLOCATING = ["pair, 4 MiB", "trace gpt2-empty-cache"]
 COLOURS = dict(
     zip(
         CONTENDERS[1:],

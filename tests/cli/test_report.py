@@ -115,6 +115,15 @@ class Figures(WithFiles):
         self.assertEqual(gpupool("report", *paths).stdout.count("on node: train"), 1)
         self.assertEqual(gpupool("report", "--all", *paths).stdout.count("on node: train"), 9)
 
+    def test_a_note_says_that_staging_has_pinned_memory_of_its_own(self):
+        for staged in (True, False):
+            log = Log()
+            log.alloc(GIB)
+            log.add(
+                "copy", size=MIB, direction="device_to_host", host_memory="pageable", staged=staged
+            )
+            self.assertEqual("staging" in " ".join(self.report(log)["notes"]), staged)
+
     def test_a_batch_counts_for_each_of_its_copies(self):
         copy = {"size": MIB, "direction": "host_to_device", "host_memory": "pinned"}
         log = Log().oom(GIB).add("copy", **copy).add("copy", count=99, **copy)

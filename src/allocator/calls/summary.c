@@ -68,9 +68,12 @@ static void add_summary(struct message *message, const struct device *device)
             PLURAL(pinned->hits, "hit", "hits"), SIZE_TEXT(device->ledger.pinned.peak_live),
             SIZE_TEXT(device->ledger.pinned.peak_held));
     if (device->ledger.history.staged_copies > 0)
-        message_line(message, "  staged %" PRIu64 " %s of pageable memory, %s in all",
-                     PLURAL(device->ledger.history.staged_copies, "copy", "copies"),
-                     SIZE_TEXT(device->ledger.history.staged_bytes));
+        message_line(
+            message,
+            "  staged %" PRIu64
+            " %s of pageable memory, %s in all, through pinned buffers that are counted above",
+            PLURAL(device->ledger.history.staged_copies, "copy", "copies"),
+            SIZE_TEXT(device->ledger.history.staged_bytes));
 }
 
 static void add_tensors(struct message *message, const struct device *device,

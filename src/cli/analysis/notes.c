@@ -81,6 +81,12 @@ static void note_partial_copies(struct notes *notes, const struct job *job)
     }
 }
 
+static bool has_staged_copies(const struct account *account)
+{
+    return account->copies[DIRECTION_TO_DEVICE][HOST_PAGEABLE].staged.count > 0 ||
+           account->copies[DIRECTION_TO_HOST][HOST_PAGEABLE].staged.count > 0;
+}
+
 static bool names_lines(const struct account *account)
 {
     return tensors_are_seen(&account->tensors) ||
@@ -99,6 +105,10 @@ struct notes notes_for(const struct job *job)
             host_format("With GPUPOOL_STACKS=on, or gpupool run --stacks, the report names %s.",
                         names_lines(lead) ? "every line, and the page draws each over time"
                                           : "the lines that hold the memory"));
+    if (lead && has_staged_copies(lead))
+        add(&notes,
+            host_copy("gpupool sped up large copies of pageable memory by staging them. The "
+                      "pinned memory includes the buffers that it used for that."));
     note_cache(&notes, job);
     note_missing_files(&notes, job);
     if (lead)
