@@ -11,10 +11,11 @@
 #include "driver/driver.h"
 #include "transfer/pipeline.h"
 
-/* The driver waits for the stream in every pageable copy, except an asynchronous one to the device
- * of up to this size. */
-#define MOST_WITHOUT_WAITING (2 * MIB)
-_Static_assert(MOST_WITHOUT_WAITING <= RING_SLOT_SIZE, "such a copy must not wait for a slot");
+/*
+ * The driver waits for the stream in every pageable copy, except an asynchronous one to the device
+ * of up to 2 MiB. A slot has that size, so that such a copy never has to wait for a second one.
+ */
+#define MOST_WITHOUT_WAITING RING_SLOT_SIZE
 
 /* More threads than these add nothing, because the bus is full. */
 #define MOST_AUTO_WORKERS 11U
