@@ -73,11 +73,21 @@ enum route route_choose(struct routes *routes, size_t size, bool to_device)
     return other_than(quicker);
 }
 
+void route_enter_driver(struct routes *routes)
+{
+    routes->in_driver++;
+}
+
 void route_note_time(struct routes *routes, struct routed_copy copy, uint64_t time)
 {
+    /* The driver makes one copy at a time, and a staged copy's time leaves out that wait too. */
+    if (copy.route == ROUTE_DRIVER && routes->in_driver > 0)
+        time /= routes->in_driver--;
+    if (time == 0)
+        return;
     struct route_class *class = class_of(routes, copy.size, copy.to_device);
     double *cost = &class->cost[copy.route];
-    double sample = (double)size_max(time, 1) / (double)copy.size;
+    double sample = (double)time / (double)copy.size;
     bool is_quicker = copy.route == quicker_of(class);
     /* One stall must not turn the choice. The slower route has few samples, so each weighs more. */
     if (*cost > 0 && sample > 4 * *cost)

@@ -29,6 +29,7 @@ struct routed_copy {
 struct routes {
     uint64_t last_copy_at;
     size_t recent_bytes;
+    unsigned in_driver;       /* copies that have been given to it, and have no time yet */
     double last_by_driver[2]; /* the cost, to the host and to the device */
     struct route_class {
         double cost[ROUTES]; /* nanoseconds for a byte, or 0 before the first copy */
@@ -42,5 +43,8 @@ bool route_note_demand(struct routes *routes, size_t size, uint64_t now);
 
 enum route route_choose(struct routes *routes, size_t size, bool to_device);
 
-/* The time leaves out the wait for the stream's earlier work. */
+/* Before a copy that goes to the driver and is timed. */
+void route_enter_driver(struct routes *routes);
+
+/* The time leaves out the wait for the stream's earlier work. It is 0 for a copy that failed. */
 void route_note_time(struct routes *routes, struct routed_copy copy, uint64_t time);

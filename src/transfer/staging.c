@@ -208,9 +208,9 @@ void staging_abandon(void)
     own.ring = NULL;
 }
 
-static void note_time(const struct staging_call *call)
+static void note_time(const struct staging_call *call, CUresult result)
 {
-    uint64_t time = clock_now() - call->began;
+    uint64_t time = result == CUDA_SUCCESS ? clock_now() - call->began : 0;
     lock_take(&routes_lock);
     route_note_time(call->routes, call->routed, time);
     lock_release(&routes_lock);
@@ -232,7 +232,7 @@ static bool stage(struct staging_call *call, struct context *context,
         return false;
     }
     if (call->routes)
-        note_time(call);
+        note_time(call, CUDA_SUCCESS);
     device_lock(context->device);
     context->device->ledger.history.staged_copies++;
     context->device->ledger.history.staged_bytes += copy->size;
@@ -253,6 +253,8 @@ static bool stage_if_quicker(struct staging_call *call, struct context *context,
     lock_take(&routes_lock);
     enum route route =
         is_in_demand ? route_choose(routes, copy->size, copy->to_device) : ROUTE_DRIVER;
+    if (route == ROUTE_DRIVER)
+        route_enter_driver(routes);
     lock_release(&routes_lock);
     call->routes = routes;
     call->routed = (struct routed_copy){copy->size, copy->to_device, route};
@@ -291,7 +293,7 @@ SLOW_PATH bool staging_copy(struct staging_call *call)
 
 SLOW_PATH CUresult staging_note_driver(const struct staging_call *call, CUresult result)
 {
-    if (call->routes && result == CUDA_SUCCESS)
-        note_time(call);
+    if (call->routes)
+        note_time(call, result);
     return result;
 }

@@ -62,3 +62,16 @@ Test(route, one_stall_does_not_turn_the_choice)
     slowdown(4 * MIB, 1, 0.1, 50);
     cr_expect_lt(slowdown(4 * MIB, 100, 0.1, 0.04), 1.1);
 }
+
+Test(route, threads_that_queue_in_the_driver_do_not_make_it_look_slow)
+{
+    const size_t size = 32 * MIB;
+    for (int thread = 0; thread < 3; thread++)
+        route_enter_driver(&routes);
+    for (int copy = 0; copy < 20; copy++) {
+        route_enter_driver(&routes);
+        route_note_time(&routes, (struct routed_copy){size, true, ROUTE_DRIVER}, 4 * size / 10);
+    }
+    route_note_time(&routes, (struct routed_copy){size, true, ROUTE_STAGED}, 2 * size / 10);
+    cr_expect_eq(route_choose(&routes, size, true), ROUTE_DRIVER);
+}
