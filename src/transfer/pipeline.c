@@ -22,7 +22,6 @@
 
 /* What one thread copies at a time. Small, so that none waits long for another's last one. */
 #define PART (16 * KIB)
-#define CACHE_LINE ((size_t)64)
 
 /* Threads that fault within one such range contend for its page table, or for its huge page. */
 #define PAGE_TABLE_SPAN (2 * MIB)

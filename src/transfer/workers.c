@@ -18,8 +18,7 @@
 #define TIME_TO_SEE_PROGRESS (10 * MICROSECOND)
 
 enum {
-    MOST_JOBS = 8,
-    CACHE_LINE = 64
+    MOST_JOBS = 8
 };
 
 /* Parts are numbered through all its uses, so a worker that was delayed cannot claim an old one. */
@@ -74,18 +73,17 @@ static bool claim_and_do_part(struct workers_job *job)
 
 static void *run(void *argument);
 
-static bool rouse(struct worker *worker)
+static void rouse(struct worker *worker)
 {
     uint32_t state = worker->state;
     if (state == AWAKE || !atomic_compare_exchange_strong(&worker->state, &state, AWAKE))
-        return true;
-    if (state == ASLEEP)
-        return syscall(SYS_futex, &worker->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0) >= 0;
-    if (thread_start(run, worker))
-        return true;
-    worker->state = ABSENT;
-    wanted = (unsigned)(worker - workers);
-    return false;
+        return;
+    if (state == ASLEEP) {
+        syscall(SYS_futex, &worker->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+    } else if (!thread_start(run, worker)) {
+        worker->state = ABSENT;
+        wanted = (unsigned)(worker - workers);
+    }
 }
 
 static bool help_with_a_part(struct worker *self)

@@ -9,6 +9,8 @@
 
 #include "host/spare_cpus.h"
 
+#define CACHE_LINE ((size_t)64)
+
 enum {
     WORKERS_MOST = 63
 };

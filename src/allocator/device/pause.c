@@ -94,21 +94,25 @@ void pause_leave_access(void)
     gate.accesses--;
 }
 
-SLOW_PATH bool pause_enter_copy(size_t size)
+static bool copy_must_wait(uint64_t deadline)
 {
-    uint64_t deadline = 0;
-    for (gate.bytes_being_copied += size + 1; would_come_between_pieces();
-         gate.bytes_being_copied += size + 1) {
-        deadline = deadline ? deadline : clock_now() + LONGEST_WAIT_AT_GATE;
-        if (clock_now() >= deadline)
-            break;
-        gate.queued++;
-        gate.bytes_being_copied -= size + 1;
-        while (would_come_between_pieces() && clock_now() < deadline)
+    return would_come_between_pieces() && clock_now() < deadline;
+}
+
+SLOW_PATH void pause_enter_copy(size_t size)
+{
+    gate.bytes_being_copied += size + 1;
+    if (!would_come_between_pieces())
+        return;
+    uint64_t deadline = clock_now() + LONGEST_WAIT_AT_GATE;
+    gate.queued++;
+    do {
+        pause_leave_copy(size);
+        while (copy_must_wait(deadline))
             clock_sleep(POLL_AT_GATE);
-        gate.queued--;
-    }
-    return true;
+        gate.bytes_being_copied += size + 1;
+    } while (copy_must_wait(deadline));
+    gate.queued--;
 }
 
 void pause_leave_copy(size_t size)

@@ -43,19 +43,21 @@ static inline void pause_end_access(const bool *is_counted)
  * The result of a driver call that copies or sets so many bytes, or 0 where that is not known. It
  * waits only while another thread queues a copy in pieces.
  */
-#define THROUGH_COPY_GATE(size, call)                                              \
-    ({                                                                             \
-        bool is_counted = UNLIKELY(pause_counts_copies) && pause_enter_copy(size); \
-        CUresult copied = (call);                                                  \
-        if (is_counted)                                                            \
-            pause_leave_copy(size);                                                \
-        copied;                                                                    \
+#define THROUGH_COPY_GATE(size, call)          \
+    ({                                         \
+        bool is_counted = pause_counts_copies; \
+        if (UNLIKELY(is_counted))              \
+            pause_enter_copy(size);            \
+        CUresult copied = (call);              \
+        if (is_counted)                        \
+            pause_leave_copy(size);            \
+        copied;                                \
     })
 
 /* Set it some time before the first pause_begin_pieces. Until then copies pay for one load. */
 extern atomic_bool pause_counts_copies;
 
-bool pause_enter_copy(size_t size);
+void pause_enter_copy(size_t size);
 void pause_leave_copy(size_t size);
 
 /* How many launches have been made. */
