@@ -106,9 +106,8 @@ struct notes notes_for(const struct job *job)
                         names_lines(lead) ? "every line, and the page draws each over time"
                                           : "the lines that hold the memory"));
     if (lead && has_staged_copies(lead))
-        add(&notes,
-            host_copy("gpupool sped up large copies of pageable memory by staging them. The "
-                      "pinned memory includes the buffers that it used for that."));
+        add(&notes, host_copy("gpupool staged large copies of pageable memory. The pinned memory "
+                              "includes its buffers for staging."));
     note_cache(&notes, job);
     note_missing_files(&notes, job);
     if (lead)
