@@ -174,6 +174,7 @@ static void begin_on_device(struct pipeline *line)
     if (line->result == CUDA_SUCCESS)
         line->result = DRIVER(cuEventRecord, slot->event, copy->stream);
     line->ring->last_use = slot->event;
+    pause_note_piece();
 }
 
 static bool end_on_host(struct pipeline *line)

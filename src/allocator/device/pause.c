@@ -4,7 +4,8 @@
 #include "base/thread.h"
 #include "driver/driver.h"
 
-/* Far longer than a release needs. If one is stuck in the driver, the program still goes on. */
+/* Far longer than a release or a piece needs. If one is stuck in the driver, the program still goes
+ * on. */
 #define LONGEST_WAIT_AT_GATE (3 * SECOND)
 #define POLL_AT_GATE (20 * MICROSECOND)
 #define POLL_FOR_IDLE (100 * MICROSECOND)
@@ -21,6 +22,7 @@ static struct {
     atomic_int pauses_of_accesses;
     atomic_int accesses;
     atomic_int copies_in_pieces;
+    _Atomic uint64_t last_piece_at;
     atomic_size_t bytes_being_copied; /* with one more for each call */
 } gate;
 
@@ -39,15 +41,15 @@ static bool would_come_between_pieces(void)
         return false;
     for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
         if (contexts_with_pieces[ordinal] == current)
-            return true;
+            return clock_now() < gate.last_piece_at + LONGEST_WAIT_AT_GATE;
     return false;
 }
 
 /* While memory moves there is no timeout, since a kernel could meet an unmapped address. */
 static bool must_wait(uint64_t deadline)
 {
-    return gate.pauses_of_accesses ||
-           ((gate.pauses || would_come_between_pieces()) && clock_now() < deadline);
+    return gate.pauses_of_accesses || (gate.pauses && clock_now() < deadline) ||
+           would_come_between_pieces();
 }
 
 static void wait_at_gate(void)
@@ -94,24 +96,18 @@ void pause_leave_access(void)
     gate.accesses--;
 }
 
-static bool copy_must_wait(uint64_t deadline)
-{
-    return would_come_between_pieces() && clock_now() < deadline;
-}
-
 SLOW_PATH void pause_enter_copy(size_t size)
 {
     gate.bytes_being_copied += size + 1;
     if (!would_come_between_pieces())
         return;
-    uint64_t deadline = clock_now() + LONGEST_WAIT_AT_GATE;
     gate.queued++;
     do {
         pause_leave_copy(size);
-        while (copy_must_wait(deadline))
+        while (would_come_between_pieces())
             clock_sleep(POLL_AT_GATE);
         gate.bytes_being_copied += size + 1;
-    } while (copy_must_wait(deadline));
+    } while (would_come_between_pieces());
     gate.queued--;
 }
 
@@ -280,6 +276,7 @@ bool pause_begin_pieces(const struct context *context)
     /* Those that waited for the last such copy go first. */
     for (uint64_t end = clock_now() + TIME_FOR_A_CALL; gate.queued > 0 && clock_now() < end;)
         continue;
+    pause_note_piece();
     own_pieces = &contexts_with_pieces[context->device->ordinal];
     *own_pieces = context->handle;
     gate.copies_in_pieces++;
@@ -291,6 +288,11 @@ bool pause_begin_pieces(const struct context *context)
         }
     }
     return true;
+}
+
+void pause_note_piece(void)
+{
+    gate.last_piece_at = clock_now();
 }
 
 void pause_end_pieces(void)

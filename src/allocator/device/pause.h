@@ -118,5 +118,8 @@ bool pause_heap_is_idle_relock(const struct heap *heap);
  */
 bool pause_begin_pieces(const struct context *context);
 
+/* The others wait for as long as pieces keep coming. */
+void pause_note_piece(void);
+
 /* Does nothing unless this thread has begun. */
 void pause_end_pieces(void);

@@ -1,6 +1,7 @@
 /* What only the simulated driver can show of GPUPOOL_COPY_THREADS. */
 #include <dirent.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -344,6 +345,32 @@ SCENARIO(a_stuck_staged_copy_holds_up_no_other_device_and_breaks_no_capture, POO
     OK(pthread_join(stuck, NULL));
     OK(end_capture(capturing));
     expect_staged(1);
+}
+
+static void set_last_byte(void *block)
+{
+    OK(cudaMemset((char *)block + LARGE - 1, 0, 1));
+}
+
+SCENARIO(other_threads_wait_for_a_long_staged_copy_while_it_advances, POOLED_ONLY)
+{
+    stage_copies();
+    char *block = allocate(LARGE);
+    if (!stages(LARGE))
+        return;
+    sim_stall("cuMemcpyHtoDAsync_v2", SIM_ON_ENTRY);
+    pthread_t copying = start_thread(copy_on_a_stream, block);
+    sim_await_stall();
+    pthread_t setting = start_thread(set_last_byte, block);
+    clock_sleep(1600 * MILLISECOND);
+    sim_stall("cuMemcpyHtoDAsync_v2", SIM_ON_ENTRY);
+    sim_resume();
+    sim_await_stall();
+    clock_sleep(1600 * MILLISECOND);
+    EXPECT(pthread_tryjoin_np(setting, NULL), EBUSY);
+    sim_resume();
+    OK(pthread_join(copying, NULL));
+    OK(pthread_join(setting, NULL));
 }
 
 SCENARIO(a_signal_handler_may_exit_amid_a_staged_copy, POOLED_ONLY)
