@@ -26,8 +26,14 @@
 /* Threads that fault within one such range contend for its page table, or for its huge page. */
 #define PAGE_TABLE_SPAN (2 * MIB)
 
-/* Up to this size the caller alone is quicker. Reading needs few faults, or none. */
-#define MOST_READ_BY_CALLER (8 * MIB)
+/* In a short copy, smaller parts are quicker all the same. */
+#define PARTS_FOR_ALL_THREADS 8
+#define LEAST_FAULTED_AT_ONCE (256 * KIB)
+
+/* The caller touches mapped pages several times as fast as this, and new ones far slower. */
+#define LEAST_BYTES_TOUCHED_IN_A_NANOSECOND 40
+#define TOUCHED_AT_FIRST (32 * KIB)
+#define TIME_FOR_A_FEW_FAULTS (10 * MICROSECOND)
 
 #define TIME_FOR_STREAM_TO_EMPTY (200 * MICROSECOND)
 
@@ -40,6 +46,7 @@
 struct faulting {
     uintptr_t start;
     uintptr_t end;
+    size_t part_size;
     int advice;
     atomic_bool has_failed;
 };
@@ -47,40 +54,56 @@ struct faulting {
 static void fault_part(void *argument, size_t part)
 {
     struct faulting *faulting = argument;
-    uintptr_t span = size_round_down(faulting->start, PAGE_TABLE_SPAN) + part * PAGE_TABLE_SPAN;
+    size_t size = faulting->part_size;
+    uintptr_t span = size_round_down(faulting->start, size) + part * size;
     uintptr_t start = size_max(span, faulting->start);
-    uintptr_t end = size_min(span + PAGE_TABLE_SPAN, faulting->end);
+    uintptr_t end = size_min(span + size, faulting->end);
     if (!faulting->has_failed && madvise((void *)start, end - start, faulting->advice) != 0)
         faulting->has_failed = true;
 }
 
 /* Any signal then comes on this thread, as in the driver's copy. */
-static void touch_pages(char *start, size_t size, bool writes)
+static void touch_pages(uintptr_t start, uintptr_t end, bool writes)
 {
     size_t page = (size_t)getpagesize();
-    for (uintptr_t at = (uintptr_t)start; at < (uintptr_t)start + size;
-         at = (at | (page - 1)) + 1) {
+    for (uintptr_t at = start; at < end; at = (at | (page - 1)) + 1) {
         char byte = *(volatile char *)at;
         if (writes)
             *(volatile char *)at = byte;
     }
 }
 
+/* Mapped pages are far quicker to touch than to have the kernel check. Gives where it stopped. */
+static uintptr_t touch_while_quick(uintptr_t at, uintptr_t end, bool writes)
+{
+    uint64_t deadline = clock_now() + TIME_FOR_A_FEW_FAULTS;
+    for (size_t size = TOUCHED_AT_FIRST; at < end && clock_now() < deadline; size += size / 4) {
+        size = size_min(size_min(size, PAGE_TABLE_SPAN), end - at);
+        touch_pages(at, at + size, writes);
+        at += size;
+        deadline += size / LEAST_BYTES_TOUCHED_IN_A_NANOSECOND;
+    }
+    return at;
+}
+
 /* A worker must not meet a signal, since the program's handler expects it on the calling thread. */
 bool pipeline_fault_in(const struct pageable_copy *copy, struct workers_job *job)
 {
-    size_t size = size_min(copy->size, WINDOW);
+    uintptr_t end = (uintptr_t)copy->host + size_min(copy->size, WINDOW);
+    uintptr_t at = touch_while_quick((uintptr_t)copy->host, end, !copy->to_device);
     int advice = copy->to_device ? MADV_POPULATE_READ : MADV_POPULATE_WRITE;
     /* An older kernel refuses the advice even for no bytes. */
-    if (size <= (copy->to_device ? MOST_READ_BY_CALLER : PAGE_TABLE_SPAN) ||
-        madvise(NULL, 0, advice) != 0) {
-        touch_pages(copy->host, size, !copy->to_device);
+    if (at == end || madvise(NULL, 0, advice) != 0) {
+        touch_pages(at, end, !copy->to_device);
         return true;
     }
-    struct faulting faulting = {size_round_down((uintptr_t)copy->host, (size_t)getpagesize()),
-                                (uintptr_t)copy->host + size, .advice = advice};
+    size_t part = PAGE_TABLE_SPAN;
+    while (part > LEAST_FAULTED_AT_ONCE && part * PARTS_FOR_ALL_THREADS > end - at)
+        part /= 2;
+    struct faulting faulting = {size_round_down(at, (size_t)getpagesize()), end, part,
+                                .advice = advice};
     workers_assign(job, fault_part, &faulting);
-    workers_offer(job, (faulting.end - 1) / PAGE_TABLE_SPAN - faulting.start / PAGE_TABLE_SPAN + 1);
+    workers_offer(job, (end - 1) / part - at / part + 1);
     workers_finish(job);
     return !faulting.has_failed;
 }
