@@ -13,7 +13,7 @@
 
 static bool is_counted(uint32_t device)
 {
-    return watch_has(WATCH_LIVE) && process_settings()->tensors && live_is_open(device);
+    return watch_has(WATCH_TENSORS) && live_is_open(device);
 }
 
 static SLOW_PATH void log_tensor(const struct tensor_change *change)
@@ -39,27 +39,21 @@ static SLOW_PATH void log_first_totals(uint32_t device)
         sample_to_log(totals);
 }
 
-static void note_for_spill(const struct tensor_change *change)
-{
-    struct device *device = watch_has(WATCH_LIVE) ? device_at((int)change->device) : NULL;
-    if (LIKELY(!device || device->ledger.card.policy.spill == 0))
-        return;
-    ending_note_tensor(device, change);
-}
-
 void pytorch_note_tensor(const struct tensor_change *change)
 {
     if (change->size > 0)
         remedies_end_tensor();
-    if (capture_any_open_outside(FRAMEWORK_PYTORCH))
+    if (UNLIKELY(capture_any_open_outside(FRAMEWORK_PYTORCH)))
         live_note_capture(FRAMEWORK_PYTORCH);
-    note_for_spill(change);
-    if (!is_counted(change->device))
+    if (UNLIKELY(watch_has(WATCH_SPILLED_TENSORS)) && device_at((int)change->device))
+        ending_note_tensor(device_at((int)change->device), change);
+    if (UNLIKELY(!is_counted(change->device)))
         return;
     uint64_t size = change->size > 0 ? (uint64_t)change->size : 0;
-    if (process_settings()->stacks && queue_wants(EVENT_TENSOR_ALLOC) && change->size != 0)
+    if (UNLIKELY(watch_has(WATCH_LOG)) && process_settings()->stacks &&
+        queue_wants(EVENT_TENSOR_ALLOC) && change->size != 0)
         log_tensor(change);
-    bool is_named = size > 0 && live_names_tensor(change->address, size);
+    bool is_named = size > 0 && UNLIKELY(live_names_tensor(change));
     if (UNLIKELY(live_note_tensor(change, is_named ? call_note_tensor_site() : NULL)))
         log_first_totals(change->device);
     if (UNLIKELY(watch_has(WATCH_RECOVERY)) && size > 0)

@@ -248,6 +248,38 @@ def small_tensors():
     return many, fewer, exact, torch.empty(500)
 
 
+def make_tensors_fast():
+    for _ in range(5000):
+        torch.empty(2)
+
+
+def busy():
+    weights = [torch.empty(3) for _ in range(10)]  # before the loop
+    make_tensors_fast()
+    many = [torch.empty(4) for _ in range(1500)]  # many after it
+    fewer = [torch.empty(3) for _ in range(1000)]  # fewer after it
+    return weights, many, fewer, torch.empty(8), torch.empty(9000)  # large after it
+
+
+def busy_fragments():
+    make_tensors_fast()
+    whole = [torch.empty(1000) for _ in range(12)]
+    pinning = []
+    while whole:
+        whole.pop()
+        pinning += [torch.empty(5), torch.empty(995)]
+    del pinning[1::2]
+    cupy(8000)
+
+
+def busy_leak():
+    kept = []
+    make_tensors_fast()
+    while True:
+        torch.empty(50)
+        kept.append(torch.empty(6))  # leaks in a busy job
+
+
 def code_in_the_place_of_other_code():
     kept = []
     for line in range(1, 7):

@@ -9,6 +9,7 @@ from tests.support import BUILD, MIB, SANITIZER, not_applicable
 from tests.tensors.stand_in import (
     ASYNC,
     EXPANDABLE,
+    NO_RECLAIM,
     PACKAGES,
     WithJobs,
     line_of,
@@ -72,7 +73,7 @@ class Lines(WithJobs):
         self.assertAlmostEqual(sizes[line_of("fewer small")] / MIB, 200, delta=50)
         self.assertEqual(sizes[line_of("just exact")], MIB)
         self.assertEqual([line["basis"] for line in verdict["lines"]], ["sampled", "sampled", None])
-        self.assertIn("(~: tensors under 1 MiB are sampled)", self.printed)
+        self.assertIn("(~: estimated from a sample of its tensors)", self.printed)
 
     def test_threads_do_not_all_sample_the_same_tensors(self):
         sizes = by_line(self.verdict("short_lived_threads")["lines"])
@@ -104,6 +105,28 @@ class Lines(WithJobs):
     @not_applicable(SANITIZER, "it only fills a table, which is slow there")
     def test_lines_past_the_limit_share_one_row(self):
         self.assertRegex(self.job("many_lines", 1).stderr, "20 MiB +100%  lines beyond those")
+
+
+class BusyJobs(WithJobs):
+    def variables(self):
+        return super().variables() | {"SIM_CAPACITY_MIB": 16 << 10}
+
+    def test_only_tensors_from_a_2048th_of_the_card_stay_exact(self):
+        lines = self.verdict("busy")["lines"]
+        self.assertEqual([line["basis"] for line in lines], ["sampled", "sampled", None, None])
+        sizes = by_line(lines)
+        self.assertAlmostEqual(sizes[line_of("many after it")] / MIB, 6000, delta=700)
+        self.assertAlmostEqual(sizes[line_of("fewer after it")] / MIB, 3000, delta=700)
+        self.assertEqual(sizes[line_of("before the loop")], 30 * MIB)
+        self.assertEqual(sizes[line_of("large after it")], 8 * MIB)
+
+    def test_a_tensor_that_is_not_sampled_still_keeps_its_segment(self):
+        self.assertNotIn("empty_cache", self.verdict("busy_fragments", **NO_RECLAIM)["remedy"])
+
+    def test_a_leak_is_found(self):
+        verdict = self.verdict("busy_leak")
+        self.assertEqual(verdict["cause"], "leak")
+        self.assertIn(line_of("leaks in a busy job"), verdict["why"])
 
 
 class InTheLog(WithJobs):

@@ -29,7 +29,7 @@ struct request request_on_device(CUdevice ordinal, enum event_kind kind, size_t 
     return (struct request){process_active() ? open_device(ordinal) : NULL, kind, .size = size};
 }
 
-struct request request_anywhere(void)
+SLOW_PATH struct request request_anywhere(void)
 {
     struct request request = request_in_context(KIND_NONE, 0);
     request.maybe_elsewhere = process_active();
@@ -45,7 +45,7 @@ static bool next_remedy_relock(struct request *request)
     return remedy < REMEDY_HOST_MEMORY;
 }
 
-bool request_again(struct request *request)
+SLOW_PATH bool request_again(struct request *request)
 {
     if (request->device)
         device_lock(request->device);

@@ -52,7 +52,7 @@ static bool must_wait(uint64_t deadline)
            would_come_between_pieces();
 }
 
-static void wait_at_gate(void)
+static SLOW_PATH void wait_at_gate(void)
 {
     uint64_t deadline = clock_now() + LONGEST_WAIT_AT_GATE;
     gate.queued++;
@@ -69,7 +69,7 @@ static void wait_at_gate(void)
 void pause_enter_launch(void)
 {
     gate.entered++;
-    if (gate.pauses || gate.copies_in_pieces)
+    if (UNLIKELY(gate.pauses || gate.copies_in_pieces))
         wait_at_gate();
 }
 

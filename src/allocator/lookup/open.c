@@ -60,14 +60,16 @@ static bool has_frameworks(void)
     return pytorch;
 }
 
-static void watch_live_memory(CUdevice ordinal)
+static void watch_live_memory(const struct device *device)
 {
     const struct settings *settings = process_settings();
     if (!has_frameworks() && !queue_wants(EVENT_SITE))
         return;
-    live_open((uint32_t)ordinal);
+    const struct policy *policy = &device->ledger.card.policy;
+    live_open((uint32_t)device->ordinal, size_min(policy->limit, device->capacity));
     call_find_lines(settings->tensors);
-    watch_set |= WATCH_LIVE;
+    watch_set |= WATCH_LIVE | (settings->tensors ? WATCH_TENSORS : 0) |
+                 (policy->spill ? WATCH_SPILLED_TENSORS : 0);
 }
 
 static void warn_of_limit_above_card(const struct device *device)
@@ -101,7 +103,7 @@ struct device *open_device(CUdevice ordinal)
         return NULL;
     if (process_logs())
         thread_call_with_stack(start_log);
-    watch_live_memory(ordinal);
+    watch_live_memory(device);
     /* The call under way may be an allocation: cuMemCreate needs no context. */
     call_note_stack();
     if (!publish(device)) {

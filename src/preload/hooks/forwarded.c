@@ -15,7 +15,7 @@ static CUresult call_through_gate(enum driver_entry entry, FORWARDED_PARAMETERS)
     return THROUGH_LAUNCH_GATE(call(entry, FORWARDED_ARGUMENTS));
 }
 
-static CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
+static SEPARATE_FAST_PATH CUresult launch(enum driver_entry entry, FORWARDED_PARAMETERS)
 {
     return RETRY_ON_OOM(request_anywhere(), call_through_gate(entry, FORWARDED_ARGUMENTS));
 }

@@ -7,19 +7,36 @@
 #include "profile/live/records.h"
 #include "profile/live/watch.h"
 
+/* Naming a tensor takes about 2 us. Past this pace that would be more than 0.2% of a job's time. */
+#define NAMES_IN_A_BATCH 4096
+#define LEAST_TIME_FOR_A_BATCH (4 * SECOND)
+/* So that a holder's share of a full card is still right to within a few percent. */
+#define LEAST_SAMPLES_OF_A_FULL_CARD 1024
+
 atomic_uint watch_set;
 
 static struct live_device *_Atomic devices[SETTINGS_MAX_DEVICES];
 static atomic_bool pytorch_is_uncached;
 
-void live_open(uint32_t device)
+static uint64_t sparse_interval_for(uint64_t capacity)
+{
+    uint64_t interval = SITES_BYTES_A_SAMPLE;
+    while (2 * interval <= capacity / LEAST_SAMPLES_OF_A_FULL_CARD)
+        interval *= 2;
+    return interval;
+}
+
+void live_open(uint32_t device, uint64_t capacity)
 {
     const char *uncached = getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
     struct live_device *made = calloc(1, sizeof *made);
     struct live_device *none = NULL;
     pytorch_is_uncached = uncached && strcmp(uncached, "1") == 0; /* as PyTorch reads it */
     if (made)
-        *made = (struct live_device){.lock.rank = LOCK_LIVE};
+        *made = (struct live_device){.lock.rank = LOCK_LIVE,
+                                     .sampling_interval = SITES_BYTES_A_SAMPLE,
+                                     .sparse_interval = sparse_interval_for(capacity),
+                                     .batch_began_at = clock_now()};
     if (!atomic_compare_exchange_strong(&devices[device], &none, made))
         free(made);
 }
@@ -54,7 +71,7 @@ static void note_levels(struct live_device *live)
     live->interval.most_reserved = size_max(live->interval.most_reserved, totals.reserved);
     live->totals_have_changed = totals.are_seen;
     swings_note(&live->swings, totals.live);
-    if (in_use <= peaks->in_use)
+    if (LIKELY(in_use <= peaks->in_use))
         return;
     peaks->in_use = in_use;
     peaks->time = clock_now();
@@ -266,30 +283,60 @@ void live_remove_block(const struct event *free_event)
 
 /* Tensors. */
 
-/* Each live byte is equally likely to be sampled. By its address, so that most frees need no
- * look-up. */
-bool live_names_tensor(uint64_t address, uint64_t size)
+_Static_assert(LEAST_LARGE_TENSOR >= SITES_BYTES_A_SAMPLE / 2,
+               "a large tensor's free is looked up");
+
+static bool is_exact(uint64_t size, uint64_t interval)
 {
-    return size >= LIVE_LEAST_EXACT_TENSOR ||
-           hash_mix(hash_mix(address + size)) % SITES_BYTES_A_SAMPLE < size;
+    return size >= interval / 2;
+}
+
+/*
+ * Each live byte is equally likely to be sampled. The choice goes by the address, and any interval
+ * names only tensors that the shortest would. So most frees need no look-up.
+ */
+static bool is_named(uint64_t address, uint64_t size, uint64_t interval)
+{
+    return is_exact(size, interval) || (hash_mix(hash_mix(address + size)) & (interval - 1)) < size;
+}
+
+bool live_names_tensor(const struct tensor_change *change)
+{
+    return is_named(change->address, (uint64_t)change->size,
+                    devices[change->device]->sampling_interval);
+}
+
+/* It never goes back, since a site's samples could then rise as a leak's do. */
+static void sample_sparsely_if_costly(struct live_device *live)
+{
+    if (++live->tensors_named % NAMES_IN_A_BATCH != 0)
+        return;
+    uint64_t now = clock_now();
+    if (now - live->batch_began_at < LEAST_TIME_FOR_A_BATCH)
+        live->sampling_interval = live->sparse_interval;
+    live->batch_began_at = now;
 }
 
 static SLOW_PATH void add_tensor(struct live_device *live, const struct tensor_change *change,
                                  const struct call_site *call)
 {
-    struct live_site *site = sites_find(&live->sites, SITE_TENSORS, call);
-    struct live_tensor *tensor = site ? malloc(sizeof *tensor) : NULL;
+    struct live_tensor *tensor = malloc(sizeof *tensor);
     if (!tensor)
         return;
-    *tensor = (struct live_tensor){change->address, .size = (uint64_t)change->size, .site = site};
+    *tensor = (struct live_tensor){change->address, .size = (uint64_t)change->size};
     HASH_ADD(hh, live->tensors, address, sizeof tensor->address, tensor);
     if (!HASH_WAS_ADDED(tensor)) {
         free(tensor);
         return;
     }
     hash_grow_by_count(tensor->hh.tbl);
-    sites_add(&live->sites, site, amount_of(tensor), call->step);
+    if (!call || !(tensor->site = sites_find(&live->sites, SITE_TENSORS, call)))
+        return;
+    tensor->is_exact = is_exact(tensor->size, live->sampling_interval);
+    tensor->samples = (uint32_t)(live->sampling_interval / SITES_BYTES_A_SAMPLE);
+    sites_add(&live->sites, tensor->site, amount_of(tensor), call->step);
     live->in_exact_tensors += amount_of(tensor).bytes;
+    sample_sparsely_if_costly(live);
 }
 
 static SLOW_PATH void remove_tensor(struct live_device *live, uint64_t address)
@@ -301,8 +348,7 @@ static SLOW_PATH void remove_tensor(struct live_device *live, uint64_t address)
     HASH_DELETE(hh, live->tensors, tensor);
     if (tensor->site)
         sites_remove(&live->sites, tensor->site, amount_of(tensor));
-    else
-        live->in_plugged_in_tensors -= tensor->size;
+    live->in_plugged_in_tensors -= tensor->is_plugged_in ? tensor->size : 0;
     live->in_exact_tensors -= amount_of(tensor).bytes;
     free(tensor);
 }
@@ -313,20 +359,20 @@ bool live_note_tensor(const struct tensor_change *change, const struct call_site
     if (!live)
         return false;
     bool is_first = !live->has_reports;
-    if (is_first) {
+    if (UNLIKELY(is_first)) {
         live->has_reports = true;
         live->peaks.in_use = 0; /* which took in the whole cache */
     }
     live->allocated = change->allocated;
     live->reserved = change->reserved;
     if (change->size < 0) {
-        if (live_names_tensor(change->address, -(uint64_t)change->size))
+        if (UNLIKELY(is_named(change->address, -(uint64_t)change->size, SITES_BYTES_A_SAMPLE)))
             remove_tensor(live, change->address);
     } else if (change->size > 0) {
         live->interval.count++;
         live->interval.bytes += (uint64_t)change->size;
     }
-    if (call)
+    if (UNLIKELY(call || change->size >= (int64_t)LEAST_LARGE_TENSOR))
         add_tensor(live, change, call);
     note_levels(live);
     spin_lock_release(&live->lock);

@@ -6,14 +6,11 @@
 
 #include "profile/live/largest.h"
 
-/* Tensors from this size on are counted exactly, and the others are sampled by their bytes. */
-#define LIVE_LEAST_EXACT_TENSOR MIB
-
-/* Whether it is exact or sampled, and so needs its call site. */
-bool live_names_tensor(uint64_t address, uint64_t size);
-
-/* Without it, or where the host has no memory, the calls below do nothing for that device. */
-void live_open(uint32_t device);
+/*
+ * Without it, or where the host has no memory, the calls below do nothing for that device.
+ * `capacity` is the most that the process may take of it.
+ */
+void live_open(uint32_t device, uint64_t capacity);
 bool live_is_open(uint32_t device);
 
 /* These take the program's `alloc` and `free`. A free may come after its address has been reused.
@@ -30,7 +27,10 @@ struct tensor_change {
     uint64_t reserved;
 };
 
-/* `call` is NULL for a free, and for a small tensor that was not sampled. True for the first. */
+/* Whether a new tensor of an open device is exact or sampled, and so needs its call site. */
+bool live_names_tensor(const struct tensor_change *change);
+
+/* `call` is NULL for a free, and for a tensor that is not named. True for the first. */
 bool live_note_tensor(const struct tensor_change *change, const struct call_site *call);
 
 /* Whether a failure of that call's is all that PyTorch will say of it. */

@@ -18,45 +18,56 @@ struct live_block {
     uint64_t in_tensors;  /* only while a snapshot is taken */
 };
 
-/* One that is exact, or was sampled. */
+/* PyTorch keeps smaller tensors to segments of their own. */
+#define LEAST_LARGE_TENSOR MIB
+
+/* One that is large, or was sampled. */
 struct live_tensor {
     uint64_t address;
     UT_hash_handle hh;
     uint64_t size;
-    struct live_site *site;
+    struct live_site *site; /* may be NULL */
+    uint32_t samples;
+    bool is_exact;
+    bool is_plugged_in; /* which is looked for at a failure */
 };
 
+/* What every tensor needs comes first, to fill few cache lines. */
 struct live_device {
     struct spin_lock lock;
-    struct sites sites;
-    struct tree blocks[KINDS];
-    uint64_t blocks_added;
-    uint64_t in_blocks[SITE_BLOCKS + 1]; /* bytes, by their sites' kind */
-    struct cache_blocks {
-        uint64_t bytes;
-        uint64_t in_graphs;     /* of those bytes, in blocks that a graph may refer to */
-        uint64_t last_in_graph; /* the number of the newest such block */
-    } caches[FRAMEWORKS];
-    bool has_stream_ordered_tensors;
-
-    struct live_tensor *tensors;
-    uint64_t in_exact_tensors;
-    uint64_t in_plugged_in_tensors; /* which are looked for at a failure, and then have no site */
     bool has_reports; /* without PyTorch's, tensors are seen only if each is a block */
-    enum event_kind cache_kind;
+    bool totals_have_changed;
+    _Atomic uint64_t sampling_interval; /* bytes for each tensor that is named; a power of two */
     uint64_t allocated;
     uint64_t reserved;
+    uint64_t in_blocks[SITE_BLOCKS + 1]; /* bytes, by their sites' kind */
+    struct swings swings;
+    struct live_peaks peaks;
     struct tensor_span {
         uint64_t count;
         uint64_t bytes;
         uint64_t most;
         uint64_t most_reserved;
-    } run, interval;
-    bool totals_have_changed;
-    struct swings swings;
+    } interval, run;
 
-    struct live_peaks peaks;
+    struct live_tensor *tensors;
+    uint64_t in_exact_tensors;
+    uint64_t in_plugged_in_tensors;
     uint64_t small_bytes_at_peak;
+    uint64_t sparse_interval; /* which is used for good, once naming has proved costly */
+    uint64_t tensors_named;
+    uint64_t batch_began_at;
+
+    struct sites sites;
+    struct tree blocks[KINDS];
+    uint64_t blocks_added;
+    struct cache_blocks {
+        uint64_t bytes;
+        uint64_t in_graphs;     /* of those bytes, in blocks that a graph may refer to */
+        uint64_t last_in_graph; /* the number of the newest such block */
+    } caches[FRAMEWORKS];
+    enum event_kind cache_kind;
+    bool has_stream_ordered_tensors;
 };
 
 /* NULL, with no lock, where it is not open. */
@@ -92,7 +103,6 @@ static inline enum site_kind site_kind_of(enum event_kind kind, const struct cal
 
 static inline struct holder_amount amount_of(const struct live_tensor *tensor)
 {
-    return tensor->size >= LIVE_LEAST_EXACT_TENSOR
-               ? (struct holder_amount){1, .bytes = tensor->size}
-               : (struct holder_amount){.samples = 1};
+    return tensor->is_exact ? (struct holder_amount){1, .bytes = tensor->size}
+                            : (struct holder_amount){.samples = tensor->samples};
 }

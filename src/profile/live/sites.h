@@ -7,7 +7,8 @@
 #include "profile/live/trend.h"
 #include "profile/verdict/snapshot.h"
 
-/* What one sampled tensor stands for, on average. */
+/* What one sample stands for, on average. Where tensors are sampled sparsely, each makes several.
+ */
 #define SITES_BYTES_A_SAMPLE (2 * MIB)
 
 enum site_kind {

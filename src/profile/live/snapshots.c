@@ -26,16 +26,19 @@ static void forget_plugged_in_tensors(struct live_device *live)
         return;
     for (struct live_tensor *tensor = live->tensors; tensor; tensor = tensor->hh.next) {
         const struct live_block *block = block_around(live, tensor->address);
-        if (!tensor->site || (block && sites_kind_of(block->site) == SITE_TENSOR_CACHE))
+        if (tensor->is_plugged_in || (block && sites_kind_of(block->site) == SITE_TENSOR_CACHE))
             continue;
-        sites_remove(&live->sites, tensor->site, amount_of(tensor));
+        if (tensor->site)
+            sites_remove(&live->sites, tensor->site, amount_of(tensor));
+        live->in_exact_tensors += tensor->is_exact ? 0 : tensor->size;
         tensor->site = NULL;
+        tensor->is_exact = tensor->is_plugged_in = true;
         live->in_plugged_in_tensors += tensor->size;
     }
 }
 
 /*
- * PyTorch keeps small tensors to segments of one page, so a larger one has only exact tensors.
+ * PyTorch keeps small tensors to segments of one page, so a larger one has only recorded tensors.
  * Gives the free bytes in those that have any.
  */
 static uint64_t divide_cache(struct live_device *live, struct tensor_totals *totals)

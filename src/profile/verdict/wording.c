@@ -161,7 +161,7 @@ void wording_add_lines(struct text *text, const char *margin, const char *title,
     }
     whole = size_max(whole, shown);
     text_format(text, "%s%s%s:\n", margin, title,
-                any_sampled ? " (~: tensors under 1 MiB are sampled)" : "");
+                any_sampled ? " (~: estimated from a sample of its tensors)" : "");
     for (size_t i = 0; i < lines->count; i++) {
         add_line(text, margin, &lines->of[i], whole, "");
         for (size_t j = 0; i == 0 && j < inner->count; j++)
