@@ -14,6 +14,8 @@ from tests.support import BUILD, LIBRARY, environment, summary_counts
 
 # For each contender. More would not fit on a card of 80 GB.
 PROCESSES_AT_ONCE = 3
+# The driver is still busy with a process's memory after its exit, and holds up the next one's.
+SECONDS_TO_CLEAN_UP = 0.15
 
 
 def start(entry: Entry) -> Worker:
@@ -55,6 +57,7 @@ def run_processes(
             if row.cold:
                 for _, rate in summary_counts(worker.finish()):
                     cell.hit_rate = min(rate, 100 if cell.hit_rate is None else cell.hit_rate)
+                time.sleep(SECONDS_TO_CLEAN_UP)
 
         for turn in (None, *turns):
             first = (turn or 0) % max(len(workers), 1)

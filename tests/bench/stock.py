@@ -35,10 +35,12 @@ BUSY, TWO_CPUS, EIGHT = "all CPUs busy", "two CPUs", "eight processes"
 @contextlib.contextmanager
 def busy_cpus() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
-        for _ in os.sched_getaffinity(0):
+        for cpu in os.sched_getaffinity(0):
             spinner = subprocess.Popen([sys.executable, "-c", "while True: pass"])
             stack.enter_context(spinner)
             stack.callback(spinner.kill)
+            # Otherwise two of them share a CPU now and then, and leave one to the job.
+            os.sched_setaffinity(spinner.pid, {cpu})
         yield
 
 
