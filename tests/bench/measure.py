@@ -1,5 +1,6 @@
 """Runs a row's contenders in turns, and the measurements that need no GPU."""
 
+import itertools
 import statistics
 import subprocess
 import time
@@ -14,8 +15,6 @@ from tests.support import BUILD, LIBRARY, environment, summary_counts
 
 # For each contender. More would not fit on a card of 80 GB.
 PROCESSES_AT_ONCE = 3
-# The driver is still busy with a process's memory after its exit, and holds up the next one's.
-SECONDS_TO_CLEAN_UP = 0.15
 
 
 def start(entry: Entry) -> Worker:
@@ -57,7 +56,6 @@ def run_processes(
             if row.cold:
                 for _, rate in summary_counts(worker.finish()):
                     cell.hit_rate = min(rate, 100 if cell.hit_rate is None else cell.hit_rate)
-                time.sleep(SECONDS_TO_CLEAN_UP)
 
         for turn in (None, *turns):
             first = (turn or 0) % max(len(workers), 1)
@@ -80,8 +78,10 @@ def measure_row(row: Row, repeats: int, free_bytes: Callable[[], int]) -> dict[s
         return row.measure_itself()
     cells = {name: Cell() for name in row.entries}
     if row.cold:
-        for turn in range(1 + repeats):
-            run_processes(row, cells, range(turn, turn + 1), free_bytes)
+        # One by one, because the first allocation after any process's exit takes milliseconds more.
+        for turn, (name, entry) in itertools.product(range(1 + repeats), row.entries.items()):
+            alone = replace(row, entries={name: entry})
+            run_processes(alone, cells, range(turn, turn + 1), free_bytes)
     else:
         for left in range(row.processes, 0, -PROCESSES_AT_ONCE):
             group = replace(row, processes=min(left, PROCESSES_AT_ONCE))

@@ -56,7 +56,7 @@ class Turns(unittest.TestCase):
         )
 
     def test_a_cold_row_has_a_new_process_for_each_turn(self):
-        expected = Cell([4, 5, 8], ["1"] * 3, held=10, processes=3)
+        expected = Cell([3, 5, 7], ["1"] * 3, held=10, processes=3)
         self.assertEqual(self.measure(cold=True)[BARE], expected)
 
     def test_processes_of_a_contender_take_turns_for_one_cell(self):
