@@ -108,6 +108,15 @@
       WHOLE_GRAPH())                                                                               \
     X(cuGraphExecUpdate, "cuGraphExecUpdate", 10020, LEGACY, WHOLE_GRAPH())                        \
     X(cuGraphExecUpdate_v2, "cuGraphExecUpdate", 12000, LEGACY, WHOLE_GRAPH())                     \
+    X(cuMemGetAccess, "cuMemGetAccess", 10020, LEGACY, QUERY(c))                                   \
+    X(cuMemGetHandleForAddressRange, "cuMemGetHandleForAddressRange", 11070, LEGACY,               \
+      SHARED_RANGE(b, c))                                                                          \
+    X(cuMulticastBindMem, "cuMulticastBindMem", 12010, LEGACY, SHARED_HANDLE(c))                   \
+    X(cuMulticastBindMem_v2, "cuMulticastBindMem", 13010, LEGACY, SHARED_HANDLE(d))                \
+    X(cuMulticastBindAddr, "cuMulticastBindAddr", 12010, LEGACY, SHARED_RANGE(c, d))               \
+    X(cuMulticastBindAddr_v2, "cuMulticastBindAddr", 13010, LEGACY, SHARED_RANGE(d, e))            \
+    X(cuLogicalEndpointBindMem, "cuLogicalEndpointBindMem", 13030, LEGACY, SHARED_HANDLE(d))       \
+    X(cuLogicalEndpointBindAddr, "cuLogicalEndpointBindAddr", 13030, LEGACY, SHARED_RANGE(d, e))   \
     X(cuGraphAddMemAllocNode, "cuGraphAddMemAllocNode", 11040, LEGACY, ALLOCATION_NODE())
 
 DRIVER_CHECKED(FORWARDED_DECLARATION)

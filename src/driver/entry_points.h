@@ -42,6 +42,8 @@
     X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", 11020, PER_THREAD)                             \
     X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", 11020, LEGACY)                      \
     X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", 11020, PER_THREAD)             \
+    X(cuMemPoolGetAttribute, "cuMemPoolGetAttribute", 11020, LEGACY)                          \
+    X(cuMemPoolSetAttribute, "cuMemPoolSetAttribute", 11020, LEGACY)                          \
     X(cuMemPoolDestroy, "cuMemPoolDestroy", 11020, LEGACY)                                    \
     X(cuGraphLaunch, "cuGraphLaunch", 10000, LEGACY)                                          \
     X(cuGraphLaunch_ptsz, "cuGraphLaunch", 10000, PER_THREAD)                                 \
@@ -49,6 +51,10 @@
     X(cuMemRelease, "cuMemRelease", 10020, LEGACY)                                            \
     X(cuMemRetainAllocationHandle, "cuMemRetainAllocationHandle", 11000, LEGACY)              \
     X(cuMemMap, "cuMemMap", 10020, LEGACY)                                                    \
+    X(cuMemAddressReserve, "cuMemAddressReserve", 10020, LEGACY)                              \
+    X(cuMemAddressFree, "cuMemAddressFree", 10020, LEGACY)                                    \
+    X(cuMemSetAccess, "cuMemSetAccess", 10020, LEGACY)                                        \
+    X(cuMemExportToShareableHandle, "cuMemExportToShareableHandle", 10020, LEGACY)            \
     X(cuMemUnmap, "cuMemUnmap", 10020, LEGACY)                                                \
     X(cuArrayCreate_v2, "cuArrayCreate", 3020, LEGACY)                                        \
     X(cuArray3DCreate_v2, "cuArray3DCreate", 3020, LEGACY)                                    \
@@ -94,29 +100,28 @@
     X(cuStreamDestroy_v2, "cuStreamDestroy", 4000, LEGACY)
 
 /* A call that went past these could not harm a block. */
-#define DRIVER_WATCHED(X)                                                          \
-    X(cuInit, "cuInit", 2000, LEGACY)                                              \
-    X(cuMemPoolCreate, "cuMemPoolCreate", 11020, LEGACY)                           \
-    X(cuMemExportToShareableHandle, "cuMemExportToShareableHandle", 10020, LEGACY) \
-    X(cuMemGetDefaultMemPool, "cuMemGetDefaultMemPool", 13000, LEGACY)             \
-    X(cuMemGetMemPool, "cuMemGetMemPool", 13000, LEGACY)                           \
-    X(cuGraphUpload, "cuGraphUpload", 11010, LEGACY)                               \
-    X(cuGraphUpload_ptsz, "cuGraphUpload", 11010, PER_THREAD)                      \
-    X(cuMemcpy, "cuMemcpy", 4000, LEGACY)                                          \
-    X(cuMemcpy_ptds, "cuMemcpy", 7000, PER_THREAD)                                 \
-    X(cuMemcpyAsync, "cuMemcpyAsync", 4000, LEGACY)                                \
-    X(cuMemcpyAsync_ptsz, "cuMemcpyAsync", 7000, PER_THREAD)                       \
-    X(cuMemcpyHtoD_v2, "cuMemcpyHtoD", 3020, LEGACY)                               \
-    X(cuMemcpyHtoD_v2_ptds, "cuMemcpyHtoD", 7000, PER_THREAD)                      \
-    X(cuMemcpyHtoDAsync_v2, "cuMemcpyHtoDAsync", 3020, LEGACY)                     \
-    X(cuMemcpyHtoDAsync_v2_ptsz, "cuMemcpyHtoDAsync", 7000, PER_THREAD)            \
-    X(cuMemcpyDtoH_v2, "cuMemcpyDtoH", 3020, LEGACY)                               \
-    X(cuMemcpyDtoH_v2_ptds, "cuMemcpyDtoH", 7000, PER_THREAD)                      \
-    X(cuMemcpyDtoHAsync_v2, "cuMemcpyDtoHAsync", 3020, LEGACY)                     \
-    X(cuMemcpyDtoHAsync_v2_ptsz, "cuMemcpyDtoHAsync", 7000, PER_THREAD)            \
-    X(cuEventRecord, "cuEventRecord", 2000, LEGACY)                                \
-    X(cuEventRecord_ptsz, "cuEventRecord", 7000, PER_THREAD)                       \
-    X(cuEventRecordWithFlags, "cuEventRecordWithFlags", 11010, LEGACY)             \
+#define DRIVER_WATCHED(X)                                               \
+    X(cuInit, "cuInit", 2000, LEGACY)                                   \
+    X(cuMemPoolCreate, "cuMemPoolCreate", 11020, LEGACY)                \
+    X(cuMemGetDefaultMemPool, "cuMemGetDefaultMemPool", 13000, LEGACY)  \
+    X(cuMemGetMemPool, "cuMemGetMemPool", 13000, LEGACY)                \
+    X(cuGraphUpload, "cuGraphUpload", 11010, LEGACY)                    \
+    X(cuGraphUpload_ptsz, "cuGraphUpload", 11010, PER_THREAD)           \
+    X(cuMemcpy, "cuMemcpy", 4000, LEGACY)                               \
+    X(cuMemcpy_ptds, "cuMemcpy", 7000, PER_THREAD)                      \
+    X(cuMemcpyAsync, "cuMemcpyAsync", 4000, LEGACY)                     \
+    X(cuMemcpyAsync_ptsz, "cuMemcpyAsync", 7000, PER_THREAD)            \
+    X(cuMemcpyHtoD_v2, "cuMemcpyHtoD", 3020, LEGACY)                    \
+    X(cuMemcpyHtoD_v2_ptds, "cuMemcpyHtoD", 7000, PER_THREAD)           \
+    X(cuMemcpyHtoDAsync_v2, "cuMemcpyHtoDAsync", 3020, LEGACY)          \
+    X(cuMemcpyHtoDAsync_v2_ptsz, "cuMemcpyHtoDAsync", 7000, PER_THREAD) \
+    X(cuMemcpyDtoH_v2, "cuMemcpyDtoH", 3020, LEGACY)                    \
+    X(cuMemcpyDtoH_v2_ptds, "cuMemcpyDtoH", 7000, PER_THREAD)           \
+    X(cuMemcpyDtoHAsync_v2, "cuMemcpyDtoHAsync", 3020, LEGACY)          \
+    X(cuMemcpyDtoHAsync_v2_ptsz, "cuMemcpyDtoHAsync", 7000, PER_THREAD) \
+    X(cuEventRecord, "cuEventRecord", 2000, LEGACY)                     \
+    X(cuEventRecord_ptsz, "cuEventRecord", 7000, PER_THREAD)            \
+    X(cuEventRecordWithFlags, "cuEventRecordWithFlags", 11010, LEGACY)  \
     X(cuEventRecordWithFlags_ptsz, "cuEventRecordWithFlags", 11010, PER_THREAD)
 
 /* Not hooked. DRIVER() can call these, and every hooked function too. */
@@ -144,8 +149,6 @@
     X(cuEventQuery)                 \
     X(cuEventSynchronize)           \
     X(cuGetErrorString)             \
-    X(cuMemAddressReserve)          \
-    X(cuMemPoolGetAttribute)        \
     X(cuMemPoolTrimTo)              \
     X(cuStreamQuery)                \
     X(cuStreamGetCtx)               \

@@ -88,7 +88,6 @@
     X(cuEventCreate, "cuEventCreate", 2000, LEGACY)                                               \
     X(cuTexObjectCreate, "cuTexObjectCreate", 5000, LEGACY)                                       \
     X(cuSurfObjectCreate, "cuSurfObjectCreate", 5000, LEGACY)                                     \
-    X(cuMemSetAccess, "cuMemSetAccess", 10020, LEGACY)                                            \
     X(cuMemHostRegister, "cuMemHostRegister", 4000, LEGACY)                                       \
     X(cuMemHostRegister_v2, "cuMemHostRegister", 6050, LEGACY)
 

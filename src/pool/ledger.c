@@ -35,6 +35,8 @@ struct balance ledger_device_balance(const struct ledger *ledger)
     balance.pooled.frees += ledger->spilled.counters.frees;
     balance.allocations += ledger->unpooled.allocations;
     balance.frees = balance.pooled.frees + ledger->unpooled.frees;
+    balance.pooled.allocations += ledger->retained.allocations;
+    balance.pooled.hits += ledger->retained.hits;
     balance.failures = ledger->history.failures;
     return balance;
 }

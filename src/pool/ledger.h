@@ -27,7 +27,7 @@ struct measurement {
 struct unpooled {
     size_t live;
     size_t peak;
-    uint64_t allocations; /* these two count spilled handles too */
+    uint64_t allocations;
     uint64_t frees;
 };
 
@@ -36,6 +36,8 @@ struct ledger {
     struct usage pinned;  /* host memory that the device's contexts have pinned */
     struct usage spilled; /* host memory in place of the card's */
     struct unpooled unpooled;
+    struct counters
+        retained; /* those of them that came from a stream-ordered pool under retention */
     struct measurement measured;
     struct history history;
 

@@ -275,7 +275,8 @@ struct block *pool_take(struct pool *pool, size_t request)
 
 struct block *pool_take_whole(struct pool *pool, size_t size)
 {
-    return carve(pool, segment_of_exactly(pool, size), size);
+    const struct block *whole = segment_of_exactly(pool, size);
+    return whole ? pool_take_from(pool, whole->segment, size) : NULL;
 }
 
 static struct block *best_fit_anywhere(const struct pool *pool, size_t request)
@@ -304,6 +305,7 @@ struct block *pool_take_anywhere(struct pool *pool, size_t request)
 
 struct block *pool_take_from(struct pool *pool, struct segment *segment, size_t request)
 {
+    pool->usage->reused.noted |= usage_size_bit(segment->size);
     return carve(pool, segment->lowest, request);
 }
 

@@ -19,7 +19,8 @@ size_t usage_stranded(const struct usage *usage)
 
 bool usage_may_shrink(const struct usage *usage)
 {
-    return usage->cached || usage->pending || usage->releasing || usage->reserved;
+    return usage->cached || usage->pending || usage->releasing || usage->reserved ||
+           usage->retention;
 }
 
 uint64_t usage_settled_state(const struct usage *usage)
@@ -107,6 +108,14 @@ bool usage_takes_headroom(const struct usage *usage, size_t cached)
            UNLIKELY(cached > usage->host_share);
 }
 
+size_t usage_allowed_retention(const struct usage *usage, size_t wanted)
+{
+    size_t cap = usage_takes_headroom(usage, usage->cached + wanted)
+                     ? size_min(USAGE_LEAST_CACHE, usage_cache_cap(usage))
+                     : usage_cache_cap(usage);
+    return size_min(wanted, size_left(cap, usage->cached));
+}
+
 bool usage_over_cache_cap(const struct usage *usage)
 {
     if (usage_takes_headroom(usage, usage->cached))
@@ -115,7 +124,7 @@ bool usage_over_cache_cap(const struct usage *usage)
         return over_automatic_cap(usage, usage->held);
     const struct segment *initial = usage->initial_segment;
     size_t kept_and_cached = initial && initial->occupants == 0 ? initial->size : 0;
-    return usage->cached - kept_and_cached > usage_cache_cap(usage);
+    return usage->cached + usage->retention - kept_and_cached > usage_cache_cap(usage);
 }
 
 bool usage_cap_needs_releases_done(const struct usage *usage)

@@ -86,6 +86,11 @@ struct usage {
     size_t live_in_stream_pools;
     size_t graphs;
 
+    /* The release threshold that we have given the default one, and what it last had free under it.
+     */
+    size_t retention;
+    size_t cached_by_driver;
+
     size_t most_held;  /* that leaves the headroom free; 0 until the card has been measured */
     size_t host_share; /* the most of the host's memory to cache or strand, or SIZE_UNLIMITED */
 
@@ -150,6 +155,9 @@ static inline size_t usage_cache_cap(const struct usage *usage)
 /* Whether `cached` bytes of cache would take from the headroom, or pass the host's share. */
 bool usage_takes_headroom(const struct usage *usage, size_t cached);
 
+/* How much of a wanted `retention` the cap and the headroom allow. */
+size_t usage_allowed_retention(const struct usage *usage, size_t wanted);
+
 /* True also where the cache takes from the headroom. */
 bool usage_over_cache_cap(const struct usage *usage);
 void usage_note_free_on_card(struct usage *usage, size_t free_bytes);
@@ -173,6 +181,15 @@ static inline uint64_t usage_size_bit(size_t size)
 static inline bool usage_has_expired(const struct usage *usage, const struct segment *segment)
 {
     return segment->cached_since && segment->cached_since <= usage->expired_until;
+}
+
+/*
+ * Whether a handle that the program has had for so long is to go straight back. It is then cheap to
+ * make again, and may be given up for another program's sake.
+ */
+static inline bool usage_has_had_long(const struct usage *usage, uint64_t time)
+{
+    return time >= usage->policy.idle_release;
 }
 
 /* Sets `expired_until`, and lets the sizes lapse that have not been noted since. */

@@ -14,6 +14,7 @@ from tests.bench import compare, instructions, reading, report, spill
 from tests.bench.build import build_worker, has_rmm
 from tests.bench.card import Card
 from tests.bench.measure import measure_host, measure_row
+from tests.bench.newer_allocators import newer_allocator_rows
 from tests.bench.results import Results
 from tests.bench.rows import Row, log_rows, native_rows, program_rows, without
 from tests.bench.stock import stock_rows
@@ -60,7 +61,7 @@ def chosen_rows(scratch: Path, repeats: int, only: re.Pattern[str]) -> list[Row]
         note("Leaving out RMM: run scripts/setup bench.")
     native = native_rows(scratch) if has_worker else []
     stock = stock_rows(scratch, repeats, only.search)
-    rows = native + program_rows() + log_rows(scratch) + transfer_rows()
+    rows = native + program_rows() + newer_allocator_rows() + log_rows(scratch) + transfer_rows()
     return stock + [row for row in rows if only.search(row.name)]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from tests.bench.newer_allocators import EXPANDABLE, JAX_DROPPED, JAX_EXPRESSION, JAX_STEP, ROUNDS
 from tests.bench.ratio import Estimate, extreme, ratio
 from tests.bench.results import Results
 from tests.bench.rows import (
@@ -81,6 +82,11 @@ def held_against_stock(row: str) -> Target:
         return results.finished(row)[FAST].held / results.finished(row)[OWN].held
 
     return Target(f"{row}: {FAST}, held over {OWN}", figure, 1, is_ceiling=True)
+
+
+def left_by_jax(results: Results) -> float:
+    cells = results.finished(JAX_DROPPED)
+    return float(cells[SYNC].held - cells[BARE].held) / MIB
 
 
 def hits(trace: str, bound: float, is_goal: bool = False) -> Target:
@@ -167,6 +173,12 @@ TARGETS = [
     speed("CuPy, pool off", SYNC, BARE, 3.5),
     speed("ResNet-18, cache off", SYNC, BARE, 1.9),
     speed("ResNet-18, empty_cache", SYNC, OWN, 0.97),
+    speed(JAX_STEP, SYNC, BARE, 1.6),
+    speed(JAX_EXPRESSION, SYNC, BARE, 3.5),
+    *(slowdown(row, SYNC, OWN, 25) for row in (JAX_STEP, JAX_EXPRESSION)),
+    Target(f"{JAX_DROPPED}: held beyond the {BARE}", left_by_jax, 0, " MiB", True),
+    slowdown(EXPANDABLE, SYNC, OWN, 3),
+    *(slowdown(row, SYNC, ASYNC, 10) for row in ROUNDS),
     speed("log, stacks of ResNet-18", STACKS, HISTORY, 1),
     speed("log, stacks of the fine-tune", STACKS, HISTORY, 1),
     speed("log, stacks of GPT-2 decoding", STACKS, HISTORY, 1),

@@ -38,7 +38,7 @@ class Sweeps(unittest.TestCase):
             firsts = firsts_of(clean["calls"], turn) if target == "host" else range(clean["calls"])
             outcomes = list(threads.map(lambda n: workload(target, n, count, settings), firsts))
         # What stays is the record of the device and of its context, with their empty tables.
-        self.assertLess(clean["unfreed"], 10)
+        self.assertLess(clean["unfreed"], 12)
         for first, outcome in zip(firsts, outcomes, strict=True):
             self.assertLessEqual(outcome["unfreed"], clean["unfreed"], f"from call {first}")
         return [outcome["refusals"] for outcome in outcomes]

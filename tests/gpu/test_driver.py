@@ -12,7 +12,9 @@ SCENARIOS = BUILD / "tests/gpu/gpu-scenarios"
 
 
 class Scenarios(unittest.TestCase):
-    pass
+    @shares_card
+    def test_a_stream_ordered_pool_retains_where_nothing_is_counted(self):
+        run(SCENARIOS, "a_pool_that_is_churned_after_a_long_calm_retains", simulated=False)
 
 
 # A fork of a process with a CUDA context is slow.

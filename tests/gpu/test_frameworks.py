@@ -31,6 +31,10 @@ class Frameworks(unittest.TestCase):
     def test_training_with_workers_ddp_a_graph_and_a_caught_failure(self):
         self.assert_same_results("training.py", also=("deferred", "fast", "logged"))
 
+    @needs("torch")
+    def test_training_with_expandable_segments(self):
+        self.assert_same_results("training.py", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+
     @needs("torch", "cupy")
     @shares_card
     def test_pageable_copies_are_staged_and_arrive_the_same(self):

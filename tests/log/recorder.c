@@ -13,7 +13,6 @@
 
 #include "../preload/scenarios/allocators.h"
 #include "../random.h"
-#include "driver/libc_dlsym.h"
 
 #define HOPELESS (4096 * GIB)
 
@@ -166,10 +165,6 @@ SCENARIO(memory_kept_by_its_mapping, HELPER)
     TIMED(CU(cuMemUnmap)(range, TAKEN), 0);
     record("free", "mapped", "cuMemUnmap", memory.handle, TAKEN);
 }
-
-/* As code with a loader of its own finds the driver. */
-#define UNHOOKED(symbol) \
-    ((__typeof__(symbol) *)libc_dlsym()(dlopen("libcuda.so.1", RTLD_NOW), #symbol))
 
 SCENARIO(calls_that_no_hook_sees, HELPER)
 {

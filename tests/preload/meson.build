@@ -2,6 +2,8 @@ subdir('programs')
 
 portable_scenarios = files(
   '../../src/base/clock.c',
+  '../../src/driver/libc_dlsym.c',
+  'conformance/handles.c',
   'conformance/pointers.c',
   'conformance/results.c',
   'scenarios/allocators.c',
@@ -12,6 +14,7 @@ portable_scenarios = files(
   'scenarios/deferred.c',
   'scenarios/errors.c',
   'scenarios/full_card.c',
+  'scenarios/handles.c',
   'scenarios/idle.c',
   'scenarios/kernels.c',
   'scenarios/lifetime.c',
@@ -22,6 +25,7 @@ portable_scenarios = files(
   'scenarios/one_offs.c',
   'scenarios/partner.c',
   'scenarios/pinned.c',
+  'scenarios/retention.c',
   'scenarios/scenario.c',
   'scenarios/sharing.c',
   'scenarios/spill.c',
@@ -39,6 +43,7 @@ under_test += executable(
   'scenarios/simulated_async_free.c',
   'scenarios/simulated_cache.c',
   'scenarios/simulated_deferred.c',
+  'scenarios/simulated_handles.c',
   'scenarios/simulated_mapped.c',
   'scenarios/simulated_staging.c',
   dependencies: sim_headers,

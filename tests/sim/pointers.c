@@ -118,6 +118,7 @@ static CUresult find(CUdeviceptr address, struct range *found, CUresult if_missi
     TRY(context_get(&context));
     TRY(context_owner(context)->fault);
     const struct range *allocation = memory_allocation_around(address);
+    REQUIRE(!allocation || allocation->run || allocation->allowed_devices, if_missing);
     REQUIRE(allocation || (allocation = ipc_import_around(address)), if_missing);
     *found = *allocation;
     return CUDA_SUCCESS;

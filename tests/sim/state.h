@@ -166,7 +166,9 @@ struct range {
     unsigned long long serial;
     bool sync_memops;
     unsigned pinned_flags;
-    int references;                      /* to memory from cuMemCreate */
+    int references; /* these three of memory from cuMemCreate */
+    int mappings;
+    bool is_exportable;
     unsigned allowed_devices;            /* of a mapping */
     CUmemGenericAllocationHandle handle; /* of a mapping */
     CUmemoryPool pool;

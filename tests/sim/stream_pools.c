@@ -1,7 +1,7 @@
 /*
  * Stream-ordered pools and graphs that allocate. As on the real driver, a pool grows by 32 MiB, and
- * lets go of a freed block only once the host has synchronised. Only its attribute shows what it
- * keeps.
+ * lets go of a freed block only once the host has synchronised. Of what it keeps, the card shows
+ * only the part that is under its threshold.
  */
 #include "state.h"
 
@@ -14,6 +14,8 @@ struct CUmemPoolHandle_st {
     size_t unseen_frees;
     size_t reserved;
     size_t threshold;
+    size_t most_live;
+    size_t spare_on_card;
     CUmemoryPool next;
 };
 
@@ -21,10 +23,22 @@ static struct CUmemPoolHandle_st defaults[SIM_MAX_DEVICES];
 static CUmemoryPool made;
 static size_t graphs_reserved[SIM_MAX_DEVICES];
 
+static void set_spare(CUmemoryPool pool, size_t bytes)
+{
+    CUdevice device = 0;
+    while (device < sim.device_count && pool != &defaults[device])
+        device++;
+    if (device == sim.device_count || bytes == pool->spare_on_card)
+        return;
+    card_give_back(device, pool->spare_on_card);
+    pool->spare_on_card = bytes <= sim_free_bytes(device) && card_take(device, bytes) ? bytes : 0;
+}
+
 static void trim(CUmemoryPool pool, size_t keep)
 {
     size_t needed = size_round_up(pool->live + pool->unseen_frees, PIECE);
-    pool->reserved = size_min(pool->reserved, size_max(needed, keep));
+    pool->reserved = size_min(pool->reserved, size_max(needed, size_round_down(keep, PIECE)));
+    set_spare(pool, size_left(size_min(pool->reserved, pool->threshold), needed));
 }
 
 static void see_frees(CUmemoryPool pool)
@@ -67,9 +81,11 @@ CUresult cuMemAllocFromPoolAsync(CUdeviceptr *address, size_t size, CUmemoryPool
         return CUDA_SUCCESS;
     }
     pool = pool ? pool : &defaults[stream->context->device];
+    set_spare(pool, size_left(pool->spare_on_card, size));
     TRY(memory_allocate(address, size, pool->on_host ? MEMORY_PINNED : MEMORY_LASTING));
     memory_allocation_around(*address)->pool = pool;
     pool->live += size;
+    pool->most_live = size_max(pool->most_live, pool->live);
     pool->unseen_frees = size_left(pool->unseen_frees, size);
     pool->reserved = size_max(pool->reserved, size_round_up(pool->live, PIECE));
     return CUDA_SUCCESS;
@@ -118,8 +134,12 @@ CUresult cuMemPoolDestroy(CUmemoryPool pool)
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
     ENTER();
-    REQUIRE(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_ERROR_NOT_SUPPORTED);
-    pool->threshold = *(cuuint64_t *)value;
+    if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        pool->most_live = pool->live;
+    else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
+        pool->threshold = *(cuuint64_t *)value;
+    else
+        return CUDA_ERROR_NOT_SUPPORTED;
     return CUDA_SUCCESS;
 }
 
@@ -130,6 +150,8 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
         *(cuuint64_t *)value = pool->reserved;
     else if (attribute == CU_MEMPOOL_ATTR_USED_MEM_CURRENT)
         *(cuuint64_t *)value = pool->live;
+    else if (attribute == CU_MEMPOOL_ATTR_USED_MEM_HIGH)
+        *(cuuint64_t *)value = pool->most_live;
     else if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
         *(cuuint64_t *)value = pool->threshold;
     else

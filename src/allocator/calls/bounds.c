@@ -1,6 +1,7 @@
 #include "allocator/calls/bounds.h"
 
 #include "allocator/device/process.h"
+#include "allocator/handles/handles.h"
 #include "allocator/lookup/bounds_cache.h"
 #include "allocator/lookup/owner.h"
 #include "driver/array_size.h"
@@ -21,6 +22,7 @@ static SLOW_PATH bool look_up(CUdeviceptr address, size_t size)
     if (!process_active() || size == 0)
         return true;
     if (!owner_lock(address, &owner)) {
+        handles_catch_up(address, size);
         /* A segment that blocks share is too large to lie between the ends of a page. */
         CUdeviceptr page = size_round_down(address, DRIVER_PAGE);
         if (!is_ours(page) && !is_ours(page + DRIVER_PAGE - 1))

@@ -7,6 +7,7 @@
 #include "allocator/device/context.h"
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/handles/handles.h"
 #include "allocator/lookup/bounds_cache.h"
 #include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
@@ -200,6 +201,8 @@ static CUresult free_block_relock(struct heap *heap, struct block *block, struct
 static SLOW_PATH CUresult free_unpooled(struct free_call call)
 {
     bool may_be_charged = process_active() && call.address;
+    /* Whatever the driver makes of freeing a mapping, it has to see the program's own state. */
+    handles_share_range(call.address, 1);
     struct claim *claims = may_be_charged ? charges_take(CLAIM_ADDRESS, call.address, 1) : NULL;
     return charges_settle(claims, pass_to_driver(call));
 }

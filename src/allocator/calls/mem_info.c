@@ -5,6 +5,7 @@
 #include "allocator/memory/idle.h"
 #include "allocator/reuse/async_free.h"
 #include "allocator/reuse/deferred.h"
+#include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
 #include "driver/driver.h"
@@ -15,9 +16,10 @@ static size_t free_for_program(const struct context *context, size_t free_elsewh
 {
     const struct device *device = context->device;
     const struct usage *usage = &device->ledger.card;
-    size_t in_use = usage_charged(usage) - usage->cached;
+    size_t cached = usage->cached + usage->cached_by_driver;
+    size_t in_use = size_left(usage_charged(usage), cached);
     /* Another thread may have cached a segment that it took after the driver's answer. */
-    size_t on_card = size_min(free_elsewhere + usage->cached, device->capacity);
+    size_t on_card = size_min(free_elsewhere + cached, device->capacity);
     size_t under_limit = size_round_down(size_left(usage->policy.limit, in_use), BLOCK_ALIGNMENT);
     return size_max(size_min(on_card, under_limit), pool_initial_free(&context->heap.pool));
 }
@@ -29,6 +31,7 @@ static CUresult ask_between_releases(struct device *device, size_t *free_bytes, 
     for (;;) {
         uint64_t ended_before = device->idle_releases_ended;
         device_unlock(device);
+        retention_measure(device);
         CUresult result = DRIVER(cuMemGetInfo_v2, free_bytes, total);
         if (result == CUDA_SUCCESS && free_bytes)
             *free_bytes += neighbours_cached(shared_folder().path, device->card, *free_bytes);

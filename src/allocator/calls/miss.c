@@ -170,7 +170,7 @@ static SLOW_PATH CUresult grow_unlock(struct heap *heap, unsigned long long cont
     CUresult result = run_ladder(&miss);
     heap_counters(heap)->failures += result != CUDA_SUCCESS && !wanted->dispensable;
     if (heap->pool.usage->held > heap->pool.usage->most_held)
-        release_measure_card_relock(heap->context);
+        context_measure_card_relock(heap->context);
     events_sample_card_relock(heap->context);
     device_unlock(device);
 

@@ -4,10 +4,10 @@
 
 #include "allocator/device/pause.h"
 #include "allocator/device/process.h"
+#include "allocator/handles/handles.h"
 #include "allocator/lookup/owner.h"
 #include "allocator/memory/mapping.h"
 #include "allocator/reuse/deferred.h"
-#include "allocator/unpooled/charges.h"
 #include "base/lock.h"
 #include "driver/driver.h"
 
@@ -37,7 +37,8 @@ static struct view view_of(CUdeviceptr address)
         return view;
     if (!owner_lock(address, &owner)) {
         struct spilled_mapping mapping = {0};
-        view.may_be_on_host = charges_spilled_in(address, 1, &mapping) > 0;
+        handles_catch_up(address, 1);
+        view.may_be_on_host = handles_spilled_in(address, 1, &mapping) > 0;
         view.start = mapping.start;
         view.ordinal = mapping.ordinal;
         return view;
@@ -183,9 +184,19 @@ static void describe_as_on_card(const struct view *view, CUpointer_attribute att
         memset(value, 0, sizeof(void *));
 }
 
+/* These never repeat with the driver, and would if a handle were reused. */
+static void note_if_identifying(CUpointer_attribute attribute, CUdeviceptr address)
+{
+    if (attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID ||
+        attribute == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID ||
+        attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+        handles_share_range(address, 1);
+}
+
 CUresult pointer_get_attribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
 {
     ACCESS_TO_MEMORY();
+    note_if_identifying(attribute, address);
     struct view view = view_of(address);
     CUresult result = DRIVER(cuPointerGetAttribute, value, attribute, view.ask);
     if (result == CUDA_SUCCESS && view.carved)
@@ -213,6 +224,7 @@ CUresult pointer_get_attributes(unsigned count, CUpointer_attribute *attributes,
     struct view view = view_of(address);
     CUresult result = DRIVER(cuPointerGetAttributes, count, attributes, values, view.ask);
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        note_if_identifying(attributes[i], address);
         if (values[i] && view.carved)
             describe_block(&view, attributes[i], values[i]);
         else if (values[i] && view.ask != address)

@@ -2,8 +2,13 @@
 
 #include "allocator/calls/ipc.h"
 #include "allocator/calls/request.h"
+#include "allocator/device/events.h"
 #include "allocator/device/process.h"
+#include "allocator/handles/handles.h"
+#include "allocator/lookup/bounds_cache.h"
+#include "allocator/lookup/current.h"
 #include "allocator/lookup/owner.h"
+#include "allocator/memory/background.h"
 #include "allocator/memory/release.h"
 #include "allocator/memory/spill_episode.h"
 #include "allocator/unpooled/charges.h"
@@ -12,67 +17,92 @@
 #include "driver/vmm.h"
 #include "profile/live/live.h"
 
-static atomic_bool any_spilled;
+/* Spilling. */
 
-/* Spilled handles. The driver's one reference to each is ours, so that it can be cached. */
-
-static struct block *add_spilled_relock(struct device *device, size_t size)
+static CUmemGenericAllocationHandle add_spilled(const struct handle_request *wanted)
 {
-    struct pool *pool = &device->spilled_handles;
-    struct growth growth = {size, size, .kind = SEGMENT_LARGE};
+    struct device *device = wanted->device;
     CUmemGenericAllocationHandle handle = 0;
-    if (!growth_reserve(&growth, pool->usage))
-        return NULL;
-    device_unlock(device);
-    CUresult result = vmm_create_on_host(&handle, size, device->ordinal);
     device_lock(device);
-    if (result != CUDA_SUCCESS) {
-        growth_cancel(&growth, pool->usage);
-        return NULL;
+    bool fits = usage_add_unpooled(&device->ledger.spilled, wanted->size);
+    device_unlock(device);
+    if (!fits)
+        return 0;
+    if (vmm_create_on_host(&handle, wanted->size, device->ordinal) == CUDA_SUCCESS) {
+        if (handles_add(wanted, handle, 0))
+            return handle;
+        DRIVER(cuMemRelease, handle);
     }
-    if (growth_commit(&growth, pool, handle) == GROWTH_PLACED)
-        return pool_block_at(pool, handle);
-    device_unlock(device);
-    DRIVER(cuMemRelease, handle);
     device_lock(device);
-    return NULL;
+    usage_remove_unpooled(&device->ledger.spilled, wanted->size);
+    device_unlock(device);
+    return 0;
 }
 
 /* 0 where it cannot spill. */
 static CUmemGenericAllocationHandle take_spilled(struct request *request)
 {
     struct device *device = request->device;
-    size_t size = request->size;
-    any_spilled = true;
+    struct handle_request wanted = {device, &device->spilled_handles, .size = request->size};
+    CUmemGenericAllocationHandle handle = handles_take(&wanted);
+    if (handle || (handle = add_spilled(&wanted)))
+        return handle;
     device_lock(device);
-    ledger_update_peaks(&device->ledger);
-    struct block *block = pool_take_whole(&device->spilled_handles, size);
-    if (!block && !(block = add_spilled_relock(device, size))) {
-        release_cache_relock(device, &device->ledger.spilled);
-        block = add_spilled_relock(device, size);
-    }
-    if (!block)
-        remedies_note_unspilled(request);
-    CUmemGenericAllocationHandle handle = block ? block->address : 0;
+    release_cache_relock(device, &device->ledger.spilled);
     device_unlock(device);
-    return handle && charges_note_spilled(device, handle, size) ? handle : 0;
+    if ((handle = add_spilled(&wanted)))
+        return handle;
+    device_lock(device);
+    remedies_note_unspilled(request);
+    device_unlock(device);
+    return 0;
 }
 
-static bool is_spilled(CUmemGenericAllocationHandle handle)
+/* Creating. */
+
+/* Compressible memory is scarce, and the tiles of sparse arrays are mapped by calls of their own.
+ */
+static bool can_be_pooled(size_t size, const CUmemAllocationProp *properties,
+                          unsigned long long flags)
 {
-    bool is_found = false;
-    if (!any_spilled || !process_was_active())
-        return false;
-    FOR_EACH_DEVICE (device) {
-        device_lock(device);
-        const struct segment *segment = pool_segment_around(&device->spilled_handles, handle);
-        is_found |= segment && segment->address == handle;
-        device_unlock(device);
-    }
-    return is_found;
+    return process_is_pooling() && process_settings()->mode == MODE_POOL && flags == 0 &&
+           size % DRIVER_PAGE == 0 && !properties->win32HandleMetaData &&
+           !properties->allocFlags.compressionType && !properties->allocFlags.usage;
 }
 
-/* The calls. */
+static void note_growth(struct device *device)
+{
+    struct context *context = context_current();
+    const struct usage *usage = &device->ledger.card;
+    device_lock(device);
+    if (context && context->device == device && usage->held > usage->most_held)
+        context_measure_card_relock(context);
+    device_unlock(device);
+    background_watch(device);
+}
+
+static CUresult create_on_card(struct request *request, const struct handle_request *pooled,
+                               CUmemGenericAllocationHandle *handle,
+                               const CUmemAllocationProp *properties, unsigned long long flags)
+{
+    uint64_t began = 0;
+    CUresult result =
+        SUPPLY(request, (began = events_clock(),
+                         DRIVER(cuMemCreate, handle, request->size, properties, flags)));
+    if (result == CUDA_SUCCESS && pooled && handles_add(pooled, *handle, began))
+        note_growth(request->device);
+    else
+        request_settle(request, NULL, result == CUDA_SUCCESS && handle ? *handle : 0);
+    return result;
+}
+
+static void count_failure(struct device *device)
+{
+    device_lock(device);
+    device->ledger.card.counters.allocations++;
+    device->ledger.card.counters.failures++;
+    device_unlock(device);
+}
 
 CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t size,
                                 const CUmemAllocationProp *properties, unsigned long long flags)
@@ -80,22 +110,44 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     CUdevice ordinal =
         handle && properties ? stream_pools_device_at(properties->location) : CU_DEVICE_INVALID;
     struct request request = request_on_device(ordinal, KIND_MAPPED, size);
+    struct device *device = handle && properties ? request.device : NULL;
+    const struct handle_request *pooled =
+        device && can_be_pooled(size, properties, flags)
+            ? &(struct handle_request){device, &device->handles, size, *properties}
+            : NULL;
+    remedies_note_page(size);
+    CUmemGenericAllocationHandle cached = pooled ? handles_take(pooled) : 0;
+    if (cached) {
+        *handle = cached;
+        return CUDA_SUCCESS;
+    }
     request.needs_admission = true;
     /* The tiles of sparse arrays can only be on the card. */
     request.can_spill = properties && properties->allocFlags.usage == 0;
-    remedies_note_page(size);
-    CUresult result = SUPPLY(&request, DRIVER(cuMemCreate, handle, size, properties, flags));
-    request_settle(&request, NULL, result == CUDA_SUCCESS && handle ? *handle : 0);
-    if (result != CUDA_ERROR_OUT_OF_MEMORY || !request.device || !handle)
+    CUresult result = create_on_card(&request, pooled, handle, properties, flags);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY || !device)
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
         (*handle = take_spilled(&request))) {
-        episode_note_spill(request.device,
-                           live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
+        episode_note_spill(device, live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
         return CUDA_SUCCESS;
     }
     *handle = 0;
+    if (pooled)
+        count_failure(device);
     return request_report(&request, result);
+}
+
+/* The other calls. */
+
+CUresult program_handles_map(CUdeviceptr address, size_t size, size_t offset,
+                             CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+    CUresult result =
+        RETRY_ON_OOM(request_anywhere(), handles_map(address, size, offset, handle, flags));
+    if (result == CUDA_SUCCESS)
+        charges_note_mapping(handle, address, size);
+    return result;
 }
 
 CUresult program_handles_retain(CUmemGenericAllocationHandle *handle, void *address)
@@ -106,24 +158,32 @@ CUresult program_handles_retain(CUmemGenericAllocationHandle *handle, void *addr
         owner_unlock(&owner);
         return CUDA_ERROR_INVALID_VALUE;
     }
-    CUresult result = DRIVER(cuMemRetainAllocationHandle, handle, address);
-    if (result != CUDA_SUCCESS)
-        return result;
-    charges_note_retain(*handle, (uintptr_t)address);
-    return is_spilled(*handle) ? DRIVER(cuMemRelease, *handle) : CUDA_SUCCESS;
+    CUresult result = handles_retain(handle, address);
+    if (result == CUDA_SUCCESS)
+        charges_note_retain(*handle, (uintptr_t)address);
+    return result;
+}
+
+CUresult program_handles_unmap(CUdeviceptr address, size_t size)
+{
+    struct claim *claims = charges_take(CLAIM_MAPPING, address, size);
+    CUresult result = charges_settle(claims, handles_unmap(address, size));
+    if (result == CUDA_SUCCESS)
+        bounds_cache_forget_pages(address, size);
+    return result;
 }
 
 CUresult program_handles_release(CUmemGenericAllocationHandle handle)
 {
     struct claim *claims = charges_take(CLAIM_HANDLE, handle, 1);
-    if (is_spilled(handle))
-        return charges_settle(claims, claims ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE);
-    return charges_settle(claims, DRIVER(cuMemRelease, handle));
+    return charges_settle(claims, handles_release(handle));
 }
 
 CUresult program_handles_export(void *exported, CUmemGenericAllocationHandle handle,
                                 CUmemAllocationHandleType type, unsigned long long flags)
 {
-    return is_spilled(handle) ? ipc_refuse_spilled()
-                              : DRIVER(cuMemExportToShareableHandle, exported, handle, type, flags);
+    if (handles_is_spilled(handle))
+        return ipc_refuse_spilled();
+    handles_share(handle);
+    return DRIVER(cuMemExportToShareableHandle, exported, handle, type, flags);
 }

@@ -187,7 +187,7 @@ static bool release_own_cache(struct request *request)
     bool ends_a_wait = attempt_has_had(attempt, REMEDY_WAIT) && attempt->times_in_a_row == 0 &&
                        clock_now() >= request->deadline;
     bool has_more = usage->cached > usage->free_in_ranges || usage->pending || usage->releasing ||
-                    usage->reserved;
+                    usage->reserved || usage->retention;
     bool has_free_handles = attempt->times_in_a_row == 0 && usage->free_in_ranges > 0;
     bool is_hopeless = !request->usage && attempt->limit_refused && !could_ever_fit(request);
     if (is_hopeless ||

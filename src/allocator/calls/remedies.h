@@ -2,6 +2,7 @@
 #pragma once
 
 #include "allocator/device/context.h"
+#include "allocator/unpooled/retention.h"
 #include "pool/ladder.h"
 #include "profile/live/call_site.h"
 #include "profile/log/event.h"
@@ -21,6 +22,7 @@ struct request {
     /* The rest starts as zero. */
     struct attempt attempt;
     bool is_admitted;
+    enum retention_outcome retention;
     bool knows_caller; /* it is looked up at the first refusal */
     struct call_site caller;
     enum {

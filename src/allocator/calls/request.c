@@ -76,6 +76,10 @@ void request_settle(struct request *request, const struct context *context, uint
                                                                   request->kind, request->size)
                                                  : NULL;
     request->is_admitted = false;
+    if (charge && request->retention != RETENTION_NONE) {
+        charge->source = SOURCE_STREAM_POOL;
+        charge->is_hit = request->retention == RETENTION_HIT;
+    }
     if (charge && key)
         charges_open(charge, key);
     else if (charge)

@@ -4,8 +4,10 @@
 #include "allocator/device/capture.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/memory/background.h"
 #include "allocator/memory/release.h"
 #include "allocator/unpooled/charges.h"
+#include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "profile/live/watch.h"
 
@@ -64,11 +66,40 @@ static CUresult refuse(struct request *request, size_t size)
     return request_report(request, CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-static CUresult allocate_on_device(struct stream_call call, CUdevice ordinal)
+static CUmemoryPool pool_of(struct stream_call call, const struct device *device)
+{
+    CUmemoryPool pool = call.pool ? *call.pool : NULL;
+    if (!call.pool)
+        IN_RELAXED_MODE(DRIVER(cuDeviceGetMemPool, &pool, device->ordinal));
+    return pool;
+}
+
+static enum retention_outcome end_watch(struct retention_watch watch, CUresult result)
+{
+    enum retention_outcome outcome = result == CUDA_SUCCESS ? retention_end(watch) : RETENTION_NONE;
+    if (outcome == RETENTION_MISS)
+        background_watch(watch.context->device);
+    return outcome;
+}
+
+static SLOW_PATH CUresult allocate_as_sample(struct stream_call call)
+{
+    struct context *context = process_active() ? context_of_stream(call.stream) : NULL;
+    if (!context || capture_may_be_on(call.stream))
+        return allocate_uncounted(call);
+    struct retention_watch watch = retention_begin(context, pool_of(call, context->device));
+    CUresult result = allocate_uncounted(call);
+    end_watch(watch, result);
+    return result;
+}
+
+static CUresult allocate_on_device(struct stream_call call, CUdevice ordinal,
+                                   struct retention_watch watch)
 {
     struct request request = request_on_device(ordinal, KIND_ASYNC, call.size);
     request.needs_admission = true;
     CUresult result = SUPPLY(&request, ask_driver(call));
+    request.retention = end_watch(watch, result);
     if (result == CUDA_SUCCESS && request.is_admitted && has_passed_limit(request.device)) {
         struct request excess = request_past_limit(request.device);
         bool fits = false;
@@ -85,7 +116,7 @@ static CUresult allocate_on_device(struct stream_call call, CUdevice ordinal)
     return request_report(&request, result);
 }
 
-static CUresult allocate_counted(struct stream_call call, const struct context *context)
+static CUresult allocate_counted(struct stream_call call, struct context *context)
 {
     struct device *device = context->device;
     /* It is the graph's, and is counted when that is launched. */
@@ -95,12 +126,10 @@ static CUresult allocate_counted(struct stream_call call, const struct context *
         return call.size <= device->ledger.card.policy.limit ? allocate_uncounted(call)
                                                              : refuse(&request, call.size);
     }
-    CUmemoryPool pool = call.pool ? *call.pool : NULL;
-    if (!call.pool)
-        IN_RELAXED_MODE(DRIVER(cuDeviceGetMemPool, &pool, device->ordinal));
+    CUmemoryPool pool = pool_of(call, device);
     CUdevice ordinal = stream_pools_place(pool, device->ordinal);
     if (ordinal != CU_DEVICE_CPU)
-        return allocate_on_device(call, ordinal);
+        return allocate_on_device(call, ordinal, retention_begin(context, pool));
     CUresult result = RETRY_ON_OOM(request_anywhere(), ask_driver(call));
     if (result == CUDA_SUCCESS)
         charges_note_bypass(context, KIND_PINNED, *call.address, call.size);
@@ -115,10 +144,11 @@ CUresult stream_ordered_allocate(CUdeviceptr *address, size_t size, const CUmemo
     bool is_counted = process_has_limit() || process_logs() || watch_is_on() || !device_from(0) ||
                       process_settings()->stats == STATS_ON;
     stream_pools_note_use(is_counted);
-    const struct context *context =
+    bool is_sample = retention_note_call();
+    struct context *context =
         is_counted && process_active() && address ? context_of_stream(stream) : NULL;
     if (!context)
-        return allocate_uncounted(call);
+        return UNLIKELY(is_sample) ? allocate_as_sample(call) : allocate_uncounted(call);
     CUresult result = allocate_counted(call, context);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         *address = 0;

@@ -14,14 +14,14 @@
 
 static void add_device_memory(struct message *message, const struct device *device)
 {
-    struct counters all = ledger_device_balance(&device->ledger).pooled;
-    const struct counters *counters = &all;
+    const struct counters *counters = &device->ledger.card.counters;
+    uint64_t frees = ledger_device_balance(&device->ledger).pooled.frees;
     uint64_t hit_permille = counters->hits * 1000 / counters->allocations;
     message_line(message,
                  "  %" PRIu64 " %s, %" PRIu64 " %s, hit rate %" PRIu64 ".%" PRIu64 "%%, %" PRIu64
                  " %s, %" PRIu64 " %s",
                  PLURAL(counters->allocations, "allocation", "allocations"),
-                 PLURAL(counters->frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
+                 PLURAL(frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
                  PLURAL(counters->retries, "retry", "retries"),
                  PLURAL(device->ledger.history.failures, "failure", "failures"));
     message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(device->ledger.card.peak_live),
@@ -31,6 +31,16 @@ static void add_device_memory(struct message *message, const struct device *devi
                      SIZE_TEXT(device->last_rescue.growth.request));
         record_add_ladder(message, &device->last_rescue);
     }
+}
+
+static void add_unpooled(struct message *message, const struct ledger *ledger)
+{
+    message_line(message, "  not pooled: %" PRIu64 " %s, peak live %s",
+                 PLURAL(ledger->unpooled.allocations, "allocation", "allocations"),
+                 SIZE_TEXT(ledger->unpooled.peak));
+    if (ledger->retained.allocations > 0)
+        message_add(message, "; %" PRIu64 " %s in memory that gpupool had cudaMallocAsync keep",
+                    PLURAL(ledger->retained.hits, "was a hit", "were hits"));
 }
 
 static void add_summary(struct message *message, const struct device *device)
@@ -44,9 +54,7 @@ static void add_summary(struct message *message, const struct device *device)
     if (device->ledger.card.counters.allocations > 0)
         add_device_memory(message, device);
     if (device->ledger.unpooled.peak > 0)
-        message_line(message, "  not pooled: %" PRIu64 " %s, peak live %s",
-                     PLURAL(device->ledger.unpooled.allocations, "allocation", "allocations"),
-                     SIZE_TEXT(device->ledger.unpooled.peak));
+        add_unpooled(message, &device->ledger);
     if (device->ledger.history.released_idle + device->ledger.history.released_to_neighbours > 0)
         message_line(message, "  gave back %s while idle, and %s when other processes asked",
                      SIZE_TEXT(device->ledger.history.released_idle),

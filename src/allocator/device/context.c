@@ -142,6 +142,14 @@ size_t context_used_on_card_relock(struct context *context)
     return used;
 }
 
+void context_measure_card_relock(struct context *context)
+{
+    struct device *device = context->device;
+    size_t used = context_used_on_card_relock(context);
+    if (used > 0)
+        usage_note_free_on_card(&device->ledger.card, size_left(device->capacity, used));
+}
+
 size_t context_used_on_device(struct device *device)
 {
     size_t used = 0;

@@ -100,6 +100,9 @@ void context_drop(struct context *context);
 /* Bytes in use on its card, by all processes. 0 where the driver cannot be asked. */
 size_t context_used_on_card_relock(struct context *context);
 
+/* The same, and sets how much may be cached with GPUPOOL_HEADROOM left free. */
+void context_measure_card_relock(struct context *context);
+
 /*
  * Pinned pages are shared with a forked child, which may still be reading them. So this comes
  * before each allocation from a pinned heap and each free into it, and retires what was live at a

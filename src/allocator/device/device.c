@@ -62,11 +62,12 @@ struct device *device_create(CUdevice ordinal)
     usage_init(&device->ledger.pinned,
                policy_for_pinned(process_settings(), size_of_host_memory()));
     usage_init(&device->ledger.spilled, policy_for_spilled(&policy));
-    if (policy.spill > 0 && !pool_init(&device->spilled_handles, &device->ledger.spilled)) {
-        free(device);
+    if (!pool_init(&device->handles, &device->ledger.card) ||
+        (policy.spill > 0 && !pool_init(&device->spilled_handles, &device->ledger.spilled))) {
+        device_discard(device);
         return NULL;
     }
-    device->spilled_handles.is_of_handles = true;
+    device->handles.is_of_handles = device->spilled_handles.is_of_handles = true;
     return device;
 }
 
@@ -80,6 +81,8 @@ bool device_publish(struct device *created)
 
 void device_discard(struct device *unpublished)
 {
+    if (unpublished->handles.usage)
+        pool_destroy(&unpublished->handles);
     if (unpublished->spilled_handles.usage)
         pool_destroy(&unpublished->spilled_handles);
     free(unpublished);
@@ -126,12 +129,13 @@ void device_unlock(struct device *device)
     const char *problem = CHECK_INVARIANTS ? check(device) : NULL;
     atomic_store_explicit(&device->pinned_cached, device->ledger.pinned.cached,
                           memory_order_relaxed);
-    size_t to_give = usage->cached;
+    size_t to_give = usage->cached + usage->cached_by_driver;
     /* At most `at_risk` of the deferred bytes can end up stranded, so the rest can be offered. */
     if (UNLIKELY(device->deferred_in_large_segments > 0))
         to_give += size_left(device->deferred_in_large_segments, usage->at_risk);
     if (device->shared)
-        shared_cache_update(device->shared, to_give, usage->pending + usage->releasing);
+        shared_cache_update(device->shared, to_give,
+                            usage->pending + usage->releasing + usage->retention);
     spin_lock_release(&device->lock);
     if (problem) {
         MESSAGE("broken invariant on device %d: %s", device->ordinal, problem);

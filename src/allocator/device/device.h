@@ -44,7 +44,8 @@ struct device {
     /* The lock, and what it guards. */
     struct spin_lock lock;
     struct ledger ledger;
-    struct pool spilled_handles; /* see program_handles.h; they outlive contexts */
+    struct pool handles; /* these two have the program's, which outlive contexts; see handles.h */
+    struct pool spilled_handles;
     struct shared_cache *shared; /* what other processes see; NULL before the first segment */
     struct context *contexts;    /* only grows, so a walk may drop the lock on the way */
     struct inflight *inflight;   /* newest first */

@@ -45,13 +45,17 @@ static void empty(_Atomic uint64_t *slot)
     atomic_store_explicit(slot, 0, memory_order_relaxed);
 }
 
+void bounds_cache_forget_pages(uint64_t address, size_t size)
+{
+    for (uint64_t page = address / DRIVER_PAGE; page * DRIVER_PAGE < address + size; page++)
+        empty(bounds_cache_slot(page));
+}
+
 SLOW_PATH void bounds_cache_forget_block(struct block *block)
 {
     empty(bounds_cache_slot(block->address));
-    uint64_t last = (block->address + block->size - 1) / DRIVER_PAGE;
     if (block->in_bounds_cache & CACHED_BY_PAGE)
-        for (uint64_t page = block->address / DRIVER_PAGE; page <= last; page++)
-            empty(bounds_cache_slot(page));
+        bounds_cache_forget_pages(block->address, block->size);
     block->in_bounds_cache = 0;
 }
 

@@ -46,4 +46,5 @@ void bounds_cache_forget_block(struct block *block);
 
 /* For a page that is none of ours. A new segment may lie anywhere, and so ends every entry. */
 void bounds_cache_add_page(uint64_t page);
+void bounds_cache_forget_pages(uint64_t address, size_t size);
 void bounds_cache_clear(void);

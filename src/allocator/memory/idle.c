@@ -4,8 +4,10 @@
 
 #include "allocator/device/context.h"
 #include "allocator/device/pause.h"
+#include "allocator/handles/handles.h"
 #include "allocator/memory/mapping.h"
 #include "allocator/memory/release.h"
+#include "allocator/unpooled/retention.h"
 #include "base/clock.h"
 #include "pool/cache.h"
 
@@ -66,6 +68,15 @@ bool idle_has_lasted(uint64_t span)
     return clock_now() - last_seen >= span;
 }
 
+static void release_surplus_at_once_relock(struct device *device)
+{
+    cache_age(&device->handles, clock_now());
+    device_unlock(device);
+    size_t bytes = handles_give_back(device, &device->handles, true) + retention_tend(device);
+    device_lock(device);
+    device->ledger.history.released_idle += bytes;
+}
+
 void idle_release_surplus(struct device *device)
 {
     struct context *context;
@@ -77,9 +88,9 @@ void idle_release_surplus(struct device *device)
         release_measure_host_relock(device);
     LL_FOREACH (device->contexts, context) {
         release_collect_frees_relock(context);
-        if (device->ledger.card.cached > USAGE_LEAST_CACHE &&
+        if (device->ledger.card.cached + device->ledger.card.retention > USAGE_LEAST_CACHE &&
             device->ledger.card.policy.headroom > 0)
-            release_measure_card_relock(context);
+            context_measure_card_relock(context);
         FOR_EACH_HEAP (heap, context) {
             cache_age(&heap->pool, clock_now());
             bool can_wait =
@@ -89,6 +100,7 @@ void idle_release_surplus(struct device *device)
             device->ledger.history.released_idle += heap_is_on_card(heap) ? bytes : 0;
         }
     }
+    release_surplus_at_once_relock(device);
     /* Only well over the share, since the host's room wavers all the time. */
     const struct usage *pinned = &device->ledger.pinned;
     bool pins_too_much = (pinned->cached + pinned->pending) / 2 > pinned->host_share;
@@ -135,7 +147,8 @@ bool idle_release_all(struct device *device, const struct usage *usage, uint64_t
     pause_begin(&pause, PAUSE_LAUNCHES, timeout);
     for (bool goes_on = true; goes_on;) {
         device_lock(device);
-        release_handles_relock(device, usage);
+        size_t bytes = release_at_once_relock(device, usage);
+        device->ledger.history.released_to_neighbours += usage == &device->ledger.card ? bytes : 0;
         /* A free that is under way now has segments to add. */
         bool settled = usage->pending + usage->releasing == 0;
         done = release_from_drained_relock(device, usage) && settled;

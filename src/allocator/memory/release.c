@@ -4,7 +4,9 @@
 
 #include "allocator/device/capture.h"
 #include "allocator/device/events.h"
+#include "allocator/handles/handles.h"
 #include "allocator/memory/mapping.h"
+#include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "host/host_room.h"
@@ -15,14 +17,6 @@
 enum {
     PARTS_OF_THE_ROOM = 8
 };
-
-void release_measure_card_relock(struct context *context)
-{
-    struct device *device = context->device;
-    size_t used = context_used_on_card_relock(context);
-    if (used > 0)
-        usage_note_free_on_card(&device->ledger.card, size_left(device->capacity, used));
-}
 
 static void note_room(struct usage *usage, size_t room)
 {
@@ -142,22 +136,24 @@ void release_finish_frees_relock(struct device *device)
         deferred_settle_relock(context, SETTLE_BY_WAITING);
 }
 
-size_t release_handles_relock(struct device *device, const struct usage *usage)
+size_t release_at_once_relock(struct device *device, const struct usage *usage)
 {
-    struct inflight inflight;
-    if (device->spilled_handles.usage != usage || !device->spilled_handles.cache)
+    struct pool *handles =
+        usage == &device->ledger.card ? &device->handles : &device->spilled_handles;
+    bool has_handles = handles->usage == usage && handles->cache;
+    bool retains = usage->retention > 0;
+    if (!has_handles && !retains)
         return 0;
-    struct segment *handles = pool_evict_all(&device->spilled_handles);
-    device_unlock_inflight(device, &inflight);
-    for (const struct segment *handle = handles; handle; handle = handle->next)
-        DRIVER(cuMemRelease, handle->address);
-    device_lock_inflight(device, &inflight);
-    return pool_released(&device->ledger.spilled, handles);
+    device_unlock(device);
+    size_t bytes = (has_handles ? handles_give_back(device, handles, false) : 0) +
+                   (retains ? retention_give_back(device) : 0);
+    device_lock(device);
+    return bytes;
 }
 
 size_t release_cache_relock(struct device *device, const struct usage *usage)
 {
-    size_t bytes = release_handles_relock(device, usage);
+    size_t bytes = release_at_once_relock(device, usage);
     struct context *context;
     ASSERT_LOCKED(&device->lock);
     if (usage == &device->ledger.pinned)

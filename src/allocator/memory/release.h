@@ -45,13 +45,10 @@ void release_finish_frees_relock(struct device *device);
 /* The device's whole cache of one kind of memory. Waits for other threads' releases too. */
 size_t release_cache_relock(struct device *device, const struct usage *usage);
 
-/* The part of that which is the program's handles. It never waits, and stalls no launch. */
-size_t release_handles_relock(struct device *device, const struct usage *usage);
+/* The part of that which needs no idle device: handles, and what a stream-ordered pool retains. */
+size_t release_at_once_relock(struct device *device, const struct usage *usage);
 
-/* Asks how full the card is, which sets how much may be cached with GPUPOOL_HEADROOM left free. */
-void release_measure_card_relock(struct context *context);
-
-/* The same for the caches that take the host's memory, unless that has just been done. */
+/* Sets how much the caches may take of the host's memory, unless that has just been done. */
 void release_measure_host_relock(struct device *device);
 
 /*

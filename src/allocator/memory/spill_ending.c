@@ -5,8 +5,8 @@
 #include "allocator/device/context.h"
 #include "allocator/device/pause.h"
 #include "allocator/device/process.h"
+#include "allocator/handles/handles.h"
 #include "allocator/memory/flush.h"
-#include "allocator/unpooled/charges.h"
 #include "profile/stacks/python_runtime.h"
 
 /* How long the job must have fitted. It doubles with each flush that did not end the spilling. */
@@ -108,13 +108,13 @@ static void call_main_thread(struct device *device)
         python_runtime_end_calls();
 }
 
-static size_t spilled_part(struct device *device, uint64_t address, size_t size)
+static bool is_in_spilled_segment(struct device *device, uint64_t address)
 {
     for (struct context *context = device->contexts; context; context = context->next)
         FOR_EACH_HEAP (heap, context)
             if (heap_is_spilled(heap) && pool_segment_around(&heap->pool, address))
-                return size;
-    return charges_spilled_in(address, size, &(struct spilled_mapping){0});
+                return true;
+    return false;
 }
 
 SLOW_PATH void ending_note_tensor(struct device *device, const struct tensor_change *change)
@@ -123,8 +123,10 @@ SLOW_PATH void ending_note_tensor(struct device *device, const struct tensor_cha
     bool is_free = change->size < 0;
     if (!(ending->frameworks & (1U << FRAMEWORK_PYTORCH)))
         return;
+    size_t size = (size_t)llabs(change->size);
+    size_t part = handles_spilled_in(change->address, size, &(struct spilled_mapping){0});
     device_lock(device);
-    size_t part = spilled_part(device, change->address, (size_t)llabs(change->size));
+    part += is_in_spilled_segment(device, change->address) ? size : 0;
     ending->in_spilled = is_free ? size_left(ending->in_spilled, part) : ending->in_spilled + part;
     ending->least_in_spilled = size_min(ending->least_in_spilled, ending->in_spilled);
     if (!is_free && part > 0)

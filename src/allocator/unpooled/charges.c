@@ -27,7 +27,6 @@ static struct tree_key key_of(const struct tree_node *node)
 
 static struct lock claims_lock = LOCK_INITIALIZER(LOCK_CLAIMS);
 static struct tree claims_by_key[CLAIM_KINDS];
-static atomic_bool any_spilled;
 
 static void note_lost_count(void)
 {
@@ -45,6 +44,7 @@ static struct event event_of(const struct charge *charge, enum event_type type)
                           .actual = charge->size,
                           .kind = charge->kind,
                           .source = charge->source,
+                          .reused = charge->is_hit,
                           .in_capture = capture_any_open()};
 }
 
@@ -83,23 +83,9 @@ struct charge *charges_create(struct device *device, const struct context *conte
     return charge;
 }
 
-static void cache_spilled_handle(struct device *device, uint64_t handle, bool was_open)
-{
-    struct pool *pool = &device->spilled_handles;
-    device_lock(device);
-    if (was_open)
-        ledger_count_unpooled(&device->ledger, 0, false);
-    struct block *block = pool_block_at(pool, handle);
-    pool_begin_free(pool, block);
-    pool_finish_free(pool, block);
-    device_unlock(device);
-}
-
 void charges_discard(struct charge *charge)
 {
-    if (charge->source == SOURCE_SPILL)
-        cache_spilled_handle(charge->device, charge->key, true);
-    else if (charge->device)
+    if (charge->device)
         uncount(charge->device, charge->kind, charge->size, charge->key);
     free(charge);
 }
@@ -128,8 +114,7 @@ static void add_claim(struct charge *charge, enum claim_kind kind, uint64_t key,
     struct claim *claim = malloc(sizeof *claim);
     if (!claim) {
         note_lost_count();
-        if (charge->source != SOURCE_SPILL) /* which would be reused under the program */
-            drop(charge, false);
+        drop(charge, false);
         return;
     }
     *claim = (struct claim){.key = key, .kind = kind, .charge = charge, .span = span};
@@ -143,8 +128,9 @@ void charges_open(struct charge *charge, uint64_t key)
     charge->key = key;
     if (charge->device) {
         device_lock(charge->device);
-        ledger_count_unpooled(&charge->device->ledger,
-                              charge->source == SOURCE_SPILL ? 0 : charge->size, true);
+        ledger_count_unpooled(&charge->device->ledger, charge->size, true);
+        charge->device->ledger.retained.allocations += charge->source == SOURCE_STREAM_POOL;
+        charge->device->ledger.retained.hits += charge->is_hit;
         device_unlock(charge->device);
     }
     log_event(charge, EVENT_ALLOC);
@@ -180,46 +166,6 @@ void charges_note_bypass(const struct context *context, enum event_kind kind, ui
                                     .kind = kind,
                                     .source = SOURCE_DRIVER},
                      context);
-}
-
-bool charges_note_spilled(struct device *device, uint64_t handle, size_t size)
-{
-    struct charge *charge = malloc(sizeof *charge);
-    if (!charge) {
-        cache_spilled_handle(device, handle, false);
-        return false;
-    }
-    any_spilled = true;
-    *charge = (struct charge){.device = device,
-                              .ordinal = (uint32_t)device->ordinal,
-                              .kind = KIND_MAPPED,
-                              .source = SOURCE_SPILL,
-                              .size = size,
-                              .claims = 1};
-    charges_open(charge, handle);
-    return true; // NOLINT(clang-analyzer-unix.Malloc): as above
-}
-
-size_t charges_spilled_in(uint64_t address, size_t size, struct spilled_mapping *last)
-{
-    const struct tree *tree = &claims_by_key[CLAIM_MAPPING];
-    size_t bytes = 0;
-    if (!any_spilled)
-        return 0;
-    lock_take(&claims_lock);
-    struct tree_node *node = tree_floor(tree, BY_KEY, (struct tree_key){address, UINT64_MAX});
-    for (node = node ? node : tree_first(tree, BY_KEY); node && key_of(node).major < address + size;
-         node = tree_next(tree, BY_KEY, node)) {
-        const struct claim *claim = (const struct claim *)node;
-        size_t shared = size_left(size_min(claim->key + claim->span, address + size),
-                                  size_max(claim->key, address));
-        if (shared > 0 && claim->charge->source == SOURCE_SPILL) {
-            bytes += shared;
-            *last = (struct spilled_mapping){claim->key, claim->charge->ordinal};
-        }
-    }
-    lock_release(&claims_lock);
-    return bytes;
 }
 
 /* The charge behind the claim that covers a key, with one more claim counted. */

@@ -22,6 +22,7 @@ struct charge {
     uint32_t ordinal;
     enum event_kind kind;
     enum event_source source;
+    bool is_hit; /* see retention.h */
     uint64_t key;
     size_t size;
     atomic_uint claims;
@@ -43,17 +44,6 @@ void charges_note(struct event allocation, const struct context *context);
 /* The same for memory of a kind that we pool, which the driver has served itself. */
 void charges_note_bypass(const struct context *context, enum event_kind kind, uint64_t address,
                          size_t size);
-
-/* For a block of the device's spilled handles, which is freed when the charge ends or fails. */
-bool charges_note_spilled(struct device *device, uint64_t handle, size_t size);
-
-struct spilled_mapping {
-    uint64_t start;
-    uint32_t ordinal;
-};
-
-/* How many bytes of a range are mapped to such handles. If any are, it describes the last. */
-size_t charges_spilled_in(uint64_t address, size_t size, struct spilled_mapping *last);
 
 void charges_note_mapping(uint64_t handle, uint64_t address, size_t size);
 void charges_note_retain(uint64_t handle, uint64_t address);

@@ -5,12 +5,14 @@
 
 struct stream_pool {
     CUmemoryPool handle;
-    CUdevice ordinal;
+    CUdevice ordinal; /* CU_DEVICE_INVALID until it is known */
+    bool has_own_threshold;
     struct stream_pool *next;
 };
 
 static struct lock lock = LOCK_INITIALIZER(LOCK_STREAM_POOLS);
 static struct stream_pool *pools;
+static bool lacks_a_threshold; /* the host had no memory to note it */
 static atomic_bool are_used;
 static atomic_bool serve_graphs;
 static atomic_bool skips_counting;
@@ -55,19 +57,47 @@ CUdevice stream_pools_device_at(CUmemLocation location)
     }
 }
 
-CUdevice stream_pools_place(CUmemoryPool pool, CUdevice ordinal)
+/* NULL where the host has no memory. */
+static struct stream_pool *record_of(CUmemoryPool pool)
 {
     struct stream_pool *known;
-    lock_take(&lock);
     LL_SEARCH_SCALAR(pools, known, handle, pool);
-    if (known) {
-        ordinal = known->ordinal;
-    } else if (pool && ordinal != CU_DEVICE_INVALID && (known = malloc(sizeof *known))) {
-        *known = (struct stream_pool){pool, ordinal, pools};
+    if (!known && pool && (known = malloc(sizeof *known))) {
+        *known = (struct stream_pool){pool, CU_DEVICE_INVALID, .next = pools};
         pools = known;
     }
+    return known;
+}
+
+CUdevice stream_pools_place(CUmemoryPool pool, CUdevice ordinal)
+{
+    lock_take(&lock);
+    struct stream_pool *known = record_of(pool);
+    if (known && known->ordinal == CU_DEVICE_INVALID)
+        known->ordinal = ordinal;
+    ordinal = known ? known->ordinal : ordinal;
     lock_release(&lock);
     return ordinal;
+}
+
+void stream_pools_note_own_threshold(CUmemoryPool pool)
+{
+    lock_take(&lock);
+    struct stream_pool *known = record_of(pool);
+    if (known)
+        known->has_own_threshold = true;
+    lacks_a_threshold |= !known;
+    lock_release(&lock);
+}
+
+bool stream_pools_has_own_threshold(CUmemoryPool pool)
+{
+    const struct stream_pool *known;
+    lock_take(&lock);
+    LL_SEARCH_SCALAR(pools, known, handle, pool);
+    bool has = lacks_a_threshold || (known && known->has_own_threshold);
+    lock_release(&lock);
+    return has;
 }
 
 CUresult stream_pools_destroy(CUmemoryPool pool)
@@ -84,10 +114,10 @@ CUresult stream_pools_destroy(CUmemoryPool pool)
     return result;
 }
 
-static size_t attribute_of(const struct stream_pool *pool, CUmemPool_attribute attribute)
+size_t stream_pools_attribute(CUmemoryPool pool, CUmemPool_attribute attribute)
 {
     cuuint64_t bytes = 0;
-    DRIVER(cuMemPoolGetAttribute, pool->handle, attribute, &bytes);
+    DRIVER(cuMemPoolGetAttribute, pool, attribute, &bytes);
     return bytes;
 }
 
@@ -96,7 +126,7 @@ static size_t sum_over_pools(CUdevice ordinal, CUmemPool_attribute attribute)
     size_t total = 0;
     const struct stream_pool *pool;
     LL_FOREACH (pools, pool)
-        total += pool->ordinal == ordinal ? attribute_of(pool, attribute) : 0;
+        total += pool->ordinal == ordinal ? stream_pools_attribute(pool->handle, attribute) : 0;
     return total;
 }
 
@@ -132,11 +162,11 @@ static void place_default_pool(CUdevice ordinal)
 
 static size_t surplus_of(const struct stream_pool *pool)
 {
-    size_t threshold = attribute_of(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
+    size_t threshold = stream_pools_attribute(pool->handle, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
     if (threshold == UINT64_MAX)
         return 0;
-    size_t used = attribute_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
-    return size_left(attribute_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT),
+    size_t used = stream_pools_attribute(pool->handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT);
+    return size_left(stream_pools_attribute(pool->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT),
                      size_max(threshold, size_round_up(used, STREAM_POOLS_PIECE)));
 }
 

@@ -32,6 +32,13 @@ CUdevice stream_pools_device_at(CUmemLocation location);
 /* Where a pool's memory is. The first device that is given for it counts. */
 CUdevice stream_pools_place(CUmemoryPool pool, CUdevice ordinal);
 
+/* Whether the program has set the pool's release threshold, even to 0. */
+void stream_pools_note_own_threshold(CUmemoryPool pool);
+bool stream_pools_has_own_threshold(CUmemoryPool pool);
+
+/* One that is a size. 0 where the driver does not say. */
+size_t stream_pools_attribute(CUmemoryPool pool, CUmemPool_attribute attribute);
+
 /* The driver's call, which must not meet a measurement. */
 CUresult stream_pools_destroy(CUmemoryPool pool);
 

@@ -7,6 +7,9 @@
 /* An allocation and a free on the bare driver at its fastest; see docs/benchmarks.md. */
 #define FASTEST_BARE_PAIR (70 * MICROSECOND)
 
+/* A handle's duration is that of cuMemCreate alone. Mapping it takes twice as long again. */
+#define MAPPED_OVER_CREATED 3
+
 uint64_t account_bin_bound(size_t bin)
 {
     return bin + 1 < ACCOUNT_BINS ? KIB << 2 * bin : UINT64_MAX;
@@ -25,15 +28,19 @@ static void add_alloc(struct account *account, const struct event *event, bool p
     struct bin *bin = account->bins;
     while (event->size > account_bin_bound((size_t)(bin - account->bins)))
         bin++;
-    bool hit = pooled && event->reused;
+    bool can_hit = pooled || event->source == SOURCE_STREAM_POOL;
+    bool hit = can_hit && event->reused;
     account->allocations++;
-    account->pooled += pooled;
+    account->pooled += can_hit;
     account->hits += hit;
-    account->large_hits += hit && event->size > SMALL_REQUEST_MAX;
+    account->large_hits += hit && pooled && event->size > SMALL_REQUEST_MAX;
+    account->stream_ordered_hits += hit && !pooled;
+    if (!can_hit)
+        tally_count(&account->unpooled[event->kind], event->size);
     account->unhooked += event->source == SOURCE_CUPTI;
     tally_count(&account->kinds[event->kind], event->size);
     tally_count(&bin->requests, event->size);
-    bin->pooled += pooled;
+    bin->pooled += can_hit;
     bin->hits += hit;
     account->live += event->size;
     account->live_blocks += pooled;
@@ -48,7 +55,8 @@ static void add_free(struct account *account, const struct event *event, bool po
     account->live -= event->size;
     account->live_blocks -= pooled;
     account->held -= pooled ? 0 : event->size;
-    *(pooled ? &account->free_time : &account->unpooled_time) += event->duration;
+    if (!pooled || event->kind != KIND_MAPPED) /* whose frees never wait */
+        *(pooled ? &account->free_time : &account->unpooled_time) += event->duration;
 }
 
 static void add_segment(struct account *account, const struct event *event)
@@ -57,9 +65,9 @@ static void add_segment(struct account *account, const struct event *event)
     account->held += event->size;
     account->page_tails += segment_page_tail(event->size);
     account->driver_time += event->duration;
-    if (event->duration &&
-        (!account->cheapest_segment || event->duration < account->cheapest_segment))
-        account->cheapest_segment = event->duration;
+    uint64_t cost = event->duration * (event->kind == KIND_MAPPED ? MAPPED_OVER_CREATED : 1);
+    if (cost && (!account->cheapest_segment || cost < account->cheapest_segment))
+        account->cheapest_segment = cost;
 }
 
 static void add_copy(struct account *account, const struct event *event)
@@ -325,6 +333,9 @@ struct saving account_saving(const struct account *account)
 {
     uint64_t pair = 2 * account->cheapest_segment;
     /* A small block that takes no freed one's place is packed by the driver just as cheaply. */
-    uint64_t hits = size_min(account->hits, account->large_hits + account->frees);
-    return (struct saving){size_min(pair, FASTEST_BARE_PAIR) * account->large_hits, pair * hits};
+    uint64_t hits = size_min(account->hits - account->stream_ordered_hits,
+                             account->large_hits + account->frees);
+    /* The driver's pool would itself have had the memory, unless a synchronise came in between. */
+    return (struct saving){size_min(pair, FASTEST_BARE_PAIR) * account->large_hits,
+                           pair * hits + FASTEST_BARE_PAIR * account->stream_ordered_hits};
 }

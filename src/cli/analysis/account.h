@@ -39,10 +39,12 @@ struct account {
     uint64_t pooled;
     uint64_t hits;
     uint64_t large_hits;
+    uint64_t stream_ordered_hits;
     uint64_t retries;
     uint64_t unhooked;
     uint64_t exports; /* of blocks that a mapped segment would hold */
     struct tally kinds[KINDS];
+    struct tally unpooled[KINDS]; /* those that could not have been hits */
     struct bin {
         struct tally requests;
         uint64_t pooled;

@@ -112,11 +112,12 @@ static bool asks_driver_again(const struct account *account)
 
 static char *not_pooled(const struct account *account)
 {
-    bool churns_pinned = account->is_pinned && takes_percent(account, account->unpooled_time, 2) &&
-                         account->kinds[KIND_PINNED].bytes / 2 > account->peak_live.bytes;
-    if (account->process->mode != MODE_OBSERVE || !(churns_pinned || asks_driver_again(account)))
+    uint64_t bytes = account->kinds[KIND_PINNED].bytes + account->kinds[KIND_MAPPED].bytes;
+    bool churns =
+        takes_percent(account, account->unpooled_time, 2) && bytes / 2 > account->peak_live.bytes;
+    if (account->process->mode != MODE_OBSERVE || !(churns || asks_driver_again(account)))
         return NULL;
-    uint64_t time = churns_pinned ? account->unpooled_time : account->driver_time;
+    uint64_t time = churns ? account->unpooled_time : account->driver_time;
     return host_format("allocations and frees spent %s in the driver, %s of the run, waits for the "
                        "device included. Run without GPUPOOL_MODE=observe to pool them.",
                        TIME_TEXT(time), SHARE_TEXT(time, account->process->duration));
@@ -139,6 +140,9 @@ static char *fast_mode(const struct account *account)
 {
     static struct settings settings;
     origin_settings(account->process->origin, &settings);
+    /* It does nothing for the program's own handles. */
+    if (account->kinds[KIND_MAPPED].count > account->kinds[KIND_DEVICE].count)
+        return NULL;
     bool could_map = !settings.maps_segments && account->exports == 0 && asks_driver_again(account);
     uint64_t misses = could_map ? account->driver_time : 0;
     uint64_t frees = settings.free == FREE_SYNC && account->frees >= 100 ? account->free_time : 0;

@@ -58,7 +58,8 @@ static void take_event(FILE *out, const struct origin *origin, const struct even
     if (event->type == EVENT_DEVICE)
         device->capacity = event->size;
     device->has_tensors |= event_is_of_a_tensor(event);
-    if ((!pairing && !event_is_failure(event)) || event->kind == KIND_PINNED)
+    if ((!pairing && !event_is_failure(event)) || event->kind == KIND_PINNED ||
+        event_is_of_a_handles_segment(event))
         return;
     const struct module_file *caller = stacks_caller(origin->stacks, event->stack);
     *HOST_APPEND(device->history, device->entry_count) = (struct trace_entry){
@@ -67,7 +68,7 @@ static void take_event(FILE *out, const struct origin *origin, const struct even
         event->size,
         event->stack,
         event->type,
-        .is_pooled = pairing && pairing->is_pooled,
+        .is_pooled = pairing && pairing->is_pooled && event_has_address(event),
         .is_tensor_cache =
             pairing ? pairing->is_tensor_cache : caller && caller->is_tensor_allocator,
         .is_page = event->kind == KIND_MAPPED,
@@ -78,6 +79,8 @@ static void take_left_live(const struct event *allocation, struct pairing *pairi
 {
     struct torch_device *device = &snapshot.devices[allocation->device];
     struct event placed = *allocation;
+    if (event_is_of_a_handles_segment(allocation))
+        return;
     placed.ptr = address_of(allocation, pairing);
     struct pairing seen = *pairing;
     seen.is_tensor_cache &= device->has_tensors;

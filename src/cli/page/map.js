@@ -20,6 +20,7 @@ function shapeOf(start, length, width) {
 
 function describeSegment(segment, pieces) {
   const live = pieces.reduce((sum, piece) => sum + piece.live, 0);
+  if (segment.unpooled === "mapped") return `mapped memory at ${segment.address}`;
   if (segment.unpooled) return `${segment.unpooled} memory at ${segment.address}, not pooled`;
   if (segment.of)
     return `${segment.of}'s segment of ${sizeText(segment.size)}, with ${sizeText(live)} in tensors`;

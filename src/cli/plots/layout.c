@@ -5,6 +5,8 @@
 
 void layout_add(struct layout *layout, const struct event *event, const struct pairing *pairing)
 {
+    if (event_is_of_a_handles_segment(event))
+        return;
     struct placed *range = HOST_APPEND(layout->ranges, layout->range_count);
     *range = (struct placed){event->ptr,  event->size,    event->stack,
                              event->kind, PLACED_SEGMENT, pairing->is_tensor_cache};
@@ -14,7 +16,8 @@ void layout_add(struct layout *layout, const struct event *event, const struct p
     if (event_is_of_a_tensor(event))
         range->role = PLACED_TENSOR;
     else if (event->type == EVENT_ALLOC || event->type == EVENT_FREE)
-        range->role = pairing->is_pooled || is_page ? PLACED_BLOCK : PLACED_ALONE;
+        range->role = (pairing->is_pooled && event_has_address(event)) || is_page ? PLACED_BLOCK
+                                                                                  : PLACED_ALONE;
 }
 
 /* Each segment, then its blocks; and last, what stands alone. */

@@ -13,6 +13,7 @@ struct model {
     size_t capacity;
     struct usage usage;
     struct pool pool;
+    struct pool handles;
     size_t paged; /* the part of `usage.unpooled` that needs no room on the card */
     size_t spilled;
     uint64_t next_address;
@@ -25,6 +26,7 @@ static void release_surplus(struct model *model)
     if (usage_over_cache_cap(&model->usage))
         pool_released(model->pool.usage, range_evict(&model->pool, true));
     pool_released(&model->usage, cache_evict_surplus(&model->pool));
+    pool_released(&model->usage, cache_evict_surplus(&model->handles));
 }
 
 static size_t release_cache(struct model *model)
@@ -32,6 +34,7 @@ static size_t release_cache(struct model *model)
     size_t cached = model->usage.cached;
     pool_released(model->pool.usage, range_evict(&model->pool, false));
     pool_released(&model->usage, pool_evict_all(&model->pool));
+    pool_released(&model->usage, pool_evict_all(&model->handles));
     return cached - model->usage.cached;
 }
 
@@ -56,6 +59,7 @@ static void pass_time(struct model *model, uint64_t t)
     const uint64_t rounds[] = {model->next_round + 1, expiry, expiry, t};
     for (size_t i = 0; i < sizeof rounds / sizeof *rounds; i++) {
         cache_age(&model->pool, rounds[i]);
+        cache_age(&model->handles, rounds[i]);
         pool_released(model->pool.usage, range_evict(&model->pool, true));
         release_surplus(model);
     }
@@ -127,7 +131,7 @@ static bool apply(void *data, enum remedy remedy)
     case REMEDY_CUT_HANDLES:
         return could_fit && cut_all(model) > 0;
     case REMEDY_HOST_MEMORY:
-        return (call->pooled || call->can_spill) &&
+        return (call->pooled || call->is_handle) &&
                call->size <= model->usage.policy.spill - model->spilled;
     default:
         return false;
@@ -160,12 +164,51 @@ static bool allocate_unpooled(struct model *model, const struct call *call)
     return true;
 }
 
+static bool is_pooled_handle(const struct call *call)
+{
+    return call->is_handle && call->size % DRIVER_PAGE == 0;
+}
+
+/* 0 for a refusal. */
+static uint64_t allocate_handle(struct model *model, const struct call *call)
+{
+    const struct block *block = pool_take_whole(&model->handles, call->size);
+    model->outcome.pooled++;
+    model->outcome.hits += block != NULL;
+    if (block || !allocate_unpooled(model, call))
+        return block ? block->address : 0;
+    uint64_t handle = model->next_address;
+    model->next_address += call->size;
+    usage_remove_unpooled(&model->usage, call->size);
+    pool_take_from(&model->handles,
+                   host_must(pool_add_segment(&model->handles, handle, call->size, SEGMENT_LARGE)),
+                   call->size);
+    pool_released(&model->usage, cache_evict_surplus(&model->handles));
+    return handle;
+}
+
+/* A log has no synchronises, so the hits are those that were recorded, if the settings allow them.
+ */
+static void count_retained(struct model *model, const struct call *call)
+{
+    const struct policy *policy = &model->usage.policy;
+    model->outcome.pooled++;
+    model->outcome.hits +=
+        call->was_hit && call->size <= policy->max_cached && policy->idle_release > 0;
+}
+
 static void take(struct model *model, struct call *call)
 {
     const struct usage *usage = &model->usage;
     struct outcome *outcome = &model->outcome;
     model->asking = call;
-    call->allocation = call->pooled ? allocate(model, call->size) : allocate_unpooled(model, call);
+    if (is_pooled_handle(call))
+        call->allocation = allocate_handle(model, call);
+    else
+        call->allocation =
+            call->pooled ? allocate(model, call->size) : allocate_unpooled(model, call);
+    if (call->was_retained)
+        count_retained(model, call);
     call->is_spilled = !call->allocation && attempt_has_had(&model->attempt, REMEDY_HOST_MEMORY);
     model->spilled += call->is_spilled ? call->size : 0;
     outcome->allocations++;
@@ -177,19 +220,25 @@ static void take(struct model *model, struct call *call)
         size_max(outcome->peak_held, usage->held + usage->unpooled + model->spilled);
 }
 
-static void give_back(struct model *model, const struct call *taken)
+static void give_back(struct model *model, const struct call *taken, uint64_t t)
 {
     model->spilled -= taken->is_spilled ? taken->size : 0;
     if (!taken->allocation || taken->is_spilled)
         return;
-    if (!taken->pooled) {
+    if (!taken->pooled && !is_pooled_handle(taken)) {
         usage_remove_unpooled(&model->usage, taken->size);
         model->paged -= taken->pages_out ? taken->size : 0;
         return;
     }
-    struct block *block = pool_block_at(&model->pool, taken->allocation);
-    pool_begin_free(&model->pool, block);
-    pool_finish_free(&model->pool, block);
+    struct pool *pool = taken->pooled ? &model->pool : &model->handles;
+    struct block *block = pool_block_at(pool, taken->allocation);
+    struct segment *segment = block->segment;
+    pool_begin_free(pool, block);
+    pool_finish_free(pool, block);
+    if (taken->is_handle && usage_has_had_long(&model->usage, size_left(t, taken->t))) {
+        pool_evict(pool, segment);
+        pool_released(&model->usage, segment);
+    }
     release_surplus(model);
 }
 
@@ -200,7 +249,8 @@ static struct outcome replay_until(struct recording *recording, const struct set
     model->capacity = recording->capacity;
     model->next_address = DRIVER_PAGE;
     usage_init(&model->usage, policy_for_device(settings, recording->device, model->capacity));
-    host_require(pool_init(&model->pool, &model->usage));
+    host_require(pool_init(&model->pool, &model->usage) &&
+                 pool_init(&model->handles, &model->usage));
     for (size_t i = 0; i < recording->count && model->outcome.refusals < most_refusals; i++) {
         struct call *call = &recording->calls[i];
         usage_note_free_on_card(&model->usage, free_on_card(model));
@@ -208,10 +258,11 @@ static struct outcome replay_until(struct recording *recording, const struct set
         if (call->size > 0)
             take(model, call);
         else
-            give_back(model, &recording->calls[call->allocation]);
+            give_back(model, &recording->calls[call->allocation], call->t);
     }
     struct outcome outcome = model->outcome;
     pool_destroy(&model->pool);
+    pool_destroy(&model->handles);
     free(model);
     return outcome;
 }

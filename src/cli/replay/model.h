@@ -10,8 +10,10 @@ struct call {
     /* A free's is the index of the call that it undoes. An allocation's is the model's to fill. */
     uint64_t allocation;
     bool pooled;
-    bool pages_out; /* managed memory, which only the limit refuses */
-    bool can_spill;
+    bool is_handle;    /* from cuMemCreate */
+    bool pages_out;    /* managed memory, which only the limit refuses */
+    bool was_retained; /* stream-ordered, from memory that the driver's pool was made to keep */
+    bool was_hit;
     bool is_spilled; /* for the model to fill */
 };
 

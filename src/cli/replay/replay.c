@@ -49,10 +49,16 @@ static void visit(void *data, const struct event *event, struct pairing *pairing
             (struct call){event->t, .allocation = pairing->note};
     } else if (event->type == EVENT_ALLOC) {
         bool is_spilled_block = event->source == SOURCE_SPILL && event->kind == KIND_DEVICE;
+        bool is_handle = event->kind == KIND_MAPPED;
         pairing->note = recording->count;
-        *HOST_APPEND(recording->calls, recording->count) = (struct call){
-            event->t, event->size, .pooled = pairing->is_pooled || is_spilled_block,
-            .can_spill = event->kind == KIND_MAPPED, .pages_out = event->kind == KIND_MANAGED};
+        *HOST_APPEND(recording->calls, recording->count) =
+            (struct call){event->t,
+                          event->size,
+                          .pooled = (pairing->is_pooled && !is_handle) || is_spilled_block,
+                          .is_handle = is_handle,
+                          .pages_out = event->kind == KIND_MANAGED,
+                          .was_retained = event->source == SOURCE_STREAM_POOL,
+                          .was_hit = event->reused};
     }
 }
 

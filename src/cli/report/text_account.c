@@ -55,10 +55,10 @@ static void print_counts(FILE *out, const struct account *account, bool of_pooli
         fprintf(out, "; hit rate %s", SHARE_TEXT(account->hits, account->pooled));
     fputc('\n', out);
     for (int kind = KIND_ASYNC; kind < KINDS; kind++)
-        if (account->kinds[kind].count > 0)
+        if (account->unpooled[kind].count > 0)
             fprintf(out, LABEL "%s %s, %s in all\n", "  not pooled",
-                    COUNT_TEXT(account->kinds[kind].count), event_kind_words[kind],
-                    SIZE_TEXT(account->kinds[kind].bytes));
+                    COUNT_TEXT(account->unpooled[kind].count), event_kind_words[kind],
+                    SIZE_TEXT(account->unpooled[kind].bytes));
     if (account->unhooked > 0)
         fprintf(out, LABEL "%s that went round the hooks\n", "  not pooled",
                 COUNT_TEXT(account->unhooked));

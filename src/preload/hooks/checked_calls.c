@@ -2,6 +2,7 @@
  */
 #include "allocator/calls/bounds.h"
 #include "allocator/device/pause.h"
+#include "allocator/handles/handles.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "preload/hooks/hook.h"
 
@@ -45,6 +46,9 @@ static bool hold_node(const struct abi_node *node)
 /* A graph's nodes have been checked, but the driver looks their memory up again. */
 #define WHOLE_GRAPH() true
 #define ALLOCATION_NODE() note_allocation_node()
+#define QUERY(address) (handles_catch_up(address, 1), true)
+#define SHARED_HANDLE(handle) (handles_share(handle), true)
+#define SHARED_RANGE(address, size) (handles_share_range(address, size), true)
 
 #define CHECKED(symbol, procedure, version, stream, check)                                        \
     CUresult hook_##symbol(FORWARDED_PARAMETERS)                                                  \

@@ -2,6 +2,7 @@
 #include "allocator/calls/stream_ordered.h"
 #include "allocator/device/pause.h"
 #include "allocator/unpooled/charges.h"
+#include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "preload/hooks/hook.h"
 
@@ -60,6 +61,18 @@ GET_POOL_HOOK(cuMemGetMemPool)
 CUresult cuMemPoolDestroy(CUmemoryPool pool)
 {
     return process_active() ? stream_pools_destroy(pool) : DRIVER(cuMemPoolDestroy, pool);
+}
+
+CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    return process_active() ? retention_get_attribute(pool, attribute, value)
+                            : DRIVER(cuMemPoolGetAttribute, pool, attribute, value);
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
+{
+    return process_active() ? retention_set_attribute(pool, attribute, value)
+                            : DRIVER(cuMemPoolSetAttribute, pool, attribute, value);
 }
 
 /* Graphs. */

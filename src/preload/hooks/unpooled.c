@@ -1,5 +1,4 @@
 /* The allocators that we do not pool. They count against the limit, and get the cache on demand. */
-#include "allocator/calls/program_handles.h"
 #include "allocator/lookup/current.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/array_size.h"
@@ -28,51 +27,6 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
     ALLOCATION_BY("cuMemAllocManaged");
     request_make_room(size);
     ALLOCATE(KIND_MANAGED, size, address, cuMemAllocManaged, address, size, flags);
-}
-
-/* Mapped memory. */
-
-CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
-                     const CUmemAllocationProp *properties, unsigned long long flags)
-{
-    ALLOCATION_BY("cuMemCreate");
-    return program_handles_create(handle, size, properties, flags);
-}
-
-CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
-                  CUmemGenericAllocationHandle handle, unsigned long long flags)
-{
-    driver_load();
-    CUresult result =
-        RETRY_ON_OOM(request_anywhere(), DRIVER(cuMemMap, address, size, offset, handle, flags));
-    if (result == CUDA_SUCCESS)
-        charges_note_mapping(handle, address, size);
-    return result;
-}
-
-CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
-{
-    driver_load();
-    return program_handles_retain(handle, address);
-}
-
-CUresult cuMemExportToShareableHandle(void *exported, CUmemGenericAllocationHandle handle,
-                                      CUmemAllocationHandleType type, unsigned long long flags)
-{
-    driver_load();
-    return program_handles_export(exported, handle, type, flags);
-}
-
-CUresult cuMemUnmap(CUdeviceptr address, size_t size)
-{
-    CALL_OF("cuMemUnmap");
-    RELEASE(CLAIM_MAPPING, address, size, cuMemUnmap, address, size);
-}
-
-CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
-{
-    CALL_OF("cuMemRelease");
-    return program_handles_release(handle);
 }
 
 /* Arrays. */

@@ -11,8 +11,8 @@ const char *const event_state_words[] = {"",       "on",    "off",         "abse
 const char *const event_basis_words[] = {"", "sampled", "reserved", "preallocated", NULL};
 static const char *const event_role_words[] = {
     "", "line", "inner_line", "library", "asking_line", "asking_library", "process", NULL};
-static const char *const event_source_words[] = {"",         "pool",  "driver", "cupti",
-                                                 "teardown", "spill", NULL};
+static const char *const event_source_words[] = {"",         "pool",  "driver",      "cupti",
+                                                 "teardown", "spill", "stream_pool", NULL};
 static const char *const event_step_words[] = {"",           "smaller",    "cache",
                                                "neighbours", "frameworks", NULL};
 

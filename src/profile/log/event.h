@@ -64,7 +64,8 @@ enum __attribute__((packed)) event_source {
     SOURCE_DRIVER,
     SOURCE_CUPTI,
     SOURCE_TEARDOWN,
-    SOURCE_SPILL
+    SOURCE_SPILL,
+    SOURCE_STREAM_POOL
 };
 
 enum __attribute__((packed)) event_cause {
@@ -329,4 +330,11 @@ static inline bool event_is_failure(const struct event *event)
 static inline bool event_has_address(const struct event *event)
 {
     return event->kind != KIND_MAPPED && event->kind != KIND_ARRAY;
+}
+
+/* Such a segment has no address, so a picture of the addresses leaves it out. */
+static inline bool event_is_of_a_handles_segment(const struct event *event)
+{
+    return (event->type == EVENT_SEGMENT_ALLOC || event->type == EVENT_SEGMENT_FREE) &&
+           !event_has_address(event);
 }

@@ -82,6 +82,11 @@ const struct call_site *call_note_stack(void)
                : &site;
 }
 
+const struct call_site *call_noted_site(void)
+{
+    return &site;
+}
+
 SLOW_PATH const struct call_site *call_note_tensor_site(void)
 {
     return note_site(framework_name(FRAMEWORK_PYTORCH), FRAMEWORK_PYTORCH, true);

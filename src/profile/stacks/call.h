@@ -24,7 +24,10 @@ void call_find_lines(bool wanted);
  */
 const struct call_site *call_note_stack(void);
 
-/* The same for the site alone, inside a report of PyTorch's. */
+/* What that gave last on this thread. */
+const struct call_site *call_noted_site(void);
+
+/* As call_note_stack for the site alone, inside a report of PyTorch's. */
 const struct call_site *call_note_tensor_site(void);
 
 /* Tells the watchers of an event of the program's call. Only a call's first has its duration. */

@@ -24,14 +24,6 @@ struct plain_allocator : allocator {
 };
 
 struct async_allocator : allocator {
-    async_allocator()
-    {
-        cudaMemPool_t pool;
-        uint64_t keep_everything = UINT64_MAX;
-        check(cudaDeviceGetDefaultMemPool(&pool, 0));
-        check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_everything));
-    }
-
     void *allocate(size_t size, cudaStream_t stream) override
     {
         void *block;
@@ -42,6 +34,16 @@ struct async_allocator : allocator {
     void release(void *block, size_t, cudaStream_t stream) override
     {
         check(cudaFreeAsync(block, stream));
+    }
+};
+
+struct retaining_async_allocator : async_allocator {
+    retaining_async_allocator()
+    {
+        cudaMemPool_t pool;
+        uint64_t keep_everything = UINT64_MAX;
+        check(cudaDeviceGetDefaultMemPool(&pool, 0));
+        check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &keep_everything));
     }
 };
 
@@ -72,6 +74,8 @@ allocator *make_allocator(const char *name)
     if (wanted == "pinned")
         return new plain_allocator<cudaMallocHost, cudaFreeHost>;
     if (wanted == "async")
+        return new retaining_async_allocator;
+    if (wanted == "async-as-it-comes")
         return new async_allocator;
     if (wanted == "cub")
         return new cub_allocator;

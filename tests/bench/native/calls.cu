@@ -1,4 +1,4 @@
-// Work that only makes calls. The time is for one allocation and one free, or for one launch.
+// Work that only makes calls. The time is for one allocation and one free, one round or one launch.
 #include <atomic>
 #include <fstream>
 #include <utility>
@@ -30,6 +30,12 @@ template <typename function> size_t repeat_for(double microseconds, size_t most,
 
 __global__ void do_nothing()
 {
+}
+
+__global__ void pass_through(unsigned *block, unsigned word, unsigned *result)
+{
+    *static_cast<volatile unsigned *>(block) = word;
+    *result = *static_cast<volatile unsigned *>(block);
 }
 
 } // namespace
@@ -98,6 +104,26 @@ work replay(allocator &memory, const char *steps_path)
                 memory.release(blocks.at(number).address, blocks[number].size, nullptr);
         }
         return measurement{watch.microseconds() / blocks.size(), 0};
+    };
+}
+
+// An allocation, a kernel, the free and a synchronise.
+work rounds(allocator &memory, size_t size)
+{
+    unsigned *result;
+    check(cudaMallocHost(&result, sizeof *result));
+    return [&memory, size, result, turn = 0U]() mutable {
+        auto round = [&] {
+            auto *block = static_cast<unsigned *>(memory.allocate(size, nullptr));
+            pass_through<<<1, 1>>>(block, turn, result);
+            memory.release(block, size, nullptr);
+            check(cudaStreamSynchronize(nullptr));
+        };
+        turn++;
+        repeat_for(turn_microseconds / 10, SIZE_MAX, round);
+        stopwatch watch;
+        size_t steps = repeat_for(turn_microseconds, SIZE_MAX, round);
+        return measurement{watch.microseconds() / steps, *result};
     };
 }
 

@@ -1,5 +1,5 @@
 // Usage: worker ALLOCATOR (pairs SIZE THREADS | churn BLOCKS | replay STEPS | sorts THREADS
-// | launches COUNT)
+// | rounds SIZE | launches COUNT)
 // Speaks the protocol of ../worker.py.
 #include <atomic>
 #include <cstdio>
@@ -53,6 +53,8 @@ static work choose_work(const std::vector<std::string> &words)
         return churn(memory, std::stoull(words[3]));
     if (words[2] == "replay")
         return replay(memory, words[3].c_str());
+    if (words[2] == "rounds")
+        return rounds(memory, std::stoull(words[3]));
     if (words[2] == "launches")
         return launches(std::stoull(words[3]));
     if (words[2] == "sorts")

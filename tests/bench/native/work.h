@@ -17,6 +17,7 @@ using work = std::function<measurement()>;
 work pairs(allocator &memory, size_t size, size_t threads);
 work churn(allocator &memory, size_t blocks);
 work replay(allocator &memory, const char *steps_path);
+work rounds(allocator &memory, size_t size);
 work launches(size_t count);
 work sorts(allocator &memory, size_t threads);
 

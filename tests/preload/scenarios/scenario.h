@@ -6,10 +6,12 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <pthread.h>
 
 #include "base/clock.h"
 #include "base/size.h"
+#include "driver/libc_dlsym.h"
 #include "sim.h"
 
 enum audience {
@@ -50,6 +52,10 @@ void expect_equal(long long actual, long long expected, const char *text, const 
 void *driver_symbol(const char *name);
 #define CU(symbol) ((__typeof__(symbol) *)driver_symbol(#symbol))
 
+/* The same past gpupool, as code with a loader of its own finds it. */
+#define UNHOOKED(symbol) \
+    ((__typeof__(symbol) *)libc_dlsym()(dlopen("libcuda.so.1", RTLD_NOW), #symbol))
+
 void *allocate(size_t size);
 size_t free_on_card(void);
 cudaStream_t new_stream(void);
@@ -57,6 +63,7 @@ void *allocate_pinned(size_t size, unsigned flags);
 CUcontext current_context(void);
 CUcontext new_context(void);
 CUgreenCtx new_green_context(void);
+CUmemoryPool default_pool(void);
 cudaError_t end_capture(cudaStream_t stream);
 void expect_filled(const void *block, unsigned word);
 

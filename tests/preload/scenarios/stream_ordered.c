@@ -3,7 +3,7 @@
 
 #include "scenario.h"
 
-static CUmemoryPool default_pool(void)
+CUmemoryPool default_pool(void)
 {
     CUmemoryPool pool;
     OK(CU(cuDeviceGetDefaultMemPool)(&pool, 0));

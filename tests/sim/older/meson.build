@@ -4,13 +4,15 @@ releases = [
     'cuCtxCreate_v4', 'cuCtxRecordEvent', 'cuCtxWaitEvent', 'cuGraphAddNode_v3',
     'cuGreenCtxStreamCreate', 'cuLaunchHostFunc_v2', 'cuLaunchHostFunc_v2_ptsz', 'cuMemFree_v3',
     'cuStreamBeginRecaptureToGraph', 'cuStreamBeginRecaptureToGraph_ptsz', 'cuMemGetMemPool',
-    'cuMemGetDefaultMemPool', 'cuGraphNodeSetParams_v2',
+    'cuMemGetDefaultMemPool', 'cuGraphNodeSetParams_v2', 'cuMulticastBindMem_v2',
+    'cuMulticastBindAddr_v2', 'cuLogicalEndpointBindMem', 'cuLogicalEndpointBindAddr',
   ]],
   ['12.0', [
     'cuCtxFromGreenCtx', 'cuCtxSetFlags', 'cuDevResourceGenerateDesc', 'cuDevSmResourceSplitByCount',
     'cuDeviceGetDevResource', 'cuFuncLoad', 'cuGraphAddNode', 'cuGraphAddNode_v2',
     'cuGreenCtxCreate', 'cuGreenCtxDestroy', 'cuGreenCtxWaitEvent', 'cuStreamBeginCaptureToGraph',
-    'cuStreamBeginCaptureToGraph_ptsz', 'cuStreamGetGreenCtx',
+    'cuStreamBeginCaptureToGraph_ptsz', 'cuStreamGetGreenCtx', 'cuMulticastBindMem',
+    'cuMulticastBindAddr',
   ]],
   # It keeps cuGetProcAddress_v2, which the simulated runtime needs.
   ['11.8', ['cuCtxGetId']],

@@ -1,0 +1,26 @@
+/* What the scenarios share in which a program maps memory itself. */
+#pragma once
+
+#include "scenario.h"
+
+extern const CUmemAllocationProp exportable;
+extern const CUmemAccessDesc read_write;
+
+/* A handle with addresses of its own, as JAX's platform allocator makes for each array. */
+struct buffer {
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr address;
+    size_t size;
+};
+
+struct buffer take_buffer(size_t size);
+void give_back_buffer(struct buffer buffer);
+
+/* Takes and gives back so often that one of that size is then cached. Gives the last. */
+struct buffer cycle_buffer(size_t size);
+
+/* Whether gpupool is there, and pools. */
+bool pools(void);
+
+/* Past gpupool. */
+size_t really_free_on_card(void);
