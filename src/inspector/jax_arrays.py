@@ -51,7 +51,7 @@ def jax_unused_pool(failure: Failure) -> Finding | None:
     if preallocates and pool - 2 * statistics.get("peak_bytes_in_use", 0) >= failure.lacking:
         remedy = "set XLA_PYTHON_CLIENT_PREALLOCATE=false."
         return Finding("preallocation", f"JAX's preallocation. {why}", remedy, pool - in_use)
-    remedy = "set XLA_PYTHON_CLIENT_ALLOCATOR=platform, which gives memory back, but is slower."
+    remedy = "set XLA_PYTHON_CLIENT_ALLOCATOR=platform, which holds only what is in use."
     return Finding("other_cache", f"another library's cache. {why}", remedy, pool - in_use)
 
 

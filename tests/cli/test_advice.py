@@ -172,6 +172,9 @@ class Advice(WithFiles):
         self.assert_advises(churn(Log()), "misses", "gpupool replay --max-stranded unlimited")
         observed = Log(settings={"MODE": "observe"})
         self.assert_advises(churn(observed), "not_pooled", "100 ms in the driver")
+        observed = Log(settings={"MODE": "observe"})
+        handles = churn(observed, "mapped", segments=False, duration=MS)
+        self.assert_advises(handles, "not_pooled", "100 ms in the driver")
         self.assert_advises(churn(Log(), "pinned"), "pinned_misses", "GPUPOOL_PINNED_MAX_CACHED")
 
     def test_frees_that_wait(self):

@@ -16,6 +16,7 @@ under_test += shared_library(
 under_test += executable(
   'workload',
   'workload.c',
+  '../preload/scenarios/buffers.c',
   '../preload/scenarios/calls.c',
   '../preload/scenarios/allocators.c',
   '../../src/base/clock.c',

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "../preload/scenarios/allocators.h"
+#include "../preload/scenarios/buffers.h"
 #include "../random.h"
 #include "host_allocator.h"
 
@@ -62,6 +63,17 @@ static void empty(struct slot *slot, bool on_stream)
     slot->block = NULL;
 }
 
+/* Handles with their mappings, from the driver and from the cache. */
+static void map_buffers(void)
+{
+    for (int round = 1; round <= 3; round++) {
+        struct buffer buffer = take_buffer(4 * MIB);
+        OK(cudaMemset((void *)buffer.address, round, FILLED_WORDS * sizeof(unsigned)));
+        expect_filled((void *)buffer.address, 0x01010101U * (unsigned)round);
+        give_back_buffer(buffer);
+    }
+}
+
 static void work(void)
 {
     uint64_t state = 1;
@@ -74,6 +86,7 @@ static void work(void)
         if (step % 10 == 0 && succeeded(take(allocator, &memory)))
             OK(give_back(allocator, memory));
     }
+    map_buffers();
     cudaStream_t stream = new_stream();
     OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
     empty(&slots[0], false);

@@ -8,6 +8,7 @@ portable_scenarios = files(
   'conformance/results.c',
   'scenarios/allocators.c',
   'scenarios/bounds.c',
+  'scenarios/buffers.c',
   'scenarios/calls.c',
   'scenarios/captures.c',
   'scenarios/copies.c',

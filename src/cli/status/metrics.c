@@ -15,7 +15,7 @@ struct metric {
 };
 
 enum {
-    ROW_METRICS = 14,
+    ROW_METRICS = 16,
     CARD_METRICS = 3
 };
 
@@ -40,6 +40,8 @@ static struct metrics metrics_of_row(const struct status_row *row)
          row->account->samples.retained},
         {"peak_bytes", "The most that has been in use.", row->peak},
         {"limit_bytes", "GPUPOOL_LIMIT.", row->limit == SIZE_UNLIMITED ? NOT_KNOWN : row->limit},
+        {"pooled_total", "Allocations that could have been hits.", row->account->pooled},
+        {"hits_total", "Allocations that got memory which was already held.", row->account->hits},
         {"failures_total", "Allocations that failed.", row->account->failures.count},
         {"spilled_bytes", "In host memory, in place of the card's.", row->account->spill.size},
         {"spills_total", "How often spilling has begun.", row->account->spill.count},

@@ -83,6 +83,12 @@ static struct size_text rough_time(uint64_t seconds)
     return out;
 }
 
+/* Under a framework's own cache there are a few, which are not worth a line. */
+static bool has_many_hits(const struct account *account)
+{
+    return account->hits >= 100;
+}
+
 static void print_row(FILE *out, const struct status_row *row)
 {
     const struct account *account = row->account;
@@ -102,6 +108,9 @@ static void print_row(FILE *out, const struct status_row *row)
                 TIME_TEXT(account->process->age * SECOND));
     if (account->spill.size > 0)
         fprintf(out, "%24s  spilled to host memory\n", SHORT(account->spill.size));
+    if (has_many_hits(account))
+        fprintf(out, "%24s  hits, %s of its allocations\n", COUNT_TEXT(account->hits),
+                SHARE_TEXT(account->hits, account->pooled));
     if (row->largest.name)
         print_line(out, &row->largest);
     if (account->samples.growing.name && row->largest.growth == 0)
@@ -127,7 +136,7 @@ static void print_card(FILE *out, const struct status_card *card)
 static size_t lines_of(const struct status_row *row)
 {
     const struct account *account = row->account;
-    return 1U + account->process->is_stale + (account->spill.size > 0) +
+    return 1U + account->process->is_stale + (account->spill.size > 0) + has_many_hits(account) +
            (row->largest.name != NULL) + (account->samples.growing.name != NULL) +
            (row->seconds_to_full > 0);
 }

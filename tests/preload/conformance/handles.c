@@ -1,5 +1,5 @@
 /* What the calls for mapped memory return in any order, wrong calls too. */
-#include "../scenarios/handles.h"
+#include "../scenarios/buffers.h"
 
 #include <stdio.h>
 #include <stdlib.h>

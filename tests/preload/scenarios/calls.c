@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "scenario.h"
 
@@ -159,3 +160,23 @@ CUgreenCtx new_green_context(void)
     return green;
 }
 #endif
+
+bool has_gpupool(void)
+{
+    return dlsym(RTLD_DEFAULT, "gpupool_stats");
+}
+
+bool pools(void)
+{
+    const char *mode = getenv("GPUPOOL_MODE");
+    return has_gpupool() && !(mode && strcmp(mode, "observe") == 0);
+}
+
+gpupool_statistics statistics(void)
+{
+    gpupool_statistics now = {0};
+    __auto_type get = (__typeof__(gpupool_stats) *)dlsym(RTLD_DEFAULT, "gpupool_stats");
+    if (get)
+        OK(get(0, &now, sizeof now));
+    return now;
+}

@@ -1,79 +1,12 @@
 /* The program's own handles from cuMemCreate, as part of the cache. */
-#include "handles.h"
-
-#include <gpupool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "../../random.h"
+#include "buffers.h"
 #include "partner.h"
 
 #define LARGE (64 * MIB)
-
-const CUmemAllocationProp exportable = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                        .requestedHandleTypes =
-                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                                        .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
-const CUmemAccessDesc read_write = {{CU_MEM_LOCATION_TYPE_DEVICE, 0},
-                                    CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-
-static void map_buffer(const struct buffer *buffer)
-{
-    OK(CU(cuMemMap)(buffer->address, buffer->size, 0, buffer->handle, 0));
-    OK(CU(cuMemSetAccess)(buffer->address, buffer->size, &read_write, 1));
-}
-
-struct buffer take_buffer(size_t size)
-{
-    struct buffer buffer = {.size = size};
-    OK(CU(cuMemCreate)(&buffer.handle, size, &exportable, 0));
-    OK(CU(cuMemAddressReserve)(&buffer.address, size, 2 * MIB, 0, 0));
-    map_buffer(&buffer);
-    return buffer;
-}
-
-void give_back_buffer(struct buffer buffer)
-{
-    OK(CU(cuMemUnmap)(buffer.address, buffer.size));
-    OK(CU(cuMemRelease)(buffer.handle));
-    OK(CU(cuMemAddressFree)(buffer.address, buffer.size));
-}
-
-struct buffer cycle_buffer(size_t size)
-{
-    OK(cudaFree(NULL));
-    give_back_buffer(take_buffer(size));
-    struct buffer last = take_buffer(size);
-    give_back_buffer(last);
-    return last;
-}
-
-static __typeof__(gpupool_stats) *find_stats(void)
-{
-    return dlsym(RTLD_DEFAULT, "gpupool_stats");
-}
-
-bool pools(void)
-{
-    const char *mode = getenv("GPUPOOL_MODE");
-    return find_stats() && !(mode && strcmp(mode, "observe") == 0);
-}
-
-static gpupool_statistics statistics(void)
-{
-    gpupool_statistics now = {0};
-    OK(find_stats()(0, &now, sizeof now));
-    return now;
-}
-
-size_t really_free_on_card(void)
-{
-    size_t bytes = 0;
-    expect_whole_card();
-    OK(UNHOOKED(cuMemGetInfo_v2)(&bytes, &(size_t){0}));
-    return bytes;
-}
 
 /* Far longer than any pause that a busy machine makes, and still finite. */
 static void lengthen_idle_time(void)

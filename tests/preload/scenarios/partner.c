@@ -190,3 +190,11 @@ int partner_openings(struct partner partner)
 {
     return (int)ask(partner, (struct request){.verb = OPENINGS});
 }
+
+size_t really_free_on_card(void)
+{
+    size_t bytes = 0;
+    expect_whole_card();
+    OK(UNHOOKED(cuMemGetInfo_v2)(&bytes, &(size_t){0}));
+    return bytes;
+}

@@ -27,6 +27,9 @@ int partner_end_kernel(struct partner partner);
 
 size_t partner_free_on_card(struct partner partner);
 
+/* What a partner without gpupool would see. */
+size_t really_free_on_card(void);
+
 enum stale_mappings {
     CLOSE_STALE, /* those that overlap the new block in the exporter's addresses */
     KEEP_STALE

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "handles.h"
+#include "buffers.h"
 #include "partner.h"
 
 #define LARGE (256 * MIB)

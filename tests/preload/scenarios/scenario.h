@@ -7,6 +7,7 @@
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
+#include <gpupool.h>
 #include <pthread.h>
 
 #include "base/clock.h"
@@ -66,6 +67,12 @@ CUgreenCtx new_green_context(void);
 CUmemoryPool default_pool(void);
 cudaError_t end_capture(cudaStream_t stream);
 void expect_filled(const void *block, unsigned word);
+
+bool has_gpupool(void);
+bool pools(void);
+
+/* Of device 0. All zero without gpupool. */
+gpupool_statistics statistics(void);
 
 /* Before the first CUDA call: only a demand can then release the cache, and not time. */
 void keep_the_cache(void);

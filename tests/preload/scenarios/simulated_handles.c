@@ -1,8 +1,8 @@
 /* What only the simulated driver can show of the program's own handles. */
 #include <stdlib.h>
 
+#include "buffers.h"
 #include "driver/checked_calls.h"
-#include "handles.h"
 
 static unsigned long slow_calls(void)
 {

@@ -1,7 +1,5 @@
 #include "staging.h"
 
-#include <dlfcn.h>
-#include <gpupool.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -14,11 +12,6 @@ void stage_copies(void)
     setenv("SIM_COPY_MICROSECONDS", "3000", 0);
 }
 
-static __typeof__(gpupool_stats) *find_stats(void)
-{
-    return dlsym(RTLD_DEFAULT, "gpupool_stats");
-}
-
 int staging_threads(void)
 {
     cpu_set_t allowed;
@@ -28,15 +21,13 @@ int staging_threads(void)
 
 bool stages(size_t size)
 {
-    return find_stats() && staging_threads() > 1 && size >= MIB;
+    return has_gpupool() && staging_threads() > 1 && size >= MIB;
 }
 
 uint64_t staged_since_last_asked(void)
 {
     static uint64_t before;
-    gpupool_statistics now = {0};
-    if (find_stats())
-        OK(find_stats()(0, &now, sizeof now));
+    gpupool_statistics now = statistics();
     uint64_t since = now.staged_copies - before;
     before = now.staged_copies;
     return since;

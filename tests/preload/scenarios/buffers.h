@@ -14,13 +14,8 @@ struct buffer {
 };
 
 struct buffer take_buffer(size_t size);
+void map_buffer(const struct buffer *buffer);
 void give_back_buffer(struct buffer buffer);
 
 /* Takes and gives back so often that one of that size is then cached. Gives the last. */
 struct buffer cycle_buffer(size_t size);
-
-/* Whether gpupool is there, and pools. */
-bool pools(void);
-
-/* Past gpupool. */
-size_t really_free_on_card(void);
