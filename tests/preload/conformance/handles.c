@@ -233,7 +233,12 @@ SCENARIO(freed_addresses_of_mapped_memory, COMPARED)
     CUmemGenericAllocationHandle handle;
     keep_the_cache();
     allocate(100);
-    struct buffer freed = cycle_buffer(UNIT);
+    cycle_buffer(UNIT);
+    struct buffer freed = take_buffer(UNIT);
+    OK(CU(cuMemUnmap)(freed.address, UNIT));
+    OK(CU(cuMemAddressFree)(freed.address, UNIT));
+    show('m', CU(cuMemMap)(freed.address, UNIT, 0, freed.handle, 0));
+    freed = cycle_buffer(UNIT);
     show('a', CU(cuMemAddressReserve)(&address, UNIT, 0, freed.address, 0));
     printf("at the hint: %d\n", address == freed.address);
     for (int round = 0; round < 2; round++) {

@@ -115,6 +115,7 @@ SCENARIO(a_handle_that_was_had_for_long_goes_straight_back, POOLED_ONLY)
 SCENARIO(an_engine_that_sleeps_and_wakes_frees_the_card_each_time, BARE_AND_POOLED | WHOLE_CARD)
 {
     lengthen_idle_time();
+    cache_one_offs();
     allocate(100);
     struct partner other = partner_start(WITHOUT_GPUPOOL);
     size_t most = most_of_the_card();

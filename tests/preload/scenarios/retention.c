@@ -48,6 +48,16 @@ SCENARIO(a_stream_ordered_pool_retains_what_is_taken_again_and_no_more, BARE_AND
     EXPECT(really_held(), pools() ? LARGE : 0);
 }
 
+SCENARIO(a_stream_ordered_pool_that_is_seldom_used_retains_nothing, POOLED_ONLY)
+{
+    setenv("GPUPOOL_IDLE_RELEASE", "100ms", 1);
+    allocate(100);
+    use(LARGE, 1);
+    clock_sleep(100 * MILLISECOND);
+    use(LARGE, 1);
+    EXPECT(really_held(), 0);
+}
+
 /* Without a summary or a log, only some calls are watched. */
 SCENARIO(a_pool_that_is_churned_after_a_long_calm_retains, HELPER)
 {

@@ -75,6 +75,26 @@ SCENARIO(a_handle_that_was_bound_or_given_to_a_network_card_is_not_cached, POOLE
     }
 }
 
+SCENARIO(a_handle_that_was_released_and_retained_again_is_not_leaked, POOLED_ONLY)
+{
+    keep_the_cache();
+    setenv("GPUPOOL_MAX_CACHED", "0", 1);
+    OK(cudaFree(NULL));
+    struct buffer buffer = take_buffer(4 * MIB);
+    OK(CU(cuMemRelease)(buffer.handle));
+    OK(CU(cuMemRetainAllocationHandle)(&buffer.handle, (void *)buffer.address));
+    expect_it_to_go_back(buffer);
+}
+
+SCENARIO(a_handle_whose_mapping_was_passed_to_a_free_is_not_cached, POOLED_ONLY)
+{
+    keep_the_cache();
+    cycle_buffer(4 * MIB);
+    struct buffer buffer = take_buffer(4 * MIB);
+    CU(cuMemFree_v2)(buffer.address);
+    expect_it_to_go_back(buffer);
+}
+
 SCENARIO(handles_are_not_cached_in_the_headroom, POOLED_ONLY)
 {
     setenv("GPUPOOL_HEADROOM", "90%", 1);
