@@ -1,7 +1,8 @@
 /*
- * Holding the program's work back, and waiting for the devices to go idle. Memory is released or
- * moved behind the program's back only inside a pause: a launch that slipped in would make the
- * driver's free wait, and every other thread with it, or would meet memory that is not mapped.
+ * Holding the program's work back, and waiting for the devices to go idle. A heap's memory is
+ * released or moved behind the program's back only inside a pause: a launch that slipped in would
+ * make the driver's free wait, and every other thread with it, or would meet memory that is not
+ * mapped.
  */
 #pragma once
 
