@@ -109,6 +109,8 @@
     X(cuGraphExecUpdate, "cuGraphExecUpdate", 10020, LEGACY, WHOLE_GRAPH())                        \
     X(cuGraphExecUpdate_v2, "cuGraphExecUpdate", 12000, LEGACY, WHOLE_GRAPH())                     \
     X(cuMemGetAccess, "cuMemGetAccess", 10020, LEGACY, QUERY(c))                                   \
+    X(cuMemGetAllocationPropertiesFromHandle, "cuMemGetAllocationPropertiesFromHandle", 10020,     \
+      LEGACY, SHARED_HANDLE(b))                                                                    \
     X(cuMemGetHandleForAddressRange, "cuMemGetHandleForAddressRange", 11070, LEGACY,               \
       SHARED_RANGE(b, c))                                                                          \
     X(cuMulticastBindMem, "cuMulticastBindMem", 12010, LEGACY, SHARED_HANDLE(c))                   \

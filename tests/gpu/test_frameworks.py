@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.scenarios import CONFIGURATIONS
 from tests.support import needs, run, shares_card, summary_counts
+from tests.tensors.stand_in import EXPANDABLE
 
 WORKLOADS = Path(__file__).parent / "workloads"
 
@@ -33,7 +34,7 @@ class Frameworks(unittest.TestCase):
 
     @needs("torch")
     def test_training_with_expandable_segments(self):
-        self.assert_same_results("training.py", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+        self.assert_same_results("training.py", **EXPANDABLE)
 
     @needs("torch", "cupy")
     @shares_card
@@ -64,6 +65,11 @@ class Frameworks(unittest.TestCase):
     @shares_card
     def test_tensors_shared_with_another_process_after_empty_cache(self):
         self.assert_same_results("shared_tensors.py")
+
+    @needs("torch")
+    @shares_card
+    def test_tensors_of_expandable_segments_shared_with_another_process(self):
+        self.assert_same_results("shared_tensors.py", **EXPANDABLE)
 
     @needs("numba_cuda", "pytest", "filecheck", "cffi")
     def test_numbas_own_tests_pass_and_fail_as_without_gpupool(self):

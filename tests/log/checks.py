@@ -44,7 +44,9 @@ def assert_consistent(events):
             continue
         assert key not in table, event
         table[key] = size
-        if event.get("source") == "pool":
+        if event.get("source") == "pool" and key[0] == "mapped":
+            assert segments.get(key) == size, event
+        elif event.get("source") == "pool":
             end = key[1] + event["actual"]
             inside = (
                 min(start + length, end) - max(start, key[1])

@@ -1,6 +1,7 @@
-"""Usage: reuse.py NAME. Loops that give memory back through the newer allocators, and take it again."""
+"""Usage: reuse.py NAME. Loops that give back what the newer allocators gave, and take it again."""
 
 import ctypes
+import random
 import sys
 
 import torch
@@ -36,16 +37,43 @@ def rounds():
         driver.call("cuCtxSynchronize")
 
 
+def read_byte(tensor):
+    byte = ctypes.c_ubyte()
+    address = ctypes.c_uint64(tensor.address)
+    driver.call("cuMemcpyDtoH_v2", ctypes.byref(byte), address, ctypes.c_size_t(1))
+    return byte.value
+
+
 def pages():
-    """Prints the driver's mappings in each step. Some tensors stay, so the pages come out of order."""
-    staying = [torch.empty(20) for _ in range(6)][::2]
-    for length in (5, 5, 5, 5, 2, 5, 2):
+    """Prints the driver's mappings in each step. Some tensors stay, as gradients do."""
+    chance, staying = random.Random(0), []
+    for step in range(30):
         before = driver.library().sim_calls(b"cuMemMap")
-        tensors = [torch.empty(size) for size in (60, 20, 100, 20, 40)[:length]]
-        del tensors
+        tensors = [
+            torch.empty(chance.choice((20, 40, 80)) if step else 700)
+            for _ in range(5 if step else 1)
+        ]
+        for mark, tensor in enumerate(tensors, 8 * step):
+            driver.call("cuMemsetD8_v2", ctypes.c_uint64(tensor.address), mark, ctypes.c_size_t(1))
+            tensor.mark = mark
+        assert all(read_byte(tensor) == tensor.mark for tensor in staying + tensors)
+        staying = chance.sample(tensors, 2) if step else []
+        del tensors, tensor
         torch.empty_cache()
         print(driver.library().sim_calls(b"cuMemMap") - before)
-    return staying
+
+
+def retained_page():
+    """As NCCL takes a tensor's handle."""
+    handle, tensor = ctypes.c_uint64(), torch.empty(20)
+    before = driver.library().sim_calls(b"cuMemRelease")
+    driver.call(
+        "cuMemRetainAllocationHandle", ctypes.byref(handle), ctypes.c_uint64(tensor.address)
+    )
+    driver.call("cuMemRelease", handle)
+    del tensor
+    torch.empty_cache()
+    assert driver.library().sim_calls(b"cuMemRelease") == before + 2
 
 
 globals()[sys.argv[1]]()

@@ -55,6 +55,14 @@ class Reuse(WithRunningJobs):
             self.row_of(job.pid, hits_total=198)
             self.assertRegex(gpupool("top").stdout, rf"{job.pid} .*\n +198  hits, 99")
 
-    def test_pytorchs_pages_are_handed_out_in_the_order_of_their_mappings(self):
-        mappings = self.job("pages", **EXPANDABLE).stdout.split()
-        self.assertEqual(mappings[3:], ["0"] * 4)
+    def test_pytorchs_pages_keep_their_mappings_in_any_order(self):
+        self.logged("pages", GPUPOOL_MAX_CACHED="100%", **EXPANDABLE)
+        assert_consistent(parse(self.log.read_text()))
+        self.assertEqual(self.done.stdout.split(), ["35"] + ["0"] * 29)
+
+    def test_a_driver_newer_than_gpupool_knows_sees_pytorchs_own_handles(self):
+        done = self.job("pages", GPUPOOL_MAX_CACHED="100%", SIM_VERSION=14000, **EXPANDABLE)
+        self.assertNotEqual(done.stdout.split()[1], "0")
+
+    def test_a_page_whose_handle_another_library_has_taken_is_not_cached(self):
+        self.job("retained_page", **EXPANDABLE)

@@ -70,6 +70,17 @@ static bool can_be_pooled(size_t size, const CUmemAllocationProp *properties,
            !properties->allocFlags.compressionType && !properties->allocFlags.usage;
 }
 
+/*
+ * PyTorch's allocator keeps its handles to itself, and asks for them before it says where they go.
+ * A newer driver could have a call that takes a handle, and that we would not translate.
+ */
+static bool takes_alias(void)
+{
+    int version = 0;
+    return call_noted_site()->is_pytorchs && DRIVER(cuDriverGetVersion, &version) == CUDA_SUCCESS &&
+           version <= DRIVER_NEWEST_KNOWN_VERSION;
+}
+
 static void note_growth(struct device *device)
 {
     struct context *context = context_current();
@@ -89,10 +100,14 @@ static CUresult create_on_card(struct request *request, const struct handle_requ
     CUresult result =
         SUPPLY(request, (began = events_clock(),
                          DRIVER(cuMemCreate, handle, request->size, properties, flags)));
-    if (result == CUDA_SUCCESS && pooled && handles_add(pooled, *handle, began))
+    CUmemGenericAllocationHandle real = result == CUDA_SUCCESS && handle ? *handle : 0;
+    CUmemGenericAllocationHandle value = real && pooled ? handles_add(pooled, real, began) : 0;
+    if (value) {
+        *handle = value;
         note_growth(request->device);
-    else
-        request_settle(request, NULL, result == CUDA_SUCCESS && handle ? *handle : 0);
+    } else {
+        request_settle(request, NULL, real);
+    }
     return result;
 }
 
@@ -113,7 +128,7 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     struct device *device = handle && properties ? request.device : NULL;
     const struct handle_request *pooled =
         device && can_be_pooled(size, properties, flags)
-            ? &(struct handle_request){device, &device->handles, size, *properties}
+            ? &(struct handle_request){device, &device->handles, size, *properties, takes_alias()}
             : NULL;
     remedies_note_page(size);
     CUmemGenericAllocationHandle cached = pooled ? handles_take(pooled) : 0;
@@ -184,6 +199,6 @@ CUresult program_handles_export(void *exported, CUmemGenericAllocationHandle han
 {
     if (handles_is_spilled(handle))
         return ipc_refuse_spilled();
-    handles_share(handle);
-    return DRIVER(cuMemExportToShareableHandle, exported, handle, type, flags);
+    CUmemGenericAllocationHandle real = handles_share(handle);
+    return DRIVER(cuMemExportToShareableHandle, exported, real, type, flags);
 }

@@ -69,6 +69,15 @@ static void forget_mapping(struct mapping *mapping)
     free(mapping);
 }
 
+/* For one whose mapping is gone, or is the least likely to be wanted. */
+static void take_first(struct handle *handle)
+{
+    if (!handle->is_cached)
+        return;
+    DL_DELETE(handle->class->cached, handle);
+    DL_PREPEND(handle->class->cached, handle);
+}
+
 static void unmap_kept(struct mapping *mapping)
 {
     struct reservation *reservation = mapping->reservation;
@@ -79,11 +88,7 @@ static void unmap_kept(struct mapping *mapping)
         DRIVER(cuMemAddressFree, reservation->address, reservation->size);
         forget_reservation(reservation);
     }
-    /* It has no mapping to lose now, so it is the best to take where none is expected. */
-    if (handle->is_cached) {
-        DL_DELETE(handle->class->cached, handle);
-        DL_PREPEND(handle->class->cached, handle);
-    }
+    take_first(handle);
 }
 
 static void catch_up(struct mapping *mapping)
@@ -93,7 +98,7 @@ static void catch_up(struct mapping *mapping)
     } else if (mapping->state == MAPPING_REUSED) {
         /* A new mapping has no access yet. */
         DRIVER(cuMemUnmap, mapping->address, mapping->size);
-        DRIVER(cuMemMap, mapping->address, mapping->size, 0, mapping->handle->value, 0);
+        DRIVER(cuMemMap, mapping->address, mapping->size, 0, mapping->handle->real, 0);
         mapping->state = MAPPING_PLAIN;
     }
 }
@@ -114,41 +119,6 @@ void addresses_catch_up_with(struct handle *handle)
     struct mapping *next;
     LL_FOREACH_SAFE (handle->mappings, mapping, next)
         catch_up(mapping);
-}
-
-/*
- * Predicting. A program asks for its handles before it says where they go, but a loop maps the same
- * addresses in the same order each time.
- */
-
-struct handle *addresses_predict(struct handle_class *class)
-{
-    const struct mapping *mapping = class->expected ? mapping_at(class->expected) : NULL;
-    class->expected = mapping ? mapping->successor : class->expected + class->key.size;
-    bool is_there = mapping && mapping->handle->is_cached && mapping->handle->class == class &&
-                    !mapping->reservation->is_kept;
-    return is_there ? mapping->handle : NULL;
-}
-
-static void note_map(struct mapping *mapping)
-{
-    struct handle_class *class = mapping->handle->class;
-    struct mapping *before = class->last ? mapping_at(class->last) : NULL;
-    if (before)
-        before->successor = mapping->address;
-    if (!class->last)
-        class->first = mapping->address;
-    class->last = mapping->address;
-    class->expected = mapping->successor;
-}
-
-static void note_unmap(const struct mapping *mapping)
-{
-    struct handle_class *class = mapping->handle->class;
-    class->last = 0;
-    class->expected = class->first;
-    if (mapping->reservation)
-        mapping->reservation->has_had_unmap = true;
 }
 
 /* Reservations. */
@@ -201,15 +171,39 @@ CUresult addresses_free(CUdeviceptr address, size_t size)
 
 /* Mappings. */
 
+/* Nothing that the program has written is in it, and nobody knows which memory it is. */
+static bool is_interchangeable(const struct handle *handle)
+{
+    return handle->class->key.has_aliases && handle->can_be_kept &&
+           (handle->is_cached || !handle->has_been_mapped);
+}
+
+static void exchange_memory(struct handle *taken, struct handle *other)
+{
+    struct handle before = *taken;
+    taken->real = other->real;
+    taken->mappings = other->mappings;
+    taken->mappings->handle = taken;
+    other->real = before.real;
+    other->mappings = before.mappings;
+    if (other->mappings)
+        other->mappings->handle = other;
+    take_first(other);
+}
+
 bool addresses_reuse(CUdeviceptr address, size_t size, struct handle *handle)
 {
-    struct mapping *mapping = handle->mappings;
-    if (!mapping || mapping->state != MAPPING_KEPT || mapping->address != address ||
-        mapping->size != size || mapping->reservation->is_kept)
+    struct mapping *mapping = mapping_at(address);
+    if (!mapping || mapping->state != MAPPING_KEPT || mapping->size != size ||
+        mapping->reservation->is_kept)
         return false;
-    mapping->state = MAPPING_REUSED;
-    note_map(mapping);
-    return true;
+    struct handle *other = mapping->handle;
+    if (other != handle && other->class == handle->class && is_interchangeable(handle) &&
+        is_interchangeable(other))
+        exchange_memory(handle, other);
+    if (mapping->handle == handle)
+        mapping->state = MAPPING_REUSED;
+    return mapping->handle == handle;
 }
 
 struct mapping *addresses_add(CUdeviceptr address, size_t size, struct handle *handle)
@@ -220,11 +214,9 @@ struct mapping *addresses_add(CUdeviceptr address, size_t size, struct handle *h
     *mapping = (struct mapping){.address = address,
                                 .size = size,
                                 .handle = handle,
-                                .reservation = reservation_around(address),
-                                .successor = address + size};
+                                .reservation = reservation_around(address)};
     tree_insert(&mappings, MAPPINGS_BY_ADDRESS, &mapping->node);
     LL_PREPEND(handle->mappings, mapping);
-    note_map(mapping);
     return mapping;
 }
 
@@ -249,13 +241,14 @@ bool addresses_keep(CUdeviceptr address, size_t size)
         return false;
     FOR_EACH_MAPPING_IN (mapping, address, size) {
         mapping->state = MAPPING_KEPT;
-        note_unmap(mapping);
+        mapping->reservation->has_had_unmap = true;
     }
     return true;
 }
 
 void addresses_remove(struct mapping *mapping)
 {
-    note_unmap(mapping);
+    if (mapping->reservation)
+        mapping->reservation->has_had_unmap = true;
     forget_mapping(mapping);
 }

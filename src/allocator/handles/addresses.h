@@ -23,16 +23,12 @@ struct mapping *addresses_mapping_in(CUdeviceptr address, size_t size);
 
 struct mapping *addresses_mapping_after(const struct mapping *mapping, CUdeviceptr end);
 
-/* The class's cached handle that is kept mapped where the program will probably map next, or NULL.
- */
-struct handle *addresses_predict(struct handle_class *class);
-
 /* The program's calls. `likely` is the handle that it will probably map there; it may be NULL. */
 CUresult addresses_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
                            unsigned long long flags, const struct handle *likely);
 CUresult addresses_free(CUdeviceptr address, size_t size);
 
-/* False where the handle has no such mapping to reuse, and the driver has to be asked. */
+/* False where no such mapping is kept that the handle can have, and the driver has to be asked. */
 bool addresses_reuse(CUdeviceptr address, size_t size, struct handle *handle);
 
 /* After the driver's cuMemMap. NULL where the host has no memory. */

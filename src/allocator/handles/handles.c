@@ -104,7 +104,8 @@ static void log_map(const struct handle *handle, CUdeviceptr address)
 
 static struct handle_class_key key_of(const struct handle_request *request)
 {
-    return (struct handle_class_key){request->size, request->pool, request->properties};
+    return (struct handle_class_key){request->size, request->pool, request->properties,
+                                     request->takes_alias};
 }
 
 static struct handle_class *find_class(const struct handle_request *request)
@@ -145,7 +146,7 @@ static void stop_keeping(struct handle *handle)
 {
     addresses_catch_up_with(handle);
     if (handle->release_is_withheld)
-        DRIVER(cuMemRelease, handle->value);
+        DRIVER(cuMemRelease, handle->real);
     handle->release_is_withheld = handle->can_be_kept = false;
 }
 
@@ -203,7 +204,8 @@ static void give_to_program(struct handle *handle, bool is_hit)
     ledger->card.counters.allocations++;
     ledger->card.counters.hits += is_hit && !is_spilled(handle);
     handle->references = 1;
-    handle->release_is_withheld = handle->is_cached = handle->is_at_old_addresses = false;
+    handle->release_is_withheld = handle->is_cached = false;
+    handle->has_been_mapped = handle->is_at_old_addresses = false;
     handle->is_pytorchs = call_noted_site()->is_pytorchs;
     handle->taken_at = clock_now();
     last_taken = handle->value;
@@ -214,10 +216,8 @@ CUmemGenericAllocationHandle handles_take(const struct handle_request *request)
 {
     LOCK_IF(is_used);
     struct handle_class *class = is_locked ? find_class(request) : NULL;
-    if (!class)
-        return 0;
-    struct handle *handle = addresses_predict(class);
-    if (!handle && !(handle = class->cached))
+    struct handle *handle = class ? class->cached : NULL;
+    if (!handle)
         return 0;
     DL_DELETE(class->cached, handle);
     device_lock(request->device);
@@ -226,14 +226,16 @@ CUmemGenericAllocationHandle handles_take(const struct handle_request *request)
     return handle->value;
 }
 
+/* An alias is the record's own address, which no handle of the driver's can equal. */
 static struct handle *record(const struct handle_request *request,
-                             CUmemGenericAllocationHandle value)
+                             CUmemGenericAllocationHandle real)
 {
     struct handle_class *class = join_class(request);
     struct handle *handle = class ? malloc(sizeof *handle) : NULL;
     if (handle) {
-        *handle = (struct handle){value, .class = class, .can_be_kept = true};
-        HASH_ADD(hh, handles, value, sizeof value, handle);
+        *handle = (struct handle){request->takes_alias ? (uintptr_t)handle : real, real,
+                                  .class = class, .can_be_kept = true};
+        HASH_ADD(hh, handles, value, sizeof real, handle);
         if (HASH_WAS_ADDED(handle))
             return handle;
     }
@@ -242,29 +244,30 @@ static struct handle *record(const struct handle_request *request,
     return NULL;
 }
 
-bool handles_add(const struct handle_request *request, CUmemGenericAllocationHandle value,
-                 uint64_t began)
+CUmemGenericAllocationHandle handles_add(const struct handle_request *request,
+                                         CUmemGenericAllocationHandle real, uint64_t began)
 {
     struct device *device = request->device;
     LOCK_IF(is_used = true);
     /* The driver has reused a value that we still have, where a release went round the hooks. */
-    struct handle *stale = is_locked ? find(value) : NULL;
+    struct handle *stale = is_locked ? find(real) : NULL;
     if (stale)
         stale->can_be_kept = false;
-    struct handle *handle = is_locked && !stale ? record(request, value) : NULL;
+    struct handle *handle = is_locked && !stale ? record(request, real) : NULL;
     if (!handle)
-        return false;
+        return 0;
     device_lock(device);
-    if (!(handle->segment = pool_add_segment(request->pool, value, request->size, SEGMENT_LARGE))) {
+    if (!(handle->segment =
+              pool_add_segment(request->pool, handle->value, request->size, SEGMENT_LARGE))) {
         device_unlock(device);
         forget(handle);
-        return false;
+        return 0;
     }
     usage_remove_unpooled(request->pool->usage, request->size);
     log_segment(handle, EVENT_SEGMENT_ALLOC, began);
     give_to_program(handle, false);
     give_back_unlock(device, request->pool, cache_evict_surplus(request->pool));
-    return true;
+    return handle->value;
 }
 
 /* The end of the program's use. */
@@ -351,7 +354,7 @@ static CUresult map_anew(CUdeviceptr address, size_t size, size_t offset,
     addresses_catch_up(address, size);
     if (handle)
         addresses_catch_up_with(handle);
-    CUresult result = DRIVER(cuMemMap, address, size, offset, value, flags);
+    CUresult result = DRIVER(cuMemMap, address, size, offset, handle ? handle->real : value, flags);
     if (result != CUDA_SUCCESS)
         return result;
     note_unmapped(address, size); /* by a call that we do not follow, such as cuMemFree */
@@ -377,6 +380,7 @@ CUresult handles_map(CUdeviceptr address, size_t size, size_t offset,
     if (result != CUDA_SUCCESS || !(handle = find(value)))
         return result;
     log_map(handle, address);
+    handle->has_been_mapped = true;
     const struct reservation *reservation = handle->mappings ? handle->mappings->reservation : NULL;
     handle->is_at_old_addresses = reservation && reservation->has_had_unmap;
     return CUDA_SUCCESS;
@@ -422,12 +426,17 @@ CUresult handles_retain(CUmemGenericAllocationHandle *value, void *address)
     LOCK_IF(is_used);
     if (is_locked)
         addresses_catch_up((CUdeviceptr)address, 1);
+    /* The caller gets the driver's own value, so what it does with that is not followed. */
+    const struct mapping *mapping =
+        is_locked ? addresses_mapping_in((CUdeviceptr)address, 1) : NULL;
+    if (mapping && mapping->handle->class->key.has_aliases)
+        stop_keeping(mapping->handle);
     CUresult result = DRIVER(cuMemRetainAllocationHandle, value, address);
     struct handle *handle = is_locked && result == CUDA_SUCCESS ? find(*value) : NULL;
     if (!handle)
         return result;
     if (handle->release_is_withheld)
-        DRIVER(cuMemRelease, handle->value);
+        DRIVER(cuMemRelease, handle->real);
     handle->release_is_withheld = false;
     handle->references++;
     return CUDA_SUCCESS;
@@ -460,7 +469,8 @@ CUresult handles_release(CUmemGenericAllocationHandle value)
     if (handle && handle->release_is_withheld)
         return CUDA_ERROR_INVALID_VALUE;
     bool withholds = handle && handle->can_be_kept && handle->references == 1;
-    CUresult result = withholds ? CUDA_SUCCESS : DRIVER(cuMemRelease, value);
+    CUresult result =
+        withholds ? CUDA_SUCCESS : DRIVER(cuMemRelease, handle ? handle->real : value);
     if (!handle || result != CUDA_SUCCESS)
         return result;
     handle->release_is_withheld = withholds;
@@ -478,12 +488,13 @@ void handles_catch_up(CUdeviceptr address, size_t size)
         addresses_catch_up(address, size);
 }
 
-void handles_share(CUmemGenericAllocationHandle value)
+CUmemGenericAllocationHandle handles_share(CUmemGenericAllocationHandle value)
 {
     LOCK_IF(is_used);
     struct handle *handle = is_locked ? find(value) : NULL;
     if (handle && !handle->is_cached)
         stop_keeping(handle);
+    return handle ? handle->real : value;
 }
 
 void handles_share_range(CUdeviceptr address, size_t size)

@@ -13,17 +13,20 @@ struct handle_request {
     struct pool *pool;
     size_t size;
     CUmemAllocationProp properties;
+    /* It gets a value of ours, so that its memory can be chosen when it is mapped. */
+    bool takes_alias;
 };
 
 /* A cached one, or 0. */
 CUmemGenericAllocationHandle handles_take(const struct handle_request *request);
 
 /*
- * For a new one from the driver, whose size the pool's usage counts as `unpooled` until now. False,
- * with nothing changed, where the host has no memory. `began` is from events_clock.
+ * For a new one from the driver, whose size the pool's usage counts as `unpooled` until now. Gives
+ * the program's value; or 0, with nothing changed, where the host has no memory. `began` is from
+ * events_clock.
  */
-bool handles_add(const struct handle_request *request, CUmemGenericAllocationHandle value,
-                 uint64_t began);
+CUmemGenericAllocationHandle handles_add(const struct handle_request *request,
+                                         CUmemGenericAllocationHandle real, uint64_t began);
 
 /* The program's other calls. They serve any handle, and pass on to the driver what they must. */
 CUresult handles_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
@@ -40,8 +43,11 @@ CUresult handles_free_addresses(CUdeviceptr address, size_t size);
 /* Before the driver is asked anything else about a range. It must not see what is only kept. */
 void handles_catch_up(CUdeviceptr address, size_t size);
 
-/* Before anyone else can reach a handle, or tell it from another. It is then never cached. */
-void handles_share(CUmemGenericAllocationHandle value);
+/*
+ * Before anyone else can reach a handle, or tell it from another. It is then never cached. The
+ * first gives the value to pass to the driver.
+ */
+CUmemGenericAllocationHandle handles_share(CUmemGenericAllocationHandle value);
 void handles_share_range(CUdeviceptr address, size_t size);
 
 bool handles_is_spilled(CUmemGenericAllocationHandle value);

@@ -10,21 +10,18 @@ struct handle_class {
         size_t size;
         struct pool *pool;
         CUmemAllocationProp properties;
+        uint64_t has_aliases; /* as wide as the rest, so that the key has no padding */
     } key;
     UT_hash_handle hh;
     struct device *device;
     size_t members;
     struct handle *cached; /* the best to take first */
-
-    /* Addresses that they were mapped at since the last unmap, and the likely next one; or 0. */
-    CUdeviceptr first;
-    CUdeviceptr last;
-    CUdeviceptr expected;
 };
 
 /* One from cuMemCreate. It is a segment of its class's pool, with one block. */
 struct handle {
-    CUmemGenericAllocationHandle value;
+    CUmemGenericAllocationHandle value; /* the program's: the driver's, or an alias */
+    CUmemGenericAllocationHandle real;
     UT_hash_handle hh;
     struct handle_class *class;
     struct segment *segment;
@@ -34,6 +31,7 @@ struct handle {
     bool can_be_kept;
     bool is_cached;
     bool is_pytorchs;
+    bool has_been_mapped;     /* since it was taken */
     bool is_at_old_addresses; /* in a reservation where the program had unmapped something */
     uint64_t taken_at;
     struct handle *prev; /* among the cached */
@@ -52,7 +50,6 @@ struct mapping {
     } state;
     struct handle *handle;
     struct reservation *reservation; /* may be NULL */
-    CUdeviceptr successor;           /* what the program mapped after it, last time */
     struct mapping *next;            /* of the same handle */
 };
 
