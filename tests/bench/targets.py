@@ -86,7 +86,7 @@ def held_against_stock(row: str) -> Target:
 
 def left_by_jax(results: Results) -> float:
     cells = results.finished(JAX_DROPPED)
-    return float(cells[SYNC].held - cells[BARE].held) / MIB
+    return float((cells[SYNC].held - cells[BARE].held) / MIB)
 
 
 def hits(trace: str, bound: float, is_goal: bool = False) -> Target:

@@ -19,18 +19,18 @@ def loss(weights: list[Any], batch: Any) -> Any:
     return (batch * batch).mean()
 
 
-@jax.jit
 def update(weights: list[Any], batch: Any) -> list[Any]:
     gradients = jax.grad(loss)(weights, batch)
     return [layer - 1e-9 * slope for layer, slope in zip(weights, gradients, strict=True)]
 
 
 def main() -> None:
+    compiled = jax.jit(update)
     batch = jnp.linspace(0, 1, 4096 * 1024).reshape(4096, 1024)
     latest = [jnp.full((1024, 1024), 1 / 1024) for _ in range(48)]
 
     def step() -> None:
-        latest[:] = jax.block_until_ready(update(latest, batch))
+        latest[:] = jax.block_until_ready(compiled(latest, batch))
 
     def expression() -> None:
         latest[0] = (jnp.tanh(batch * 2 + 1) * batch - jnp.exp(-batch)).block_until_ready()
