@@ -132,8 +132,9 @@ static void read_and_write(struct range *range, size_t unit)
     unsigned word = 0;
     if (!show('x', CU(cuMemcpyDtoH_v2)(&word, address, sizeof word)))
         return;
-    EXPECT(handle != NULL, true);
-    EXPECT(handle->word == 0 || word == handle->word, true);
+    EXPECT(handle && (handle->word == 0 || word == handle->word), true);
+    if (!handle)
+        return;
     handle->word = ++last_word;
     OK(CU(cuMemcpyHtoD_v2)(address, &handle->word, sizeof word));
     OK(CU(cuCtxSynchronize)());
