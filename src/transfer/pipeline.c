@@ -30,6 +30,9 @@
 #define PARTS_FOR_ALL_THREADS 8
 #define LEAST_FAULTED_AT_ONCE (256 * KIB)
 
+/* Up to this size the caller alone is quicker. Reading needs few faults, or none. */
+#define MOST_READ_BY_CALLER (8 * MIB)
+
 /* The caller touches mapped pages several times as fast as this, and new ones far slower. */
 #define LEAST_BYTES_TOUCHED_IN_A_NANOSECOND 40
 #define TOUCHED_AT_FIRST (32 * KIB)
@@ -90,10 +93,12 @@ static uintptr_t touch_while_quick(uintptr_t at, uintptr_t end, bool writes)
 bool pipeline_fault_in(const struct pageable_copy *copy, struct workers_job *job)
 {
     uintptr_t end = (uintptr_t)copy->host + size_min(copy->size, WINDOW);
-    uintptr_t at = touch_while_quick((uintptr_t)copy->host, end, !copy->to_device);
+    bool is_small_read = copy->to_device && copy->size <= MOST_READ_BY_CALLER;
+    uintptr_t at = is_small_read ? (uintptr_t)copy->host
+                                 : touch_while_quick((uintptr_t)copy->host, end, !copy->to_device);
     int advice = copy->to_device ? MADV_POPULATE_READ : MADV_POPULATE_WRITE;
     /* An older kernel refuses the advice even for no bytes. */
-    if (at == end || madvise(NULL, 0, advice) != 0) {
+    if (is_small_read || at == end || madvise(NULL, 0, advice) != 0) {
         touch_pages(at, end, !copy->to_device);
         return true;
     }

@@ -49,7 +49,7 @@ def newer_allocator_rows() -> list[Row]:
         for name, work in ((JAX_STEP, "step"), (JAX_EXPRESSION, "expression")):
             command = program("arrays", work)
             entries = with_and_without(command, PLATFORM) | {OWN: Entry(command, JAX)}
-            rows.append(Row(name, entries, processes=3))
+            rows.append(Row(name, entries, turns=2))
         rows.append(Row(JAX_DROPPED, {}, measure_itself=left_after_dropping))
     if importlib.util.find_spec("torchvision"):
         expandable = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}

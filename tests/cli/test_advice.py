@@ -80,6 +80,16 @@ class Advice(WithFiles):
             notes = " ".join(self.report(log)["notes"])
             self.assertEqual("Under PyTorch's own cache" in notes, has_note, (size, freed))
 
+    def test_jax_that_frees_its_pages_has_no_cache(self):
+        for freed in (False, True):
+            log = Log()
+            stack = log.stack(library="/site-packages/jax_plugins/xla_cuda13/xla_cuda_plugin.so")
+            for _ in range(10):
+                block = log.alloc(4 * MIB, kind="mapped", stack=stack)
+                if freed:
+                    log.free(block)
+            self.assertEqual("JAX's own cache" in " ".join(self.report(log)["notes"]), not freed)
+
     def test_each_cause_of_a_failure(self):
         for size, fields, words in (
             (GIB, {"cause": "limit", "held": 2 * GIB}, "room beyond GPUPOOL_LIMIT"),

@@ -117,10 +117,9 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 {
     ENTER();
     const struct range *memory = memory_allocation_around(handle);
-    REQUIRE(memory && flags == 0 && is_reserved(address, size) &&
-                !any_overlaps(mappings, address, size),
-            CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(memory && flags == 0 && is_reserved(address, size), CUDA_ERROR_INVALID_VALUE);
     REQUIRE(offset == 0 && size == memory->size, CUDA_ERROR_NOT_SUPPORTED);
+    REQUIRE(!any_overlaps(mappings, address, size), CUDA_ERROR_INVALID_VALUE);
     if (mmap((void *)address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory_file,
              (off_t)(handle - memory_start)) == MAP_FAILED)
         sim_abort("cannot map a handle", address);

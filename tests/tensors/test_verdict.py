@@ -103,6 +103,10 @@ class Causes(WithJobs):
         self.assert_succeeds("after_jax", XLA_PYTHON_CLIENT_PREALLOCATE="false")
         self.assert_cause("after_jax needed", "unknown", XLA_PYTHON_CLIENT_PREALLOCATE="false")
 
+    def test_jaxs_arrays_are_not_reserved_under_its_platform_allocator(self):
+        verdict = self.verdict("after_jax", XLA_PYTHON_CLIENT_ALLOCATOR="platform")
+        self.assert_has(verdict["libraries"][0], name="JAX", basis=None)
+
     def test_a_refused_graph_launch_is_not_blamed_on_the_last_allocation(self):
         verdict = self.verdict("graph_that_allocates", GPUPOOL_LIMIT="700M", **NO_RECLAIM)
         self.assertRegex(verdict["line"], "^driver.py")

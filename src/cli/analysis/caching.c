@@ -14,6 +14,7 @@ static struct framework_use use_of(const struct account *account)
     const struct holdings *allocated = &account->holders.allocated;
     struct framework_use use = {0};
     bool has_odd_sizes = false;
+    bool has_jax = false;
     for (size_t i = 0; i < allocated->count; i++) {
         const struct module_file *caller = stacks_caller(account->stacks, allocated->of[i].stack);
         if (!caller || !caller->framework ||
@@ -22,9 +23,11 @@ static struct framework_use use_of(const struct account *account)
         use.largest = use.largest ? use.largest : caller->framework;
         use.bytes += allocated->of[i].blocks.bytes;
         has_odd_sizes |= allocated->of[i].blocks.bytes % DRIVER_PAGE != 0;
+        has_jax |= framework_named(caller->framework) == FRAMEWORK_JAX;
     }
-    /* A cache seldom frees; PyTorch's does in empty_cache(), but asks only for whole pages. */
-    use.has_cache_off = has_odd_sizes && account->frees > account->allocations / 2;
+    /* A cache seldom frees; PyTorch's does in empty_cache(), but asks only for whole pages. So does
+     * JAX, even without a cache. */
+    use.has_cache_off = (has_odd_sizes || has_jax) && account->frees > account->allocations / 2;
     return use;
 }
 

@@ -87,18 +87,19 @@ static const struct site_name *name_of_frame(struct sites *sites, struct label_k
     return name_for(sites, key, text_end(&text));
 }
 
-static bool jax_preallocates(void)
+static enum event_basis basis_of_jax(void)
 {
     const char *wanted = getenv("XLA_PYTHON_CLIENT_PREALLOCATE");
-    const char *allocator = getenv("XLA_PYTHON_CLIENT_ALLOCATOR");
-    return !text_starts_with_any(wanted, ANY_OF("false", "False", "0")) &&
-           !text_starts_with_any(allocator, ANY_OF("platform"));
+    if (text_starts_with_any(getenv("XLA_PYTHON_CLIENT_ALLOCATOR"), ANY_OF("platform")))
+        return BASIS_NONE;
+    return text_starts_with_any(wanted, ANY_OF("false", "False", "0")) ? BASIS_RESERVED
+                                                                       : BASIS_PREALLOCATED;
 }
 
 static enum event_basis basis_of(enum site_kind kind, enum framework framework)
 {
-    if (framework == FRAMEWORK_JAX && jax_preallocates())
-        return BASIS_PREALLOCATED;
+    if (framework == FRAMEWORK_JAX)
+        return basis_of_jax();
     return kind == SITE_TENSOR_CACHE || framework_table[framework].hides_cache ? BASIS_RESERVED
                                                                                : BASIS_NONE;
 }
