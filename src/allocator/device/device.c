@@ -44,12 +44,15 @@ static void describe(struct device *device)
 
 struct device *device_create(CUdevice ordinal)
 {
+    /* Nobody reads this. It spares each unlock a test for whether there is anywhere to write. */
+    static struct shared_cache unpublished;
     struct device *device = calloc(1, sizeof *device);
     if (!device || DRIVER(cuDeviceTotalMem_v2, &device->capacity, ordinal) != CUDA_SUCCESS) {
         free(device);
         return NULL;
     }
     device->ordinal = ordinal;
+    device->shared = &unpublished;
     describe(device);
     device->lock.rank = LOCK_DEVICE;
     struct policy policy = policy_for_device(process_settings(), ordinal, device->capacity);
@@ -133,9 +136,8 @@ void device_unlock(struct device *device)
     /* At most `at_risk` of the deferred bytes can end up stranded, so the rest can be offered. */
     if (UNLIKELY(device->deferred_in_large_segments > 0))
         to_give += size_left(device->deferred_in_large_segments, usage->at_risk);
-    if (device->shared)
-        shared_cache_update(device->shared, to_give,
-                            usage->pending + usage->releasing + usage->retention);
+    shared_cache_update(device->shared, to_give,
+                        usage->pending + usage->releasing + usage->retention);
     spin_lock_release(&device->lock);
     if (problem) {
         MESSAGE("broken invariant on device %d: %s", device->ordinal, problem);

@@ -46,7 +46,7 @@ struct device {
     struct ledger ledger;
     struct pool handles; /* these two have the program's, which outlive contexts; see handles.h */
     struct pool spilled_handles;
-    struct shared_cache *shared; /* what other processes see; NULL before the first segment */
+    struct shared_cache *shared; /* what other processes see, once it is `published` */
     struct context *contexts;    /* only grows, so a walk may drop the lock on the way */
     struct inflight *inflight;   /* newest first */
     size_t deferred_in_large_segments;

@@ -33,9 +33,13 @@ static bool keeps_a_cache(void)
     return process_settings()->mode == MODE_POOL;
 }
 
-static void publish_cache(struct device *device)
+/* NULL where this process shares nothing. */
+static struct shared_cache *publish_cache(struct device *device)
 {
-    device->shared = neighbours_publish(device->ordinal, device->card);
+    struct shared_cache *shared = neighbours_publish(device->ordinal, device->card);
+    if (shared)
+        device->shared = shared;
+    return shared;
 }
 
 static unsigned frameworks_on_offer(const struct device *device)
@@ -64,8 +68,7 @@ static void tend_cache(struct device *device)
     struct event tensors = {0};
     live_totals((uint32_t)device->ordinal, TOTALS_OF_RUN, &tensors);
     device_lock(device);
-    publish_cache(device);
-    struct shared_cache *shared = device->shared;
+    struct shared_cache *shared = publish_cache(device);
     if (shared) {
         struct balance balance = ledger_device_balance(&device->ledger);
         shared->offers_frameworks = frameworks != 0;
@@ -180,7 +183,7 @@ void background_watch(struct device *device)
     if (!keeps_a_cache())
         return;
     device_lock(device);
-    if (!device->shared)
+    if (!device->shared->published)
         publish_cache(device);
     device_unlock(device);
 }
