@@ -1,4 +1,4 @@
-"""The library's calls. They run on a thread of its own, with the garbage collector off."""
+"""The library's calls. They run on a thread of its own, while nothing is collected."""
 
 import contextlib
 from typing import Any

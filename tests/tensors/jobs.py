@@ -482,32 +482,46 @@ def watches_the_collector():
     """The inspector makes thousands of objects as it is loaded, which would start a collection."""
     gc.collect()
     gc.set_threshold(300)
+    settings = collectors_settings()
     collections = []
     gc.callbacks.append(lambda *_: collections.append(threading.get_ident()))
     assert not torch.native.tensor_allocate(2000 << 20)
     torch.tell_of_error()
-    assert gc.isenabled() and set(collections) <= {threading.get_ident()}
+    assert collectors_settings() == settings and set(collections) <= {threading.get_ident()}
 
 
-def child_collects():
-    if os.fork() == 0:
-        os._exit(gc.isenabled())
-    return os.waitstatus_to_exitcode(os.wait()[1]) == 1
-
-
-def forks_during_an_inspection():
-    """The inspector has the collector off, and its thread does not come along to turn it on."""
+@contextlib.contextmanager
+def an_inspection():
+    """Its body starts while another thread's error is being inspected."""
     many = [[] for _ in range(300_000)]
     sys.setswitchinterval(0.0001)
     failing = threading.Thread(target=lambda: (driver.use(0), skip(2000)))
     failing.start()
-    while gc.isenabled():
+    while "<gpupool>" not in {each.f_code.co_filename for each in sys._current_frames().values()}:
         assert failing.is_alive(), "the inspection was missed"
-    assert child_collects()
+    yield many
     failing.join()
-    gc.disable()
-    assert not child_collects(), "the program's own choice must stand"
-    return many
+
+
+def collectors_settings():
+    return gc.isenabled(), gc.get_threshold()
+
+
+def forks_during_an_inspection():
+    """The inspector's thread does not come along to let the child collect again."""
+    settings = collectors_settings()
+    with an_inspection():
+        if os.fork() == 0:
+            os._exit(collectors_settings() != settings)
+        assert os.wait()[1] == 0
+
+
+def sets_the_collector_during_an_inspection():
+    older = gc.get_threshold()[1:]
+    with an_inspection():
+        gc.disable()
+        gc.set_threshold(1234)
+    assert collectors_settings() == (False, (1234, *older)), collectors_settings()
 
 
 def asks_for_the_verdict():

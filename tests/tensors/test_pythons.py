@@ -22,6 +22,9 @@ class ThisPython(WithJobs):
     def test_a_fork_during_an_inspection(self):
         self.job("forks_during_an_inspection")
 
+    def test_the_programs_choice_for_the_collector_stands(self):
+        self.job("sets_the_collector_during_an_inspection")
+
     def test_a_flush(self):
         self.jobs = JOBS.with_name("rescues.py")
         self.job("after_both")

@@ -33,6 +33,51 @@ static struct {
 
 /* On the inspector's thread, with the GIL. */
 
+/*
+ * A collection would free what the verdict is about, and run the program's finalizers here. It is
+ * put off by the thresholds, not by gc.disable, because a threshold that another thread sets
+ * meanwhile can be told from ours.
+ */
+static void put_off_collections(bool puts_off)
+{
+    enum {
+        NEVER = 1000000007
+    };
+    static const int ours[] = {NEVER, NEVER, NEVER};
+    static int programs[3];
+    const struct python_api *python = python_runtime_api();
+    python->PyErr_Clear();
+    int now[3];
+    void *gc = python->PyImport_ImportModule("gc");
+    void *thresholds = gc ? python->PyObject_CallMethod(gc, "get_threshold", NULL) : NULL;
+    if (thresholds && python->PyArg_ParseTuple(thresholds, "iii", &now[0], &now[1], &now[2])) {
+        for (int i = 0; i < 3; i++)
+            programs[i] = now[i] == NEVER ? programs[i] : now[i];
+        const int *next = puts_off ? ours : programs;
+        python->Py_DecRef(
+            python->PyObject_CallMethod(gc, "set_threshold", "iii", next[0], next[1], next[2]));
+    }
+    python->PyErr_Clear();
+    python->Py_DecRef(thresholds);
+    python->Py_DecRef(gc);
+}
+
+/* The inspector's thread does not come along. */
+static void *in_forked_child(void *self, void *no_arguments)
+{
+    put_off_collections(false);
+    return python_runtime_api()->PyBool_FromLong(true);
+}
+
+static void stop_collector(void)
+{
+    static const struct python_method method = {"gpupool_restart_collector", in_forked_child,
+                                                PYTHON_NO_ARGUMENTS, NULL};
+    static bool is_registered;
+    is_registered = is_registered || python_runtime_call_in_forked_child(&method);
+    put_off_collections(true);
+}
+
 /* Borrowed. NULL after an error. */
 static void *function_named(const char *name)
 {
@@ -53,11 +98,13 @@ static void *function_named(const char *name)
 static void get_numbers(const char *name)
 {
     const struct python_api *python = question.python;
+    stop_collector();
     void *function = function_named(name);
     void *answer = function ? python->PyObject_CallFunction(function, "k", question.thread) : NULL;
     if (answer)
         python->PyArg_ParseTuple(answer, "K|K", &question.numbers[0], &question.numbers[1]);
     python->Py_DecRef(answer);
+    put_off_collections(false);
 }
 
 /* A job that gets over its failures in silence does not pay for compiling the inspector. */
@@ -107,6 +154,7 @@ static void get_inspection(void)
     const char *why = "";
     const char *remedy = "";
     int is_unfinished = 0;
+    stop_collector();
     void *function = function_named("inspect_failure");
     void *answer = function ? call_inspect_failure(function, &question.shortage) : NULL;
     if (answer &&
@@ -121,40 +169,13 @@ static void get_inspection(void)
     found.is_unfinished = is_unfinished;
     question.shortage.inspection = found;
     python->Py_DecRef(answer);
-}
-
-static bool has_stopped_collector;
-
-static void restart_collector(void)
-{
-    if (has_stopped_collector)
-        python_runtime_api()->PyGC_Enable();
-    has_stopped_collector = false;
-}
-
-/* The inspector's thread does not come along. */
-static void *in_forked_child(void *self, void *no_arguments)
-{
-    restart_collector();
-    return python_runtime_api()->PyBool_FromLong(true);
-}
-
-/* A collection would free what the verdict is about, and run the program's finalizers here. */
-static void stop_collector(void)
-{
-    static const struct python_method method = {"gpupool_restart_collector", in_forked_child,
-                                                PYTHON_NO_ARGUMENTS, NULL};
-    static bool is_registered;
-    has_stopped_collector = question.python->PyGC_Disable();
-    is_registered = is_registered || python_runtime_call_in_forked_child(&method);
+    put_off_collections(false);
 }
 
 static void answer_question(void *unused)
 {
-    stop_collector();
     if (question.state == ASKED)
         question.function();
-    restart_collector();
 }
 
 static void *run(void *unused)

@@ -39,8 +39,6 @@ struct python_method {
     X(void *, PyDict_GetItemString, (void *, const char *))                      \
     X(int, PyDict_SetItemString, (void *, const char *, void *))                 \
     X(void *, PyEval_GetBuiltins, (void))                                        \
-    X(int, PyGC_Disable, (void))                                                 \
-    X(int, PyGC_Enable, (void))                                                  \
     X(void, PyErr_GetExcInfo, (void **, void **, void **))                       \
     X(void *, PySys_GetObject, (const char *))                                   \
     X(int, PyArg_ParseTuple, (void *, const char *, ...))                        \

@@ -97,7 +97,7 @@ static const struct interpreter_layout *layout_of(const char *version)
 static bool find_functions(struct python_api *found, void *handle)
 {
     dlsym_function *find = libc_dlsym();
-    bool whole = true;
+    bool whole = find(handle, "PyGC_Disable"); /* new in 3.10, the oldest that we call */
 #define FIND(result, name, parameters) whole &= (found->name = find(handle, #name)) != NULL;
     PYTHON_CALLED(FIND)
     found->is_finalizing = find(handle, "Py_IsFinalizing");
