@@ -507,13 +507,20 @@ def collectors_settings():
     return gc.isenabled(), gc.get_threshold()
 
 
+def child_has(settings):
+    if os.fork() == 0:
+        os._exit(collectors_settings() != settings)
+    return os.wait()[1] == 0
+
+
 def forks_during_an_inspection():
     """The inspector's thread does not come along to let the child collect again."""
     settings = collectors_settings()
     with an_inspection():
-        if os.fork() == 0:
-            os._exit(collectors_settings() != settings)
-        assert os.wait()[1] == 0
+        assert child_has(settings)
+    gc.disable()
+    gc.set_threshold(1234)
+    assert child_has(collectors_settings()), "the program's own choice must stand"
 
 
 def sets_the_collector_during_an_inspection():
