@@ -72,7 +72,6 @@ gpupool_status gpupool_frees_are_deferred(int *deferred)
     REQUIRE(deferred, "deferred is null");
     *deferred = 0;
     TRY(devices_load_driver());
-    *deferred = process_is_pooling() && process_settings()->mode == MODE_POOL &&
-                process_settings()->free == FREE_DEFERRED;
+    *deferred = process_is_caching() && process_settings()->free == FREE_DEFERRED;
     return GPUPOOL_OK;
 }

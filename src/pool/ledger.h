@@ -36,8 +36,7 @@ struct ledger {
     struct usage pinned;  /* host memory that the device's contexts have pinned */
     struct usage spilled; /* host memory in place of the card's */
     struct unpooled unpooled;
-    struct counters
-        retained; /* those of them that came from a stream-ordered pool under retention */
+    struct counters retained; /* of those, the ones from a stream-ordered pool under retention */
     struct measurement measured;
     struct history history;
 

@@ -86,8 +86,7 @@ struct usage {
     size_t live_in_stream_pools;
     size_t graphs;
 
-    /* The release threshold that we have given the default one, and what it last had free under it.
-     */
+    /* The default pool's release threshold, as we set it, and what was last free under it. */
     size_t retention;
     size_t cached_by_driver;
 

@@ -60,14 +60,13 @@ static CUmemGenericAllocationHandle take_spilled(struct request *request)
 
 /* Creating. */
 
-/* Compressible memory is scarce, and the tiles of sparse arrays are mapped by calls of their own.
- */
+/* Compressible memory is scarce, and sparse arrays' tiles are mapped by calls of their own. */
 static bool can_be_pooled(size_t size, const CUmemAllocationProp *properties,
                           unsigned long long flags)
 {
-    return process_is_pooling() && process_settings()->mode == MODE_POOL && flags == 0 &&
-           size % DRIVER_PAGE == 0 && !properties->win32HandleMetaData &&
-           !properties->allocFlags.compressionType && !properties->allocFlags.usage;
+    return process_is_caching() && flags == 0 && size % DRIVER_PAGE == 0 &&
+           !properties->win32HandleMetaData && !properties->allocFlags.compressionType &&
+           !properties->allocFlags.usage;
 }
 
 /*

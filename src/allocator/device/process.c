@@ -200,3 +200,8 @@ bool process_is_pooling(void)
 {
     return process_active() && !pooling_stopped;
 }
+
+bool process_is_caching(void)
+{
+    return process_is_pooling() && settings.mode == MODE_POOL;
+}

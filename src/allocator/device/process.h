@@ -40,3 +40,6 @@ void process_note_driver_in_use(void);
 /* From here on allocations go to the driver. Blocks already handed out can still be freed. */
 void process_stop_pooling(void);
 bool process_is_pooling(void);
+
+/* The same, and freed memory may be kept, which it is not in observe mode. */
+bool process_is_caching(void);

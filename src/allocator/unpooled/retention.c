@@ -109,7 +109,7 @@ struct retention_watch retention_begin(struct context *context, CUmemoryPool poo
     int ordinal = context->device->ordinal;
     struct retention *retention = &retentions[ordinal];
     CUmemoryPool usual = retention->pool;
-    if (!process_is_pooling() || process_settings()->mode != MODE_POOL)
+    if (!process_is_caching())
         return (struct retention_watch){0};
     if (!usual &&
         IN_RELAXED_MODE(DRIVER(cuDeviceGetDefaultMemPool, &usual, ordinal)) == CUDA_SUCCESS)
@@ -219,8 +219,7 @@ static struct device *device_of(CUmemoryPool pool)
     return NULL;
 }
 
-/* cudaMemGetInfo counts what is retained as free, so a program that adds these would overrate it.
- */
+/* cudaMemGetInfo counts what is retained as free, so adding these would count it twice. */
 static bool shows_what_is_held(CUmemPool_attribute attribute)
 {
     return attribute == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT ||

@@ -187,8 +187,7 @@ static uint64_t allocate_handle(struct model *model, const struct call *call)
     return handle;
 }
 
-/* A log has no synchronises, so the hits are those that were recorded, if the settings allow them.
- */
+/* A log has no synchronises, so the hits are the recorded ones, if the settings allow them. */
 static void count_retained(struct model *model, const struct call *call)
 {
     const struct policy *policy = &model->usage.policy;

@@ -18,9 +18,9 @@
 
 #define ALLOCATE_ARRAY(size, ...) ALLOCATE(KIND_ARRAY, size, array, __VA_ARGS__)
 
-#define RELEASE(kind, key, span, ...)                                 \
-    struct claim *claims = charges_take(kind, (uint64_t)(key), span); \
-    return charges_settle(claims, DRIVER(__VA_ARGS__))
+#define DESTROY_ARRAY(function, array)                                      \
+    struct claim *claims = charges_take(CLAIM_ARRAY, (uint64_t)(array), 1); \
+    return charges_settle(claims, DRIVER(function, array))
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned flags)
 {
@@ -53,13 +53,13 @@ CUresult cuMipmappedArrayCreate(CUmipmappedArray *array, const CUDA_ARRAY3D_DESC
 CUresult cuArrayDestroy(CUarray array)
 {
     CALL_OF("cuArrayDestroy");
-    RELEASE(CLAIM_ARRAY, array, 1, cuArrayDestroy, array);
+    DESTROY_ARRAY(cuArrayDestroy, array);
 }
 
 CUresult cuMipmappedArrayDestroy(CUmipmappedArray array)
 {
     CALL_OF("cuMipmappedArrayDestroy");
-    RELEASE(CLAIM_ARRAY, array, 1, cuMipmappedArrayDestroy, array);
+    DESTROY_ARRAY(cuMipmappedArrayDestroy, array);
 }
 
 /* An import counts against the exporter's limit, but its page tables are this process's. */

@@ -7,8 +7,7 @@
 #include "profile/live/trend.h"
 #include "profile/verdict/snapshot.h"
 
-/* What one sample stands for, on average. Where tensors are sampled sparsely, each makes several.
- */
+/* What one sample stands for, on average. A sparsely sampled tensor counts as several. */
 #define SITES_BYTES_A_SAMPLE (2 * MIB)
 
 enum site_kind {
