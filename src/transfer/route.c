@@ -17,8 +17,9 @@
 /* What a try is expected to lose, in times of the quicker route. */
 #define LEAST_LOSS 0.25
 #define UNKNOWN_LOSS 4
-/* While the driver's speed is unknown, a copy up to this size is cheap enough to find it out. */
+/* While a route's speed is unknown, a copy up to this size is cheap enough to find it out. */
 #define MOST_TRIED_AT_ONCE (4 * MIB)
+#define BYTES_FOR_EACH_TIMED_COPY (16 * MIB)
 
 bool route_note_demand(struct routes *routes, size_t size, uint64_t now)
 {
@@ -61,16 +62,29 @@ enum route route_choose(struct routes *routes, size_t size, bool to_device)
     double other = class->cost[other_than(quicker)];
     if (best == 0)
         return quicker;
-    if (other == 0 && size <= MOST_TRIED_AT_ONCE)
+    if (size <= MOST_TRIED_AT_ONCE && class->first_staged < TRIES_IN_A_RUN)
+        return ROUTE_STAGED;
+    if (size <= MOST_TRIED_AT_ONCE && other == 0)
         return other_than(quicker);
     double loss = other > 0 ? other / best - 1 : UNKNOWN_LOSS;
     double price = (loss > LEAST_LOSS ? loss : LEAST_LOSS) * best * (double)size;
     bool begins_run = quicker == ROUTE_DRIVER && !class->is_trying;
     class->is_trying = class->allowance >= (begins_run ? TRIES_IN_A_RUN : 1) * price;
-    if (!class->is_trying)
-        return quicker;
-    class->allowance -= price;
-    return other_than(quicker);
+    class->allowance += class->is_trying ? -price : SHARE_FOR_TRIES * best * (double)size;
+    return class->is_trying ? other_than(quicker) : quicker;
+}
+
+bool route_wants_time(struct routes *routes, struct routed_copy copy)
+{
+    struct route_class *class = class_of(routes, copy.size, copy.to_device);
+    if (copy.route == ROUTE_STAGED)
+        return true;
+    class->untimed += copy.size;
+    bool wants = class->untimed >= BYTES_FOR_EACH_TIMED_COPY || class->is_trying ||
+                 class->cost[ROUTE_DRIVER] == 0;
+    if (wants)
+        class->untimed = 0;
+    return wants;
 }
 
 void route_enter_driver(struct routes *routes)
@@ -92,9 +106,13 @@ void route_note_time(struct routes *routes, struct routed_copy copy, uint64_t ti
     /* One stall must not turn the choice. The slower route has few samples, so each weighs more. */
     if (*cost > 0 && sample > 4 * *cost)
         sample = 4 * *cost;
-    *cost = *cost > 0 ? *cost + (sample - *cost) / (is_quicker ? 8 : 2) : sample;
-    if (is_quicker)
-        class->allowance += SHARE_FOR_TRIES * sample * (double)copy.size;
+    /* The first staged copies may have had to start the threads, so the best of them counts. */
+    bool is_early = copy.route == ROUTE_STAGED && class->first_staged < TRIES_IN_A_RUN;
+    class->first_staged += is_early;
+    if (*cost == 0 || (is_early && sample < *cost))
+        *cost = sample;
+    else
+        *cost += (sample - *cost) / (is_quicker ? 8 : 2);
     if (copy.route == ROUTE_DRIVER)
         routes->last_by_driver[copy.to_device] = *cost;
 }

@@ -32,8 +32,10 @@ struct routes {
     unsigned in_driver;       /* copies that have been given to it, and have no time yet */
     double last_by_driver[2]; /* the cost, to the host and to the device */
     struct route_class {
-        double cost[ROUTES]; /* nanoseconds for a byte, or 0 before the first copy */
-        double allowance;    /* nanoseconds that may be lost on trying the slower route */
+        double cost[ROUTES];   /* nanoseconds for a byte, or 0 before the first copy */
+        double allowance;      /* nanoseconds that may be lost on trying the slower route */
+        size_t untimed;        /* bytes that the driver has copied since it was last timed */
+        unsigned first_staged; /* how many of the first few staged copies have been timed */
         bool is_trying;
     } classes[2][ROUTE_SIZE_CLASSES];
 };
@@ -43,8 +45,11 @@ bool route_note_demand(struct routes *routes, size_t size, uint64_t now);
 
 enum route route_choose(struct routes *routes, size_t size, bool to_device);
 
-/* Before a copy that goes to the driver and is timed. */
+/* Timing a copy takes several driver calls, which a small one would feel. */
+bool route_wants_time(struct routes *routes, struct routed_copy copy);
+
+/* Before a copy that goes to the driver. route_note_time follows it. */
 void route_enter_driver(struct routes *routes);
 
-/* The time leaves out the wait for the stream's earlier work. It is 0 for a copy that failed. */
+/* The time leaves out the wait for the stream's earlier work. It is 0 for a copy that has none. */
 void route_note_time(struct routes *routes, struct routed_copy copy, uint64_t time);

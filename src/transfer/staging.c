@@ -101,10 +101,9 @@ static struct address describe(CUdeviceptr address)
     return found;
 }
 
-static bool is_pageable(CUdeviceptr address, size_t size)
+static bool starts_pageable(CUdeviceptr address, size_t size)
 {
-    return address && address + size > address && !describe(address).type &&
-           !describe(address + size - 1).type;
+    return address && address + size > address && !describe(address).type;
 }
 
 /* A program that maps its own memory may have many handles under one copy, and gaps between. */
@@ -147,12 +146,12 @@ static bool is_own_stream(const struct context *context, CUstream stream)
     return current == context->handle && of_stream == current;
 }
 
-/* Gives the current context, where the copy is between its device and pageable memory. */
-static struct context *describe_copy(const struct staging_call *call, struct pageable_copy *copy)
+/* False where neither end starts in pageable memory. */
+static bool describe_copy(const struct staging_call *call, struct pageable_copy *copy)
 {
-    bool to_device = call->ways & STAGING_TO_DEVICE && is_pageable(call->from, call->size);
-    if (!to_device && !(call->ways & STAGING_TO_HOST && is_pageable(call->to, call->size)))
-        return NULL;
+    bool to_device = call->ways & STAGING_TO_DEVICE && starts_pageable(call->from, call->size);
+    if (!to_device && !(call->ways & STAGING_TO_HOST && starts_pageable(call->to, call->size)))
+        return false;
     *copy = (struct pageable_copy){(char *)(to_device ? call->from : call->to),
                                    to_device ? call->to : call->from,
                                    call->size,
@@ -160,11 +159,15 @@ static struct context *describe_copy(const struct staging_call *call, struct pag
                                    to_device,
                                    .may_wait = !to_device || !call->is_async ||
                                                call->size > MOST_WITHOUT_WAITING};
-    struct context *context = context_current();
-    bool suits = context && is_on_device(copy->device, copy->size, context->device->ordinal) &&
-                 is_own_stream(context, copy->stream) &&
-                 !reads_pageable_memory(context->device->ordinal);
-    return suits ? context : NULL;
+    return true;
+}
+
+/* These checks take microseconds, so a copy that is sure to go to the driver skips them. */
+static bool can_be_staged(const struct context *context, const struct pageable_copy *copy)
+{
+    return !describe((CUdeviceptr)copy->host + copy->size - 1).type &&
+           is_on_device(copy->device, copy->size, context->device->ordinal) &&
+           is_own_stream(context, copy->stream) && !reads_pageable_memory(context->device->ordinal);
 }
 
 /* Staging one. */
@@ -210,7 +213,7 @@ void staging_abandon(void)
 
 static void note_time(const struct staging_call *call, CUresult result)
 {
-    uint64_t time = result == CUDA_SUCCESS ? clock_now() - call->began : 0;
+    uint64_t time = result == CUDA_SUCCESS && call->began ? clock_now() - call->began : 0;
     lock_take(&routes_lock);
     route_note_time(call->routes, call->routed, time);
     lock_release(&routes_lock);
@@ -248,24 +251,32 @@ static bool stage_if_quicker(struct staging_call *call, struct context *context,
     lock_take(&routes_lock);
     bool is_in_demand = route_note_demand(routes, copy->size, now);
     lock_release(&routes_lock);
-    if (!set_count_by_spare_cpus(now, is_in_demand) || !await_turn(copy))
+    if (!set_count_by_spare_cpus(now, is_in_demand))
         return false;
+    struct routed_copy routed = {copy->size, copy->to_device, ROUTE_DRIVER};
     lock_take(&routes_lock);
-    enum route route =
-        is_in_demand ? route_choose(routes, copy->size, copy->to_device) : ROUTE_DRIVER;
-    if (route == ROUTE_DRIVER)
-        route_enter_driver(routes);
+    if (is_in_demand)
+        routed.route = route_choose(routes, copy->size, copy->to_device);
+    bool is_timed = route_wants_time(routes, routed);
     lock_release(&routes_lock);
+    if (is_timed && !(can_be_staged(context, copy) && await_turn(copy)))
+        return false;
     call->routes = routes;
-    call->routed = (struct routed_copy){copy->size, copy->to_device, route};
-    call->began = clock_now();
-    return route == ROUTE_STAGED && stage(call, context, copy);
+    call->routed = routed;
+    call->began = is_timed ? clock_now() : 0;
+    if (routed.route == ROUTE_STAGED)
+        return stage(call, context, copy);
+    lock_take(&routes_lock);
+    route_enter_driver(routes);
+    lock_release(&routes_lock);
+    return false;
 }
 
 static bool stage_always(struct staging_call *call, struct context *context,
                          const struct pageable_copy *copy)
 {
-    return set_count_as_given() && await_turn(copy) && stage(call, context, copy);
+    return can_be_staged(context, copy) && set_count_as_given() && await_turn(copy) &&
+           stage(call, context, copy);
 }
 
 static bool is_on(void)
@@ -278,8 +289,9 @@ static bool is_on(void)
 SLOW_PATH bool staging_copy(struct staging_call *call)
 {
     struct pageable_copy copy;
-    struct context *context =
-        is_on() && !own.is_staging && !capture_any_open() ? describe_copy(call, &copy) : NULL;
+    bool is_pageable =
+        is_on() && !own.is_staging && !capture_any_open() && describe_copy(call, &copy);
+    struct context *context = is_pageable ? context_current() : NULL;
     if (!context)
         return false;
     KEEP_CALLER_STATE();

@@ -23,10 +23,10 @@ struct staging_call {
     CUstream stream;
     bool is_async;
 
-    /* Set where the driver's time for the copy is wanted. */
+    /* Set where the routes are to hear of the copy's end. */
     struct routes *routes;
     struct routed_copy routed;
-    uint64_t began;
+    uint64_t began; /* 0 where it is not timed */
 };
 
 /*

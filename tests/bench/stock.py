@@ -25,9 +25,10 @@ COPYING = [
     ("from_pretrained", "accelerate", "weights:load"),
     ("ResNet-18, unpinned batches", "torchvision", "resnet:from_pageable"),
 ]
+# The host's speed drifts by more than these rows' targets, so they take many short turns.
 HOST_PACED = [
-    ("GPT-2 decoding", "transformers", "decode:decoding"),
-    ("fine-tune", "transformers", "finetune:tuning"),
+    ("GPT-2 decoding", "transformers", "decode:decoding:short"),
+    ("fine-tune", "transformers", "finetune:tuning:short"),
 ]
 BUSY, TWO_CPUS, EIGHT = "all CPUs busy", "two CPUs", "eight processes"
 
@@ -102,8 +103,8 @@ def stock_rows(scratch: Path, repeats: int, is_wanted: Callable[[str], object]) 
     rows = []
     for suffix, works, paired in (
         ("", COPYING, PairedRun([], repeats + 1)),
-        ("", HOST_PACED, PairedRun([], 16 * repeats)),
-        (f", {SUMMARY}", HOST_PACED, PairedRun([], 8 * repeats, SUMMARY, summary)),
+        ("", HOST_PACED, PairedRun([], 80 * repeats)),
+        (f", {SUMMARY}", HOST_PACED, PairedRun([], 40 * repeats, SUMMARY, summary)),
         (f", {BUSY}", small, PairedRun([], 2 * repeats, condition=busy_cpus)),
         (f", {TWO_CPUS}", small, PairedRun([], 2 * repeats, condition=two_cpus)),
         (f", {EIGHT}", small, PairedRun([], 2 * repeats, processes=8)),

@@ -25,7 +25,8 @@ static double slowdown(size_t size, int copies, double by_driver, double staged)
     for (int i = 0; i < copies; i++) {
         struct routed_copy copy = {size, true, route_choose(&routes, size, true)};
         double cost = copy.route == ROUTE_STAGED ? staged : by_driver;
-        route_note_time(&routes, copy, (uint64_t)(cost * (double)size));
+        bool is_timed = route_wants_time(&routes, copy);
+        route_note_time(&routes, copy, is_timed ? (uint64_t)(cost * (double)size) : 0);
         total += cost;
     }
     return total / copies / (staged < by_driver ? staged : by_driver);
@@ -48,6 +49,12 @@ Test(route, the_driver_takes_over_where_it_is_quicker_and_gives_way_again)
 Test(route, a_slower_staging_is_found_out_from_the_start)
 {
     cr_expect_lt(slowdown(MIB, 1000, 0.1, 0.15), 1.02);
+}
+
+Test(route, starting_the_threads_does_not_make_staging_look_slow)
+{
+    slowdown(MIB, 2, 0.12, 2);
+    cr_expect_lt(slowdown(MIB, 100, 0.12, 0.08), 1.02);
 }
 
 Test(route, each_size_has_its_own_choice)

@@ -1,4 +1,7 @@
-"""GPT-2 small, with seeded random weights, generates 20 tokens for each of 32 prompts."""
+"""GPT-2 small, with seeded random weights, generates 20 tokens for each of 32 prompts.
+
+With the argument `short` it generates three.
+"""
 
 import torch
 import transformers
@@ -6,7 +9,8 @@ import transformers
 from tests.bench.programs.turns import Work, serve
 
 
-def decoding() -> Work:
+def decoding(size: str = "") -> Work:
+    count = 3 if size == "short" else 20
     torch.manual_seed(0)
     with torch.device("cuda"):
         model = transformers.GPT2LMHeadModel(transformers.GPT2Config()).eval()
@@ -18,8 +22,8 @@ def decoding() -> Work:
             model.generate(
                 prompts,
                 attention_mask=torch.ones_like(prompts),
-                min_new_tokens=20,
-                max_new_tokens=20,
+                min_new_tokens=count,
+                max_new_tokens=count,
                 do_sample=False,
                 pad_token_id=0,
             )

@@ -1,8 +1,10 @@
 """Usage: finetune [once] [leak]. Tunes a small Llama in mixed precision on texts of varied length.
 
-A turn is one pass over a few batches. With `once` it is an ordinary job, of 60 batches.
+A turn is one pass over a few batches, or one batch with the argument `short`. With `once` it is an
+ordinary job, of 60 batches.
 """
 
+import itertools
 import random
 import sys
 
@@ -20,7 +22,7 @@ def make_batches(count: int) -> list[torch.Tensor]:
     return [torch.randint(VOCABULARY, (4, min(int(n), 1024))).pin_memory() for n in longest]
 
 
-def tuning() -> Work:
+def tuning(size: str = "") -> Work:
     torch.manual_seed(0)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it would plan anew for each length
     shape = transformers.LlamaConfig(
@@ -36,9 +38,11 @@ def tuning() -> Work:
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     batches = make_batches(60 if "once" in sys.argv else 4)
     history: list[torch.Tensor] = []
+    # Both turns of a pair get the same batch.
+    in_turn = itertools.cycle([[batch] for batch in batches for _ in range(2)])
 
     def train() -> None:
-        for batch in batches:
+        for batch in next(in_turn) if size == "short" else batches:
             tokens = batch.cuda(non_blocking=True)
             with torch.autocast("cuda", torch.bfloat16):
                 output = model(input_ids=tokens, labels=tokens)  # forward

@@ -173,6 +173,18 @@ SCENARIO(by_default_copies_go_back_to_the_driver_where_it_is_quicker, POOLED_ONL
     EXPECT(staged_since_last_asked() < 10, true);
 }
 
+SCENARIO(by_default_most_small_copies_that_the_driver_makes_wait_for_nothing_more, POOLED_ONLY)
+{
+    static char bytes[MIB];
+    host.cpu_ticks = ALL_IDLE;
+    char *block = allocate(MIB);
+    for (int i = 0; i < 32; i++)
+        OK(cudaMemcpy(bytes, block, MIB, cudaMemcpyDeviceToHost));
+    expect_staged(0);
+    EXPECT(sim_calls("cuStreamGetCtx") <= 4, true);
+    EXPECT(sim_calls("cuStreamSynchronize") <= 4, true);
+}
+
 SCENARIO(without_populating_advice_the_caller_meets_guarded_pages_first, POOLED_ONLY)
 {
     host.lacks_populating = true;
