@@ -89,6 +89,11 @@ class Verdicts(WithPyTorch):
         self.assertIn("40 MiB  other tensors", told)
         self.assert_fits(SHORTAGES, "fragments", "2200M", **EXPANDABLE)
 
+    @needs("cupy")
+    def test_gaps_that_another_library_lacks(self):
+        self.assert_verdict(SHORTAGES, "fragments_then_cupy", "2400M", "fragmentation")
+        self.assert_fits(SHORTAGES, "fragments_then_cupy", "2400M", **EXPANDABLE)
+
     def test_the_true_request(self):
         told = self.assert_verdict(SHORTAGES, "too_large", "2G", "the request", **EXPANDABLE)
         self.assertIn("A request for 6 GiB", told)

@@ -42,7 +42,7 @@ def too_large():
 def fragments():
     torch.empty(600)
     pinning = torch.empty(20)
-    return pinning, torch.empty(620)
+    return pinning, cupy(620) if "cupy" in WORDS else torch.empty(620)
 
 
 def graph():

@@ -67,6 +67,11 @@ class Causes(WithJobs):
         self.assertNotIn("may still fail", verdict["remedy"])
         self.assert_succeeds("fragments", **EXPANDABLE)
 
+    def test_fragmentation_that_makes_another_library_fail(self):
+        self.assert_cause("fragments cupy", "fragmentation", "give that memory to other libraries")
+        self.assert_succeeds("fragments cupy", **EXPANDABLE)
+        self.assert_cause("fragments cupy", "need", GPUPOOL_LIMIT="630M")
+
     def test_fragmentation_that_only_just_explains_it_or_does_not(self):
         limited = self.assert_cause("fragments", "fragmentation", GPUPOOL_LIMIT="660M")
         self.assertIn("only 20 MiB to spare, so a later one may still fail", limited["remedy"])

@@ -193,12 +193,22 @@ static void explain_cupys_cache(const struct judging *judging, uint64_t bytes)
         before_what(judging), warning_of_graphs(judging));
 }
 
+static bool could_use_pytorchs_gaps(const struct judging *judging)
+{
+    const struct event *oom = judging->oom;
+    /* The room that the excess is measured against has the gaps in it, unless CuPy or JAX asked. */
+    if (judging->excess > 0 && !framework_table[shortage_asker(judging->shortage)].hides_cache)
+        return false;
+    if (oom->type == EVENT_TENSOR_OOM)
+        return oom->kind == KIND_DEVICE;
+    return !is_asking(judging, FRAMEWORK_PYTORCH) && oom->cause != CAUSE_FRAMEWORK;
+}
+
 /* Expandable segments have none, and would not free what is kept for graphs. */
 static uint64_t weigh_fragmentation(const struct judging *judging)
 {
     struct tensor_totals tensors = judging->snapshot->tensors;
-    if (judging->oom->type != EVENT_TENSOR_OOM || judging->oom->kind != KIND_DEVICE ||
-        judging->excess > 0)
+    if (!could_use_pytorchs_gaps(judging))
         return 0;
     uint64_t gaps = size_left(tensor_totals_cached(tensors), tensors.idle + tensors.in_graphs);
     /* Where the inspector has a remedy of its own, one that only just fits is the worse advice. */
@@ -214,13 +224,17 @@ static void explain_fragmentation(const struct judging *judging, uint64_t bytes)
              "fragmentation. %s is free in PyTorch's cache, but in gaps between tensors.",
              SIZE_TEXT(bytes));
     uint64_t spare = bytes - judging->shortfall;
-    SAY(remedy, "set " EXPANDABLE_SEGMENTS ".");
+    const char *effect = judging->oom->type == EVENT_TENSOR_OOM
+                             ? ""
+                             : ", so that PyTorch can give that memory to other libraries when "
+                               "gpupool or the program empties its cache";
+    SAY(remedy, "set " EXPANDABLE_SEGMENTS "%s.", effect);
     /* The job may not have reached its peak. */
     if (!if_at_least(judging, spare, 10))
         SAY(remedy,
-            "set " EXPANDABLE_SEGMENTS ". That fits this request with "
+            "set " EXPANDABLE_SEGMENTS "%s. That fits this request with "
             "only %s to spare, so a later one may still fail.",
-            SIZE_TEXT(spare));
+            effect, SIZE_TEXT(spare));
 }
 
 static uint64_t weigh_graphs(const struct judging *judging)

@@ -27,6 +27,15 @@ def fragments():
     return pinning, tensor(2020)
 
 
+def fragments_then_cupy():
+    import cupy
+
+    tensor(2000)
+    pinning = tensor(40)
+    arrays = cupy.empty(100 << 20, "B")
+    return pinning, arrays, cupy.empty(1800 << 20, "B")
+
+
 def too_large():
     tensor(6 << 10)
 
