@@ -228,16 +228,32 @@ static bool can_be_kept(const struct mapping *mapping)
            mapping->address + mapping->size <= reservation->address + reservation->size;
 }
 
-bool addresses_keep(CUdeviceptr address, size_t size)
+/* Whether such mappings fill the range exactly, within one reservation. */
+static bool is_filled_by(CUdeviceptr address, size_t size, bool (*suits)(const struct mapping *))
 {
     const struct reservation *reservation = reservation_around(address);
     CUdeviceptr end = address;
     FOR_EACH_MAPPING_IN (mapping, address, size) {
-        if (mapping->address != end || mapping->reservation != reservation || !can_be_kept(mapping))
+        if (mapping->address != end || mapping->reservation != reservation || !suits(mapping))
             return false;
         end += mapping->size;
     }
-    if (size == 0 || end != address + size)
+    return size > 0 && end == address + size;
+}
+
+static bool is_reused(const struct mapping *mapping)
+{
+    return mapping->state == MAPPING_REUSED;
+}
+
+bool addresses_are_reused(CUdeviceptr address, size_t size)
+{
+    return is_filled_by(address, size, is_reused);
+}
+
+bool addresses_keep(CUdeviceptr address, size_t size)
+{
+    if (!is_filled_by(address, size, can_be_kept))
         return false;
     FOR_EACH_MAPPING_IN (mapping, address, size) {
         mapping->state = MAPPING_KEPT;

@@ -34,6 +34,9 @@ bool addresses_reuse(CUdeviceptr address, size_t size, struct handle *handle);
 /* After the driver's cuMemMap. NULL where the host has no memory. */
 struct mapping *addresses_add(CUdeviceptr address, size_t size, struct handle *handle);
 
+/* Whether the whole range has been mapped again, and still has the access that was kept with it. */
+bool addresses_are_reused(CUdeviceptr address, size_t size);
+
 /* False where the driver has to be asked. */
 bool addresses_keep(CUdeviceptr address, size_t size);
 

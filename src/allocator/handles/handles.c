@@ -398,7 +398,6 @@ static bool lies_within(const struct mapping *mapping, CUdeviceptr address, size
     return mapping->address >= address && mapping->address - address + mapping->size <= size;
 }
 
-/* The driver is quick to give access that a mapping has already, so it is always asked. */
 CUresult handles_set_access(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
                             size_t count)
 {
@@ -411,7 +410,9 @@ CUresult handles_set_access(CUdeviceptr address, size_t size, const CUmemAccessD
                       is_usual(access, count, mapping->handle);
     if (!is_as_kept)
         addresses_catch_up(address, size);
-    CUresult result = DRIVER(cuMemSetAccess, address, size, access, count);
+    CUresult result = is_as_kept && addresses_are_reused(address, size)
+                          ? CUDA_SUCCESS
+                          : DRIVER(cuMemSetAccess, address, size, access, count);
     FOR_EACH_MAPPING_IN (mapping, address, size) {
         if (!is_as_kept)
             stop_keeping(mapping->handle);

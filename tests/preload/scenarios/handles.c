@@ -34,6 +34,20 @@ SCENARIO(a_handle_is_cached_once_the_program_has_shown_reuse, POOLED_ONLY)
     EXPECT(now.unpooled, 0);
 }
 
+SCENARIO(a_buffer_that_has_outlived_a_reset_can_be_used_when_it_is_taken_again, POOLED_ONLY)
+{
+    lengthen_idle_time();
+    cycle_buffer(4 * MIB);
+    struct buffer old = take_buffer(4 * MIB);
+    OK(cudaDeviceReset());
+    OK(cudaFree(NULL));
+    give_back_buffer(old);
+    struct buffer again = take_buffer(4 * MIB);
+    EXPECT(again.address, old.address);
+    OK(cudaMemset((void *)again.address, 7, again.size));
+    expect_filled((void *)again.address, 0x07070707);
+}
+
 SCENARIO(a_cached_handle_serves_only_its_own_size_and_properties, POOLED_ONLY)
 {
     CUmemGenericAllocationHandle handle;
