@@ -17,8 +17,10 @@ JAX_DROPPED = "JAX's platform allocator, after dropping its arrays"
 EXPANDABLE = "ResNet-18, expandable segments, empty_cache"
 ROUNDS = {f"cudaMallocAsync and a synchronise, {name}": SIZES[name] for name in ("4 MiB", "1 GiB")}
 
-# Each process would otherwise time its own choice of kernels, and their results differ.
-JAX = {"XLA_FLAGS": "--xla_gpu_autotune_level=0", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+# Each process would otherwise time its own choice of kernels, and their results differ. Without
+# that tuning Triton's products are slow enough to hide the allocator, so cuBLAS makes them.
+SAME_KERNELS = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+JAX = {"XLA_FLAGS": SAME_KERNELS, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 PLATFORM = JAX | {"XLA_PYTHON_CLIENT_ALLOCATOR": "platform"}
 
 
