@@ -19,7 +19,6 @@
 #define UNKNOWN_LOSS 4
 /* While a route's speed is unknown, a copy up to this size is cheap enough to find it out. */
 #define MOST_TRIED_AT_ONCE (4 * MIB)
-#define BYTES_FOR_EACH_TIMED_COPY (16 * MIB)
 
 bool route_note_demand(struct routes *routes, size_t size, uint64_t now)
 {
@@ -51,40 +50,34 @@ static enum route other_than(enum route route)
     return route == ROUTE_DRIVER ? ROUTE_STAGED : ROUTE_DRIVER;
 }
 
-enum route route_choose(struct routes *routes, size_t size, bool to_device)
+static bool takes_try(struct route_class *class, size_t size, size_t bytes)
+{
+    enum route quicker = quicker_of(class);
+    double best = class->cost[quicker];
+    double other = class->cost[other_than(quicker)];
+    if (best == 0)
+        return false;
+    if (size <= MOST_TRIED_AT_ONCE && class->first_staged < TRIES_IN_A_RUN)
+        return quicker == ROUTE_DRIVER;
+    if (size <= MOST_TRIED_AT_ONCE && other == 0)
+        return true;
+    double loss = other > 0 ? other / best - 1 : UNKNOWN_LOSS;
+    double price = (loss > LEAST_LOSS ? loss : LEAST_LOSS) * best * (double)size;
+    bool begins_run = quicker == ROUTE_DRIVER && !class->is_trying;
+    class->is_trying = class->allowance >= (begins_run ? TRIES_IN_A_RUN : 1) * price;
+    class->allowance += class->is_trying ? -price : SHARE_FOR_TRIES * best * (double)bytes;
+    return class->is_trying;
+}
+
+struct routed_copy route_choose(struct routes *routes, size_t size, bool to_device, size_t bytes)
 {
     struct route_class *class = class_of(routes, size, to_device);
     /* The driver's speed hardly depends on the size, so another class's is a fair first guess. */
     if (class->cost[ROUTE_DRIVER] == 0)
         class->cost[ROUTE_DRIVER] = routes->last_by_driver[to_device];
     enum route quicker = quicker_of(class);
-    double best = class->cost[quicker];
-    double other = class->cost[other_than(quicker)];
-    if (best == 0)
-        return quicker;
-    if (size <= MOST_TRIED_AT_ONCE && class->first_staged < TRIES_IN_A_RUN)
-        return ROUTE_STAGED;
-    if (size <= MOST_TRIED_AT_ONCE && other == 0)
-        return other_than(quicker);
-    double loss = other > 0 ? other / best - 1 : UNKNOWN_LOSS;
-    double price = (loss > LEAST_LOSS ? loss : LEAST_LOSS) * best * (double)size;
-    bool begins_run = quicker == ROUTE_DRIVER && !class->is_trying;
-    class->is_trying = class->allowance >= (begins_run ? TRIES_IN_A_RUN : 1) * price;
-    class->allowance += class->is_trying ? -price : SHARE_FOR_TRIES * best * (double)size;
-    return class->is_trying ? other_than(quicker) : quicker;
-}
-
-bool route_wants_time(struct routes *routes, struct routed_copy copy)
-{
-    struct route_class *class = class_of(routes, copy.size, copy.to_device);
-    if (copy.route == ROUTE_STAGED)
-        return true;
-    class->untimed += copy.size;
-    bool wants = class->untimed >= BYTES_FOR_EACH_TIMED_COPY || class->is_trying ||
-                 class->cost[ROUTE_DRIVER] == 0;
-    if (wants)
-        class->untimed = 0;
-    return wants;
+    bool is_try = takes_try(class, size, bytes);
+    return (struct routed_copy){size, to_device, is_try ? other_than(quicker) : quicker, is_try};
 }
 
 void route_enter_driver(struct routes *routes)

@@ -23,6 +23,7 @@ struct routed_copy {
     size_t size;
     bool to_device;
     enum route route;
+    bool is_try; /* of the route that seems slower */
 };
 
 /* Starts as zeros. */
@@ -34,7 +35,6 @@ struct routes {
     struct route_class {
         double cost[ROUTES];   /* nanoseconds for a byte, or 0 before the first copy */
         double allowance;      /* nanoseconds that may be lost on trying the slower route */
-        size_t untimed;        /* bytes that the driver has copied since it was last timed */
         unsigned first_staged; /* how many of the first few staged copies have been timed */
         bool is_trying;
     } classes[2][ROUTE_SIZE_CLASSES];
@@ -43,13 +43,11 @@ struct routes {
 /* For each copy that could be staged. True while there are enough of them to pay for a ring. */
 bool route_note_demand(struct routes *routes, size_t size, uint64_t now);
 
-enum route route_choose(struct routes *routes, size_t size, bool to_device);
+/* `bytes` has the copy's size, and those of the copies before it that skipped this choice. */
+struct routed_copy route_choose(struct routes *routes, size_t size, bool to_device, size_t bytes);
 
-/* Timing a copy takes several driver calls, which a small one would feel. */
-bool route_wants_time(struct routes *routes, struct routed_copy copy);
-
-/* Before a copy that goes to the driver. route_note_time follows it. */
+/* Before a copy that goes to the driver and is timed. */
 void route_enter_driver(struct routes *routes);
 
-/* The time leaves out the wait for the stream's earlier work. It is 0 for a copy that has none. */
+/* The time leaves out the wait for the stream's earlier work. It is 0 for a copy that failed. */
 void route_note_time(struct routes *routes, struct routed_copy copy, uint64_t time);

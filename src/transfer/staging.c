@@ -24,6 +24,9 @@
 #define BETWEEN_CPU_SAMPLES (50 * MILLISECOND)
 #define TIMES_COST_OF_A_SAMPLE 500
 
+/* Examining a copy takes up to 10 us with cold caches, and the driver copies a MiB in about 130. */
+#define BYTES_FOR_EACH_EXAMINED_COPY (16 * MIB)
+
 static struct lock routes_lock = LOCK_INITIALIZER(LOCK_COPY_ROUTES);
 static struct routes routes_of_devices[SETTINGS_MAX_DEVICES];
 
@@ -33,6 +36,12 @@ static THREAD_LOCAL struct {
     struct ring *ring;
     struct workers_job *job;
 } own;
+
+/* Where much is copied and a copy is left to the driver, this thread's next few like it are too. */
+static THREAD_LOCAL struct unexamined {
+    size_t largest;
+    size_t bytes;
+} unexamined_copies[STAGING_EITHER_WAY + 1];
 
 static bool is_auto(void)
 {
@@ -101,9 +110,10 @@ static struct address describe(CUdeviceptr address)
     return found;
 }
 
-static bool starts_pageable(CUdeviceptr address, size_t size)
+static bool is_pageable(CUdeviceptr address, size_t size)
 {
-    return address && address + size > address && !describe(address).type;
+    return address && address + size > address && !describe(address).type &&
+           !describe(address + size - 1).type;
 }
 
 /* A program that maps its own memory may have many handles under one copy, and gaps between. */
@@ -146,12 +156,12 @@ static bool is_own_stream(const struct context *context, CUstream stream)
     return current == context->handle && of_stream == current;
 }
 
-/* False where neither end starts in pageable memory. */
-static bool describe_copy(const struct staging_call *call, struct pageable_copy *copy)
+/* Gives the current context, where the copy is between its device and pageable memory. */
+static struct context *describe_copy(const struct staging_call *call, struct pageable_copy *copy)
 {
-    bool to_device = call->ways & STAGING_TO_DEVICE && starts_pageable(call->from, call->size);
-    if (!to_device && !(call->ways & STAGING_TO_HOST && starts_pageable(call->to, call->size)))
-        return false;
+    bool to_device = call->ways & STAGING_TO_DEVICE && is_pageable(call->from, call->size);
+    if (!to_device && !(call->ways & STAGING_TO_HOST && is_pageable(call->to, call->size)))
+        return NULL;
     *copy = (struct pageable_copy){(char *)(to_device ? call->from : call->to),
                                    to_device ? call->to : call->from,
                                    call->size,
@@ -159,15 +169,11 @@ static bool describe_copy(const struct staging_call *call, struct pageable_copy 
                                    to_device,
                                    .may_wait = !to_device || !call->is_async ||
                                                call->size > MOST_WITHOUT_WAITING};
-    return true;
-}
-
-/* These checks take microseconds, so a copy that is sure to go to the driver skips them. */
-static bool can_be_staged(const struct context *context, const struct pageable_copy *copy)
-{
-    return !describe((CUdeviceptr)copy->host + copy->size - 1).type &&
-           is_on_device(copy->device, copy->size, context->device->ordinal) &&
-           is_own_stream(context, copy->stream) && !reads_pageable_memory(context->device->ordinal);
+    struct context *context = context_current();
+    bool suits = context && is_on_device(copy->device, copy->size, context->device->ordinal) &&
+                 is_own_stream(context, copy->stream) &&
+                 !reads_pageable_memory(context->device->ordinal);
+    return suits ? context : NULL;
 }
 
 /* Staging one. */
@@ -211,9 +217,9 @@ void staging_abandon(void)
     own.ring = NULL;
 }
 
-static void note_time(const struct staging_call *call, CUresult result)
+static SLOW_PATH void note_time(const struct staging_call *call, CUresult result)
 {
-    uint64_t time = result == CUDA_SUCCESS && call->began ? clock_now() - call->began : 0;
+    uint64_t time = result == CUDA_SUCCESS ? clock_now() - call->began : 0;
     lock_take(&routes_lock);
     route_note_time(call->routes, call->routed, time);
     lock_release(&routes_lock);
@@ -247,36 +253,33 @@ static bool stage_if_quicker(struct staging_call *call, struct context *context,
                              const struct pageable_copy *copy)
 {
     struct routes *routes = &routes_of_devices[context->device->ordinal];
+    struct unexamined *unexamined = &unexamined_copies[call->ways];
+    size_t bytes = unexamined->bytes + copy->size;
     uint64_t now = clock_now();
     lock_take(&routes_lock);
-    bool is_in_demand = route_note_demand(routes, copy->size, now);
+    bool is_in_demand = route_note_demand(routes, bytes, now);
     lock_release(&routes_lock);
-    if (!set_count_by_spare_cpus(now, is_in_demand))
+    *unexamined = (struct unexamined){.largest = is_in_demand ? copy->size : 0};
+    if (!set_count_by_spare_cpus(now, is_in_demand) || !await_turn(copy))
         return false;
-    struct routed_copy routed = {copy->size, copy->to_device, ROUTE_DRIVER};
     lock_take(&routes_lock);
-    if (is_in_demand)
-        routed.route = route_choose(routes, copy->size, copy->to_device);
-    bool is_timed = route_wants_time(routes, routed);
+    call->routed = is_in_demand
+                       ? route_choose(routes, copy->size, copy->to_device, bytes)
+                       : (struct routed_copy){copy->size, copy->to_device, .route = ROUTE_DRIVER};
+    if (call->routed.route == ROUTE_DRIVER)
+        route_enter_driver(routes);
     lock_release(&routes_lock);
-    if (is_timed && !(can_be_staged(context, copy) && await_turn(copy)))
-        return false;
+    if (call->routed.route == ROUTE_STAGED || call->routed.is_try)
+        unexamined->largest = 0;
     call->routes = routes;
-    call->routed = routed;
-    call->began = is_timed ? clock_now() : 0;
-    if (routed.route == ROUTE_STAGED)
-        return stage(call, context, copy);
-    lock_take(&routes_lock);
-    route_enter_driver(routes);
-    lock_release(&routes_lock);
-    return false;
+    call->began = clock_now();
+    return call->routed.route == ROUTE_STAGED && stage(call, context, copy);
 }
 
 static bool stage_always(struct staging_call *call, struct context *context,
                          const struct pageable_copy *copy)
 {
-    return can_be_staged(context, copy) && set_count_as_given() && await_turn(copy) &&
-           stage(call, context, copy);
+    return set_count_as_given() && await_turn(copy) && stage(call, context, copy);
 }
 
 static bool is_on(void)
@@ -286,12 +289,21 @@ static bool is_on(void)
            (is_auto() ? settings->mode == MODE_POOL : settings->copy_threads > 1);
 }
 
-SLOW_PATH bool staging_copy(struct staging_call *call)
+static bool goes_unexamined(const struct staging_call *call)
+{
+    struct unexamined *unexamined = &unexamined_copies[call->ways];
+    if (call->size > unexamined->largest ||
+        unexamined->bytes + call->size >= BYTES_FOR_EACH_EXAMINED_COPY)
+        return false;
+    unexamined->bytes += call->size;
+    return true;
+}
+
+static SLOW_PATH bool examine(struct staging_call *call)
 {
     struct pageable_copy copy;
-    bool is_pageable =
-        is_on() && !own.is_staging && !capture_any_open() && describe_copy(call, &copy);
-    struct context *context = is_pageable ? context_current() : NULL;
+    struct context *context =
+        is_on() && !own.is_staging && !capture_any_open() ? describe_copy(call, &copy) : NULL;
     if (!context)
         return false;
     KEEP_CALLER_STATE();
@@ -303,7 +315,12 @@ SLOW_PATH bool staging_copy(struct staging_call *call)
     return copied;
 }
 
-SLOW_PATH CUresult staging_note_driver(const struct staging_call *call, CUresult result)
+bool staging_copy(struct staging_call *call)
+{
+    return !goes_unexamined(call) && examine(call);
+}
+
+CUresult staging_note_driver(const struct staging_call *call, CUresult result)
 {
     if (call->routes)
         note_time(call, result);

@@ -23,10 +23,10 @@ struct staging_call {
     CUstream stream;
     bool is_async;
 
-    /* Set where the routes are to hear of the copy's end. */
+    /* Set where the driver's time for the copy is wanted. */
     struct routes *routes;
     struct routed_copy routed;
-    uint64_t began; /* 0 where it is not timed */
+    uint64_t began;
 };
 
 /*

@@ -23,10 +23,9 @@ static double slowdown(size_t size, int copies, double by_driver, double staged)
 {
     double total = 0;
     for (int i = 0; i < copies; i++) {
-        struct routed_copy copy = {size, true, route_choose(&routes, size, true)};
+        struct routed_copy copy = route_choose(&routes, size, true, size);
         double cost = copy.route == ROUTE_STAGED ? staged : by_driver;
-        bool is_timed = route_wants_time(&routes, copy);
-        route_note_time(&routes, copy, is_timed ? (uint64_t)(cost * (double)size) : 0);
+        route_note_time(&routes, copy, (uint64_t)(cost * (double)size));
         total += cost;
     }
     return total / copies / (staged < by_driver ? staged : by_driver);
@@ -39,7 +38,7 @@ Test(route, checking_the_slower_one_costs_under_a_hundredth)
 
 Test(route, the_driver_takes_over_where_it_is_quicker_and_gives_way_again)
 {
-    route_note_time(&routes, (struct routed_copy){MIB, true, ROUTE_DRIVER}, MIB / 7);
+    route_note_time(&routes, (struct routed_copy){MIB, true, .route = ROUTE_DRIVER}, MIB / 7);
     cr_expect_lt(slowdown(32 * MIB, 1000, 0.14, 0.02), 1.01);
     cr_expect_lt(slowdown(32 * MIB, 1000, 0.14, 0.3), 1.02);
     slowdown(32 * MIB, 2000, 0.14, 0.02);
@@ -55,6 +54,16 @@ Test(route, starting_the_threads_does_not_make_staging_look_slow)
 {
     slowdown(MIB, 2, 0.12, 2);
     cr_expect_lt(slowdown(MIB, 100, 0.12, 0.08), 1.02);
+}
+
+Test(route, copies_that_skipped_the_choice_pay_for_tries_too)
+{
+    int tries = 0;
+    slowdown(MIB, 10, 0.1, 0.12);
+    for (int i = 0; i < 40; i++)
+        tries += route_choose(&routes, MIB, true, 16 * MIB).is_try;
+    cr_expect_geq(tries, 6);
+    cr_expect_leq(tries, 13);
 }
 
 Test(route, each_size_has_its_own_choice)
@@ -77,8 +86,10 @@ Test(route, threads_that_queue_in_the_driver_do_not_make_it_look_slow)
         route_enter_driver(&routes);
     for (int copy = 0; copy < 20; copy++) {
         route_enter_driver(&routes);
-        route_note_time(&routes, (struct routed_copy){size, true, ROUTE_DRIVER}, 4 * size / 10);
+        route_note_time(&routes, (struct routed_copy){size, true, .route = ROUTE_DRIVER},
+                        4 * size / 10);
     }
-    route_note_time(&routes, (struct routed_copy){size, true, ROUTE_STAGED}, 2 * size / 10);
-    cr_expect_eq(route_choose(&routes, size, true), ROUTE_DRIVER);
+    route_note_time(&routes, (struct routed_copy){size, true, .route = ROUTE_STAGED},
+                    2 * size / 10);
+    cr_expect_eq(route_choose(&routes, size, true, size).route, ROUTE_DRIVER);
 }

@@ -7,7 +7,8 @@
 static unsigned long slow_calls(void)
 {
     return sim_calls("cuMemCreate") + sim_calls("cuMemAddressReserve") + sim_calls("cuMemMap") +
-           sim_calls("cuMemUnmap") + sim_calls("cuMemRelease") + sim_calls("cuMemAddressFree") + sim_calls("cuMemSetAccess");
+           sim_calls("cuMemUnmap") + sim_calls("cuMemRelease") + sim_calls("cuMemAddressFree") +
+           sim_calls("cuMemSetAccess");
 }
 
 SCENARIO(a_buffer_that_is_taken_again_keeps_its_mapping_too, POOLED_ONLY)

@@ -16,7 +16,7 @@
 
 /* The host, as these stand-ins for glibc's functions show it to gpupool. */
 static struct {
-    const char *cpu_ticks;
+    int idle_percent; /* of each CPU; 0 shows the real host */
     bool lacks_populating;
     bool exits_amid_a_copy; /* as a signal handler would, whose exit releases the runtime's context
                              */
@@ -24,17 +24,20 @@ static struct {
     _Atomic pid_t stalled;
 } host;
 
-#define ALL_IDLE "1 0 0 99 0 0 0 0"
-#define ALL_BUSY "99 0 0 1 0 0 0 0"
+#define ALL_IDLE 99
+#define ALL_BUSY 1
 #define STAND_IN __attribute__((visibility("default"), no_sanitize("thread")))
 
 STAND_IN FILE *fopen(const char *path, const char *mode)
 {
-    if (!host.cpu_ticks || strcmp(path, "/proc/stat") != 0)
+    if (!host.idle_percent || strcmp(path, "/proc/stat") != 0)
         return ((__typeof__(fopen) *)dlsym(RTLD_NEXT, "fopen64"))(path, mode);
+    static int readings;
+    int ticks = 100 * ++readings;
+    int idle = host.idle_percent * readings;
     FILE *file = tmpfile();
     for (int cpu = 0; file && cpu < CPU_SETSIZE; cpu++)
-        fprintf(file, "cpu%d %s\n", cpu, host.cpu_ticks);
+        fprintf(file, "cpu%d %d 0 0 %d 0 0 0 0\n", cpu, ticks - idle, idle);
     OK(!file || fseek(file, 0, SEEK_SET));
     return file;
 }
@@ -121,7 +124,7 @@ static void copy_to_device(char *block, size_t size)
 
 SCENARIO(by_default_staging_starts_once_much_has_been_copied, POOLED_ONLY)
 {
-    host.cpu_ticks = ALL_IDLE;
+    host.idle_percent = ALL_IDLE;
     char *block = allocate(64 * MIB);
     int before = count_threads();
     copy_to_device(block, LARGE);
@@ -132,9 +135,9 @@ SCENARIO(by_default_staging_starts_once_much_has_been_copied, POOLED_ONLY)
     expect_staged(1);
 }
 
-static void expect_much_copying_to_stay_with_the_driver(const char *cpu_ticks)
+static void expect_much_copying_to_stay_with_the_driver(int idle_percent)
 {
-    host.cpu_ticks = cpu_ticks;
+    host.idle_percent = idle_percent;
     char *block = allocate(64 * MIB);
     int before = count_threads();
     copy_to_device(block, 64 * MIB);
@@ -163,7 +166,7 @@ SCENARIO(nothing_is_staged_with_no_threads, POOLED_ONLY)
 SCENARIO(by_default_copies_go_back_to_the_driver_where_it_is_quicker, POOLED_ONLY)
 {
     static char bytes[MIB];
-    host.cpu_ticks = ALL_IDLE;
+    host.idle_percent = ALL_IDLE;
     setenv("SIM_COPY_MICROSECONDS", "50000", 1);
     char *block = allocate(64 * MIB);
     copy_to_device(block, 64 * MIB);
@@ -173,16 +176,24 @@ SCENARIO(by_default_copies_go_back_to_the_driver_where_it_is_quicker, POOLED_ONL
     EXPECT(staged_since_last_asked() < 10, true);
 }
 
-SCENARIO(by_default_most_small_copies_that_the_driver_makes_wait_for_nothing_more, POOLED_ONLY)
+/* gpupool asks for the stream's context once in each copy that it examines. */
+static unsigned long examined_among(int copies, char *block, size_t size)
 {
-    static char bytes[MIB];
-    host.cpu_ticks = ALL_IDLE;
-    char *block = allocate(MIB);
-    for (int i = 0; i < 32; i++)
-        OK(cudaMemcpy(bytes, block, MIB, cudaMemcpyDeviceToHost));
-    expect_staged(0);
-    EXPECT(sim_calls("cuStreamGetCtx") <= 4, true);
-    EXPECT(sim_calls("cuStreamSynchronize") <= 4, true);
+    static char bytes[2 * MIB];
+    unsigned long before = sim_calls("cuStreamGetCtx");
+    for (int i = 0; i < copies; i++)
+        OK(cudaMemcpy(block, bytes, size, cudaMemcpyHostToDevice));
+    return sim_calls("cuStreamGetCtx") - before;
+}
+
+SCENARIO(by_default_few_of_many_small_copies_are_examined_but_a_larger_one_is, POOLED_ONLY)
+{
+    host.idle_percent = ALL_BUSY;
+    char *block = allocate(2 * MIB);
+    EXPECT(examined_among(8, block, MIB), 8);
+    EVENTUALLY(examined_among(32, block, MIB) == 2);
+    EVENTUALLY(examined_among(1, block, MIB) == 1);
+    EXPECT(examined_among(1, block, 2 * MIB), 1);
 }
 
 SCENARIO(without_populating_advice_the_caller_meets_guarded_pages_first, POOLED_ONLY)
