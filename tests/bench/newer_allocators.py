@@ -11,7 +11,7 @@ from tests.bench.worker import WorkerFailed
 
 JAX_STEP, JAX_EXPRESSION = (
     "JAX's platform allocator, a step",
-    "JAX's platform allocator, an expression",
+    "JAX's platform allocator, 50 expressions",
 )
 JAX_DROPPED = "JAX's platform allocator, after dropping its arrays"
 EXPANDABLE = "ResNet-18, expandable segments, empty_cache"

@@ -32,8 +32,11 @@ def main() -> None:
     def step() -> None:
         latest[:] = jax.block_until_ready(compiled(latest, batch))
 
-    def expression() -> None:
-        latest[0] = (jnp.tanh(batch * 2 + 1) * batch - jnp.exp(-batch)).block_until_ready()
+    def expressions() -> None:
+        # Eager code queues its work, and waits only when it needs a value.
+        for _ in range(50):
+            latest[0] = jnp.tanh(batch * 2 + 1) * batch - jnp.exp(-batch)
+        latest[0].block_until_ready()
 
     def drop() -> None:
         for _ in range(5):
@@ -42,7 +45,7 @@ def main() -> None:
         batch.delete()
         time.sleep(2)
 
-    work, steps = {"step": (step, 15), "expression": (expression, 100), "dropped": (drop, 1)}[
+    work, steps = {"step": (step, 15), "expression": (expressions, 7), "dropped": (drop, 1)}[
         sys.argv[1]
     ]
     serve(work, steps, lambda: digest(jax.device_get(latest[0])), rewarm=work is not drop)
