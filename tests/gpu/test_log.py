@@ -67,8 +67,9 @@ class Frameworks(OnGpu):
 
     @needs("torch")
     def test_torch_profiler_sees_kernels_and_copies_while_we_log(self):
-        events = self.run_workload("profiled.py", "torch")
-        self.assertIn("kernels: 10, copies: 1", self.done.stdout)
+        # A profiler shows the pieces of a staged copy, and staging depends on the host's load.
+        events = self.run_workload("profiled.py", "torch", GPUPOOL_COPY_THREADS="0")
+        self.assertIn("kernels: 10, copies: 1\n", self.done.stdout)
         self.assertEqual(self.states(events), ["on", "handed_over"])
         self.assertEqual(len(self.remarks()), 1)
         apis = {event["size"]: event.get("api") for event in named(events, "alloc")}
