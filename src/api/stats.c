@@ -21,13 +21,13 @@ static gpupool_statistics statistics_of(struct device *device)
 {
     const struct usage *usage = &device->ledger.card;
     device_lock(device);
-    gpupool_statistics statistics = {.live = usage->live,
-                                     .held = usage->held,
+    gpupool_statistics statistics = {.live = size_left(usage->live, usage->off_card),
+                                     .held = size_left(usage->held, usage->off_card),
                                      .pending = usage->pending,
                                      .cached = usage->cached,
                                      .stranded = usage_stranded(usage),
-                                     .peak_live = usage->peak_live,
-                                     .peak_held = usage->peak_held,
+                                     .peak_live = size_min(usage->peak_live, device_whole(device)),
+                                     .peak_held = size_min(usage->peak_held, device_whole(device)),
                                      .allocations = usage->counters.allocations,
                                      .hits = usage->counters.hits,
                                      .frees = ledger_device_balance(&device->ledger).pooled.frees,
@@ -40,8 +40,8 @@ static gpupool_statistics statistics_of(struct device *device)
                                      .staged_bytes = device->ledger.history.staged_bytes,
                                      .unpooled = device->ledger.unpooled.live,
                                      .tensor_failures = device->ledger.history.tensor_failures,
-                                     .spilled = device->ledger.spilled.live,
-                                     .peak_spilled = device->ledger.spilled.peak_live};
+                                     .spilled = ledger_spilled(&device->ledger),
+                                     .peak_spilled = device->ledger.peak_spilled};
     device_unlock(device);
     struct event tensors;
     if (live_totals((uint32_t)device->ordinal, TOTALS_OF_RUN, &tensors)) {

@@ -10,10 +10,11 @@
 
 /* A thread takes locks in this order, and never two of one rank. docs/design.md has the table. */
 enum lock_rank {
-    /* Only these six may be held across something that can block; see ASSERT_MAY_BLOCK. */
+    /* Only these seven may be held across something that can block; see ASSERT_MAY_BLOCK. */
     LOCK_CUPTI,
     LOCK_STATUS,
     LOCK_HANDLES,
+    LOCK_PAGES,
     LOCK_RETENTION,
     LOCK_STREAM_POOLS,
     LOCK_SYNC_MEMOPS,

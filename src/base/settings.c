@@ -277,12 +277,24 @@ bool settings_are_fast(const struct settings *settings)
     return parse_is_word(parse_span(settings_text(settings, settings_table)), "fast");
 }
 
-static void apply_defaults_of_mode(struct settings *settings)
+static bool may_spill(const struct settings *settings)
 {
-    for (const struct setting *setting = settings_table; setting->name; setting++)
-        if (setting->fast && !(settings->given >> (setting - settings_table) & 1))
-            apply(settings, setting,
-                  parse_span(settings_are_fast(settings) ? setting->fast : setting->default_value));
+    for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
+        if (settings_bytes(settings->spill.of[ordinal], GIB, 0) > 0)
+            return true;
+    return false;
+}
+
+/* Only mapped memory can move, so spilling asks for it as fast mode does. */
+static void apply_dependent_defaults(struct settings *settings)
+{
+    for (const struct setting *setting = settings_table; setting->name; setting++) {
+        if (!setting->fast || settings->given >> (setting - settings_table) & 1)
+            continue;
+        bool is_fast = settings_are_fast(settings) ||
+                       (setting->parse == read_segments && may_spill(settings));
+        apply(settings, setting, parse_span(is_fast ? setting->fast : setting->default_value));
+    }
 }
 
 /*
@@ -298,7 +310,7 @@ bool settings_set(struct settings *settings, const struct setting *setting, stru
     uint32_t bit = 1U << (setting - settings_table);
     bool is_given = value.length > 0 && apply(settings, setting, value);
     settings->given = is_given ? settings->given | bit : settings->given & ~bit;
-    apply_defaults_of_mode(settings);
+    apply_dependent_defaults(settings);
     return true;
 }
 

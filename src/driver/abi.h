@@ -90,12 +90,16 @@ struct abi_node {
 CUresult cuCtxSetFlags(unsigned flags);
 #endif
 #if CUDA_VERSION < 12030
+CUresult cuFuncGetName(const char **name, CUfunction function);
+CUresult cuKernelGetName(const char **name, CUkernel kernel);
 typedef struct CUgraphEdgeData_st CUgraphEdgeData;
 CUresult cuStreamBeginCaptureToGraph(CUstream stream, CUgraph graph, const CUgraphNode *nodes,
                                      const CUgraphEdgeData *edges, size_t count,
                                      CUstreamCaptureMode mode);
 #endif
 #if CUDA_VERSION < 12040
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size);
+CUresult cuKernelGetParamInfo(CUkernel kernel, size_t index, size_t *offset, size_t *size);
 typedef struct CUgreenCtx_st *CUgreenCtx;
 typedef struct CUdevResourceDesc_st *CUdevResourceDesc;
 CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc resources, CUdevice device,

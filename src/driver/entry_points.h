@@ -148,7 +148,11 @@
     X(cuEventElapsedTime)           \
     X(cuEventQuery)                 \
     X(cuEventSynchronize)           \
+    X(cuFuncGetName)                \
+    X(cuFuncGetParamInfo)           \
     X(cuGetErrorString)             \
+    X(cuKernelGetName)              \
+    X(cuKernelGetParamInfo)         \
     X(cuMemPoolTrimTo)              \
     X(cuStreamQuery)                \
     X(cuStreamGetCtx)               \

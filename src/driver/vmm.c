@@ -1,7 +1,14 @@
 #include "driver/vmm.h"
 
+#include "base/clock.h"
+#include "base/message.h"
+#include "base/size.h"
 #include "driver/driver.h"
 #include "host/host_room.h"
+
+enum {
+    MOST_TRIES_TO_MAP_AGAIN = 1000
+};
 
 static CUresult create_at(CUmemGenericAllocationHandle *handle, size_t size, int type, int id)
 {
@@ -47,4 +54,19 @@ CUresult vmm_map(CUdeviceptr address, size_t size, CUmemGenericAllocationHandle 
     if (result == CUDA_SUCCESS && (result = vmm_allow(address, size, ordinals)) != CUDA_SUCCESS)
         DRIVER(cuMemUnmap, address, size);
     return result;
+}
+
+/* It was mapped before, so only a passing want of page tables can be in the way. */
+void vmm_map_again(CUdeviceptr address, size_t size, CUmemGenericAllocationHandle handle,
+                   uint64_t ordinals)
+{
+    for (int tried = 0; tried < MOST_TRIES_TO_MAP_AGAIN; tried++) {
+        if (vmm_map(address, size, handle, ordinals) == CUDA_SUCCESS)
+            return;
+        clock_sleep(MILLISECOND);
+    }
+    MESSAGE(
+        "the driver would not map %s of the program's memory again, so its next use will fault; "
+        "set GPUPOOL_SEGMENTS=ordinary",
+        SIZE_TEXT(size));
 }

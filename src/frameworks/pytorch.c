@@ -6,6 +6,7 @@
 #include "allocator/failure/announce.h"
 #include "allocator/lookup/current.h"
 #include "allocator/memory/spill_ending.h"
+#include "allocator/paging/paging.h"
 #include "allocator/status/sample.h"
 #include "profile/live/recovery.h"
 #include "profile/stacks/call.h"
@@ -39,14 +40,23 @@ static SLOW_PATH void log_first_totals(uint32_t device)
         sample_to_log(totals);
 }
 
+static void note_for_spilling(const struct tensor_change *change)
+{
+    struct device *device = process_was_active() ? device_at((int)change->device) : NULL;
+    if (!device)
+        return;
+    paging_note_tensor(device, change->address, change->size);
+    ending_note_tensor(device, change);
+}
+
 void pytorch_note_tensor(const struct tensor_change *change)
 {
     if (change->size > 0)
         remedies_end_tensor();
     if (UNLIKELY(capture_any_open_outside(FRAMEWORK_PYTORCH)))
         live_note_capture(FRAMEWORK_PYTORCH);
-    if (UNLIKELY(watch_has(WATCH_SPILLED_TENSORS)) && device_at((int)change->device))
-        ending_note_tensor(device_at((int)change->device), change);
+    if (UNLIKELY(watch_has(WATCH_SPILLED_TENSORS)))
+        note_for_spilling(change);
     if (UNLIKELY(!is_counted(change->device)))
         return;
     uint64_t size = change->size > 0 ? (uint64_t)change->size : 0;

@@ -23,6 +23,7 @@ static const struct rung {
     [REMEDY_OTHER_CACHES] = {.most_in_a_row = 1},
     [REMEDY_ANY_GAP] = {1, .frees_only_blocks = true},
     [REMEDY_WAIT] = {1, .starts_over = true},
+    [REMEDY_MOVE_PAGES] = {.most_in_a_row = 4},
     [REMEDY_HOST_MEMORY] = {.most_in_a_row = 1},
 };
 

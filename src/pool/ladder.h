@@ -18,6 +18,7 @@ enum remedy {
     REMEDY_OTHER_CACHES, /* of pinned memory, and of other devices */
     REMEDY_ANY_GAP,
     REMEDY_WAIT,
+    REMEDY_MOVE_PAGES, /* to the host, for a request that is better off on the card than they are */
     REMEDY_HOST_MEMORY,
     REMEDY_NONE_LEFT
 };

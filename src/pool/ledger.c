@@ -29,7 +29,7 @@ struct balance ledger_device_balance(const struct ledger *ledger)
     struct balance balance = balance_of(&ledger->card);
     balance.live += live_beyond_pools(ledger);
     balance.held += live_beyond_pools(ledger);
-    balance.spilled = ledger->spilled.live;
+    balance.off_card = ledger->spilled.live + ledger->card.off_card;
     balance.peak_live = ledger->peak_live;
     balance.peak_held = ledger->peak_held;
     balance.pooled.frees += ledger->spilled.counters.frees;
@@ -47,6 +47,8 @@ void ledger_update_peaks(struct ledger *ledger)
     size_t beyond = live_beyond_pools(ledger);
     ledger->recent_peak_live = size_max(ledger->recent_peak_live, card->recent_peak_live + beyond);
     card->recent_peak_live = card->live;
+    ledger->recent_peak_spilled = size_max(ledger->recent_peak_spilled, ledger_spilled(ledger));
+    ledger->peak_spilled = size_max(ledger->peak_spilled, ledger->recent_peak_spilled);
     ledger->peak_live = size_max(ledger->peak_live, ledger->recent_peak_live);
     ledger->peak_held = size_max(size_max(ledger->peak_held, card->held + beyond),
                                  size_max(card->peak_held, ledger->peak_live));

@@ -14,6 +14,9 @@ struct history {
     size_t staged_bytes;
     uint64_t spill_episodes;
     uint64_t spill_duration;
+    size_t moved_bytes;       /* in pages, to the host and back */
+    uint64_t time_moving;     /* with the pinning of their frames */
+    uint64_t time_using_host; /* of the kernels that named pages there */
 };
 
 /* What only the driver knows, as it last said; or 0. */
@@ -35,6 +38,7 @@ struct ledger {
     struct usage card;
     struct usage pinned;  /* host memory that the device's contexts have pinned */
     struct usage spilled; /* host memory in place of the card's */
+    size_t paged_out;     /* the part of the card's `off_card` that is mapped to host memory */
     struct unpooled unpooled;
     struct counters retained; /* of those, the ones from a stream-ordered pool under retention */
     struct measurement measured;
@@ -44,13 +48,27 @@ struct ledger {
     size_t peak_live;
     size_t recent_peak_live;
     size_t peak_held;
+    size_t peak_spilled;
+    size_t recent_peak_spilled; /* which the caller may clear */
 };
+
+/* What the program has in host memory, in place of the card's. */
+static inline size_t ledger_spilled(const struct ledger *ledger)
+{
+    return ledger->spilled.live + ledger->paged_out;
+}
+
+/* The time that has gone to paging, and to the kernels that it has slowed. */
+static inline uint64_t ledger_spill_cost(const struct ledger *ledger)
+{
+    return ledger->history.time_moving + ledger->history.time_using_host;
+}
 
 /* The program's memory of one kind, from whichever allocator, and wherever it lies. */
 struct balance {
     size_t live;
     size_t held;
-    size_t spilled; /* part of both */
+    size_t off_card; /* part of both */
     size_t stranded;
     size_t peak_live;
     size_t peak_held;

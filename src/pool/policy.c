@@ -1,6 +1,10 @@
 #include "pool/policy.h"
 
+#include <stdlib.h>
 #include "pool/segment.h"
+
+/* Any smaller, and mapping one takes longer than copying it. Larger ones mix hot and cold memory. */
+#define LARGEST_MOVABLE_HANDLE (16 * MIB)
 
 size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t capacity)
 {
@@ -8,9 +12,10 @@ size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t 
 }
 
 /* The driver's cost goes by the handle. But one is copied whole when it is cut, so under 1%. */
-static size_t largest_handle(size_t whole)
+static size_t largest_handle(size_t whole, size_t spill)
 {
-    return size_max(size_round_down(size_min(whole / 128, 512 * MIB), DRIVER_PAGE), DRIVER_PAGE);
+    size_t most = spill > 0 ? (getenv("XP") ? atoi(getenv("XP")) * MIB : LARGEST_MOVABLE_HANDLE) : 512 * MIB;
+    return size_max(size_round_down(size_min(whole / 128, most), DRIVER_PAGE), DRIVER_PAGE);
 }
 
 static size_t stranding_budget(struct amount wanted, size_t whole)
@@ -25,6 +30,7 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
     size_t whole = size_min(wanted, capacity);
     size_t initial = settings_bytes(settings->initial.of[ordinal], whole, 0);
     size_t grow = settings_bytes(settings->grow.of[ordinal], whole, 0);
+    size_t spill = settings_bytes(settings->spill.of[ordinal], whole, 0);
     struct amount max_stranded = settings->max_stranded.of[ordinal];
     /* Each of these, once changed, asks for hits rather than for free memory. */
     bool is_sparing = !settings->maps_segments &&
@@ -40,13 +46,13 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
         .isolates_whole_pages =
             max_stranded.form == AMOUNT_WORD && initial == 0 && grow <= DRIVER_PAGE,
         .headroom = settings_bytes(settings->headroom.of[ordinal], capacity, 0),
-        .spill = settings_bytes(settings->spill.of[ordinal], whole, 0),
+        .spill = spill,
         .idle_release = settings->idle_release,
         .releases_one_offs = is_sparing,
         .retry_rate = settings->retry_rate,
         .retry_count = settings->retry_count,
         .largest_handle =
-            settings->maps_segments && settings->mode == MODE_POOL ? largest_handle(whole) : 0,
+            settings->maps_segments && settings->mode == MODE_POOL ? largest_handle(whole, spill) : 0,
         .observe = settings->mode == MODE_OBSERVE,
     };
 }

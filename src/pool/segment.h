@@ -80,7 +80,8 @@ struct segment {
     struct tree_node node; /* by address */
     uint64_t address;
     size_t size;
-    uint64_t id; /* of a handle: the driver's */
+    uint64_t id;       /* of a handle: the driver's */
+    struct page *page; /* of one that can move, in place of that; see residency.h */
     enum segment_kind kind;
     bool is_on_host;    /* a handle, for want of room on the card while it was being cut */
     bool indexed;       /* whether occupants_by_address is kept */

@@ -20,7 +20,7 @@ size_t usage_stranded(const struct usage *usage)
 bool usage_may_shrink(const struct usage *usage)
 {
     return usage->cached || usage->pending || usage->releasing || usage->reserved ||
-           usage->retention;
+           usage->retention || usage->spare;
 }
 
 uint64_t usage_settled_state(const struct usage *usage)
@@ -36,7 +36,7 @@ size_t usage_retained(const struct usage *usage)
 size_t usage_charged(const struct usage *usage)
 {
     return usage->held + usage->reserved + usage->releasing + usage->unpooled +
-           usage_retained(usage);
+           usage_retained(usage) + usage->spare - usage->off_card;
 }
 
 bool usage_within_limit(const struct usage *usage, size_t more)

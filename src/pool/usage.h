@@ -77,6 +77,10 @@ struct usage {
     /* Counted against the limit too: what the program has from allocators that we do not pool. */
     size_t unpooled;
 
+    /* The part of `held` whose pages have left the card, and memory that no page has at present. */
+    size_t off_card;
+    size_t spare;
+
     /* The most that frees could strand from here on, and the same for reserved segments. */
     size_t at_risk;
     size_t reserved_risk;

@@ -32,6 +32,27 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return CUDA_SUCCESS;
 }
 
+/* Any parameters that the PTX declares after the first are pointers, which the kernel ignores. */
+CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, size_t *size)
+{
+    ENTER();
+    const char *ptx = (const char *)function;
+    for (size_t i = 0; i < index && ptx; i++)
+        ptx = strstr(ptx, ", .param") ? strstr(ptx, ", .param") + 1 : NULL;
+    REQUIRE(ptx, CUDA_ERROR_INVALID_VALUE);
+    *size = index ? sizeof(CUdeviceptr) : sizeof(struct fill_arguments);
+    *offset = index ? sizeof(struct fill_arguments) + (index - 1) * *size : 0;
+    return CUDA_SUCCESS;
+}
+
+/* The whole PTX, of which the name is a part. */
+CUresult cuFuncGetName(const char **name, CUfunction function)
+{
+    ENTER();
+    *name = (const char *)function;
+    return CUDA_SUCCESS;
+}
+
 CUresult kernel_grow_local_memory(CUfunction function, CUcontext context)
 {
     CUdeviceptr added;

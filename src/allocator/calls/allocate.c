@@ -6,9 +6,11 @@
 #include "allocator/device/events.h"
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/paging/paging.h"
 #include "allocator/reuse/deferred.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
+#include "profile/live/live.h"
 
 /* The only rounding of a pitch that has been seen. On any other device the driver decides. */
 #define KNOWN_PITCH_UNIT ((size_t)512)
@@ -74,10 +76,27 @@ static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, const struct bl
     return request_report(&request, result);
 }
 
+static SLOW_PATH void note_for_paging(struct device *device, CUdeviceptr address, size_t size)
+{
+    const struct call_site *caller = call_noted_site();
+    enum buffer_kind of_pytorchs =
+        live_is_tensor_block(KIND_DEVICE, caller) ? BUFFER_TENSOR : BUFFER_SEGMENT;
+    paging_note_buffer(device, address, size, caller->is_pytorchs ? of_pytorchs : BUFFER_BLOCK);
+}
+
+static CUresult allocate_on_card(struct context *context, CUdeviceptr *address,
+                                 const struct block_request *request)
+{
+    CUresult result = allocate_from(context, &context->heap, address, request);
+    if (UNLIKELY(context->device->ledger.card.policy.spill) && result == CUDA_SUCCESS)
+        note_for_paging(context->device, *address, request->size);
+    return result;
+}
+
 static CUresult allocate_on_device(CUdeviceptr *address, const struct block_request *request)
 {
     struct context *context = pooling_context(address, request->size);
-    return LIKELY(context) ? allocate_from(context, &context->heap, address, request)
+    return LIKELY(context) ? allocate_on_card(context, address, request)
                            : bypass_on_device(address, request);
 }
 
@@ -96,8 +115,7 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
     struct context *context = pooling_context(address, valid ? size : 0);
     if (context && context->device->pitch_unit == KNOWN_PITCH_UNIT) {
         *pitch = row;
-        return allocate_from(context, &context->heap, address,
-                             &(struct block_request){.size = size});
+        return allocate_on_card(context, address, &(struct block_request){.size = size});
     }
     struct request request = request_in_context(KIND_DEVICE, valid ? size : SIZE_MAX);
     CUresult result =

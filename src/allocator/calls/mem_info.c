@@ -16,7 +16,7 @@ static size_t free_for_program(const struct context *context, size_t free_elsewh
 {
     const struct device *device = context->device;
     const struct usage *usage = &device->ledger.card;
-    size_t cached = usage->cached + usage->cached_by_driver;
+    size_t cached = usage->cached + usage->cached_by_driver + usage->spare;
     size_t in_use = size_left(usage_charged(usage), cached);
     /* Another thread may have cached a segment that it took after the driver's answer. */
     size_t on_card = size_min(free_elsewhere + cached, device->capacity);

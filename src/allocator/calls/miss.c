@@ -1,6 +1,7 @@
 #include "allocator/calls/miss.h"
 
 #include "allocator/calls/request.h"
+#include "allocator/device/capture.h"
 #include "allocator/device/events.h"
 #include "allocator/lookup/bounds_cache.h"
 #include "allocator/memory/background.h"
@@ -8,6 +9,7 @@
 #include "allocator/memory/mapping.h"
 #include "allocator/memory/release.h"
 #include "allocator/memory/spill_episode.h"
+#include "allocator/paging/pages.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 #include "profile/live/live.h"
@@ -39,11 +41,16 @@ static void trim_cache(struct ladder *ladder)
 static CUresult take_segment(struct miss *miss, CUdeviceptr *segment, size_t size)
 {
     const struct heap *heap = miss->heap;
+    struct device *device = miss->request.device;
     struct inflight inflight;
-    device_unlock_inflight(miss->request.device, &inflight);
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    device_unlock_inflight(device, &inflight);
+    bool is_refused = heap_is_on_card(heap) && pages_are_used(device) && !capture_any_open() &&
+                      pages_need_the_room(device, size, driver_used_on_card());
     /* The program's call has been found legal; a capture that began since is not ours to break. */
-    CUresult result = IN_RELAXED_MODE(heap->backing->allocate(segment, size, heap->flags));
-    device_lock_inflight(miss->request.device, &inflight);
+    if (!is_refused)
+        result = IN_RELAXED_MODE(heap->backing->allocate(segment, size, heap->flags));
+    device_lock_inflight(device, &inflight);
     return result == CUDA_SUCCESS && !pool_lives(&miss->ladder) ? CUDA_ERROR_CONTEXT_IS_DESTROYED
                                                                 : result;
 }
@@ -111,20 +118,40 @@ static void begin_miss(struct miss *miss, struct heap *heap, unsigned long long 
                                               apply};
     struct device *device = heap->context->device;
     bool is_on_card = heap_is_on_card(heap);
+    bool can_be_paged = is_on_card && pages_are_used(device) && usage_maps(heap->pool.usage) &&
+                        wanted->size > DRIVER_PAGE && !wanted->dedicated;
     *miss = (struct miss){.ladder = {&steps, &heap->pool, wanted->size,
                                      is_on_card ? device->capacity : 0, wanted->dedicated,
                                      .attempt = &miss->request.attempt},
                           .request = {device, heap->backing->kind, wanted->size, heap->pool.usage,
                                       .maybe_elsewhere = heap->backing->kind == KIND_PINNED,
-                                      .can_spill = is_on_card, .wait_until = wanted->wait_until,
+                                      .can_spill = is_on_card, .can_be_paged = can_be_paged, .wait_until = wanted->wait_until,
                                       .state_before = usage_settled_state(heap->pool.usage)},
                           .heap = heap,
                           .context_id = context_id,
                           .is_dispensable = wanted->dispensable};
 }
 
+/* False too where the range has run out of addresses, or has gone out of use. */
+static bool spill_in_pages_relock(struct miss *miss)
+{
+    struct heap *heap = miss->heap;
+    struct device *device = miss->request.device;
+    const struct block *block = NULL;
+    if (device->ledger.spilled.cached > 0)
+        release_cache_relock(device, &device->ledger.spilled);
+    do
+        ready_range(&miss->ladder);
+    while (pool_lives(&miss->ladder) && heap->pool.range && usage_maps(heap->pool.usage) &&
+           !(block = pool_take(&heap->pool, miss->request.size)) &&
+           !free_index_best_fit(&heap->pool.free_index, SEGMENT_MAPPED, miss->request.size) &&
+           mapping_grow_on_host_relock(heap, miss->request.size));
+    miss->ladder.address = block ? block->address : 0;
+    return miss->request.attempt.spilled = block;
+}
+
 /* From the context's heap of host memory, which the miss then becomes one of. */
-static bool spill_relock(struct miss *miss)
+static bool spill_in_segment_relock(struct miss *miss)
 {
     struct miss on_host;
     struct heap *heap =
@@ -142,6 +169,17 @@ static bool spill_relock(struct miss *miss)
     miss->ladder.address = block ? block->address : on_host.ladder.address;
     miss->heap = heap;
     return miss->request.attempt.spilled = true;
+}
+
+/* Memory that cannot move is no use in a capture, whose graph would be slow for good. */
+static bool spill_relock(struct miss *miss)
+{
+    if (miss->request.can_be_paged && spill_in_pages_relock(miss))
+        return true;
+    if (!miss->request.can_be_paged || !capture_any_open())
+        return spill_in_segment_relock(miss);
+    remedies_note_unspilled(&miss->request);
+    return false;
 }
 
 static CUresult run_ladder(struct miss *miss)
@@ -178,7 +216,10 @@ static SLOW_PATH CUresult grow_unlock(struct heap *heap, unsigned long long cont
     if (result == CUDA_SUCCESS)
         background_watch(device);
     if (miss.request.attempt.spilled)
-        episode_note_spill(device, live_cache_of(KIND_DEVICE, remedies_caller_of(&miss.request)));
+        episode_note_spill(device,
+                           heap_is_spilled(miss.heap)
+                               ? live_cache_of(KIND_DEVICE, remedies_caller_of(&miss.request))
+                               : FRAMEWORK_NONE);
     if (miss.unpooled) {
         MESSAGE_ONCE("out of host memory; some allocations bypass the pool and its limit");
         charges_note_bypass(heap->context, heap->backing->kind, *address, wanted->size);

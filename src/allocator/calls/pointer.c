@@ -35,10 +35,11 @@ static struct view view_of(CUdeviceptr address)
     struct view view = {.ask = address};
     if (!process_active())
         return view;
+    pages_map_if_dropped(address);
     if (!owner_lock(address, &owner)) {
         struct spilled_mapping mapping = {0};
         handles_catch_up(address, 1);
-        view.may_be_on_host = handles_spilled_in(address, 1, &mapping) > 0;
+        view.may_be_on_host = handles_may_be_on_host(address, &mapping);
         view.start = mapping.start;
         view.ordinal = mapping.ordinal;
         return view;

@@ -29,7 +29,7 @@ static CUmemGenericAllocationHandle add_spilled(const struct handle_request *wan
     if (!fits)
         return 0;
     if (vmm_create_on_host(&handle, wanted->size, device->ordinal) == CUDA_SUCCESS) {
-        if (handles_add(wanted, handle, 0))
+        if (handles_add(wanted, handle, NULL, 0))
             return handle;
         DRIVER(cuMemRelease, handle);
     }
@@ -39,18 +39,36 @@ static CUmemGenericAllocationHandle add_spilled(const struct handle_request *wan
     return 0;
 }
 
+static CUmemGenericAllocationHandle add_page(const struct handle_request *wanted)
+{
+    struct device *device = wanted->device;
+    struct page *page = pages_create_on_host(device, handles_page_kind(wanted));
+    CUmemGenericAllocationHandle value = page ? handles_add(wanted, pages_hold(page), page, 0) : 0;
+    if (page && !value) {
+        pages_destroy(page, false);
+        device_lock(device);
+        usage_remove_unpooled(&device->ledger.card, wanted->size);
+        device->ledger.card.off_card -= wanted->size;
+        device_unlock(device);
+    }
+    return value;
+}
+
 /* 0 where it cannot spill. */
-static CUmemGenericAllocationHandle take_spilled(struct request *request)
+static CUmemGenericAllocationHandle take_spilled(struct request *request,
+                                                 const struct handle_request *pooled)
 {
     struct device *device = request->device;
-    struct handle_request wanted = {device, &device->spilled_handles, .size = request->size};
-    CUmemGenericAllocationHandle handle = handles_take(&wanted);
-    if (handle || (handle = add_spilled(&wanted)))
+    struct handle_request for_good = {device, &device->spilled_handles, .size = request->size};
+    const struct handle_request *wanted = request->can_be_paged ? pooled : &for_good;
+    __auto_type add = request->can_be_paged ? add_page : add_spilled;
+    CUmemGenericAllocationHandle handle = handles_take(wanted);
+    if (handle || (handle = add(wanted)))
         return handle;
     device_lock(device);
     release_cache_relock(device, &device->ledger.spilled);
     device_unlock(device);
-    if ((handle = add_spilled(&wanted)))
+    if ((handle = add(wanted)))
         return handle;
     device_lock(device);
     remedies_note_unspilled(request);
@@ -91,16 +109,24 @@ static void note_growth(struct device *device)
     background_watch(device);
 }
 
+static bool is_room_needed_for_tables(const struct request *request)
+{
+    return request->can_be_paged && pages_need_the_room(request->device, request->size,
+                                                        context_used_on_device(request->device));
+}
+
 static CUresult create_on_card(struct request *request, const struct handle_request *pooled,
                                CUmemGenericAllocationHandle *handle,
                                const CUmemAllocationProp *properties, unsigned long long flags)
 {
     uint64_t began = 0;
-    CUresult result =
-        SUPPLY(request, (began = events_clock(),
-                         DRIVER(cuMemCreate, handle, request->size, properties, flags)));
+    CUresult result = SUPPLY(
+        request, is_room_needed_for_tables(request)
+                     ? CUDA_ERROR_OUT_OF_MEMORY
+                     : (began = events_clock(),
+                        DRIVER(cuMemCreate, handle, request->size, properties, flags)));
     CUmemGenericAllocationHandle real = result == CUDA_SUCCESS && handle ? *handle : 0;
-    CUmemGenericAllocationHandle value = real && pooled ? handles_add(pooled, real, began) : 0;
+    CUmemGenericAllocationHandle value = real && pooled ? handles_add(pooled, real, NULL, began) : 0;
     if (value) {
         *handle = value;
         note_growth(request->device);
@@ -138,12 +164,15 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     request.needs_admission = true;
     /* The tiles of sparse arrays can only be on the card. */
     request.can_spill = properties && properties->allocFlags.usage == 0;
+    request.can_be_paged = pooled && handles_page_kind(pooled).size > 0;
     CUresult result = create_on_card(&request, pooled, handle, properties, flags);
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !device)
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
-        (*handle = take_spilled(&request))) {
-        episode_note_spill(device, live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
+        (*handle = take_spilled(&request, pooled))) {
+        episode_note_spill(device, request.can_be_paged
+                                       ? FRAMEWORK_NONE
+                                       : live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));
         return CUDA_SUCCESS;
     }
     *handle = 0;
@@ -196,8 +225,8 @@ CUresult program_handles_release(CUmemGenericAllocationHandle handle)
 CUresult program_handles_export(void *exported, CUmemGenericAllocationHandle handle,
                                 CUmemAllocationHandleType type, unsigned long long flags)
 {
+    CUmemGenericAllocationHandle real = handles_share(handle);
     if (handles_is_spilled(handle))
         return ipc_refuse_spilled();
-    CUmemGenericAllocationHandle real = handles_share(handle);
     return DRIVER(cuMemExportToShareableHandle, exported, real, type, flags);
 }

@@ -6,6 +6,8 @@
 #include "allocator/memory/cut.h"
 #include "allocator/memory/flush.h"
 #include "allocator/memory/release.h"
+#include "allocator/memory/spill_episode.h"
+#include "allocator/paging/paging.h"
 #include "host/host_room.h"
 #include "profile/live/live.h"
 #include "profile/live/snapshots.h"
@@ -44,16 +46,11 @@ const struct call_site *remedies_caller_of(struct request *request)
     return &request->caller;
 }
 
-static size_t whole_of(const struct device *device)
-{
-    return size_min(device->capacity, device->ledger.card.policy.limit);
-}
-
 static bool could_ever_fit(const struct request *request)
 {
     const struct device *device = request->device;
     size_t most =
-        request->kind == KIND_MANAGED ? device->ledger.card.policy.limit : whole_of(device);
+        request->kind == KIND_MANAGED ? device->ledger.card.policy.limit : device_whole(device);
     return request->size <= (is_for_the_card(request) ? most : size_of_host_memory());
 }
 
@@ -64,7 +61,7 @@ static size_t room_on(struct device *device)
     size_t used = context_used_on_device(device);
     device_lock(device);
     size_t under_limit = size_left(usage->policy.limit, usage_charged(usage));
-    size_t on_card = size_left(device->capacity, size_max(used, usage->held));
+    size_t on_card = size_left(device->capacity, size_max(used, size_left(usage->held, usage->off_card)));
     device_unlock(device);
     return size_min(under_limit,
                     on_card + neighbours_cached(shared_folder().path, device->card, on_card));
@@ -89,6 +86,23 @@ static bool retry_could_help(const struct request *request)
     return bytes >= LEAST_WORTH_A_RETRY || room_on(request->device) + bytes >= request->size;
 }
 
+/*
+ * A job that is over the card would only take its segments again after the flush, at every step.
+ * Its cache costs no device memory, so it may grow for as long as it is not a large waste.
+ */
+static bool may_grow_unrefused(const struct request *request)
+{
+    struct device *device = request->device;
+    const struct ledger *ledger = &device->ledger;
+    if (!paging_is_under_way(device))
+        return false;
+    device_lock(device);
+    bool may = size_left(ledger->card.off_card, ledger->paged_out) < device_whole(device) &&
+               usage_within_limit(&ledger->spilled, request->size + LEAST_WORTH_A_RETRY);
+    device_unlock(device);
+    return may;
+}
+
 /* Until that retry, the request is to cost no other framework its cache, and is not to spill. */
 static bool expects_retry(struct request *request)
 {
@@ -99,7 +113,8 @@ static bool expects_retry(struct request *request)
             framework_table[live_cache_of(request->kind, caller)].retries == RETRIES_ONCE;
         bool will_retry =
             can_retry && !was_refused_before(caller) &&
-            !(caller->is_pytorchs && (capture_any_open() || !retry_could_help(request)));
+            !(caller->is_pytorchs && (capture_any_open() || may_grow_unrefused(request) ||
+                                      !retry_could_help(request)));
         request->own_retry = will_retry ? RETRY_EXPECTED : RETRY_NOT_EXPECTED;
     }
     return request->own_retry == RETRY_EXPECTED;
@@ -187,7 +202,7 @@ static bool release_own_cache(struct request *request)
     bool ends_a_wait = attempt_has_had(attempt, REMEDY_WAIT) && attempt->times_in_a_row == 0 &&
                        clock_now() >= request->deadline;
     bool has_more = usage->cached > usage->free_in_ranges || usage->pending || usage->releasing ||
-                    usage->reserved || usage->retention;
+                    usage->reserved || usage->retention || usage->spare;
     bool has_free_handles = attempt->times_in_a_row == 0 && usage->free_in_ranges > 0;
     bool is_hopeless = !request->usage && attempt->limit_refused && !could_ever_fit(request);
     if (is_hopeless ||
@@ -220,7 +235,7 @@ static bool cut_for_request(struct request *request)
     if (!has_any || !is_for_the_card(request))
         return false;
     bool could_fit = request->kind == KIND_MANAGED ||
-                     request->size <= size_min(room_on(device) + to_gain, whole_of(device));
+                     request->size <= size_min(room_on(device) + to_gain, device_whole(device));
     size_t wanted = request->size ? size_max(request->size, 4 * request->cut) : SIZE_MAX;
     size_t freed = could_fit ? cut_handles(device, wanted, CUT_TIMEOUT_BEFORE_FAILURE) : 0;
     request->cut += freed;
@@ -280,10 +295,11 @@ static bool flush_others(struct request *request)
 static bool ask_neighbours(struct request *request)
 {
     struct device *device = request->device;
+    const struct usage *card = &device->ledger.card;
     device_lock(device);
     bool their_frees_could_do =
         !is_for_the_card(request) || request->kind == KIND_MANAGED ||
-        request->size <= size_left(device->capacity, device->ledger.card.live);
+        request->size <= size_left(device->capacity, size_left(card->live, card->off_card));
     device_unlock(device);
     return their_frees_could_do && could_ever_fit(request) && !request->attempt.limit_refused &&
            neighbours_ask(shared_folder().path, device->card, !expects_retry(request));
@@ -329,18 +345,46 @@ static bool wait_for_a_free(struct request *request)
     return true;
 }
 
+/* The driver says only that memory ran out, and it may have been the host's. */
+static bool is_short_on_card(const struct request *request, size_t wanted)
+{
+    return request->size > 0 ? could_ever_fit(request) : room_on(request->device) < wanted;
+}
+
+/*
+ * What can be paged comes to the card when it is used. Other memory that could spill takes only
+ * the room of a framework's cache, or of its tensors if it is small, and never another block's.
+ */
+static bool move_pages_out(struct request *request)
+{
+    struct device *device = request->device;
+    size_t least = request->size ? size_max(request->size, DRIVER_PAGE) : 2 * LEAST_WORTH_A_RETRY;
+    size_t wanted = size_max(least, 3 * request->paged_out);
+    if (!pages_are_used(device) || !is_for_the_card(request) || request->can_be_paged ||
+        request->is_precaution || request->kind == KIND_MANAGED || expects_retry(request) ||
+        !is_short_on_card(request, wanted))
+        return false;
+    bool is_large = request->can_spill && request->size > DRIVER_PAGE;
+    size_t freed = paging_make_room(device, wanted, is_large ? CLASS_UNUSED : CLASS_IN_GRAPH,
+                                    request->can_spill);
+    request->paged_out += freed;
+    if (freed > 0)
+        episode_note_spill(device, FRAMEWORK_NONE);
+    return freed > 0;
+}
+
 static bool allow_host_memory(struct request *request)
 {
     const struct device *device = request->device;
     if (!request->can_spill || device->ledger.card.policy.spill == 0 || expects_retry(request))
         return false;
-    if (capture_any_open()) {
+    if (capture_any_open() && !request->can_be_paged) {
         MESSAGE_ONCE(CANNOT_SPILL " during a stream capture: the graph would be slow for good",
                      SIZE_TEXT(request->size), device->ordinal);
         return false;
     }
     /* PyTorch reserves addresses by the card's size, and asserts where they run out. */
-    if (request->caller.is_pytorchs && last_refusal.in_pages > whole_of(device)) {
+    if (request->caller.is_pytorchs && last_refusal.in_pages > device_whole(device)) {
         MESSAGE_ONCE("cannot spill a tensor that is larger than device %d to host memory: "
                      "PyTorch's expandable segments have no addresses for it",
                      device->ordinal);
@@ -352,7 +396,7 @@ static bool allow_host_memory(struct request *request)
 void remedies_note_unspilled(struct request *request)
 {
     const struct usage *spilled = &request->device->ledger.spilled;
-    request->spilled_at_refusal = usage_charged(spilled) - spilled->cached;
+    request->spilled_at_refusal = usage_charged(spilled) - spilled->cached - spilled->spare;
 }
 
 void remedies_explain_unspilled(const struct request *request)
@@ -390,6 +434,7 @@ static const struct remedy_row {
     [REMEDY_NEIGHBOURS] = {ask_neighbours, false, STEP_NEIGHBOURS},
     [REMEDY_OTHER_CACHES] = {release_other_caches, false, STEP_CACHE},
     [REMEDY_WAIT] = {wait_for_a_free, false, STEP_CACHE},
+    [REMEDY_MOVE_PAGES] = {move_pages_out, false, STEP_CACHE},
     [REMEDY_HOST_MEMORY] = {.apply = allow_host_memory},
 };
 

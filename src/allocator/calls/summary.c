@@ -24,8 +24,8 @@ static void add_device_memory(struct message *message, const struct device *devi
                  PLURAL(frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
                  PLURAL(counters->retries, "retry", "retries"),
                  PLURAL(device->ledger.history.failures, "failure", "failures"));
-    message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(device->ledger.card.peak_live),
-                 SIZE_TEXT(device->ledger.card.peak_held));
+    message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(size_min(device->ledger.card.peak_live, device_whole(device))),
+                 SIZE_TEXT(size_min(device->ledger.card.peak_held, device_whole(device))));
     if (device->last_rescue.asks > 0) {
         message_line(message, "  last rescue, of a %s request: tried ",
                      SIZE_TEXT(device->last_rescue.growth.request));
@@ -64,7 +64,7 @@ static void add_summary(struct message *message, const struct device *device)
                      "  spilled to host memory %" PRIu64 " %s, for %" PRIu64 " ms in all; peak %s",
                      PLURAL(device->ledger.history.spill_episodes, "time", "times"),
                      device->ledger.history.spill_duration / MILLISECOND,
-                     SIZE_TEXT(device->ledger.spilled.peak_live));
+                     SIZE_TEXT(device->ledger.peak_spilled));
     if (device->ledger.history.framework_flushes > 0)
         message_line(message,
                      "  had PyTorch or CuPy empty its cache %" PRIu64 " %s, when memory ran out",

@@ -36,7 +36,7 @@ static void close_context(struct teardown teardown, struct context *context)
  */
 static void forget_relock(struct context *context)
 {
-    mapping_release_dead_relock(&context->heap);
+    size_t off_card = mapping_release_dead_relock(&context->heap);
     async_free_forget(context);
     deferred_forget(context);
     capture_forget(context);
@@ -45,6 +45,7 @@ static void forget_relock(struct context *context)
         events_teardown(heap);
         pool_forget(&heap->pool);
     }
+    context->device->ledger.card.off_card -= off_card;
     memset(context->peer_links, 0, sizeof context->peer_links);
     context->peer_devices = 0;
     context->fault = CUDA_SUCCESS;

@@ -59,6 +59,12 @@ struct device {
     struct card_sample last_sample;
 };
 
+/* The most that the process may have of the card. */
+static inline size_t device_whole(const struct device *device)
+{
+    return size_min(device->capacity, device->ledger.card.policy.limit);
+}
+
 /* For lookup/open.c. Publishing fails where another thread was first, and is for good. */
 struct device *device_create(CUdevice ordinal);
 bool device_publish(struct device *created);

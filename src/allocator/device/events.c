@@ -23,13 +23,17 @@ void events_device(const struct device *device)
 
 struct event events_describe_spill(const struct device *device)
 {
+    const struct ledger *ledger = &device->ledger;
     struct event event = {.type = EVENT_SPILL,
                           .device = (uint32_t)device->ordinal,
-                          .size = device->ledger.spilled.live,
-                          .duration = device->ledger.history.spill_duration};
-    event.count = device->ledger.history.spill_episodes;
-    event.most = device->ledger.spilled.peak_live;
-    event.reserved = device->ledger.spilled.held;
+                          .size = ledger_spilled(ledger),
+                          .duration = ledger->history.spill_duration};
+    event.count = ledger->history.spill_episodes;
+    event.most = ledger->peak_spilled;
+    event.reserved = usage_charged(&ledger->spilled);
+    event.unbacked = size_left(ledger->card.off_card, ledger->paged_out);
+    event.moved = ledger->history.moved_bytes;
+    event.cost = size_min(ledger_spill_cost(ledger), event.duration);
     return event;
 }
 

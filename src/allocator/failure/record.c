@@ -127,7 +127,7 @@ static void describe_and_lock(struct device *device, const struct call_site *cal
     shortage->policy = usage->policy;
     struct balance balance =
         (is_pinned ? ledger_pinned_balance : ledger_device_balance)(&device->ledger);
-    oom->spilled = balance.spilled;
+    oom->spilled = balance.off_card;
     oom->live = balance.live;
     oom->held = balance.held;
     oom->stranded = balance.stranded;

@@ -171,20 +171,23 @@ CUresult addresses_free(CUdeviceptr address, size_t size)
 
 /* Mappings. */
 
-/* Nothing that the program has written is in it, and nobody knows which memory it is. */
+/* Nothing that the program has written is in it, and nobody knows which of the card's it is. */
 static bool is_interchangeable(const struct handle *handle)
 {
     return handle->class->key.has_aliases && handle->can_be_kept &&
-           (handle->is_cached || !handle->has_been_mapped);
+           (handle->is_cached || !handle->has_been_mapped) &&
+           (!handle->page || handle->page->place == PAGE_ON_CARD);
 }
 
 static void exchange_memory(struct handle *taken, struct handle *other)
 {
     struct handle before = *taken;
     taken->real = other->real;
+    taken->page = other->page;
     taken->mappings = other->mappings;
     taken->mappings->handle = taken;
     other->real = before.real;
+    other->page = before.page;
     other->mappings = before.mappings;
     if (other->mappings)
         other->mappings->handle = other;

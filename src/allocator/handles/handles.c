@@ -59,6 +59,18 @@ static bool is_spilled(const struct handle *handle)
     return pool_of(handle) == &handle->class->device->spilled_handles;
 }
 
+/* Before the driver is asked about it, or about its mapping. */
+static void hold(struct handle *handle)
+{
+    if (handle->page)
+        handle->real = pages_hold(handle->page);
+}
+
+static bool is_paged_out(const struct handle *handle)
+{
+    return handle->page && handle->page->place != PAGE_ON_CARD;
+}
+
 /* The log. */
 
 static struct event event_of(const struct handle *handle, enum event_type type)
@@ -144,10 +156,19 @@ static void leave_class(struct handle_class *class)
 
 static void stop_keeping(struct handle *handle)
 {
+    hold(handle);
     addresses_catch_up_with(handle);
-    if (handle->release_is_withheld)
+    handle->can_be_kept = false;
+    if (handle->release_is_withheld && !handle->page) {
         DRIVER(cuMemRelease, handle->real);
-    handle->release_is_withheld = handle->can_be_kept = false;
+        handle->release_is_withheld = false;
+    }
+}
+
+static void share(struct handle *handle)
+{
+    stop_keeping(handle);
+    handle->is_shared = true;
 }
 
 static void forget(struct handle *handle)
@@ -162,6 +183,7 @@ static void forget(struct handle *handle)
 static size_t give_back_unlock(struct device *device, struct pool *pool, struct segment *evicted)
 {
     struct inflight inflight;
+    size_t off_card = 0;
     if (!evicted) {
         device_unlock(device);
         return 0;
@@ -172,10 +194,12 @@ static size_t give_back_unlock(struct device *device, struct pool *pool, struct 
         struct handle *handle = find(segment->address);
         uint64_t began = events_clock();
         stop_keeping(handle);
+        off_card += handle->page ? pages_destroy(handle->page, handle->is_shared) : 0;
         log_segment(handle, EVENT_SEGMENT_FREE, began);
         forget(handle);
     }
     device_lock_inflight(device, &inflight);
+    pool->usage->off_card -= off_card;
     size_t bytes = pool_released(pool->usage, evicted);
     device->idle_releases_ended++;
     device_unlock(device);
@@ -244,8 +268,19 @@ static struct handle *record(const struct handle_request *request,
     return NULL;
 }
 
+/* Only behind an alias can the memory change. Small handles hold small tensors, which are hot. */
+struct page_kind handles_page_kind(const struct handle_request *request)
+{
+    bool can_move =
+        request->takes_alias && request->size > DRIVER_PAGE && pages_are_used(request->device);
+    return (struct page_kind){can_move ? request->size : 0,
+                              request->properties.requestedHandleTypes,
+                              request->properties.allocFlags.gpuDirectRDMACapable};
+}
+
 CUmemGenericAllocationHandle handles_add(const struct handle_request *request,
-                                         CUmemGenericAllocationHandle real, uint64_t began)
+                                         CUmemGenericAllocationHandle real, struct page *page,
+                                         uint64_t began)
 {
     struct device *device = request->device;
     LOCK_IF(is_used = true);
@@ -267,6 +302,8 @@ CUmemGenericAllocationHandle handles_add(const struct handle_request *request,
     log_segment(handle, EVENT_SEGMENT_ALLOC, began);
     give_to_program(handle, false);
     give_back_unlock(device, request->pool, cache_evict_surplus(request->pool));
+    struct page_kind kind = handles_page_kind(request);
+    handle->page = page || kind.size == 0 ? page : pages_adopt(device, real, kind);
     return handle->value;
 }
 
@@ -289,7 +326,7 @@ static bool may_be_an_engines(const struct handle *handle)
 
 static bool is_worth_keeping(const struct handle *handle)
 {
-    return handle->can_be_kept && !may_be_an_engines(handle) &&
+    return handle->can_be_kept && !is_paged_out(handle) && !may_be_an_engines(handle) &&
            !usage_has_had_long(pool_of(handle)->usage, clock_now() - handle->taken_at);
 }
 
@@ -352,8 +389,10 @@ static CUresult map_anew(CUdeviceptr address, size_t size, size_t offset,
 {
     struct handle *handle = find(value);
     addresses_catch_up(address, size);
-    if (handle)
+    if (handle) {
+        hold(handle);
         addresses_catch_up_with(handle);
+    }
     CUresult result = DRIVER(cuMemMap, address, size, offset, handle ? handle->real : value, flags);
     if (result != CUDA_SUCCESS)
         return result;
@@ -405,9 +444,11 @@ CUresult handles_set_access(CUdeviceptr address, size_t size, const CUmemAccessD
     if (!is_locked)
         return DRIVER(cuMemSetAccess, address, size, access, count);
     bool is_as_kept = true;
-    FOR_EACH_MAPPING_IN (mapping, address, size)
+    FOR_EACH_MAPPING_IN (mapping, address, size) {
+        hold(mapping->handle);
         is_as_kept &= mapping->state != MAPPING_KEPT && lies_within(mapping, address, size) &&
                       is_usual(access, count, mapping->handle);
+    }
     if (!is_as_kept)
         addresses_catch_up(address, size);
     CUresult result = is_as_kept && addresses_are_reused(address, size)
@@ -418,6 +459,9 @@ CUresult handles_set_access(CUdeviceptr address, size_t size, const CUmemAccessD
             stop_keeping(mapping->handle);
         else if (result == CUDA_SUCCESS)
             mapping->state = MAPPING_ACCESSIBLE;
+        if (mapping->state == MAPPING_ACCESSIBLE && mapping->handle->page &&
+            mapping->handle->can_be_kept)
+            pages_let_move(mapping->handle->page, mapping->address, true);
     }
     return result;
 }
@@ -431,7 +475,7 @@ CUresult handles_retain(CUmemGenericAllocationHandle *value, void *address)
     const struct mapping *mapping =
         is_locked ? addresses_mapping_in((CUdeviceptr)address, 1) : NULL;
     if (mapping && mapping->handle->class->key.has_aliases)
-        stop_keeping(mapping->handle);
+        share(mapping->handle);
     CUresult result = DRIVER(cuMemRetainAllocationHandle, value, address);
     struct handle *handle = is_locked && result == CUDA_SUCCESS ? find(*value) : NULL;
     if (!handle)
@@ -448,6 +492,8 @@ CUresult handles_unmap(CUdeviceptr address, size_t size)
     LOCK_IF(is_used);
     if (!is_locked)
         return DRIVER(cuMemUnmap, address, size);
+    FOR_EACH_MAPPING_IN (mapping, address, size)
+        hold(mapping->handle);
     if (addresses_keep(address, size)) {
         for (CUdeviceptr at = address; at < address + size;) {
             const struct mapping *mapping = addresses_mapping_in(at, 1);
@@ -469,7 +515,7 @@ CUresult handles_release(CUmemGenericAllocationHandle value)
     struct handle *handle = is_locked ? find(value) : NULL;
     if (handle && handle->release_is_withheld)
         return CUDA_ERROR_INVALID_VALUE;
-    bool withholds = handle && handle->can_be_kept && handle->references == 1;
+    bool withholds = handle && (handle->can_be_kept || handle->page) && handle->references == 1;
     CUresult result =
         withholds ? CUDA_SUCCESS : DRIVER(cuMemRelease, handle ? handle->real : value);
     if (!handle || result != CUDA_SUCCESS)
@@ -494,7 +540,7 @@ CUmemGenericAllocationHandle handles_share(CUmemGenericAllocationHandle value)
     LOCK_IF(is_used);
     struct handle *handle = is_locked ? find(value) : NULL;
     if (handle && !handle->is_cached)
-        stop_keeping(handle);
+        share(handle);
     return handle ? handle->real : value;
 }
 
@@ -505,29 +551,37 @@ void handles_share_range(CUdeviceptr address, size_t size)
         return;
     addresses_catch_up(address, size);
     FOR_EACH_MAPPING_IN (mapping, address, size)
-        stop_keeping(mapping->handle);
+        share(mapping->handle);
 }
 
 bool handles_is_spilled(CUmemGenericAllocationHandle value)
 {
     LOCK_IF(is_used);
     const struct handle *handle = is_locked ? find(value) : NULL;
-    return handle && is_spilled(handle);
+    return handle && (is_spilled(handle) || is_paged_out(handle));
 }
 
-size_t handles_spilled_in(CUdeviceptr address, size_t size, struct spilled_mapping *last)
+size_t handles_spilled_in(CUdeviceptr address, size_t size)
 {
     size_t bytes = 0;
     LOCK_IF(is_used);
     if (!is_locked)
         return 0;
-    FOR_EACH_MAPPING_IN (mapping, address, size) {
-        if (mapping->state == MAPPING_KEPT || !is_spilled(mapping->handle))
-            continue;
-        bytes += size_min(mapping->address + mapping->size, address + size) -
-                 size_max(mapping->address, address);
-        *last = (struct spilled_mapping){mapping->address,
-                                         (uint32_t)mapping->handle->class->device->ordinal};
-    }
+    FOR_EACH_MAPPING_IN (mapping, address, size)
+        if (mapping->state != MAPPING_KEPT && is_spilled(mapping->handle))
+            bytes += size_min(mapping->address + mapping->size, address + size) -
+                     size_max(mapping->address, address);
     return bytes;
+}
+
+bool handles_may_be_on_host(CUdeviceptr address, struct spilled_mapping *found)
+{
+    LOCK_IF(is_used);
+    const struct mapping *mapping = is_locked ? addresses_mapping_in(address, 1) : NULL;
+    if (!mapping || mapping->state == MAPPING_KEPT ||
+        !(is_spilled(mapping->handle) || mapping->handle->page))
+        return false;
+    *found = (struct spilled_mapping){mapping->address,
+                                      (uint32_t)mapping->handle->class->device->ordinal};
+    return true;
 }

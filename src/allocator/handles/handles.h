@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "allocator/device/device.h"
+#include "allocator/paging/pages.h"
 
 /* What the program asked for, and from which of the device's two pools. */
 struct handle_request {
@@ -23,10 +23,14 @@ CUmemGenericAllocationHandle handles_take(const struct handle_request *request);
 /*
  * For a new one from the driver, whose size the pool's usage counts as `unpooled` until now. Gives
  * the program's value; or 0, with nothing changed, where the host has no memory. `began` is from
- * events_clock.
+ * events_clock. `page` is NULL, but for one that was made in host memory.
  */
 CUmemGenericAllocationHandle handles_add(const struct handle_request *request,
-                                         CUmemGenericAllocationHandle real, uint64_t began);
+                                         CUmemGenericAllocationHandle real, struct page *page,
+                                         uint64_t began);
+
+/* The kind of page that such a handle would be. Its size is 0 where it could not move. */
+struct page_kind handles_page_kind(const struct handle_request *request);
 
 /* The program's other calls. They serve any handle, and pass on to the driver what they must. */
 CUresult handles_reserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
@@ -57,8 +61,11 @@ struct spilled_mapping {
     uint32_t ordinal;
 };
 
-/* How many bytes of a range are mapped to spilled handles. If any are, it describes the last. */
-size_t handles_spilled_in(CUdeviceptr address, size_t size, struct spilled_mapping *last);
+/* How many bytes of a range are mapped to handles that are spilled for good. */
+size_t handles_spilled_in(CUdeviceptr address, size_t size);
+
+/* Whether the address is mapped to one that is in host memory, or may come to be. */
+bool handles_may_be_on_host(CUdeviceptr address, struct spilled_mapping *found);
 
 /* Gives back what a pool has cached, or only its surplus. This never waits for a kernel. */
 size_t handles_give_back(struct device *device, struct pool *pool, bool only_surplus);

@@ -3,6 +3,7 @@
 
 #include "allocator/device/device.h"
 #include "base/hash.h"
+#include "pool/residency.h"
 
 /* Handles that can stand in for each other. */
 struct handle_class {
@@ -25,6 +26,8 @@ struct handle {
     UT_hash_handle hh;
     struct handle_class *class;
     struct segment *segment;
+    struct page *page; /* where it can move; `real` then holds only while that is held */
+    bool is_shared;
     struct mapping *mappings;
     unsigned references;      /* the program's */
     bool release_is_withheld; /* the driver has yet to hear that the last of those has gone */

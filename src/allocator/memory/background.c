@@ -9,6 +9,7 @@
 #include "allocator/memory/flush.h"
 #include "allocator/memory/idle.h"
 #include "allocator/memory/spill_episode.h"
+#include "allocator/paging/paging.h"
 #include "allocator/status/sample.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
@@ -72,7 +73,7 @@ static void tend_cache(struct device *device)
     if (shared) {
         struct balance balance = ledger_device_balance(&device->ledger);
         shared->offers_frameworks = frameworks != 0;
-        shared->held_mib = (uint32_t)(size_left(balance.held, balance.spilled) / MIB);
+        shared->held_mib = (uint32_t)(size_left(balance.held, balance.off_card) / MIB);
         shared->framework_cached_mib =
             (uint32_t)(size_left(tensors.reserved, tensors.allocated) / MIB);
     }
@@ -102,6 +103,8 @@ static void tend(struct device *device, bool measures)
         tend_cache(device);
     if (measures)
         measure_card(device);
+    if (pages_are_used(device))
+        paging_tend(device);
     if (device->ledger.card.policy.spill > 0)
         episode_tend(device);
     device_lock(device);

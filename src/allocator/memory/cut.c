@@ -5,15 +5,12 @@
 #include "allocator/device/events.h"
 #include "allocator/device/pause.h"
 #include "allocator/memory/mapping.h"
+#include "allocator/paging/pages.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
 #include "driver/vmm.h"
 
 #define LONGEST_PAUSE (3 * SECOND)
-
-enum {
-    MOST_TRIES_TO_MAP_BACK = 1000
-};
 
 struct cut {
     const struct heap *heap;
@@ -21,6 +18,7 @@ struct cut {
     struct segment *pieces;
     CUdeviceptr spare; /* addresses for one handle */
     uint64_t users;
+    bool could_move; /* the old handle, as a page */
 };
 
 static bool create_and_fill(const struct cut *cut, struct segment *piece)
@@ -42,21 +40,6 @@ static bool create_and_fill(const struct cut *cut, struct segment *piece)
     return result == CUDA_SUCCESS;
 }
 
-/* It was mapped a moment ago, so only a passing want of page tables can be in the way. */
-static void map_back(const struct cut *cut)
-{
-    const struct segment *old = cut->old;
-    for (int tried = 0; tried < MOST_TRIES_TO_MAP_BACK; tried++) {
-        if (vmm_map(old->address, old->size, old->id, cut->users) == CUDA_SUCCESS)
-            return;
-        clock_sleep(MILLISECOND);
-    }
-    MESSAGE(
-        "the driver would not map %s of the program's memory again, so its next use will fault; "
-        "set GPUPOOL_SEGMENTS=ordinary",
-        SIZE_TEXT(old->size));
-}
-
 static bool swap(const struct cut *cut)
 {
     const struct segment *piece = cut->pieces;
@@ -68,18 +51,38 @@ static bool swap(const struct cut *cut)
         return true;
     for (const struct segment *mapped = cut->pieces; mapped != piece; mapped = mapped->next)
         DRIVER(cuMemUnmap, mapped->address, mapped->size);
-    map_back(cut);
+    vmm_map_again(cut->old->address, cut->old->size, cut->old->id, cut->users);
     return false;
 }
 
-static bool replace(const struct cut *cut)
+static void release_old(const struct cut *cut)
 {
+    struct page *page = cut->old->page;
+    if (!page) {
+        DRIVER(cuMemRelease, cut->old->id);
+        return;
+    }
+    for (struct segment *piece = cut->pieces; piece && cut->could_move; piece = piece->next)
+        mapping_let_move(cut->heap, piece, page->is_in_graph);
+    pages_destroy(page, false);
+}
+
+static bool replace(struct cut *cut)
+{
+    struct page *page = cut->old->page;
     bool pushed;
     bool is_done = driver_enter_context(cut->heap->context->handle, &pushed) == CUDA_SUCCESS;
+    if (page) {
+        cut->could_move = page->address;
+        cut->old->id = pages_hold(page);
+        is_done &= page->place == PAGE_ON_CARD;
+    }
     for (struct segment *piece = cut->pieces; piece && is_done; piece = piece->next)
         is_done = create_and_fill(cut, piece);
     if ((is_done = is_done && swap(cut)))
-        DRIVER(cuMemRelease, cut->old->id);
+        release_old(cut);
+    else if (cut->could_move)
+        pages_let_move(page, cut->old->address, false);
     for (const struct segment *piece = cut->pieces; piece && !is_done; piece = piece->next)
         if (piece->id)
             DRIVER(cuMemRelease, piece->id);
@@ -108,7 +111,7 @@ static bool cut_one_relock(struct heap *heap, struct range_cut planned, size_t *
     if (!planned.handle || !range_begin_cut(&heap->pool, &planned))
         return false;
     struct cut cut = {heap, planned.handle, planned.pieces,
-                      heap->addresses + range_size_for(device->capacity), mapping_users(heap)};
+                      heap->addresses + range_size_for(device->capacity), .users = mapping_users(heap)};
     device_unlock_inflight(device, &inflight);
     bool is_done = IN_RELAXED_MODE(replace(&cut));
     device_lock_inflight(device, &inflight);
@@ -135,7 +138,7 @@ static bool has_anything_to_cut(const struct device *device, size_t wanted)
 {
     for (const struct context *context = device->contexts; context; context = context->next)
         if (context->heap.has_handles_on_host ||
-            (wanted > 0 && range_next_to_cut(&context->heap.pool).handle))
+            (wanted > 0 && device->ledger.card.off_card == 0 && range_next_to_cut(&context->heap.pool).handle))
             return true;
     return false;
 }

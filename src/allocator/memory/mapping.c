@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "allocator/device/events.h"
+#include "allocator/paging/pages.h"
 #include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
 #include "driver/errors.h"
@@ -94,39 +95,63 @@ void mapping_ready_relock(struct heap *heap)
     mapping_end_change(heap);
 }
 
-static void unmap_and_release(const struct segment *handle)
+/* Gives its size if it was off the card. */
+static size_t unmap_and_release(const struct segment *handle)
 {
+    if (handle->page)
+        pages_hold(handle->page);
     DRIVER(cuMemUnmap, handle->address, handle->size);
+    if (handle->page)
+        return pages_destroy(handle->page, false);
     DRIVER(cuMemRelease, handle->id);
+    return 0;
 }
 
-/* All of them, or none. */
-static CUresult back(struct segment *list, int ordinal, uint64_t users)
+void mapping_let_move(const struct heap *heap, struct segment *handle, bool is_in_graph)
+{
+    struct page_kind kind = {.size = handle->size};
+    if (!handle->page && !handle->is_on_host)
+        handle->page = pages_adopt(heap->context->device, handle->id, kind);
+    if (!handle->page || heap->context->peer_devices)
+        return;
+    handle->page->is_in_graph = is_in_graph;
+    pages_let_move(handle->page, handle->address, false);
+}
+
+static CUresult create(struct device *device, struct segment *handle, bool is_on_host)
+{
+    CUmemGenericAllocationHandle id = 0;
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    if (!is_on_host)
+        result = vmm_create(&id, handle->size, device->ordinal);
+    else if ((handle->page = pages_create_on_host(device, (struct page_kind){.size = handle->size})))
+        result = CUDA_SUCCESS;
+    handle->id = handle->page ? pages_hold(handle->page) : id;
+    return result;
+}
+
+/* It stops at the first failure. Those of the list that have an id then have to be released. */
+static CUresult back(const struct heap *heap, struct segment *list, bool is_on_host)
 {
     CUresult result = CUDA_SUCCESS;
-    struct segment *handle = list;
-    for (; handle; handle = handle->next) {
-        CUmemGenericAllocationHandle id = 0;
-        if ((result = vmm_create(&id, handle->size, ordinal)) != CUDA_SUCCESS)
-            break;
-        handle->id = id;
-        if ((result = vmm_map(handle->address, handle->size, id, users)) != CUDA_SUCCESS) {
-            DRIVER(cuMemRelease, id);
-            break;
-        }
-    }
-    for (; handle && list != handle; list = list->next)
-        unmap_and_release(list);
+    for (struct segment *handle = list; handle && result == CUDA_SUCCESS; handle = handle->next)
+        if ((result = create(heap->context->device, handle, is_on_host)) == CUDA_SUCCESS)
+            result = vmm_map(handle->address, handle->size, handle->id, mapping_users(heap));
+    for (; list && result == CUDA_SUCCESS; list = list->next)
+        mapping_let_move(heap, list, false);
     return result;
 }
 
 static void undo_relock(struct device *device, const struct segment *list)
 {
     struct inflight inflight;
+    size_t off_card = 0;
     device_unlock_inflight(device, &inflight);
-    for (; list; list = list->next)
-        unmap_and_release(list);
+    for (; list && list->id; list = list->next)
+        off_card += unmap_and_release(list);
     device_lock_inflight(device, &inflight);
+    usage_remove_unpooled(&device->ledger.card, off_card);
+    device->ledger.card.off_card -= off_card;
 }
 
 static void log_growth(const struct heap *heap, const struct segment *list, uint64_t began)
@@ -135,7 +160,17 @@ static void log_growth(const struct heap *heap, const struct segment *list, uint
         events_segment_alloc(heap_span_of_segment(heap, list), began);
 }
 
-CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
+/* For a list of handles in host memory, each of which has been counted as it was made. */
+static bool commit_on_host(struct heap *heap, const struct growth *growth, struct segment *list)
+{
+    struct range_part part = {growth->address, growth->size, growth->hole};
+    if (!list || !range_add(&heap->pool, part, list))
+        return false;
+    usage_remove_unpooled(heap->pool.usage, growth->size);
+    return true;
+}
+
+static CUresult grow_relock(struct heap *heap, struct growth *growth, bool is_on_host)
 {
     struct device *device = heap->context->device;
     struct inflight inflight;
@@ -146,33 +181,58 @@ CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
     heap->is_changing = true;
     heap->context->holders++;
     device_unlock_inflight(device, &inflight);
-    CUresult result = back(list, device->ordinal, mapping_users(heap));
+    bool is_refused = !is_on_host && pages_are_used(device) &&
+                      pages_need_the_room(device, growth->size, driver_used_on_card());
+    CUresult result = is_refused ? CUDA_ERROR_OUT_OF_MEMORY : back(heap, list, is_on_host);
     device_lock_inflight(device, &inflight);
 
-    if (result != CUDA_SUCCESS) {
-        growth_cancel(growth, &device->ledger.card);
-    } else if (growth_commit_handles(growth, &heap->pool, list)) {
+    if (result == CUDA_SUCCESS && (is_on_host ? commit_on_host(heap, growth, list)
+                                              : growth_commit_handles(growth, &heap->pool, list))) {
         log_growth(heap, list, began);
-        list = NULL;
     } else {
         undo_relock(device, list);
+        range_free_records(list);
+        if (result != CUDA_SUCCESS && !is_on_host)
+            growth_cancel(growth, &device->ledger.card);
+        else if (is_on_host)
+            result = CUDA_ERROR_OUT_OF_MEMORY;
     }
-    range_free_records(list);
     mapping_end_change(heap);
+    return result;
+}
+
+CUresult mapping_grow_relock(struct heap *heap, struct growth *growth)
+{
+    CUresult result = grow_relock(heap, growth, false);
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY || error_is_sticky(result))
         return result;
-    mapping_end_relock(device, "the driver refuses to map memory");
+    mapping_end_relock(heap->context->device, "the driver refuses to map memory");
     return CUDA_SUCCESS;
 }
 
-static void release_and_log(const struct heap *heap, const struct segment *list)
+bool mapping_grow_on_host_relock(struct heap *heap, size_t request)
 {
+    const struct usage *card = heap->pool.usage;
+    const struct usage *spilled = &heap->context->device->ledger.spilled;
+    size_t room = size_left(spilled->policy.limit + spilled->spare, usage_charged(spilled));
+    struct range_part part = range_place(&heap->pool, request, card->policy.largest_handle);
+    if (part.size > room)
+        part = range_place(&heap->pool, request, 0);
+    struct growth growth = {request, part.size, .address = part.address, .hole = part.hole};
+    return part.size > 0 && part.size <= room && grow_relock(heap, &growth, true) == CUDA_SUCCESS;
+}
+
+/* Gives the bytes that were off the card. */
+static size_t release_and_log(const struct heap *heap, const struct segment *list)
+{
+    size_t off_card = 0;
     for (; list; list = list->next) {
         struct release_note note;
         events_release_begin(&note, heap_span_of_segment(heap, list), 0);
-        unmap_and_release(list);
+        off_card += unmap_and_release(list);
         events_release_end(&note, true);
     }
+    return off_card;
 }
 
 /* After a deferred free, a block can be free while kernels still use it, and an unmap does not
@@ -194,21 +254,24 @@ size_t mapping_release_relock(struct heap *heap, enum mapping_release which)
     struct inflight inflight;
     context->device->idle_releases_begun += !waits;
     device_unlock_inflight(context->device, &inflight);
-    release_and_log(heap, list);
+    size_t off_card = release_and_log(heap, list);
     device_lock_inflight(context->device, &inflight);
+    heap->pool.usage->off_card -= off_card;
     size_t bytes = pool_released(heap->pool.usage, list);
     context->device->idle_releases_ended += !waits;
     mapping_end_change(heap);
     return bytes;
 }
 
-void mapping_release_dead_relock(struct heap *heap)
+size_t mapping_release_dead_relock(struct heap *heap)
 {
+    size_t off_card = 0;
     FOR_EACH_HANDLE (handle, &heap->pool) {
         device_unlock(heap->context->device);
-        unmap_and_release(handle);
+        off_card += unmap_and_release(handle);
         device_lock(heap->context->device);
     }
+    return off_card;
 }
 
 CUresult mapping_open_to_peers_relock(struct heap *heap)
@@ -220,6 +283,8 @@ CUresult mapping_open_to_peers_relock(struct heap *heap)
         return result;
     FOR_EACH_HANDLE (handle, &heap->pool) {
         device_unlock(device);
+        if (handle->page)
+            pages_hold(handle->page);
         result = result ? result : vmm_allow(handle->address, handle->size, mapping_users(heap));
         device_lock(device);
     }

@@ -6,6 +6,7 @@
 #include "allocator/device/events.h"
 #include "allocator/handles/handles.h"
 #include "allocator/memory/mapping.h"
+#include "allocator/paging/pages.h"
 #include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "driver/driver.h"
@@ -142,11 +143,13 @@ size_t release_at_once_relock(struct device *device, const struct usage *usage)
         usage == &device->ledger.card ? &device->handles : &device->spilled_handles;
     bool has_handles = handles->usage == usage && handles->cache;
     bool retains = usage->retention > 0;
-    if (!has_handles && !retains)
+    bool has_spare = usage->spare > 0;
+    if (!has_handles && !retains && !has_spare)
         return 0;
     device_unlock(device);
     size_t bytes = (has_handles ? handles_give_back(device, handles, false) : 0) +
-                   (retains ? retention_give_back(device) : 0);
+                   (retains ? retention_give_back(device) : 0) +
+                   (has_spare ? pages_release_spare(device, usage != &device->ledger.card) : 0);
     device_lock(device);
     return bytes;
 }

@@ -124,7 +124,7 @@ SLOW_PATH void ending_note_tensor(struct device *device, const struct tensor_cha
     if (!(ending->frameworks & (1U << FRAMEWORK_PYTORCH)))
         return;
     size_t size = (size_t)llabs(change->size);
-    size_t part = handles_spilled_in(change->address, size, &(struct spilled_mapping){0});
+    size_t part = handles_spilled_in(change->address, size);
     device_lock(device);
     part += is_in_spilled_segment(device, change->address) ? size : 0;
     ending->in_spilled = is_free ? size_left(ending->in_spilled, part) : ending->in_spilled + part;

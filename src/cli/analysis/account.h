@@ -97,6 +97,12 @@ static inline void account_note_levels(struct account *account, uint64_t t)
         series_note_levels(&account->detail->levels, t, account->live, account->held, false);
 }
 
+/* The part of `held` that takes none of the card. */
+static inline uint64_t account_off_card(const struct account *account)
+{
+    return account->spill.size + account->spill.unbacked;
+}
+
 /* The largest size in a bin. The last has no bound. */
 uint64_t account_bin_bound(size_t bin);
 

@@ -72,7 +72,7 @@ static void add_levels(struct account *account, const struct event *levels)
     raise_to(&account->peak_held, levels->peak_held, levels->t);
     raise_to(
         &account->unseen,
-        size_left(levels->used, size_left(levels->held, account->spill.size) + levels->retained),
+        size_left(levels->used, size_left(levels->held, account_off_card(account)) + levels->retained),
         levels->t);
     account->card_sampled |= levels->used > 0;
     account->samples.used = levels->used;

@@ -70,7 +70,7 @@ static void add_to_card(struct status_rows *rows, const struct status_row *row)
     struct status_card *card = &rows->cards[found];
     uint64_t sampled_at = process_last_seen(row->account->process);
     card->held +=
-        size_left(row->account->held, row->account->spill.size) + row->account->samples.retained;
+        size_left(row->account->held, account_off_card(row->account)) + row->account->samples.retained;
     if (row->account->samples.used > 0 &&
         row->account->process->age <= STATUSES_MOST_SECONDS_APART &&
         sampled_at >= card->sampled_at) {

@@ -2,6 +2,7 @@
 #include "allocator/calls/stream_ordered.h"
 #include "allocator/device/pause.h"
 #include "allocator/unpooled/charges.h"
+#include "allocator/paging/paging.h"
 #include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "preload/hooks/hook.h"
@@ -77,11 +78,15 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 
 /* Graphs. */
 
-#define AS_AN_ACCESS(call)  \
+#define AS_AN_ACCESS(stream, call)  \
     ({                      \
         ACCESS_TO_MEMORY(); \
         call;               \
     })
+
+#define AS_A_LAUNCH(stream, call)                                                         \
+    TIMED_IF_ON_HOST(paging_watches_launches() ? paging_note_launch(NULL) : NULL, stream, \
+                     THROUGH_LAUNCH_GATE(call))
 
 #define GRAPH_HOOK(symbol, meant_stream, call)                                              \
     CUresult symbol(CUgraphExec graph, CUstream stream)                                     \
@@ -91,10 +96,10 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
         CUresult result = stream_ordered_admit_graph(graph, meant_stream);                  \
         return result != CUDA_SUCCESS                                                       \
                    ? result                                                                 \
-                   : RETRY_ON_OOM(request_anywhere(), call(DRIVER(symbol, graph, stream))); \
+                   : RETRY_ON_OOM(request_anywhere(), call(meant_stream, DRIVER(symbol, graph, stream))); \
     }
 
-GRAPH_HOOK(cuGraphLaunch, stream, THROUGH_LAUNCH_GATE)
-GRAPH_HOOK(cuGraphLaunch_ptsz, per_thread(stream), THROUGH_LAUNCH_GATE)
+GRAPH_HOOK(cuGraphLaunch, stream, AS_A_LAUNCH)
+GRAPH_HOOK(cuGraphLaunch_ptsz, per_thread(stream), AS_A_LAUNCH)
 GRAPH_HOOK(cuGraphUpload, stream, AS_AN_ACCESS)
 GRAPH_HOOK(cuGraphUpload_ptsz, per_thread(stream), AS_AN_ACCESS)

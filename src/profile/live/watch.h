@@ -9,7 +9,7 @@ enum watcher {
     WATCH_LIVE = 2,            /* see live.h */
     WATCH_RECOVERY = 4,        /* see recovery.h */
     WATCH_TENSORS = 8,         /* PyTorch's, for live.h */
-    WATCH_SPILLED_TENSORS = 16 /* for spill_ending.h */
+    WATCH_SPILLED_TENSORS = 16 /* for paging.h and spill_ending.h */
 };
 
 extern atomic_uint watch_set;

@@ -103,7 +103,7 @@ const struct event_layout event_layouts[EVENT_TYPES] = {
                VALUE(failures, ALWAYS), VALUE(tensor_failures, IF_SET), VALUE(failing, IF_SET)),
     [EVENT_STATUS] = LAYOUT("status", VALUE(name, IF_SET)),
     [EVENT_SPILL] = LAYOUT("spill", DEVICE, VALUE(size, REQUIRED), VALUE(reserved, ALWAYS),
-                           VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(duration, ALWAYS)),
+                           VALUE(most, ALWAYS), VALUE(count, ALWAYS), VALUE(duration, ALWAYS), VALUE(unbacked, IF_SET), VALUE(moved, IF_SET), VALUE(cost, IF_SET)),
     [EVENT_EXPORT] = LAYOUT("export", EXTENT),
     [EVENT_ROLES] = LAYOUT("roles", DEVICE, VALUE(weights, ALWAYS), VALUE(gradients, ALWAYS),
                            VALUE(optimizer, ALWAYS), VALUE(activations, ALWAYS),

@@ -188,11 +188,20 @@ struct event {
         };
         struct {
             uint64_t count; /* of the copies in a batch, and then 0 for one; or of tensors */
-            uint64_t allocated;
+            union {
+                uint64_t allocated;
+                uint64_t unbacked;
+            };
             uint64_t reserved;
             uint64_t most;
-            uint64_t idle;
-            uint64_t in_graphs;
+            union {
+                uint64_t idle;
+                uint64_t moved;
+            };
+            union {
+                uint64_t in_graphs;
+                uint64_t cost;
+            };
             uint64_t most_reserved;
         };
         struct {

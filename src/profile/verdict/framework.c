@@ -9,6 +9,9 @@ const struct framework_traits framework_table[FRAMEWORKS] = {
          /* The function behind empty_cache(), which has no bytecode at which to lose the GIL. */
          .flush = "torch.cuda.is_initialized() and (torch.cuda.set_device(%d) or "
                   "getattr(torch._C, '_cuda_emptyCache', torch.cuda.empty_cache))",
+         .optimizer_kernels = {"FusedOptimizer", "FusedSgd"},
+         .streaming_kernels = {"elementwise_kernel", "multi_tensor_apply", "reduce_kernel",
+                               "gather_kernel"},
          .has_pools_for_graphs = true},
     [FRAMEWORK_CUPY] =
         {"CuPy", .libraries = {"/cupy_backends/"}, .hides_cache = true,

@@ -29,6 +29,10 @@ struct framework_traits {
      */
     const char *flush;
 
+    /* Parts of the names of its kernels that go through their arguments once; see residency.h. */
+    const char *optimizer_kernels[3];
+    const char *streaming_kernels[5];
+
     /* What it does when it is refused. */
     enum {
         RETRIES_NEVER,
