@@ -1,6 +1,8 @@
 """The card as an onlooker without gpupool sees it."""
 
+import contextlib
 import ctypes
+from collections.abc import Iterator
 
 
 class Card:
@@ -24,3 +26,12 @@ class Card:
         free, total = ctypes.c_size_t(), ctypes.c_size_t()
         self._call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(total))
         return free.value
+
+    @contextlib.contextmanager
+    def filled_but_for(self, left: int) -> Iterator[None]:
+        block = ctypes.c_uint64()
+        self._call("cuMemAlloc_v2", ctypes.byref(block), ctypes.c_size_t(self.free_bytes() - left))
+        try:
+            yield
+        finally:
+            self._call("cuMemFree_v2", block)

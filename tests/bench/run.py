@@ -45,7 +45,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser.add_argument("--chart", type=Path, metavar="SVG", help="needs matplotlib")
     parser.add_argument("--against", type=Path, metavar="LIBRARY", help="compare two builds")
     parser.add_argument("--build", action="store_true", help="only build, for another machine")
-    parser.add_argument("--spill", action="store_true", help="time a spike under GPUPOOL_SPILL")
+    parser.add_argument("--spill", action="store_true", help="time jobs that are over the card")
     parser.add_argument("--reading", action="store_true", help="time gpupool report; needs no GPU")
     parser.add_argument(
         "--instructions", action="store_true", help="count those in one pair; needs no GPU"
@@ -144,7 +144,7 @@ def main() -> int:
         note("The benchmarks need a GPU, and there is none.")
         return 77
     if options.spill:
-        return spill.main(Card().name(), options.chart)
+        return spill.main(Card(), options.only, options.chart)
     with tempfile.TemporaryDirectory() as scratch:
         rows = chosen_rows(Path(scratch), options.repeats, options.only)
         if not rows:

@@ -1,89 +1,193 @@
-"""What one batch that needs more than the card costs, under GPUPOOL_SPILL."""
+"""What jobs that need more than the card cost, under GPUPOOL_SPILL."""
 
+import contextlib
+import itertools
 import json
+import re
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tests.support import LIBRARY, ROOT, environment
+from tests.bench.card import Card
+from tests.support import LIBRARY, MIB, ROOT, environment
 
 ALLOCATORS = {"default": "", "expandable": "expandable_segments:True"}
-PERCENTS_OVER = (5, 10, 30)
-LONGEST_RECOVERY = 5.0
+PERCENTS_OVER = {"decoder": (10, 30, 60, 100), "lora": (10, 30, 60, 100), "finetune": (14, 30)}
+SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
+PEERS = ("checkpoint", "save_on_cpu")
+SETTLING_STEPS, STEPS_BEFORE_SPIKE = 4, 20
+CONTEXT = 700 * MIB  # about what CUDA and PyTorch's kernels take of a card
+STARTED_EARLY = 4
+
+MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
+MOST_SLOWDOWN = {("finetune", 14): 1.4, ("finetune", 30): 2.0}
+MOST_SLOWDOWN_WHERE_IT_FITS = 1.01
+LONGEST_RECOVERY = 1.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    job: str
+    allocator: str = "default"
+    word: str = ""
+    percent_over: int | None = None  # without gpupool where it is None
+    room: int = 0
+    fills_card: bool = False  # with another process, in place of a limit
 
 
 @dataclass
-class Training:
-    losses: list[str]
+class Run:
+    results: list[str]
     seconds: list[float]
-    spike: int
     peak: int
     printed: str = ""
 
+    def step(self) -> float:
+        return statistics.median(self.seconds[SETTLING_STEPS:])
+
     def recovery(self) -> float:
         """Seconds from the spike's end until ten steps running are within 10% of the usual."""
-        usual, after = statistics.median(self.seconds[: self.spike]), self.seconds[self.spike + 1 :]
+        usual = statistics.median(self.seconds[:STEPS_BEFORE_SPIKE])
+        after = self.seconds[STEPS_BEFORE_SPIKE + 1 :]
         for first in range(len(after) - 9):
             if statistics.mean(after[first : first + 10]) <= 1.1 * usual:
                 return sum(after[:first])
         return float("inf")
 
 
-def train(allocator: str, card: int | None = None) -> Training:
-    """Without gpupool on the whole card; or with it, on a card that has only so many bytes."""
-    variables = {"PYTORCH_CUDA_ALLOC_CONF": allocator, "GPUPOOL_SPILL": "16G", "PYTHONPATH": ROOT}
-    done = subprocess.run(
-        [sys.executable, "-m", "tests.bench.programs.spike", *([str(card)] if card else [])],
-        env=environment([LIBRARY] if card else [], False, variables),
-        capture_output=True,
+def over(roomy: Setup, peak: int, percent: int) -> Setup:
+    return replace(roomy, percent_over=percent, room=100 * peak // (100 + percent) if percent else 0)
+
+
+def start(setup: Setup) -> "subprocess.Popen[str]":
+    variables = {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[setup.allocator], "PYTHONPATH": ROOT}
+    variables["GPUPOOL_SPILL"] = "32G"
+    variables["GPUPOOL_LIMIT"] = str(setup.room) if setup.room and not setup.fills_card else "none"
+    return subprocess.Popen(
+        [sys.executable, "-m", "tests.bench.programs.oversized", setup.job, setup.word],
+        env=environment([] if setup.percent_over is None else [LIBRARY], False, variables),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         text=True,
-        timeout=300,
-        check=False,
     )
-    if done.returncode != 0:
-        raise RuntimeError(done.stderr)
-    return Training(**json.loads(done.stdout), printed=done.stderr)
 
 
-def draw(runs: dict[str, dict[int, Training]], card: str, path: Path) -> None:
+def measure(card: Card, setups: Iterable[Setup]) -> Iterator[tuple[Setup, Run]]:
+    """One after another, though the next few do their imports meanwhile."""
+    starting = ((setup, start(setup)) for setup in setups)
+    waiting = deque(itertools.islice(starting, STARTED_EARLY))
+    try:
+        while waiting:
+            waiting.extend(itertools.islice(starting, 1))
+            setup, process = waiting[0]
+            filled = card.filled_but_for(setup.room + CONTEXT)
+            with filled if setup.fills_card else contextlib.nullcontext():
+                output, printed = process.communicate(timeout=120)
+            if process.returncode != 0:
+                raise RuntimeError(f"{setup}: {printed}")
+            waiting.popleft()
+            yield setup, Run(**json.loads(output), printed=printed)
+    finally:
+        for _, process in waiting:
+            process.kill()
+            process.communicate()
+
+
+def name_of(setup: Setup) -> str:
+    if setup.word:
+        return f"{setup.job}, {setup.word}"
+    excess = f"{setup.percent_over}% over" if setup.percent_over else "it fits"
+    return f"{setup.job}, {setup.allocator}, {excess}{', full card' * setup.fills_card}"
+
+
+def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
+    if roomy.job in SPIKES:
+        return [over(roomy, peak, SPIKES[roomy.job])]
+    percents = (0, *PERCENTS_OVER[roomy.job])
+    on_full_card = replace(over(roomy, peak, 30), fills_card=True)
+    peers = [replace(roomy, word=word) for word in PEERS if roomy.job != "finetune"]
+    return [
+        *(over(roomy, peak, percent) for percent in percents),
+        on_full_card,
+        *(peers if roomy.allocator == "default" else []),
+    ]
+
+
+def judge(setup: Setup, run: Run, roomy: Run, bus: float) -> tuple[str, bool]:
+    """Its figures, and whether they meet its target. `bus` is for one byte, out and back."""
+    slowdown, percent = run.step() / roomy.step(), setup.percent_over
+    if setup.job in SPIKES:
+        figures = f"that step {run.seconds[STEPS_BEFORE_SPIKE]:.3g} s, back in {run.recovery():.2g} s"
+        return figures, run.recovery() <= LONGEST_RECOVERY
+    figures = f"{1000 * run.step():.0f} ms, {slowdown:.3f}x"
+    if not percent:
+        return figures, percent is None or slowdown <= MOST_SLOWDOWN_WHERE_IT_FITS
+    times_the_bus = (run.step() - roomy.step()) / (bus * (roomy.peak - setup.room))
+    figures += f"; it adds {times_the_bus:.2f}x the bus"
+    if (setup.job, percent) in MOST_SLOWDOWN:
+        return figures, slowdown <= MOST_SLOWDOWN[setup.job, percent]
+    return figures, times_the_bus <= MOST_TIMES_THE_BUS or percent > MOST_PERCENT_FOR_THE_BUS
+
+
+def draw(runs: dict[Setup, Run], bus: float, card: str, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    figure.suptitle(f"One batch that needs more than the card, on an {card}")
-    for panel, (name, by_percent) in zip(
-        figure.subplots(1, 2, sharey=True), runs.items(), strict=True
-    ):
-        for percent, run in by_percent.items():
-            times = [1000 * seconds for seconds in run.seconds[run.spike - 5 : run.spike + 26]]
-            panel.plot(
-                range(-5, 26), times, ".-", label=f"{percent}% over" if percent else "it fits"
-            )
-        panel.set(
-            title=f"{name} allocator", xlabel="steps after it", ylabel="ms a step", yscale="log"
-        )
-        panel.legend(frameon=False)
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    figure.suptitle(f"Training with every step over the card, on an {card}")
+    titles = {"decoder": "a decoder of 0.9 billion weights", "lora": "LoRA on a Llama of 1 billion"}
+    for panel, (job, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
+        roomy = runs[Setup(job)]
+        for allocator in ALLOCATORS:
+            points = {
+                setup.percent_over: run.step() / roomy.step()
+                for setup, run in runs.items()
+                if (setup.job, setup.allocator, setup.fills_card) == (job, allocator, False)
+                and setup.percent_over is not None
+            }
+            panel.plot(*zip(*points.items(), strict=True), "o-", label=f"gpupool, {allocator}")
+        at_bus = [1 + bus * roomy.peak * n / (100 + n) / roomy.step() for n in range(101)]
+        panel.plot(at_bus, ":", color="gray", label="the bus")
+        for word, color in zip(PEERS, ("tab:green", "tab:red"), strict=True):
+            level = runs[Setup(job, word=word)].step() / roomy.step()
+            panel.axhline(level, linestyle="--", color=color, label=f"{word}, a change to the code")
+        panel.set(title=title, xlabel="% over the card", ylabel="times slower", ylim=(0, None))
+        panel.legend(frameon=False, loc="best")
     figure.savefig(path, metadata={"Date": None})
 
 
-def main(card: str, chart: Path | None) -> int:
-    runs: dict[str, dict[int, Training]] = {}
+def main(card: Card, only: "re.Pattern[str]", chart: Path | None) -> int:
+    def is_wanted(setup: Setup) -> bool:
+        return bool(only.search(name_of(setup)))
+
+    jobs = itertools.product([*PERCENTS_OVER, *SPIKES], ALLOCATORS)
+    roomy = [each for job in jobs if any(map(is_wanted, tight_setups(each := Setup(*job), 1)))]
+    runs = dict(measure(card, [Setup("bus"), *roomy]))
+    bus = runs[Setup("bus")].step() / (1024 * MIB)
+    print(f"On {card.name()}, where a GiB takes {1000 * bus * 1024 * MIB:.1f} ms out and back.\n")
+    print("| row | on the whole card | reached | target | same results |\n|---|---|---|---|---|")
+    tight = [setup for each in roomy for setup in tight_setups(each, runs[each].peak)]
     is_missed = False
-    print("| allocator | over the card | that step, s | back to speed in, s | same losses |")
-    print("|---|---|---|---|---|")
-    for name, allocator in ALLOCATORS.items():
-        roomy = train(allocator)
-        for percent in (0, *PERCENTS_OVER):
-            run = train(allocator, 100 * roomy.peak // (100 + percent)) if percent else roomy
-            runs.setdefault(name, {})[percent] = run
-            is_same = run.losses == roomy.losses
-            is_missed |= not is_same or run.recovery() > LONGEST_RECOVERY
-            figures = f"{run.seconds[run.spike]:.3g} | {run.recovery():.3g}"
-            print(f"| {name} | {percent}% | {figures} | {'yes' if is_same else 'NO'} |", flush=True)
-    print(f"\nOn {card}. The target is the same losses, and {LONGEST_RECOVERY:g} s.")
+    for setup, run in measure(card, filter(is_wanted, tight)):
+        runs[setup], base = run, runs[Setup(setup.job, setup.allocator)]
+        figures, is_met = judge(setup, run, base, bus)
+        is_same = run.results == base.results
+        is_missed |= not is_met or not (is_same or bool(setup.word))
+        whole = f"{1000 * base.step():.4g} ms, {base.peak // MIB} MiB"
+        words = f"{'met' if is_met else 'MISSED'} | {'yes' if is_same else 'NO'}"
+        print(f"| {name_of(setup)} | {whole} | {figures} | {words} |", flush=True)
+    steps = {name_of(setup): run.step() for setup, run in runs.items()}
+    if (peer := steps.get("decoder, save_on_cpu")) and (
+        ours := steps.get("decoder, default, 60% over")
+    ):
+        print(f"\nAt 60% over, the decoder is {peer / ours:.2f}x as fast as with save_on_cpu.")
+        is_missed |= ours >= peer
     if chart:
-        draw(runs, card, chart)
+        draw(runs, bus, card.name(), chart)
     return int(is_missed)

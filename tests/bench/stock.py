@@ -31,6 +31,7 @@ HOST_PACED = [
     ("fine-tune", "transformers", "finetune:tuning:short"),
 ]
 BUSY, TWO_CPUS, EIGHT = "all CPUs busy", "two CPUs", "eight processes"
+MAY_SPILL = "GPUPOOL_SPILL set"
 
 
 @contextlib.contextmanager
@@ -99,12 +100,14 @@ class PairedRun:
 def stock_rows(scratch: Path, repeats: int, is_wanted: Callable[[str], object]) -> list[Row]:
     """Only those that are wanted, since one run measures all its rows."""
     summary = {"GPUPOOL_LOG": str(scratch / "log.jsonl"), "GPUPOOL_LOG_DETAIL": "summary"}
+    spill = {"GPUPOOL_SPILL": "16G"}
     small = [(name, module, f"{work}:small") for name, module, work in COPYING]
     rows = []
     for suffix, works, paired in (
         ("", COPYING, PairedRun([], repeats + 1)),
         ("", HOST_PACED, PairedRun([], 80 * repeats)),
         (f", {SUMMARY}", HOST_PACED, PairedRun([], 40 * repeats, SUMMARY, summary)),
+        (f", {MAY_SPILL}", HOST_PACED, PairedRun([], 80 * repeats, variables=spill)),
         (f", {BUSY}", small, PairedRun([], 2 * repeats, condition=busy_cpus)),
         (f", {TWO_CPUS}", small, PairedRun([], 2 * repeats, condition=two_cpus)),
         (f", {EIGHT}", small, PairedRun([], 2 * repeats, processes=8)),

@@ -1,8 +1,8 @@
-"""Usage: oversized JOB [WORD...]. Deterministic training in which every step needs the same memory.
+"""Usage: oversized JOB [WORD...]. Deterministic jobs, for a card that is too small for them.
 
-It prints each step's loss and time, and the most that its tensors needed, as JSON. The words are
-`checkpoint` and `save_on_cpu`, for PyTorch's own remedies; `steps=N`; and `card=BYTES`, with which
-it first takes all of the card but so much.
+It starts once its input has ended, so that its imports can overlap another job. It prints each
+step's result and time, and the most that its tensors needed, as JSON. The words are `checkpoint`
+and `save_on_cpu`, for PyTorch's own remedies, and `foreach`, for the optimizer that is not fused.
 """
 
 import contextlib
@@ -10,7 +10,8 @@ import json
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -18,8 +19,28 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-Job = tuple[list[nn.Parameter], Callable[[], torch.Tensor]]
-WORDS = dict(word.partition("=")[::2] for word in sys.argv[2:])
+Steps = Iterator[Callable[[], float]]
+JOB, *WORDS = sys.argv[1:]
+STEPS, STEPS_BEFORE_SPIKE = 9, 20
+
+
+def trained(model: nn.Module, loss_of_batch: Callable[[], torch.Tensor]) -> Callable[[], float]:
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    optimizer = torch.optim.AdamW(weights, 1e-4, fused="foreach" not in WORDS or None)
+    saving = torch.autograd.graph.save_on_cpu(True) if "save_on_cpu" in WORDS else None
+
+    def step() -> float:
+        with saving or contextlib.nullcontext(), torch.autocast("cuda", torch.bfloat16):
+            loss: Any = loss_of_batch()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return float(loss.item())
+
+    return step
+
+
+# Every step of these needs the same memory.
 
 
 class Layer(nn.Module):
@@ -43,12 +64,13 @@ class Layer(nn.Module):
         return state + self.narrow(functional.silu(gate) * value)
 
 
-def decoder() -> Job:
+def decoder() -> Steps:
     """0.9 billion weights, and 12 sequences of 1,024 tokens. Most of its memory is activations."""
     words = 8192
-    layers = [Layer() for _ in range(16)]
-    embed, head = nn.Embedding(words, Layer.WIDTH), nn.Linear(Layer.WIDTH, words)
-    tokens = torch.randint(words, (12, 1024))
+    with torch.device("cuda"):
+        layers = [Layer() for _ in range(16)]
+        embed, head = nn.Embedding(words, Layer.WIDTH), nn.Linear(Layer.WIDTH, words)
+        tokens = torch.randint(words, (12, 1024))
 
     def loss() -> torch.Tensor:
         state = embed(tokens)
@@ -57,7 +79,7 @@ def decoder() -> Job:
             state = checkpoint(layer, state, use_reentrant=False) if recomputes else layer(state)
         return functional.cross_entropy(head(state).flatten(0, 1), tokens.roll(1).flatten())
 
-    return list(nn.ModuleList([embed, *layers, head]).parameters()), loss
+    return iter([trained(nn.ModuleList([embed, *layers, head]), loss)] * STEPS)
 
 
 def llama(dtype: torch.dtype, **shape: int) -> Any:
@@ -65,18 +87,18 @@ def llama(dtype: torch.dtype, **shape: int) -> Any:
 
     models: Any = transformers
     config = models.LlamaConfig(hidden_size=2048, num_hidden_layers=16, use_cache=False, **shape)
-    return models.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    with torch.device("cuda"):
+        return models.AutoModelForCausalLM.from_config(config, dtype=dtype)
 
 
-def job_of(model: Any, batch: int, length: int) -> Job:
-    tokens = torch.randint(32000, (batch, length))
+def steps_of(model: Any, batch: int, length: int) -> Steps:
+    tokens = torch.randint(32000, (batch, length), device="cuda")
     if "checkpoint" in WORDS:
         model.gradient_checkpointing_enable({"use_reentrant": False})
-    trained = [weight for weight in model.parameters() if weight.requires_grad]
-    return trained, lambda: model(input_ids=tokens, labels=tokens).loss
+    return iter([trained(model, lambda: model(input_ids=tokens, labels=tokens).loss)] * STEPS)
 
 
-def lora() -> Job:
+def lora() -> Steps:
     """Llama 3.2 1B's shape, frozen. It has next to no optimizer state, and logits of 2 GB."""
     model = llama(
         torch.bfloat16,
@@ -89,14 +111,87 @@ def lora() -> Job:
         for adapted in (layer.self_attn.q_proj, layer.self_attn.v_proj):
             adapted.adapter = nn.Sequential(
                 nn.Linear(adapted.in_features, 16, False), nn.Linear(16, adapted.out_features, False)
-            )
+            ).cuda()
             adapted.register_forward_hook(lambda it, given, made: made + it.adapter(given[0]))
-    return job_of(model, 4, 1024)
+    return steps_of(model, 4, 1024)
 
 
-def finetune() -> Job:
+def finetune() -> Steps:
     """A billion weights in full precision, and a small batch. Half is the optimizer's state."""
-    return job_of(llama(torch.float32, intermediate_size=6144, num_attention_heads=16), 16, 256)
+    return steps_of(llama(torch.float32, intermediate_size=6144, num_attention_heads=16), 16, 256)
+
+
+# In these, one step needs more than the others.
+
+
+def long_batch() -> Steps:
+    """Twelve residual layers, and one batch four times as long as the rest."""
+    width, rows = 1024, 16384
+    with torch.device("cuda"):
+        blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(width),
+                nn.Linear(width, 2 * width),
+                nn.GELU(),
+                nn.Linear(2 * width, width),
+            )
+            for _ in range(12)
+        )
+    lengths = [rows] * STEPS_BEFORE_SPIKE + [4 * rows] + [rows] * 100
+    to_come = iter(lengths)
+
+    def loss() -> torch.Tensor:
+        inputs = outputs = torch.randn(next(to_come), width, device="cuda")
+        for block in blocks:
+            outputs = outputs + block(outputs)
+        return (outputs - inputs.roll(1, 1)).square().mean()
+
+    return iter([trained(blocks, loss)] * len(lengths))
+
+
+def serving(weight_rows: int, spike_rows: int) -> Steps:
+    """A server that is never idle. With no `spike_rows`, it loads new weights beside the old."""
+    weights = [torch.ones(weight_rows, 1024, device="cuda")]
+
+    def answer(rows: int = 32768) -> float:
+        state = torch.ones(rows, 1024, device="cuda")
+        for _ in range(4):
+            state = torch.tanh(state * weights[0][0])
+        return float(state.sum() + weights[0].sum())
+
+    def spike() -> float:
+        if spike_rows:
+            return answer(spike_rows)
+        weights[0] = torch.ones_like(weights[0])
+        return answer()
+
+    return iter([answer] * STEPS_BEFORE_SPIKE + [spike] + [answer] * 1500)
+
+
+def long_request() -> Steps:
+    return serving(1 << 18, 200_000)
+
+
+def swap() -> Steps:
+    return serving(450_000, 0)
+
+
+def bus() -> Steps:
+    """Each step copies a GiB to pinned memory, and back."""
+    on_card = torch.zeros(1 << 28, device="cuda")
+    on_host = torch.empty(1 << 28, pin_memory=True)
+    return iter([lambda: float(on_card.copy_(on_host.copy_(on_card))[0])] * STEPS)
+
+
+def run() -> None:
+    results, seconds = [], []
+    for step in globals()[JOB]():
+        torch.cuda.synchronize()
+        began = time.perf_counter()
+        results.append(step().hex())
+        seconds.append(time.perf_counter() - began)
+    peak = torch.cuda.max_memory_allocated()
+    print(json.dumps({"results": results, "seconds": seconds, "peak": peak}))
 
 
 def main() -> None:
@@ -104,26 +199,12 @@ def main() -> None:
     torch.use_deterministic_algorithms(True)
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.manual_seed(0)
-    taken = torch.cuda.mem_get_info()[0] - int(WORDS["card"]) if "card" in WORDS else 0
-    ballast = torch.cuda.caching_allocator_alloc(taken) if False else None
-    with torch.device("cuda"):
-        weights, loss_of_batch = globals()[sys.argv[1]]()
-    optimizer = torch.optim.AdamW(weights, 1e-4, fused="foreach" not in WORDS)
-    saving = torch.autograd.graph.save_on_cpu(True) if "save_on_cpu" in WORDS else None
-    losses, seconds = [], []
-    for _ in range(int(WORDS.get("steps", 8))):
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        with saving or contextlib.nullcontext(), torch.autocast("cuda", torch.bfloat16):
-            loss = loss_of_batch()
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(float(loss.item()).hex())
-        seconds.append(time.perf_counter() - began)
-    peak = torch.cuda.max_memory_allocated()
-    reserved = torch.cuda.max_memory_reserved()
-    print(json.dumps({"losses": losses, "seconds": seconds, "peak": peak, "reserved": reserved}))
+    torch.optim.SGD([torch.ones(1)])  # which imports much
+    if JOB in ("lora", "finetune"):
+        import transformers.models.llama.modeling_llama  # noqa: F401
+    sys.stdin.read()
+    # A server's work is not on Python's main thread.
+    ThreadPoolExecutor().submit(run).result()
 
 
 if __name__ == "__main__":
