@@ -7,7 +7,6 @@ import re
 import statistics
 import subprocess
 import sys
-from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,10 +20,9 @@ SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
 PEERS = ("checkpoint", "save_on_cpu")
 SETTLING_STEPS, STEPS_BEFORE_SPIKE = 4, 20
 CONTEXT = 700 * MIB  # about what CUDA and PyTorch's kernels take of a card
-STARTED_EARLY = 4
+STARTED_TOGETHER = 24
 
 MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
-MOST_SLOWDOWN = {("finetune", 14): 1.4, ("finetune", 30): 2.0}
 MOST_SLOWDOWN_WHERE_IT_FITS = 1.01
 LONGEST_RECOVERY = 1.0
 
@@ -37,6 +35,7 @@ class Setup:
     percent_over: int | None = None  # without gpupool where it is None
     room: int = 0
     fills_card: bool = False  # with another process, in place of a limit
+    segments: str = "mapped"  # in ordinary ones nothing moves: the newest memory is the host's
 
 
 @dataclass
@@ -65,7 +64,7 @@ def over(roomy: Setup, peak: int, percent: int) -> Setup:
 
 def start(setup: Setup) -> "subprocess.Popen[str]":
     variables = {"PYTORCH_CUDA_ALLOC_CONF": ALLOCATORS[setup.allocator], "PYTHONPATH": ROOT}
-    variables["GPUPOOL_SPILL"] = "32G"
+    variables |= {"GPUPOOL_SPILL": "32G", "GPUPOOL_SEGMENTS": setup.segments}
     variables["GPUPOOL_LIMIT"] = str(setup.room) if setup.room and not setup.fills_card else "none"
     return subprocess.Popen(
         [sys.executable, "-m", "tests.bench.programs.oversized", setup.job, setup.word],
@@ -77,32 +76,35 @@ def start(setup: Setup) -> "subprocess.Popen[str]":
     )
 
 
+def finish(card: Card, setup: Setup, process: "subprocess.Popen[str]") -> Run:
+    filled = card.filled_but_for(setup.room + CONTEXT)
+    with filled if setup.fills_card else contextlib.nullcontext():
+        output, printed = process.communicate(timeout=120)
+    if process.returncode != 0:
+        raise RuntimeError(f"{setup}: {printed}")
+    return Run(**json.loads(output), printed=printed)
+
+
 def measure(card: Card, setups: Iterable[Setup]) -> Iterator[tuple[Setup, Run]]:
-    """One after another, though the next few do their imports meanwhile."""
-    starting = ((setup, start(setup)) for setup in setups)
-    waiting = deque(itertools.islice(starting, STARTED_EARLY))
-    try:
-        while waiting:
-            waiting.extend(itertools.islice(starting, 1))
-            setup, process = waiting[0]
-            filled = card.filled_but_for(setup.room + CONTEXT)
-            with filled if setup.fills_card else contextlib.nullcontext():
-                output, printed = process.communicate(timeout=120)
-            if process.returncode != 0:
-                raise RuntimeError(f"{setup}: {printed}")
-            waiting.popleft()
-            yield setup, Run(**json.loads(output), printed=printed)
-    finally:
-        for _, process in waiting:
-            process.kill()
-            process.communicate()
+    """One after another. Their imports take long, so several do those together beforehand."""
+    to_come = iter(setups)
+    while group := list(itertools.islice(to_come, STARTED_TOGETHER)):
+        with contextlib.ExitStack() as stack:
+            processes = [stack.enter_context(start(setup)) for setup in group]
+            for process in processes:
+                stack.callback(process.kill)
+                assert process.stdout
+                process.stdout.readline()
+            for setup, process in zip(group, processes, strict=True):
+                yield setup, finish(card, setup, process)
 
 
 def name_of(setup: Setup) -> str:
     if setup.word:
         return f"{setup.job}, {setup.word}"
     excess = f"{setup.percent_over}% over" if setup.percent_over else "it fits"
-    return f"{setup.job}, {setup.allocator}, {excess}{', full card' * setup.fills_card}"
+    how = ", full card" * setup.fills_card + ", nothing moves" * (setup.segments == "ordinary")
+    return f"{setup.job}, {setup.allocator}, {excess}{how}"
 
 
 def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
@@ -110,16 +112,17 @@ def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
         return [over(roomy, peak, SPIKES[roomy.job])]
     percents = (0, *PERCENTS_OVER[roomy.job])
     on_full_card = replace(over(roomy, peak, 30), fills_card=True)
-    peers = [replace(roomy, word=word) for word in PEERS if roomy.job != "finetune"]
-    return [
-        *(over(roomy, peak, percent) for percent in percents),
-        on_full_card,
-        *(peers if roomy.allocator == "default" else []),
-    ]
+    ours = [over(roomy, peak, percent) for percent in percents]
+    if roomy.job == "finetune":
+        peers = [replace(setup, segments="ordinary") for setup in ours[1:]]
+    else:
+        peers = [replace(roomy, word=word) for word in PEERS]
+    return [*(peers if roomy.allocator == "default" else []), *ours, on_full_card]
 
 
-def judge(setup: Setup, run: Run, roomy: Run, bus: float) -> tuple[str, bool]:
+def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
     """Its figures, and whether they meet its target. `bus` is for one byte, out and back."""
+    run, roomy = runs[setup], runs[Setup(setup.job, setup.allocator)]
     slowdown, percent = run.step() / roomy.step(), setup.percent_over
     if setup.job in SPIKES:
         figures = f"that step {run.seconds[STEPS_BEFORE_SPIKE]:.3g} s, back in {run.recovery():.2g} s"
@@ -129,8 +132,8 @@ def judge(setup: Setup, run: Run, roomy: Run, bus: float) -> tuple[str, bool]:
         return figures, percent is None or slowdown <= MOST_SLOWDOWN_WHERE_IT_FITS
     times_the_bus = (run.step() - roomy.step()) / (bus * (roomy.peak - setup.room))
     figures += f"; it adds {times_the_bus:.2f}x the bus"
-    if (setup.job, percent) in MOST_SLOWDOWN:
-        return figures, slowdown <= MOST_SLOWDOWN[setup.job, percent]
+    if unmoved := runs.get(replace(setup, segments="ordinary")):
+        return figures, run.step() <= unmoved.step()
     return figures, times_the_bus <= MOST_TIMES_THE_BUS or percent > MOST_PERCENT_FOR_THE_BUS
 
 
@@ -176,7 +179,7 @@ def main(card: Card, only: "re.Pattern[str]", chart: Path | None) -> int:
     is_missed = False
     for setup, run in measure(card, filter(is_wanted, tight)):
         runs[setup], base = run, runs[Setup(setup.job, setup.allocator)]
-        figures, is_met = judge(setup, run, base, bus)
+        figures, is_met = judge(setup, runs, bus)
         is_same = run.results == base.results
         is_missed |= not is_met or not (is_same or bool(setup.word))
         whole = f"{1000 * base.step():.4g} ms, {base.peak // MIB} MiB"

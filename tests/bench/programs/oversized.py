@@ -1,6 +1,6 @@
 """Usage: oversized JOB [WORD...]. Deterministic jobs, for a card that is too small for them.
 
-It starts once its input has ended, so that its imports can overlap another job. It prints each
+It prints a line after its imports, and starts once its input has ended. It then prints each
 step's result and time, and the most that its tensors needed, as JSON. The words are `checkpoint`
 and `save_on_cpu`, for PyTorch's own remedies, and `foreach`, for the optimizer that is not fused.
 """
@@ -202,6 +202,7 @@ def main() -> None:
     torch.optim.SGD([torch.ones(1)])  # which imports much
     if JOB in ("lora", "finetune"):
         import transformers.models.llama.modeling_llama  # noqa: F401
+    print("ready", flush=True)
     sys.stdin.read()
     # A server's work is not on Python's main thread.
     ThreadPoolExecutor().submit(run).result()
