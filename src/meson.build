@@ -56,6 +56,7 @@ core = static_library(
   'profile/verdict/blame.c',
   'profile/verdict/framework.c',
   'profile/verdict/shortage.c',
+  'profile/verdict/spill_offer.c',
   'profile/verdict/verdict.c',
   'profile/verdict/wording.c',
   'transfer/route.c',

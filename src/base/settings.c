@@ -314,6 +314,11 @@ bool settings_set(struct settings *settings, const struct setting *setting, stru
     return true;
 }
 
+bool settings_is_given(const struct settings *settings, const char *name)
+{
+    return settings->given >> (settings_find(parse_span(name)) - settings_table) & 1;
+}
+
 const char *settings_text(const struct settings *settings, const struct setting *setting)
 {
     return settings->texts[setting - settings_table];

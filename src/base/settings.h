@@ -110,6 +110,7 @@ bool settings_set(struct settings *settings, const struct setting *setting, stru
 
 /* Whether the mode is `fast`, which is MODE_POOL with other defaults. */
 bool settings_are_fast(const struct settings *settings);
+bool settings_is_given(const struct settings *settings, const char *name);
 
 /* The value in force, as it was given. */
 const char *settings_text(const struct settings *settings, const struct setting *setting);

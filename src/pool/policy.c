@@ -1,10 +1,9 @@
 #include "pool/policy.h"
 
-#include <stdlib.h>
 #include "pool/segment.h"
 
-/* Any smaller, and mapping one takes longer than copying it. Larger ones mix hot and cold memory. */
-#define LARGEST_MOVABLE_HANDLE (16 * MIB)
+/* Smaller pages take longer to map than to copy, and larger ones mix hot and cold tensors. */
+#define LARGEST_MOVABLE_HANDLE (32 * MIB)
 
 size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t capacity)
 {
@@ -14,7 +13,7 @@ size_t policy_wanted_limit(const struct settings *settings, int ordinal, size_t 
 /* The driver's cost goes by the handle. But one is copied whole when it is cut, so under 1%. */
 static size_t largest_handle(size_t whole, size_t spill)
 {
-    size_t most = spill > 0 ? (getenv("XP") ? atoi(getenv("XP")) * MIB : LARGEST_MOVABLE_HANDLE) : 512 * MIB;
+    size_t most = spill > 0 ? LARGEST_MOVABLE_HANDLE : 512 * MIB;
     return size_max(size_round_down(size_min(whole / 128, most), DRIVER_PAGE), DRIVER_PAGE);
 }
 

@@ -45,14 +45,27 @@ static struct tree_key key_of_buffer(const struct tree_node *node)
 
 /* Pages. */
 
+static struct page *page_below(const struct residency *residency, const struct page *page)
+{
+    return (struct page *)tree_floor(&residency->pages, PAGES_BY_ADDRESS,
+                                     (struct tree_key){page->address - 1, 0});
+}
+
 void residency_add_page(struct residency *residency, struct page *page)
 {
+    struct page *lower = page_below(residency, page);
+    page->higher = (struct page *)tree_next(&residency->pages, PAGES_BY_ADDRESS, &page->node);
+    if (lower)
+        lower->higher = page;
     tree_insert(&residency->pages, PAGES_BY_ADDRESS, &page->node);
     residency->page_count++;
 }
 
 void residency_remove_page(struct residency *residency, struct page *page)
 {
+    struct page *lower = page_below(residency, page);
+    if (lower)
+        lower->higher = page->higher;
     tree_remove(&residency->pages, PAGES_BY_ADDRESS, &page->node);
     residency->page_count--;
 }
@@ -105,7 +118,7 @@ static void remove_buffer(struct residency *residency, struct buffer *buffer)
 
 static struct wish new_wish(struct residency *residency)
 {
-    return (struct wish){WISH_BUFFERS, ++residency->wishes, .settled_frees = UINT64_MAX};
+    return (struct wish){WISH_BUFFERS, ++residency->wishes, .settled_frees = residency->settled_frees};
 }
 
 struct wish residency_add_buffer(struct residency *residency, uint64_t address, size_t size,
@@ -116,7 +129,7 @@ struct wish residency_add_buffer(struct residency *residency, uint64_t address, 
         remove_buffer(residency, old);
     /* PyTorch itself may give up its whole cache at any allocation, and at no other time. */
     if (kind == BUFFER_TENSOR) {
-        residency->settled_frees = residency->frees;
+        wish.settled_frees = residency->settled_frees = residency->frees;
         wish.last_to_leave = CLASS_RECENT;
     }
     struct buffer *buffer = malloc(sizeof *buffer);
@@ -156,15 +169,30 @@ bool residency_follows_tensor(const struct residency *residency, uint64_t addres
     return !buffer || buffer->kind != BUFFER_BLOCK;
 }
 
+static void free_buffer(struct residency *residency, struct buffer *buffer)
+{
+    residency->frees++;
+    FOR_EACH_PAGE_IN (page, residency, buffer->address, end_of(buffer))
+        page->freed_at = residency->frees;
+    remove_buffer(residency, buffer);
+}
+
 void residency_remove_tensor(struct residency *residency, uint64_t address)
 {
     struct buffer *buffer = buffer_around(residency, address);
-    if (!buffer || buffer->kind != BUFFER_TENSOR || buffer->address != address)
-        return;
-    residency->frees++;
-    FOR_EACH_PAGE_IN (page, residency, address, end_of(buffer))
-        page->freed_at = residency->frees;
-    remove_buffer(residency, buffer);
+    if (buffer && buffer->kind == BUFFER_TENSOR && buffer->address == address)
+        free_buffer(residency, buffer);
+}
+
+void residency_note_free_blocks(struct residency *residency, const struct pool *pool)
+{
+    for (const struct block *block = pool->range ? pool->range->lowest : NULL; block;
+         block = block->higher) {
+        struct buffer *buffer;
+        while (!block_is_occupant(block) &&
+               (buffer = buffer_in(residency, block->address, block->address + block->size)))
+            free_buffer(residency, buffer);
+    }
 }
 
 bool residency_has_contents(const struct residency *residency, const struct page *page)
@@ -226,11 +254,14 @@ static void wish_for(const struct residency *residency, struct buffer *buffer,
                      const struct kernel_use *use, struct wish *wish)
 {
     bool is_read_once = use->kind == KERNEL_STREAMING && buffer->usual_gap;
+    if (use->kind == KERNEL_OPTIMIZER)
+        return;
     buffer->wished_by = wish->serial;
     if (buffer->uses_on_host++ == 0)
         buffer->on_host_since = residency->now;
     if (buffer->kind == BUFFER_TENSOR && !is_read_once && names_a_new_tensor(residency, use)) {
         wish->last_to_leave = CLASS_RECENT;
+        wish->settled_frees = UINT64_MAX;
         buffer->usual_gap = size_max(buffer->usual_gap, residency->now - buffer->used_at);
     } else if (buffer->uses_on_host > buffer->patience) {
         wish->idle_since = size_max(wish->idle_since, buffer->on_host_since);
@@ -242,7 +273,7 @@ static void wish_for(const struct residency *residency, struct buffer *buffer,
 bool residency_note_launch(struct residency *residency, const struct kernel_use *use,
                            struct wish *wish)
 {
-    bool wishes = false;
+    bool names_host = false;
     *wish = new_wish(residency);
     for (size_t i = 0; i < use->count; i++) {
         struct buffer *buffer = buffer_around(residency, use->words[i]);
@@ -253,9 +284,9 @@ bool residency_note_launch(struct residency *residency, const struct kernel_use 
                 page->is_in_graph = true;
         } else if (is_on_card(residency, buffer)) {
             buffer->uses_on_host = 0;
-        } else if (use->kind != KERNEL_OPTIMIZER) {
+        } else {
             wish_for(residency, buffer, use, wish);
-            wishes = true;
+            names_host = true;
         }
         uint64_t gap = residency->now - buffer->used_at;
         if (gap > LONG_GAP)
@@ -263,7 +294,7 @@ bool residency_note_launch(struct residency *residency, const struct kernel_use 
         note_purpose(buffer, use->kind, residency->now);
         buffer->used_at = residency->now;
     }
-    return wishes;
+    return names_host;
 }
 
 bool residency_names_host(const struct residency *residency, const struct kernel_use *use)
@@ -279,27 +310,27 @@ bool residency_names_host(const struct residency *residency, const struct kernel
 /* Planning. */
 
 /* The lower, the sooner it leaves. */
-struct rank {
+struct page_rank {
     enum page_class class;
     uint64_t order;
 };
 
-static struct rank rank_of(const struct residency *residency, const struct buffer *buffer)
+static struct page_rank rank_of(const struct residency *residency, const struct buffer *buffer)
 {
     uint64_t idle = residency->now - buffer->used_at;
     uint64_t seen_idle = size_min(idle, residency->now - residency->watched_since);
     if (buffer->is_empty || idle == 0)
-        return (struct rank){.class = CLASS_IN_USE};
+        return (struct page_rank){.class = CLASS_IN_USE};
     if (buffer->is_optimizer_state)
-        return (struct rank){CLASS_OPTIMIZER_STATE, buffer->born_at};
+        return (struct page_rank){CLASS_OPTIMIZER_STATE, buffer->born_at};
     if (!buffer->usual_gap || seen_idle > 4 * buffer->usual_gap + LONG_GAP)
-        return (struct rank){idle > LONG_GAP ? CLASS_COLD : CLASS_RECENT, buffer->used_at};
-    return idle > SHORT_GAP ? (struct rank){CLASS_RECURRING, idle}
-                            : (struct rank){CLASS_RECENT, buffer->used_at};
+        return (struct page_rank){idle > LONG_GAP ? CLASS_COLD : CLASS_RECENT, buffer->used_at};
+    return idle > SHORT_GAP ? (struct page_rank){CLASS_RECURRING, idle}
+                            : (struct page_rank){CLASS_RECENT, buffer->used_at};
 }
 
 struct summary {
-    struct rank rank;
+    struct page_rank rank;
     uint64_t used_at;
     bool is_marked;
     bool has_block;
@@ -310,7 +341,7 @@ static struct summary summarize(const struct residency *residency, const struct 
 {
     struct summary sum = {.rank = {CLASS_UNUSED, page->freed_at}};
     FOR_EACH_BUFFER_OF (buffer, residency, page) {
-        struct rank rank = rank_of(residency, buffer);
+        struct page_rank rank = rank_of(residency, buffer);
         if (rank.class > sum.rank.class ||
             (rank.class == sum.rank.class && rank.order > sum.rank.order))
             sum.rank = rank;
@@ -319,7 +350,7 @@ static struct summary summarize(const struct residency *residency, const struct 
         sum.has_block |= buffer->kind == BUFFER_BLOCK;
     }
     if (page->is_in_graph && sum.rank.class < CLASS_IN_GRAPH)
-        sum.rank = (struct rank){CLASS_IN_GRAPH, sum.used_at};
+        sum.rank = (struct page_rank){CLASS_IN_GRAPH, sum.used_at};
     return sum;
 }
 

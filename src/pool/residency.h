@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "base/size.h"
-#include "base/tree.h"
+#include "pool/pool.h"
 
 enum page_place {
     PAGE_ON_CARD,
@@ -23,6 +22,7 @@ struct page_kind {
 /* Addresses whose memory moves as a whole. */
 struct page {
     struct tree_node node; /* by address, while it may move */
+    struct page *higher;   /* the next in that tree */
     uint64_t address;      /* 0 while it may not */
     struct page_kind kind;
     enum page_place place;
@@ -53,7 +53,7 @@ enum page_class {
     CLASS_RECURRING, /* such as weights; those just used are needed last */
     CLASS_RECENT,
     CLASS_IN_GRAPH,
-    CLASS_IN_USE /* never leaves */
+    CLASS_IN_USE /* leaves only in place of a failure */
 };
 
 /* Starts as all zero. */
@@ -91,14 +91,13 @@ void residency_remove_page(struct residency *residency, struct page *page);
 struct page *residency_page_in(const struct residency *residency, uint64_t start, uint64_t end);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
-#define FOR_EACH_PAGE_IN(variable, residency, start, end)                              \
-    for (struct page *variable = residency_page_in(residency, start, end); (variable); \
-         (variable) = residency_page_in(residency, (variable)->address + (variable)->kind.size, end))
+#define FOR_EACH_PAGE_IN(variable, residency, start, end) \
+    for (struct page *variable = residency_page_in(residency, start, end); (variable) && (variable)->address < (end); (variable) = (variable)->higher)
 // NOLINTEND(bugprone-macro-parentheses)
 
 /*
- * It replaces the buffers that it overlaps, so a block's free needs no call. Until
- * residency_hand_over it holds nothing. Gives what it wishes for.
+ * It replaces the buffers that it overlaps. Until residency_hand_over
+ * it holds nothing. Gives what it wishes for.
  */
 struct wish residency_add_buffer(struct residency *residency, uint64_t address, size_t size,
                                  enum buffer_kind kind);
@@ -111,6 +110,9 @@ void residency_add_segment(struct residency *residency, const struct page *page)
 bool residency_follows_tensor(const struct residency *residency, uint64_t address);
 void residency_remove_tensor(struct residency *residency, uint64_t address);
 
+/* Removes the buffers of the blocks that have been freed, which is left until it matters. */
+void residency_note_free_blocks(struct residency *residency, const struct pool *pool);
+
 struct kernel_use {
     enum kernel_kind kind;
     const uint64_t *words; /* of its arguments; any that lies in a buffer is taken for a pointer */
@@ -118,11 +120,9 @@ struct kernel_use {
     bool is_captured;
 };
 
-/* False where the launch wishes for nothing. */
+/* Whether the launch names a buffer that is not wholly on the card. The first notes its uses too. */
 bool residency_note_launch(struct residency *residency, const struct kernel_use *use,
                            struct wish *wish);
-
-/* Whether the launch names a buffer that is not wholly on the card. */
 bool residency_names_host(const struct residency *residency, const struct kernel_use *use);
 
 /* Whether the page holds anything that a move must copy. */

@@ -24,7 +24,7 @@ STARTED_TOGETHER = 24
 
 MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
 MOST_SLOWDOWN_WHERE_IT_FITS = 1.01
-LONGEST_RECOVERY = 1.0
+LONGEST_RECOVERY = {"long_batch": 5.0, "long_request": 1.0, "swap": 1.0}
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
     slowdown, percent = run.step() / roomy.step(), setup.percent_over
     if setup.job in SPIKES:
         figures = f"that step {run.seconds[STEPS_BEFORE_SPIKE]:.3g} s, back in {run.recovery():.2g} s"
-        return figures, run.recovery() <= LONGEST_RECOVERY
+        return figures, run.recovery() <= LONGEST_RECOVERY[setup.job]
     figures = f"{1000 * run.step():.0f} ms, {slowdown:.3f}x"
     if not percent:
         return figures, percent is None or slowdown <= MOST_SLOWDOWN_WHERE_IT_FITS

@@ -49,6 +49,16 @@ class Sweeps(unittest.TestCase):
                 with self.subTest(count=count, **more):
                     self.assertEqual(set(self.sweep("host", count, turn, **more)), {0})
 
+    def test_the_host_fails_while_blocks_are_spilled(self):
+        spilling = SETTINGS | {"GPUPOOL_LIMIT": "80M", "GPUPOOL_SPILL": "1G"}
+        spilling["GPUPOOL_SEGMENTS"] = "mapped"  # so that it exports nothing
+        with ThreadPoolExecutor(2) as threads:
+            sweep = partial(workload, "host", count=1, settings=spilling)
+            clean = sweep(FOR_GOOD)
+            outcomes = list(threads.map(sweep, range(0, clean["calls"], 29 if SANITIZER else 7)))
+        self.assertEqual(clean["refusals"], 0)
+        self.assertLessEqual(max(outcome["refusals"] for outcome in outcomes), 1)
+
     def test_the_host_fails_under_a_log(self):
         for count in (1, FOR_GOOD):
             with self.subTest(count=count):

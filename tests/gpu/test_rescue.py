@@ -1,12 +1,15 @@
 """GPUPOOL_RECLAIM and GPUPOOL_SPILL, with the real frameworks."""
 
+import re
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 from tests.bench import spill
+from tests.bench.card import Card
 from tests.gpu.test_tensors import SHORTAGES, WithPyTorch
-from tests.support import LIBRARY, ROOT, environment, needs, shares_card, whole_card
+from tests.support import LIBRARY, ROOT, environment, needs, run, shares_card, whole_card
 from tests.tensors.stand_in import EXPANDABLE, NO_RECLAIM
 
 SPILLED = SHORTAGES.with_name("spilled.py")
@@ -65,11 +68,33 @@ class Spill(WithPyTorch):
     def test_a_stress_with_captures_and_forks(self):
         self.assert_spills("stress 10")
 
+    def test_no_byte_is_lost_beside_threads_streams_graphs_and_forks(self):
+        for seed, allocator in enumerate(({}, EXPANDABLE)):
+            with self.subTest(allocator):
+                done = self.job(
+                    SPILLED, f"churn {seed}", GPUPOOL_LIMIT="2G", GPUPOOL_SPILL="6G", **allocator
+                )
+                self.assertIn("times slower", done.stderr)
+
+    def test_cupys_arrays_come_to_the_card_once_they_are_the_ones_in_use(self):
+        self.assert_spills("in_turn")
+
+    @needs("transformers")
+    def test_the_verdicts_offer_lets_a_job_finish(self):
+        limit = {"GPUPOOL_LIMIT": "11G"}
+        arguments = (sys.executable, "-m", "tests.bench.programs.oversized", "lora")
+        options = {"simulated": False, "timeout": 300, "PYTHONPATH": ROOT}
+        refused = run(*arguments, status=1, **options, **limit)
+        (size,) = re.findall(r"To do: use a batch.*unchanged with GPUPOOL_SPILL=(\w+)", refused.stderr)
+        run(*arguments, **options, **limit, GPUPOOL_SPILL=size)
+
     @whole_card
-    def test_a_spike_of_30_percent_changes_no_loss_and_ends_by_itself(self):
-        for name, allocator in spill.ALLOCATORS.items():
-            with self.subTest(name):
-                roomy = spill.train(allocator)
-                tight = spill.train(allocator, card=int(roomy.peak / 1.3))
-                self.assertEqual(tight.losses, roomy.losses)
-                self.assertRegex(tight.printed, "(?s)is spilling.*has stopped spilling")
+    def test_training_over_the_card_changes_no_loss(self):
+        card = Card()
+        (_, roomy), *_ = list(spill.measure(card, [spill.Setup("decoder")]))
+        default, expandable = (
+            spill.over(spill.Setup("decoder", name), roomy.peak, 60) for name in spill.ALLOCATORS
+        )
+        for setup, tight in spill.measure(card, [replace(default, fills_card=True), expandable]):
+            self.assertEqual(tight.results, roomy.results, setup)
+            self.assertIn("is spilling", tight.printed)

@@ -50,6 +50,25 @@ class Fill(ctypes.Structure):
     )
 
 
+def use_in_kernel(name, addresses, value=None, stream=None):
+    """In simulation only: a kernel with those pointers. It may write a word at the first."""
+    fill = Fill(addresses[0], None, 0, 1, value) if value is not None else Fill()
+    pointers = [fill, *map(ctypes.c_uint64, addresses)]
+    arguments = (ctypes.c_void_p * len(pointers))(*map(ctypes.addressof, pointers))
+    call("cuLaunchKernel", _ptx(name, len(addresses)), *[1] * 6, 0, stream, arguments, None)
+
+
+@functools.cache
+def _ptx(name, pointers):
+    return f".entry {name}(.param fill{', .param pointer' * pointers})".encode()
+
+
+def read_word(address):
+    word = ctypes.c_uint()
+    call("cuMemcpyDtoH_v2", ctypes.byref(word), ctypes.c_uint64(address), ctypes.c_size_t(4))
+    return word.value
+
+
 def launch(seconds, gate=None, keeping_gil=False):
     """In simulation only: a kernel that runs for so long, or until the integer `gate` is set."""
     fill = Fill(0, gate if gate is None else ctypes.pointer(gate), int(seconds * 1e9))

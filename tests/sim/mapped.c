@@ -19,6 +19,18 @@ struct range *mapping_around(CUdeviceptr address)
     return range_around(mappings, address);
 }
 
+size_t sim_mapped_on_card(CUdeviceptr address, size_t size)
+{
+    size_t bytes = 0;
+    sim_lock();
+    for (const struct range *range = mappings; range; range = range->next)
+        if (range->kind == MEMORY_LASTING)
+            bytes += size_left(size_min(range->start + range->size, address + size),
+                               size_max(range->start, address));
+    sim_unlock();
+    return bytes;
+}
+
 const struct range *reservation_around(CUdeviceptr address)
 {
     return range_around(reservations, address);

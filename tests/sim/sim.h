@@ -45,6 +45,9 @@ void sim_refuse_handles_on_card(bool refuses);
 size_t sim_free_bytes(CUdevice device);
 size_t sim_pinned_bytes(void);
 
+/* How many of those bytes are mapped to handles of the card's memory. */
+size_t sim_mapped_on_card(CUdeviceptr address, size_t size);
+
 /*
  * The runtime passes on each block that cudaMalloc gives out. Aborts unless the block lies in an
  * allocation of the current context, and no unfinished work writes to it.

@@ -58,6 +58,7 @@ def spike():
 def spike_and_wait():
     weights = spike()
     time.sleep(1.4)
+    assert "unflushed" not in WORDS or torch.flushed_devices == []
     print("after", file=sys.stderr)
     return weights
 
@@ -101,8 +102,9 @@ def two_spikes():
     assert kept > 0
     driver.library().sim_fail(b"cuMemHostAlloc", 0, 9, 2)
     step(450)
-    assert spilled()
-    assert pinned() == kept
+    assert gpupool.stats(0).peak_spilled
+    assert pinned() <= kept
+    go_on_until_nothing_is_spilled()
     torch.empty_cache()
     gpupool.trim(0)
     assert pinned() == 0

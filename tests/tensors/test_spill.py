@@ -1,4 +1,7 @@
-"""GPUPOOL_SPILL under the frameworks: when it starts, that it ends, and what is said of it."""
+"""GPUPOOL_SPILL under the frameworks: when it starts, that it ends, and what is said of it.
+
+test_paging.py has what moves meanwhile.
+"""
 
 import json
 import re
@@ -10,6 +13,7 @@ from tests.support import BUILD, LIBRARY, MIB, SANITIZER, not_applicable
 from tests.tensors.stand_in import ASYNC, EXPANDABLE, JOBS, UNCACHED, WithJobs, printed_by_gpupool
 
 SPILL = {"GPUPOOL_SPILL": "600M"}
+OTHER_HOST = {"preload": (LIBRARY, BUILD / "tests/tensors/libother_host.so")}
 FAST_CLOCK = (LIBRARY, BUILD / "tests/status/libfast-clock.so")
 
 
@@ -17,7 +21,26 @@ class WithSpikes(WithJobs):
     jobs = JOBS.with_name("spikes.py")
 
 
-class Ending(WithSpikes):
+class WithOrdinarySegments(WithSpikes):
+    def variables(self):
+        return super().variables() | {"GPUPOOL_SEGMENTS": "ordinary"}
+
+
+class EndingWithPages(WithSpikes):
+    def test_it_takes_no_flush(self):
+        for variables in ({}, EXPANDABLE, UNCACHED):
+            with self.subTest(variables):
+                done = self.job("spike_and_wait unflushed", **SPILL, **variables)
+                self.assertRegex(done.stderr, r"(?s)is spilling.*has stopped spilling.*\nafter\n\Z")
+
+    def test_a_second_spike_pins_nothing(self):
+        self.job("two_spikes", **SPILL)
+
+    def test_what_is_kept_goes_back_when_the_host_runs_short(self):
+        self.job("host_runs_short", **OTHER_HOST, OTHER_MEMINFO=self.folder / "meminfo", **SPILL)
+
+
+class Ending(WithOrdinarySegments):
     def test_one_line_when_it_starts_and_one_when_it_has_ended_by_itself(self):
         self.assertRegex(
             self.job("spike_and_wait", **SPILL).stderr,
@@ -56,10 +79,7 @@ class Ending(WithSpikes):
         self.job("off_the_main_thread", **SPILL)
 
     def test_what_is_kept_goes_back_when_the_host_runs_short(self):
-        other_host = {
-            "preload": (LIBRARY, BUILD / "tests/tensors/libother_host.so"),
-            "OTHER_MEMINFO": self.folder / "meminfo",
-        }
+        other_host = OTHER_HOST | {"OTHER_MEMINFO": self.folder / "meminfo"}
         for variables in ({}, EXPANDABLE):
             done = self.job("host_runs_short", **other_host, **SPILL, **variables)
             self.assertIn("can spare only 0 B", done.stderr)
@@ -86,7 +106,7 @@ class Starting(WithSpikes):
             self.job("own_flush_first", GPUPOOL_SPILL="2G", **variables)
 
     def test_only_after_numbas_own_retry(self):
-        self.assertEqual(self.job("in_numba", **SPILL).stdout, "0\n500\n")
+        self.assertEqual(self.job("in_numba", **SPILL).stdout, "0\n504\n")
         done = self.job("in_numba", 1, GPUPOOL_LIMIT="900M", GPUPOOL_STATS="on")
         self.assertRegex(done.stderr, r"(?s)through Numba.*, 1 failure\n")
 
@@ -108,7 +128,7 @@ class Starting(WithSpikes):
         self.job("larger_than_the_card", GPUPOOL_SPILL="2G")
 
 
-class Figures(WithSpikes):
+class Figures(WithOrdinarySegments):
     def test_in_the_summary_and_both_kinds_of_log(self):
         for detail, variables, most in (("summary", EXPANDABLE, 220), ("events", {}, 450)):
             report = self.logged(
@@ -158,7 +178,15 @@ class Advice(WithSpikes):
             (size,) = re.findall(r"GPUPOOL_SPILL=(\w+)", remedy)
             self.job("spike", GPUPOOL_SPILL=size, **variables)
 
-    def test_not_for_a_first_step_a_large_shortfall_or_an_allocator_that_it_does_not_cover(self):
-        for words, variables in (("spike at_once", {}), ("spike huge", {}), ("spike", ASYNC)):
+    def test_not_where_the_need_is_unknown_or_memory_could_not_move(self):
+        small_host = self.folder / "meminfo"
+        small_host.write_text(f"MemTotal: {1000 << 10} kB\nMemAvailable: {300 << 10} kB\n")
+        for words, variables in (
+            ("spike at_once", {}),
+            ("spike huge", {}),
+            ("spike", ASYNC),
+            ("spike", {"GPUPOOL_SEGMENTS": "ordinary"}),
+            ("spike", OTHER_HOST | {"OTHER_MEMINFO": small_host}),
+        ):
             done = self.job(words, 1, **variables)
             self.assertRegex(printed_by_gpupool(done)[-1], "To do: keep less[^.]*.$")

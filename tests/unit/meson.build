@@ -13,6 +13,7 @@ if criterion.found()
     'test_neighbours.c',
     'test_pool.c',
     'test_range.c',
+    'test_residency.c',
     'test_route.c',
     'test_schedule.c',
     'test_settings.c',

@@ -152,7 +152,7 @@ static CUresult refuse_mapped(CUipcMemHandle *handle)
     if (result != CUDA_ERROR_INVALID_VALUE)
         return result;
     MESSAGE_ONCE("cudaIpcGetMemHandle refused: the block is in a mapped segment, which cannot be "
-                 "shared. Set GPUPOOL_SEGMENTS=ordinary");
+                 "shared. Fast mode and GPUPOOL_SPILL use those, unless GPUPOOL_SEGMENTS=ordinary is set");
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 

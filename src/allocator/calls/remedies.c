@@ -364,8 +364,8 @@ static bool move_pages_out(struct request *request)
         request->is_precaution || request->kind == KIND_MANAGED || expects_retry(request) ||
         !is_short_on_card(request, wanted))
         return false;
-    bool is_large = request->can_spill && request->size > DRIVER_PAGE;
-    size_t freed = paging_make_room(device, wanted, is_large ? CLASS_UNUSED : CLASS_IN_GRAPH,
+    enum page_class last = request->size > DRIVER_PAGE ? CLASS_UNUSED : CLASS_RECENT;
+    size_t freed = paging_make_room(device, wanted, request->can_spill ? last : CLASS_IN_USE,
                                     request->can_spill);
     request->paged_out += freed;
     if (freed > 0)

@@ -103,8 +103,12 @@ static void check_for_context_events(void)
         return;
     if (settings.free == FREE_DEFERRED)
         MESSAGE("GPUPOOL_FREE=deferred needs a driver for CUDA 12.5 or later; using sync");
+    bool is_for_spilling =
+        !settings_are_fast(&settings) && !settings_is_given(&settings, "GPUPOOL_SEGMENTS");
     if (settings.maps_segments)
-        MESSAGE("GPUPOOL_SEGMENTS=mapped needs a driver for CUDA 12.5 or later; using ordinary");
+        MESSAGE("%s needs a driver for CUDA 12.5 or later; using ordinary%s",
+                is_for_spilling ? "moving spilled memory" : "GPUPOOL_SEGMENTS=mapped",
+                is_for_spilling ? " segments" : "");
     overrule("GPUPOOL_FREE", "sync");
     overrule("GPUPOOL_SEGMENTS", "ordinary");
 }

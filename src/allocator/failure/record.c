@@ -1,3 +1,5 @@
+#include "allocator/memory/mapping.h"
+#include "host/host_room.h"
 #include "allocator/failure/record.h"
 
 #include <inttypes.h>
@@ -116,6 +118,8 @@ static void describe_and_lock(struct device *device, const struct call_site *cal
     oom->no_lines = python_runtime_is_unreadable();
     oom->integrated = device->is_integrated;
     oom->retained = in_pools.live + in_pools.retained;
+    if (!is_pinned && !oom->provisional && mapping_would_let_pages_move(device))
+        oom->spillable = host_room("");
     shortage->capacity = device->capacity;
     if (oom->cause == CAUSE_CARD && !oom->provisional && watch_has(WATCH_LIVE))
         name_neighbours(device, &shortage->snapshot);

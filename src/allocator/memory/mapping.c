@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include "allocator/device/events.h"
+#include "allocator/device/process.h"
 #include "allocator/paging/pages.h"
 #include "allocator/reuse/deferred.h"
 #include "driver/driver.h"
@@ -53,6 +54,21 @@ static bool has_mpi_or_rdma(void)
         dlclose(found);
     dlerror(); /* our misses are not the program's */
     return found;
+}
+
+bool mapping_would_let_pages_move(struct device *device)
+{
+    const struct settings *settings = process_settings();
+    const struct usage *card = &device->ledger.card;
+    device_lock(device);
+    bool is_shared = card->restrictions.no_splitting || card->restrictions.no_mapping;
+    for (const struct context *context = device->contexts; context; context = context->next)
+        is_shared |= context->peer_devices != 0;
+    device_unlock(device);
+    return !is_shared && card->policy.spill == 0 && !device->is_integrated &&
+           settings->mode == MODE_POOL && DRIVER_HAS(cuCtxRecordEvent) &&
+           (settings->maps_segments || !settings_is_given(settings, "GPUPOOL_SEGMENTS")) &&
+           !has_mpi_or_rdma();
 }
 
 static bool needs_range(const struct heap *heap)

@@ -35,6 +35,9 @@ CUresult mapping_open_to_peers_relock(struct heap *heap);
 /* Serves the device's later requests from ordinary segments, and says why the first time. */
 void mapping_end_relock(struct device *device, const char *reason);
 
+/* Whether setting GPUPOOL_SPILL would give this program pages, and break none of it. No lock. */
+bool mapping_would_let_pages_move(struct device *device);
+
 /* For cut.c. No other thread changes the handles, nor does the context end, until the second. */
 bool mapping_begin_change_relock(struct heap *heap);
 void mapping_end_change(struct heap *heap);

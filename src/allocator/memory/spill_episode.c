@@ -69,13 +69,13 @@ static void add_slowdown(const struct device *device, struct cost_mark since, co
 {
     uint64_t time = episodes[device->ordinal].last_seen_at - since.time;
     uint64_t cost = size_left(ledger_spill_cost(&device->ledger), since.cost);
-    unsigned percent = (unsigned)size_min(100 * cost / size_max(time, 1), 99);
-    unsigned tenths = 1000 / (100 - percent);
+    unsigned percent = (unsigned)size_min(100 * cost / size_max(time, 1), 100);
+    unsigned tenths = 1000 / (100 - (unsigned)size_min(percent, 90));
     if (tenths > 10)
         message_add(message,
-                    " It %s about %u.%u times slower: moving memory, and kernels that use it on "
-                    "the host, took %u%% of the time.",
-                    verb, tenths / 10, tenths % 10, percent);
+                    " It %s %s %u.%u times slower: moving memory, and kernels that use it on the "
+                    "host, took %u%% of the time.",
+                    verb, percent > 90 ? "over" : "about", tenths / 10, tenths % 10, percent);
 }
 
 static void tell_cost_if_due(const struct device *device, struct message *message)
@@ -104,7 +104,7 @@ static void open_episode(struct device *device, struct message *message)
         message_line(message,
                      "device %d is full, so pid %d is spilling to host memory, up to %s. %s",
                      device->ordinal, getpid(), SIZE_TEXT(device->ledger.card.policy.spill),
-                     device->ledger.card.off_card > 0
+                     device->ledger.spilled.live == 0
                          ? "Its coldest memory will move there and back, which takes time."
                          : "Work on that memory is many times slower.");
 }

@@ -12,8 +12,8 @@
 #define LONGEST_WAIT (48 * SECOND)
 
 enum {
-    /* Each pause costs about as much as moving 20 MiB. But a batch may be more than is needed. */
-    BATCHES_IN_A_CARD = 128,
+    /* Each pause costs about as much as moving 50 MiB. But a batch may be more than is needed. */
+    BATCHES_IN_A_CARD = 80,
     BATCHES_OF_UNUSED_PAGES = 4,
     REST_FOR_EACH_WAIT = 5,
     MOST_TRIES_TO_WAIT = 1000
@@ -29,11 +29,6 @@ struct move {
     bool has_copies;      /* under way */
     struct move_outcome outcome;
 };
-
-static size_t batch_of(const struct device *device)
-{
-    return device_whole(device) / (getenv("XB") ? atoi(getenv("XB")) : BATCHES_IN_A_CARD);
-}
 
 static size_t spare_on_card(struct device *device)
 {
@@ -162,7 +157,7 @@ static void evict_until_spare(struct move *move, size_t bytes, enum page_class l
 static bool carry_out(struct move *move, size_t lacking_for_tables)
 {
     const struct move_request *request = move->request;
-    size_t batch = batch_of(move->device);
+    size_t batch = device_whole(move->device) / BATCHES_IN_A_CARD;
     size_t to_release = request->room_wanted + lacking_for_tables;
     if (to_release > 0) {
         evict_until_spare(move, to_release, CLASS_IN_USE);

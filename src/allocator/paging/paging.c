@@ -11,7 +11,7 @@
 /* How long the card must have had room. It doubles whenever what came back has to leave again. */
 #define LEAST_QUIET (400 * MILLISECOND)
 #define MOST_QUIET (64 * SECOND)
-#define WATCH_AFTER_LAST_USE (10 * SECOND)
+#define WATCH_AFTER_LAST_USE SECOND
 
 enum {
     MOST_WORDS = 256,
@@ -30,6 +30,7 @@ static struct pager {
     struct rest rests[2]; /* for launches that may displace what is in use, and for the others */
     _Atomic uint64_t short_at; /* when data was last in host memory, or left for it */
     uint64_t moved_at;         /* on the program's behalf */
+    unsigned moves_under_way;
     uint64_t returned_at;      /* on our own; 0 once that has been judged */
     unsigned doublings;        /* of the quiet time */
     uint64_t quiet_since;
@@ -77,9 +78,11 @@ static struct move_outcome move_relock(const struct move_request *request)
 {
     KEEP_CALLER_STATE();
     struct pager *pager = &pagers[request->device->ordinal];
+    pager->moves_under_way++;
     pages_unlock();
     struct move_outcome outcome = move_pages(request);
     struct residency *residency = pages_lock(request->device);
+    pager->moves_under_way--;
     if (outcome.brought + outcome.released > 0)
         pager->moved_at = clock_now();
     if (outcome.displaced > 0) {
@@ -182,17 +185,18 @@ static enum kernel_kind kind_of(const struct launch *launch)
     return text_holds_any(name, pytorch->streaming_kernels) ? KERNEL_STREAMING : KERNEL_OTHER;
 }
 
-static void try_wish_relock(struct device *device, const struct residency *residency,
+static bool try_wish_relock(struct device *device, const struct residency *residency,
                             struct wish wish)
 {
     bool is_urgent = wish.kind == WISH_BUFFERS && wish.last_to_leave > CLASS_UNUSED;
     struct rest *rest = &pagers[device->ordinal].rests[is_urgent];
     if (residency->now < rest->until && !wish.idle_since)
-        return;
+        return false;
     struct move_request request = {device, wish, .looks_ahead = true, .keeps_spare = is_urgent};
     bool has_brought = move_relock(&request).brought > 0;
     rest->length = has_brought ? 0 : size_min(2 * rest->length + 1, LONGEST_REST);
     rest->until = residency->now + rest->length;
+    return has_brought;
 }
 
 static bool has_graph_on_host(const struct residency *residency)
@@ -210,9 +214,11 @@ static bool note_use(struct device *device, const struct kernel_use *use)
     struct residency *residency = pages_lock(device);
     if (!residency)
         return false;
-    if (use ? residency_note_launch(residency, use, &wish) : has_graph_on_host(residency))
-        try_wish_relock(device, residency, wish);
-    bool uses_host = use ? residency_names_host(residency, use) : has_graph_on_host(residency);
+    bool uses_host =
+        use ? residency_note_launch(residency, use, &wish) : has_graph_on_host(residency);
+    if (uses_host && !(use && use->kind == KERNEL_OPTIMIZER) &&
+        try_wish_relock(device, residency, wish))
+        uses_host = use ? residency_names_host(residency, use) : has_graph_on_host(residency);
     pages_unlock();
     return uses_host;
 }
@@ -245,6 +251,15 @@ static size_t paged_out(struct device *device)
     return bytes;
 }
 
+static void note_free_blocks(struct device *device, struct residency *residency)
+{
+    device_lock(device);
+    for (struct context *context = device->contexts; context; context = context->next)
+        if (device->ledger.card.off_card > 0)
+            residency_note_free_blocks(residency, &context->heap.pool);
+    device_unlock(device);
+}
+
 /* A training step has room too, between its peaks. So only what has lain unused counts as room. */
 static void return_pages_relock(struct device *device, struct residency *residency)
 {
@@ -265,11 +280,12 @@ void paging_tend(struct device *device)
     struct pager *pager = &pagers[device->ordinal];
     kernel_time_collect(device);
     struct residency *residency = pages_lock(device);
+    note_free_blocks(device, residency);
     if (paged_out(device) > 0)
         watch_launches(device, residency);
     else if (clock_now() - pager->short_at > WATCH_AFTER_LAST_USE)
         paging_watched_devices &= ~bit_of(device);
-    bool was_disturbed = pager->moved_at >= pager->quiet_since;
+    bool was_disturbed = pager->moves_under_way > 0 || pager->moved_at >= pager->quiet_since;
     if (was_disturbed || clock_now() - pager->quiet_since >= quiet_time(pager)) {
         if (!was_disturbed)
             return_pages_relock(device, residency);

@@ -54,6 +54,7 @@ void detail_thin(struct detail *detail, size_t thinning)
 {
     thin(&detail->levels, thinning);
     thin(&detail->copies, thinning);
+    thin(&detail->spilled, thinning);
     bands_thin(&detail->bands, thinning);
 }
 
@@ -70,6 +71,7 @@ void detail_free(struct detail *detail)
         return;
     free(detail->levels.points);
     free(detail->copies.points);
+    free(detail->spilled.points);
     bands_clear(&detail->bands);
     for (enum moment_kind kind = AT_PEAK; kind < MOMENT_KINDS; kind++)
         layout_clear(&detail->layouts[kind]);

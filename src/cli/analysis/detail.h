@@ -14,6 +14,7 @@
 struct detail {
     struct series levels;
     struct series copies;
+    struct series spilled; /* as levels */
     struct bands bands;
     uint64_t ranges_begun;
     uint64_t begun_before[AT_EXIT];

@@ -12,7 +12,14 @@ const COPY_BAR = 4;
 
 // For each pixel, the extremes of the time that it covers.
 export function columnsOf(account, from, until, width) {
-  const { levels } = account;
+  const onHost = extremesOf(account.onHost, account, from, until, width);
+  return extremesOf(account.levels, account, from, until, width).map((column, x) => ({
+    ...column,
+    spilled: onHost[x].most,
+  }));
+}
+
+function extremesOf(levels, account, from, until, width) {
   const columns = [];
   let next = 0;
   let level = { live: 0, held: 0 };
@@ -47,7 +54,8 @@ export function drawColumns(columns, top, height) {
   const marks = columns.flatMap(({ failures }, x) =>
     failures ? svg("path", { class: "failure", d: `M${x} ${height}V0l-4-7h8l-4 7` }) : [],
   );
-  return svg("g", {}, ["held", "most", "least"].map(area), marks);
+  const spilled = columns.some((column) => column.spilled > 0) && area("spilled");
+  return svg("g", {}, ["held", "most", "least"].map(area), spilled, marks);
 }
 
 function multiples(step, from, until) {
@@ -139,10 +147,11 @@ function drawPeak(account, { from, until }, top, width) {
 }
 
 function describeColumn(column, bar) {
-  const { least, most, held, failures } = column;
+  const { least, most, held, spilled, failures } = column;
   return [
     `live ${least === most ? "" : `${sizeText(least)} to `}${sizeText(most)}`,
     `held ${sizeText(held)}`,
+    spilled > 0 && `of which ${sizeText(spilled)} in host memory`,
     ...Object.entries(DIRECTIONS).map(
       ([key, name]) => bar[key] > 0 && `copied ${sizeText(bar[key])}, ${name}`,
     ),
@@ -221,6 +230,7 @@ function legendOf(account) {
     ["--least", "live"],
     ["--held", "held"],
   ];
+  if (account.spills > 0) keys.push(["--spilled", "in host memory"]);
   if (account.failures > 0) keys.push(["--alarm", "failure"]);
   for (const [direction, name] of Object.entries(DIRECTIONS))
     if (account.copied.some((copy) => copy[direction] > 0))

@@ -9,6 +9,9 @@ export function records(list, ...members) {
   );
 }
 
+const levelsOf = (list) =>
+  records(list, "from", "length", "least", "most", "mostHeld", "live", "held", "failures");
+
 function accountOf(process, account, isPinned) {
   const { levels, copied, device } = account;
   const first = report.first_failure;
@@ -19,17 +22,8 @@ function accountOf(process, account, isPinned) {
     title: `${process.label}, ${isPinned ? "pinned memory for device" : "device"} ${device}`,
     failedFirst:
       first?.label === process.label && account.unrecovered.some(({ t }) => t === first.t),
-    levels: records(
-      levels,
-      "from",
-      "length",
-      "least",
-      "most",
-      "mostHeld",
-      "live",
-      "held",
-      "failures",
-    ),
+    levels: levelsOf(levels),
+    onHost: levelsOf(account.on_host),
     copied: records(copied, "t", "toDevice", "toHost", "elsewhere"),
   };
 }

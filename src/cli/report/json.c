@@ -54,6 +54,8 @@ static void put_figures(json_object *object, const struct account *account)
     json_out_put_count(object, "spills", account->spill.count);
     json_out_put_count(object, "spilled_ns", account->spill.duration);
     json_out_put_count(object, "peak_spilled_bytes", account->spill.most);
+    json_out_put_count(object, "moved_bytes", account->spill.moved);
+    json_out_put_count(object, "spill_cost_ns", account->spill.cost);
     json_out_put(object, "unseen_bytes",
                  account->card_sampled ? json_out_count(account->unseen.bytes) : NULL);
     json_out_put_count(object, "driver_ns", account->driver_time);

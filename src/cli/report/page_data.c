@@ -19,7 +19,7 @@ enum {
 };
 
 /* Names and stacks are written once, and referred to by index. json-c keeps keys in their order. */
-struct page {
+struct page_writer {
     const struct job *job;
     const struct account *lead;
     json_object *names;
@@ -39,7 +39,7 @@ static size_t index_in(json_object *table, const char *key)
     return json_object_get_uint64(known);
 }
 
-static json_object *name(struct page *page, const char *text)
+static json_object *name(struct page_writer *page, const char *text)
 {
     return json_out_count(index_in(page->names, text));
 }
@@ -55,7 +55,7 @@ static void append_numbers(json_object *list, const uint64_t *numbers, size_t co
                    sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t))
 
 /* Its frames go outermost first: all of them, and the few that tell most. */
-static void describe_stack(struct page *page, json_object *object, struct stack stack)
+static void describe_stack(struct page_writer *page, json_object *object, struct stack stack)
 {
     json_out_put(object, "line", name(page, stack_line(stack)));
     json_out_put(object, "library", name(page, stack_library(stack)));
@@ -69,7 +69,7 @@ static void describe_stack(struct page *page, json_object *object, struct stack 
     }
 }
 
-static size_t stack_index(struct page *page, struct stacks *stacks, uint32_t number)
+static size_t stack_index(struct page_writer *page, struct stacks *stacks, uint32_t number)
 {
     OWNED char *key = host_format("%u", number);
     json_object *known = json_object_object_get(page->stacks_by_number, key);
@@ -86,7 +86,7 @@ static size_t stack_index(struct page *page, struct stacks *stacks, uint32_t num
 }
 
 /* Rows of stack, bytes and blocks. */
-static json_object *holdings_of(struct page *page, const struct holdings *holdings,
+static json_object *holdings_of(struct page_writer *page, const struct holdings *holdings,
                                 struct stacks *stacks)
 {
     json_object *list = json_out_array();
@@ -99,7 +99,7 @@ static json_object *holdings_of(struct page *page, const struct holdings *holdin
 }
 
 /* Rows of offset, length, live bytes, blocks, and the name of the largest block's holder. */
-static void put_pieces(struct page *page, json_object *segment, const struct row *row,
+static void put_pieces(struct page_writer *page, json_object *segment, const struct row *row,
                        struct stacks *stacks, uint64_t least_piece)
 {
     json_object *pieces = json_out_put_array(segment, "pieces");
@@ -120,7 +120,7 @@ static void put_pieces(struct page *page, json_object *segment, const struct row
     }
 }
 
-static json_object *map_of(struct page *page, const struct layout *layout, struct stacks *stacks)
+static json_object *map_of(struct page_writer *page, const struct layout *layout, struct stacks *stacks)
 {
     uint64_t held = 0;
     struct tally left_out = {0};
@@ -148,7 +148,7 @@ static json_object *map_of(struct page *page, const struct layout *layout, struc
     return map;
 }
 
-static void put_holders(struct page *page, json_object *object, const struct account *account)
+static void put_holders(struct page_writer *page, json_object *object, const struct account *account)
 {
     const struct holders *holders = &account->holders;
     const struct moment *fatal = holders_at_last_open(holders, &account->failures);
@@ -173,16 +173,22 @@ static void put_holders(struct page *page, json_object *object, const struct acc
     json_out_put(object, "busiest", report_json_busiest(account, most_rows));
 }
 
-static void put_curves(struct page *page, json_object *object, struct detail *detail)
+static void put_levels(json_object *object, const char *title, const struct series *series)
 {
-    json_object *levels = json_out_put_array(object, "levels");
-    json_object *copies = json_out_put_array(object, "copied");
-    detail_thin(detail, page->thinning);
-    for (size_t i = 0; i < detail->levels.count; i++) {
-        const struct point *p = &detail->levels.points[i];
+    json_object *levels = json_out_put_array(object, title);
+    for (size_t i = 0; i < series->count; i++) {
+        const struct point *p = &series->points[i];
         APPEND_NUMBERS(levels, p->from, p->until - p->from, p->least_live, p->most_live,
                        p->most_held, p->live, p->held, p->failures);
     }
+}
+
+static void put_curves(struct page_writer *page, json_object *object, struct detail *detail)
+{
+    detail_thin(detail, page->thinning);
+    put_levels(object, "levels", &detail->levels);
+    put_levels(object, "on_host", &detail->spilled);
+    json_object *copies = json_out_put_array(object, "copied");
     for (size_t i = 0; i < detail->copies.count; i++) {
         const struct point *p = &detail->copies.points[i];
         APPEND_NUMBERS(copies, p->from, p->to_device, p->to_host, p->elsewhere);
@@ -190,7 +196,7 @@ static void put_curves(struct page *page, json_object *object, struct detail *de
 }
 
 /* Each slot is what was in use, cached and spare, and then pairs of a name and its bytes. */
-static void put_bands(struct page *page, json_object *object, const struct bands *bands)
+static void put_bands(struct page_writer *page, json_object *object, const struct bands *bands)
 {
     json_out_put_count(object, "slot_ns", (uint64_t)1 << bands->slot_log2);
     json_object *slots = json_out_put_array(object, "slots");
@@ -206,7 +212,7 @@ static void put_bands(struct page *page, json_object *object, const struct bands
 
 static void extend_account(json_object *object, const struct account *account, void *data)
 {
-    struct page *page = data;
+    struct page_writer *page = data;
     size_t accounts = page->job->account_count;
     size_t further = account == page->lead ? 0 : accounts / ACCOUNTS_FOR_EACH_THINNING;
     page->thinning = size_max(detail_thinning(accounts), size_min(further, MOST_THINNING));
@@ -238,7 +244,7 @@ static void print_keys(struct json_stream *stream, const char *title, json_objec
 
 void page_data_print(FILE *out, const struct job *job)
 {
-    struct page page = {job, job_lead(job), json_out_object(), .stacks = json_out_object()};
+    struct page_writer page = {job, job_lead(job), json_out_object(), .stacks = json_out_object()};
     struct json_stream stream = {out, .is_in_page = true};
     json_stream_open(&stream, NULL, '{');
     report_json_run(&stream, job, (struct extension){extend_account, &page});

@@ -82,6 +82,9 @@ static void print_spill(FILE *out, const struct event *spill, bool is_running)
     if (spill->size > 0)
         fprintf(out, "; %s %s", SIZE_TEXT(spill->size), is_running ? "now" : "at the end");
     fputc('\n', out);
+    if (spill->cost > 0)
+        fprintf(out, LABEL "%s moved; with the kernels that used host memory, that took %s\n", "",
+                SIZE_TEXT(spill->moved), TIME_TEXT(spill->cost));
 }
 
 static void print_times(FILE *out, const struct account *account)

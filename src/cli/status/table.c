@@ -84,6 +84,11 @@ static struct size_text rough_time(uint64_t seconds)
 }
 
 /* Under a framework's own cache there are a few, which are not worth a line. */
+static bool is_paging(const struct account *account)
+{
+    return account->spill.moved > 0 && account_off_card(account) > 0;
+}
+
 static bool has_many_hits(const struct account *account)
 {
     return account->hits >= 100;
@@ -108,6 +113,11 @@ static void print_row(FILE *out, const struct status_row *row)
                 TIME_TEXT(account->process->age * SECOND));
     if (account->spill.size > 0)
         fprintf(out, "%24s  spilled to host memory\n", SHORT(account->spill.size));
+    if (account->spill.unbacked > 0)
+        fprintf(out, "%24s  of PyTorch's cache has no memory on the card\n",
+                SHORT(account->spill.unbacked));
+    if (is_paging(account))
+        fprintf(out, "%24s  moved to the host and back so far\n", SHORT(account->spill.moved));
     if (has_many_hits(account))
         fprintf(out, "%24s  hits, %s of its allocations\n", COUNT_TEXT(account->hits),
                 SHARE_TEXT(account->hits, account->pooled));
@@ -136,7 +146,7 @@ static void print_card(FILE *out, const struct status_card *card)
 static size_t lines_of(const struct status_row *row)
 {
     const struct account *account = row->account;
-    return 1U + account->process->is_stale + (account->spill.size > 0) + has_many_hits(account) +
+    return 1U + account->process->is_stale + (account->spill.size > 0) + (account->spill.unbacked > 0) + is_paging(account) + has_many_hits(account) +
            (row->largest.name != NULL) + (account->samples.growing.name != NULL) +
            (row->seconds_to_full > 0);
 }

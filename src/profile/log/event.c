@@ -42,7 +42,7 @@ static const char *const event_step_words[] = {"",           "smaller",    "cach
         VALUE(in_initial, ALWAYS), VALUE(retained, IF_SET), VALUE(spilled, IF_SET),         \
         VALUE(used, IF_SET), VALUE(page_cache, IF_SET), VALUE(integrated, IF_SET),          \
         VALUE(no_lines, IF_SET), VALUE(captured, IF_SET), VALUE(provisional, IF_SET), CALL, \
-        VALUE(stack, IF_SET)
+        VALUE(spillable, IF_SET), VALUE(stack, IF_SET)
 
 #define LAYOUT(name, ...)                          \
     {                                              \

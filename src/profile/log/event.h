@@ -258,6 +258,7 @@ struct event {
             const char *scope;
         };
     };
+    uint64_t spillable;
     uint32_t stack;
     uint32_t module;
     uint32_t stream;

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "pool/segment.h"
+#include "profile/verdict/spill_offer.h"
 
 const char *const verdict_cause_words[VERDICT_CAUSES] = {
     "unknown",         "need",          "leak",      "fragmentation",   "other_cache",
@@ -373,19 +374,6 @@ static bool explain_by_waste(const struct judging *judging)
 
 /* What is left. */
 
-/* Where the tensors have come and gone many times and fitted, this step is a rare large one. */
-static bool is_a_small_spike(const struct judging *judging)
-{
-    enum {
-        LEAST_STEPS = 8
-    };
-    return judging->shortage->policy.spill == 0 && !judging->oom->integrated &&
-           is_asking(judging, FRAMEWORK_PYTORCH) && judging->oom->kind != KIND_ASYNC &&
-           judging->snapshot->tensors.swings >= LEAST_STEPS &&
-           judging->shortage->inspection.roles[PURPOSE_KV_CACHE] == 0 &&
-           judging->shortfall <= shortage_whole(judging->shortage) / 4;
-}
-
 static struct text end_of_remedy(const struct judging *judging)
 {
     char *remedy = judging->verdict->remedy;
@@ -394,13 +382,8 @@ static struct text end_of_remedy(const struct judging *judging)
 
 static void offer_spilling(const struct judging *judging)
 {
-    uint64_t whole = shortage_whole(judging->shortage);
-    size_t unit = whole >= 8 * GIB ? GIB : MIB;
     struct text remedy = end_of_remedy(judging);
-    text_format(&remedy,
-                " Earlier steps fitted, so GPUPOOL_SPILL=%zu%c would let a rare large one finish, "
-                "slowly, in host memory.",
-                (size_t)(whole / 2 / unit), unit == GIB ? 'G' : 'M');
+    spill_offer_add(&remedy, judging->shortage, judging->shortfall);
     text_end(&remedy);
 }
 
@@ -436,8 +419,7 @@ static void explain_need(const struct judging *judging)
     CONCLUDE(VERDICT_NEED, "real need. %s is in use, and there is no room for %s more.",
              SIZE_TEXT(in_use), SIZE_TEXT(oom->size));
     SAY(remedy, "keep less on the card at once, for instance with smaller batches.");
-    if (is_a_small_spike(judging))
-        offer_spilling(judging);
+    offer_spilling(judging);
 }
 
 static void explain_the_rest(const struct judging *judging)
@@ -447,8 +429,7 @@ static void explain_the_rest(const struct judging *judging)
         has_roles(judging) ? NULL : hidden_cache(judging, FRAMEWORK_NONE);
     if (cause_found(judging)) {
         explain_as_found(judging, 0);
-        if (is_a_small_spike(judging))
-            offer_spilling(judging);
+        offer_spilling(judging);
     } else if (judging->shortage->stranding_is_estimated && oom->stranded >= judging->shortfall) {
         CONCLUDE(VERDICT_UNKNOWN,
                  "not known. This log is too old to tell whether the %s stranded was more than the "

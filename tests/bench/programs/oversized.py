@@ -137,7 +137,7 @@ def long_batch() -> Steps:
             )
             for _ in range(12)
         )
-    lengths = [rows] * STEPS_BEFORE_SPIKE + [4 * rows] + [rows] * 100
+    lengths = [rows] * STEPS_BEFORE_SPIKE + [4 * rows] + [rows] * 150
     to_come = iter(lengths)
 
     def loss() -> torch.Tensor:

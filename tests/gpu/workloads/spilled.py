@@ -1,4 +1,4 @@
-"""Usage: spilled.py NAME [SECONDS]. Work on memory that a limit of 1 GiB has sent to the host."""
+"""Usage: spilled.py NAME [SECONDS|SEED]. Work on memory that a limit has sent to the host."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import cupy
 import torch
@@ -59,6 +60,65 @@ def between_frameworks():
     assert cupy.asarray(made)[-1].item() == 3
     assert torch.as_tensor(cupy.from_dlpack(made), device="cuda").data_ptr() == made.data_ptr()
     return ballast
+
+
+def in_turn():
+    def seconds_for(array):
+        began = time.perf_counter()
+        for _ in range(10):
+            array += 1
+        cupy.cuda.Device().synchronize()
+        return time.perf_counter() - began
+
+    first, second = cupy.zeros(150 * MIB, "i"), cupy.zeros(150 * MIB, "i")
+    on_host, *_, moved = (seconds_for(second) for _ in range(5))
+    assert moved < on_host / 5
+    assert (first.max(), second.min(), second.max()) == (0, 50, 50)
+
+
+def churn():
+    """Every word of every tensor is checked, though each is changed just before its turn ends."""
+    seed = int(sys.argv[2])
+    capturing = threading.Lock()  # PyTorch empties its cache for a capture, and forbids that in one
+
+    def filled(chance):
+        start, length = chance.randrange(1000), chance.randrange(MIB // 2, 30 * MIB)
+        return [torch.arange(start, start + length, dtype=torch.int32, device="cuda"), start]
+
+    def work(chance):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            kept = []
+            for _ in range(200):
+                with capturing:
+                    kept.append(filled(chance))
+                changed = chance.choice(kept)
+                changed[0].add_(3)
+                changed[1] += 3
+                if len(kept) > chance.randrange(10, 20):
+                    tensor, start = kept.pop(chance.randrange(len(kept)))
+                    with capturing:
+                        assert bool((tensor.diff() == 1).all()) and int(tensor[0]) == start
+
+    def replay(chance):
+        for _ in range(4):
+            with capturing:
+                (source, start), graph = filled(chance), torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                    result = ((source + 1) * 2 - source * 2).sum() + source[0]
+            for _ in range(10):
+                time.sleep(0.03)
+                with capturing:
+                    graph.replay()
+                    assert int(result) == 2 * len(source) + start
+            if os.fork() == 0:
+                os._exit(0)
+            assert os.wait()[1] == 0
+
+    torch.ones(1, device="cuda")
+    with ThreadPoolExecutor(5) as pool:
+        jobs = enumerate([work] * 4 + [replay])
+        for job in [pool.submit(job, random.Random(10 * seed + n)) for n, job in jobs]:
+            job.result()
 
 
 def stress():

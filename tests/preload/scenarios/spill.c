@@ -6,10 +6,17 @@
 #define LIMIT (100 * MIB)
 #define BYTES (FILLED_WORDS * sizeof(unsigned))
 
-static void fill_the_limit(void)
+static void set_the_limit(void)
 {
     setenv("GPUPOOL_LIMIT", "100M", 1);
     setenv("GPUPOOL_SPILL", "160M", 1);
+}
+
+/* With memory that cannot move, so that whatever comes next is spilled for good. */
+static void fill_the_limit(void)
+{
+    set_the_limit();
+    setenv("GPUPOOL_SEGMENTS", "ordinary", 1);
     allocate(LIMIT - 2 * MIB);
 }
 
@@ -210,7 +217,7 @@ SCENARIO(the_tiles_of_a_sparse_array_are_not_spilled, POOLED_ONLY)
     EXPECT(CU(cuMemCreate)(&handle, TAKEN, &tiles, 0), CUDA_ERROR_OUT_OF_MEMORY);
 }
 
-SCENARIO(nothing_is_spilled_during_a_capture, POOLED_ONLY)
+SCENARIO(nothing_is_spilled_for_good_during_a_capture, POOLED_ONLY)
 {
     union memory memory;
     fill_the_limit();
@@ -235,4 +242,75 @@ SCENARIO(a_card_that_is_really_full_can_spill, POOLED_ONLY | WHOLE_CARD)
         OK(cudaStreamSynchronize(stream));
         expect_filled(spilled[i], i + 1);
     }
+}
+
+/* Pages. */
+
+SCENARIO(spilled_pages_pass_for_the_cards_and_stop_at_their_size, POOLED_ONLY)
+{
+    union memory memory;
+    cudaIpcMemHandle_t exported;
+    set_the_limit();
+    kernels = load_kernels();
+    allocate(LIMIT - 2 * MIB);
+    void *spilled = allocate(TAKEN);
+    expect_description_of_device_memory(spilled);
+    expect_copies_behind_kernels(spilled);
+    EXPECT(cudaIpcGetMemHandle(&exported, spilled), cudaErrorNotSupported);
+    OK(take(PITCHED, &memory));
+    EXPECT(take(PLAIN, &memory), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT(take(CREATED, &memory), CUDA_ERROR_OUT_OF_MEMORY);
+    EXPECT(statistics().held <= LIMIT, true);
+}
+
+static void use_often(cudaStream_t stream, void *block, unsigned word)
+{
+    for (int i = 0; i < 40; i++)
+        fill_after(kernels, stream, block, word, 0);
+    OK(cudaStreamSynchronize(stream));
+}
+
+/* The kernels write only a block's first words, so its last ones have to survive the moves. */
+static char *allocate_and_mark(size_t size, int byte)
+{
+    char *block = allocate(size);
+    OK(cudaMemset(block, byte, size));
+    return block;
+}
+
+SCENARIO(a_block_in_use_changes_places_with_an_idle_one, POOLED_ONLY)
+{
+    set_the_limit();
+    kernels = load_kernels();
+    cudaStream_t stream = new_stream();
+    char *idle = allocate_and_mark(LIMIT, 1);
+    char *used = allocate_and_mark(TAKEN, 2);
+    EXPECT(statistics().spilled, TAKEN);
+    use_often(stream, used, 7);
+    expect_filled(used, 7);
+    expect_filled(used + TAKEN - BYTES, 0x02020202);
+    for (size_t offset = 0; offset < LIMIT; offset += MIB)
+        expect_filled(idle + offset, 0x01010101);
+    expect_description_of_device_memory(used);
+    EXPECT(statistics().spilled, TAKEN);
+    OK(cudaFree(idle));
+    EVENTUALLY(statistics().spilled == 0);
+}
+
+SCENARIO(a_block_that_is_spilled_in_a_capture_comes_back_once_there_is_room, POOLED_ONLY)
+{
+    set_the_limit();
+    void *first = allocate(LIMIT);
+    cudaStream_t stream = new_stream();
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    char *spilled = allocate(TAKEN);
+    OK(end_capture(stream));
+    OK(cudaMemset(spilled, 3, TAKEN));
+    EXPECT(statistics().spilled, TAKEN);
+    OK(cudaFree(first));
+    EVENTUALLY(statistics().spilled == 0);
+    expect_filled(spilled + TAKEN - BYTES, 0x03030303);
+    OK(cudaDeviceReset());
+    allocate(LIMIT);
+    EXPECT(statistics().spilled, 0);
 }

@@ -97,7 +97,7 @@ SCENARIO(stress_with_spilling, POOLED_ONLY)
 {
     setenv("GPUPOOL_LIMIT", "8M", 1);
     setenv("GPUPOOL_SPILL", "1G", 1);
-    has_captures = false; /* during which nothing is spilled */
+    has_captures = false; /* during which small blocks are not spilled */
     stress();
 }
 
