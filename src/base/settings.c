@@ -291,8 +291,8 @@ static void apply_dependent_defaults(struct settings *settings)
     for (const struct setting *setting = settings_table; setting->name; setting++) {
         if (!setting->fast || settings->given >> (setting - settings_table) & 1)
             continue;
-        bool is_fast = settings_are_fast(settings) ||
-                       (setting->parse == read_segments && may_spill(settings));
+        bool is_fast =
+            settings_are_fast(settings) || (setting->parse == read_segments && may_spill(settings));
         apply(settings, setting, parse_span(is_fast ? setting->fast : setting->default_value));
     }
 }

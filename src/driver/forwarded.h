@@ -1,6 +1,6 @@
 /*
- * Hooked functions whose arguments gpupool passes on unchanged, in the columns of entry_points.h. Each
- * must take only integers and pointers, and no more of them than forwarded_function does.
+ * Hooked functions whose arguments gpupool passes on unchanged, in the columns of entry_points.h.
+ * Each must take only integers and pointers, and no more of them than forwarded_function does.
  */
 #pragma once
 

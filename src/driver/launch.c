@@ -83,8 +83,8 @@ void launch_visit_words(const struct launch *launch, void (*visit)(uint64_t word
 const char *launch_kernel_name(const struct launch *launch)
 {
     const char *name = NULL;
-    CUresult result = signature_of(launch->function).is_kernel
-                          ? DRIVER(cuKernelGetName, &name, (CUkernel)launch->function)
-                          : DRIVER(cuFuncGetName, &name, launch->function);
+    bool is_kernel = signature_of(launch->function).is_kernel;
+    CUresult result = is_kernel ? DRIVER(cuKernelGetName, &name, (CUkernel)launch->function)
+                                : DRIVER(cuFuncGetName, &name, launch->function);
     return result == CUDA_SUCCESS && name ? name : "";
 }

@@ -50,8 +50,9 @@ struct policy policy_for_device(const struct settings *settings, int ordinal, si
         .releases_one_offs = is_sparing,
         .retry_rate = settings->retry_rate,
         .retry_count = settings->retry_count,
-        .largest_handle =
-            settings->maps_segments && settings->mode == MODE_POOL ? largest_handle(whole, spill) : 0,
+        .largest_handle = settings->maps_segments && settings->mode == MODE_POOL
+                              ? largest_handle(whole, spill)
+                              : 0,
         .observe = settings->mode == MODE_OBSERVE,
     };
 }

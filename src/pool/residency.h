@@ -26,8 +26,8 @@ struct page {
     uint64_t address;      /* 0 while it may not */
     struct page_kind kind;
     enum page_place place;
-    bool is_in_graph;  /* which goes on using the addresses of its capture's temporaries */
-    uint64_t freed_at; /* the residency's `frees` when a tensor last left it */
+    bool is_in_graph;      /* which goes on using the addresses of its capture's temporaries */
+    uint64_t freed_at;     /* the residency's `frees` when a tensor last left it */
     struct device *device; /* these two are the caller's */
     struct page_frame *frame;
 };
@@ -91,8 +91,9 @@ void residency_remove_page(struct residency *residency, struct page *page);
 struct page *residency_page_in(const struct residency *residency, uint64_t start, uint64_t end);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is being declared
-#define FOR_EACH_PAGE_IN(variable, residency, start, end) \
-    for (struct page *variable = residency_page_in(residency, start, end); (variable) && (variable)->address < (end); (variable) = (variable)->higher)
+#define FOR_EACH_PAGE_IN(variable, residency, start, end)                  \
+    for (struct page *variable = residency_page_in(residency, start, end); \
+         (variable) && (variable)->address < (end); (variable) = (variable)->higher)
 // NOLINTEND(bugprone-macro-parentheses)
 
 /*
@@ -120,7 +121,8 @@ struct kernel_use {
     bool is_captured;
 };
 
-/* Whether the launch names a buffer that is not wholly on the card. The first notes its uses too. */
+/* Whether the launch names a buffer that is not wholly on the card. The first notes its uses too.
+ */
 bool residency_note_launch(struct residency *residency, const struct kernel_use *use,
                            struct wish *wish);
 bool residency_names_host(const struct residency *residency, const struct kernel_use *use);

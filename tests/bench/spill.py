@@ -59,7 +59,9 @@ class Run:
 
 
 def over(roomy: Setup, peak: int, percent: int) -> Setup:
-    return replace(roomy, percent_over=percent, room=100 * peak // (100 + percent) if percent else 0)
+    return replace(
+        roomy, percent_over=percent, room=100 * peak // (100 + percent) if percent else 0
+    )
 
 
 def start(setup: Setup) -> "subprocess.Popen[str]":
@@ -125,7 +127,9 @@ def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
     run, roomy = runs[setup], runs[Setup(setup.job, setup.allocator)]
     slowdown, percent = run.step() / roomy.step(), setup.percent_over
     if setup.job in SPIKES:
-        figures = f"that step {run.seconds[STEPS_BEFORE_SPIKE]:.3g} s, back in {run.recovery():.2g} s"
+        figures = (
+            f"that step {run.seconds[STEPS_BEFORE_SPIKE]:.3g} s, back in {run.recovery():.2g} s"
+        )
         return figures, run.recovery() <= LONGEST_RECOVERY[setup.job]
     figures = f"{1000 * run.step():.0f} ms, {slowdown:.3f}x"
     if not percent:

@@ -224,6 +224,17 @@ class InBrowser(WithPages):
             width = self.share(page, f'#roles i[title="{name}"]', "#roles div")
             self.assertAlmostEqual(width, share, delta=0.01)
 
+    def test_what_is_in_host_memory_is_drawn_under_what_is_live(self):
+        log = Log()
+        log.alloc(8 * GIB, source="driver")
+        log.add("spill", device=0, size=2 * GIB, count=1)
+        page = self.open(log.end(t=10**9))
+        spilled, held = (
+            page.locator(f"#time .{name}").bounding_box() for name in ("spilled", "held")
+        )
+        self.assertAlmostEqual(spilled["height"] / held["height"], 0.25, delta=0.02)
+        self.assertIn("in host memory", page.inner_text("#time"))
+
     def test_it_opens_at_the_failure_and_shows_each_moment(self):
         page = self.open(leaking(0), leaking(1))
         self.assertRegex(page.inner_text("h1"), "^OUT OF MEMORY: rank 1")

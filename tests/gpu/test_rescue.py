@@ -85,7 +85,9 @@ class Spill(WithPyTorch):
         arguments = (sys.executable, "-m", "tests.bench.programs.oversized", "lora")
         options = {"simulated": False, "timeout": 300, "PYTHONPATH": ROOT}
         refused = run(*arguments, status=1, **options, **limit)
-        (size,) = re.findall(r"To do: use a batch.*unchanged with GPUPOOL_SPILL=(\w+)", refused.stderr)
+        (size,) = re.findall(
+            r"To do: use a batch.*unchanged with GPUPOOL_SPILL=(\w+)", refused.stderr
+        )
         run(*arguments, **options, **limit, GPUPOOL_SPILL=size)
 
     @whole_card

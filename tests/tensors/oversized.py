@@ -18,6 +18,8 @@ from tests.python.driver import MIB
 
 WORDS = sys.argv[2:]
 MATMUL, OPTIMIZER, ELEMENTWISE = "gemm", "FusedOptimizer", "elementwise_kernel"
+FAILING = (b"cuMemMap", b"cuMemUnmap", b"cuMemCreate", b"cuMemSetAccess", b"cuMemAddressReserve")
+FAILING += (b"cuMemcpyDtoDAsync_v2", b"cuStreamSynchronize", b"cuCtxRecordEvent")
 sim = driver.library()
 sim.sim_mapped_on_card.restype = sim.sim_calls.restype = ctypes.c_size_t
 
@@ -43,7 +45,10 @@ class Filled:
         assert (first, set(rest)) == (self.first, {self.value * 0x01010101}), "bytes were lost"
 
     def on_card(self):
-        return sim.sim_mapped_on_card(ctypes.c_uint64(self.address), ctypes.c_size_t(self.size * MIB)) / MIB
+        return (
+            sim.sim_mapped_on_card(ctypes.c_uint64(self.address), ctypes.c_size_t(self.size * MIB))
+            / MIB
+        )
 
 
 def use(kernel, *buffers):
@@ -274,8 +279,6 @@ def stress():
         await_true(lambda: sim.cuStreamQuery(stream) == 0, lambda: None)
 
     def disturb(chance):
-        failing = ("cuMemMap", "cuMemCreate", "cuMemcpyDtoDAsync_v2", "cuStreamSynchronize")
-        failing += ("cuMemAddressReserve", "cuMemSetAccess", "cuCtxRecordEvent")
         driver.use(0)
         while not is_over.wait(0.01):
             what = chance.randrange(12)
@@ -291,9 +294,8 @@ def stress():
             elif what == 2:
                 (torch.empty_cache if chance.randrange(2) else gpupool.trim)()
             else:
-                sim.sim_fail(names.setdefault(name := chance.choice(failing), name.encode()), chance.randrange(9), 1, 2)
+                sim.sim_fail(chance.choice(FAILING), chance.randrange(9), 1, 2)
 
-    names = {}  # the driver keeps their addresses
     driver.use(0)
     with ThreadPoolExecutor(5) as pool:
         disturber = pool.submit(disturb, random.Random(seed))

@@ -2,10 +2,10 @@
 
 import re
 
-from tests.cli.logs import gpupool
+from tests.cli.logs import Log, gpupool
 from tests.log.checks import assert_consistent, parse
 from tests.status.running import eventually, rows_of
-from tests.support import BUILD, FORKS_ARE_UNSAFE, LIBRARY, MIB, SANITIZER, not_applicable
+from tests.support import BUILD, FORKS_ARE_UNSAFE, GIB, LIBRARY, MIB, SANITIZER, not_applicable
 from tests.tensors.stand_in import EXPANDABLE, JOBS, UNCACHED, WithJobs
 
 FULL_CARD = {"GPUPOOL_LIMIT": "none", "SIM_CAPACITY_MIB": 520}
@@ -87,13 +87,39 @@ class WhatIsSaid(WithOversized):
         (levels,) = re.findall(r'"on_host":\[([\d,]+)', page.read_text())
         self.assertGreaterEqual(max(map(int, levels.split(",")[3::8])), 40 * MIB)
 
+    def test_the_verdict_offers_it_last_for_training_whose_need_is_known(self):
+        def remedy(needed=20, spillable=100, roles="activations", **finding):
+            log = Log().add("tensors", device=0, allocated=15 * GIB, reserved=15 * GIB)
+            failure = {"live": 15 * GIB, "held": 15 * GIB, "used": 16 * GIB, "kind": "device"}
+            log.add(
+                "tensor_oom", device=0, size=GIB, cause="card", spillable=spillable * GIB, **failure
+            )
+            log.add("holder", device=0, role="asking_library", name="PyTorch", size=0)
+            log.add("roles", device=0, **{roles: 15 * GIB})
+            said = {"verdict": "need", "why": "it.", "remedy": "checkpoint.", "fitting_batch": 2}
+            log.add("finding", device=0, needed=needed * GIB, **said | finding)
+            (self.folder / "log").write_text(str(log.end(1)))
+            return self.report(self.folder / "log")["verdict"]["remedy"]
+
+        self.assertRegex(
+            remedy(), r"^checkpoint\. Or run .*SPILL=18G, .* 260 ms or more to each step"
+        )
+        self.assertIn("SPILL=14G", remedy(spillable=14))
+        for other in (
+            {"needed": 40},
+            {"spillable": 9},
+            {"roles": "kv_cache"},
+            {"fitting_batch": 0},
+        ):
+            self.assertEqual(remedy(**other), "checkpoint.", other)
+
     def test_top_shows_what_is_where(self):
         job = self.start_job(("activations", "stays"))
         (row,) = eventually(lambda: [r for r in rows_of(job.pid) if r["tensor_bytes"] == 600 * MIB])
         self.assertGreaterEqual(row["spilled_bytes"], 88 * MIB)
         self.assertRegex(
             gpupool("top", "--once").stdout,
-            rf"{job.pid} .*\n.*spilled to host memory\n(.*no memory on the card\n)?.*and back so far",
+            rf"{job.pid} .*\n.*spilled to host memory\n(.*on the card\n)?.*and back so far",
         )
 
     @not_applicable(SANITIZER, "a sanitizer has its own clock_gettime")

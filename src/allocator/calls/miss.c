@@ -120,16 +120,16 @@ static void begin_miss(struct miss *miss, struct heap *heap, unsigned long long 
     bool is_on_card = heap_is_on_card(heap);
     bool can_be_paged = is_on_card && pages_are_used(device) && usage_maps(heap->pool.usage) &&
                         wanted->size > DRIVER_PAGE && !wanted->dedicated;
-    *miss = (struct miss){.ladder = {&steps, &heap->pool, wanted->size,
-                                     is_on_card ? device->capacity : 0, wanted->dedicated,
-                                     .attempt = &miss->request.attempt},
-                          .request = {device, heap->backing->kind, wanted->size, heap->pool.usage,
-                                      .maybe_elsewhere = heap->backing->kind == KIND_PINNED,
-                                      .can_spill = is_on_card, .can_be_paged = can_be_paged, .wait_until = wanted->wait_until,
-                                      .state_before = usage_settled_state(heap->pool.usage)},
-                          .heap = heap,
-                          .context_id = context_id,
-                          .is_dispensable = wanted->dispensable};
+    *miss = (struct miss){
+        .ladder = {&steps, &heap->pool, wanted->size, is_on_card ? device->capacity : 0,
+                   wanted->dedicated, .attempt = &miss->request.attempt},
+        .request = {device, heap->backing->kind, wanted->size, heap->pool.usage,
+                    .maybe_elsewhere = heap->backing->kind == KIND_PINNED, .can_spill = is_on_card,
+                    .can_be_paged = can_be_paged, .wait_until = wanted->wait_until,
+                    .state_before = usage_settled_state(heap->pool.usage)},
+        .heap = heap,
+        .context_id = context_id,
+        .is_dispensable = wanted->dispensable};
 }
 
 /* False too where the range has run out of addresses, or has gone out of use. */

@@ -54,14 +54,14 @@ static CUmemGenericAllocationHandle add_page(const struct handle_request *wanted
     return value;
 }
 
-/* 0 where it cannot spill. */
+/* 0 where it cannot spill. `as_page` is NULL for memory that could not move. */
 static CUmemGenericAllocationHandle take_spilled(struct request *request,
-                                                 const struct handle_request *pooled)
+                                                 const struct handle_request *as_page)
 {
     struct device *device = request->device;
     struct handle_request for_good = {device, &device->spilled_handles, .size = request->size};
-    const struct handle_request *wanted = request->can_be_paged ? pooled : &for_good;
-    __auto_type add = request->can_be_paged ? add_page : add_spilled;
+    const struct handle_request *wanted = as_page ? as_page : &for_good;
+    __auto_type add = as_page ? add_page : add_spilled;
     CUmemGenericAllocationHandle handle = handles_take(wanted);
     if (handle || (handle = add(wanted)))
         return handle;
@@ -120,13 +120,14 @@ static CUresult create_on_card(struct request *request, const struct handle_requ
                                const CUmemAllocationProp *properties, unsigned long long flags)
 {
     uint64_t began = 0;
-    CUresult result = SUPPLY(
-        request, is_room_needed_for_tables(request)
-                     ? CUDA_ERROR_OUT_OF_MEMORY
-                     : (began = events_clock(),
-                        DRIVER(cuMemCreate, handle, request->size, properties, flags)));
+    CUresult result =
+        SUPPLY(request, is_room_needed_for_tables(request)
+                            ? CUDA_ERROR_OUT_OF_MEMORY
+                            : (began = events_clock(),
+                               DRIVER(cuMemCreate, handle, request->size, properties, flags)));
     CUmemGenericAllocationHandle real = result == CUDA_SUCCESS && handle ? *handle : 0;
-    CUmemGenericAllocationHandle value = real && pooled ? handles_add(pooled, real, NULL, began) : 0;
+    CUmemGenericAllocationHandle value =
+        real && pooled ? handles_add(pooled, real, NULL, began) : 0;
     if (value) {
         *handle = value;
         note_growth(request->device);
@@ -169,7 +170,7 @@ CUresult program_handles_create(CUmemGenericAllocationHandle *handle, size_t siz
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !device)
         return result;
     if (attempt_has_had(&request.attempt, REMEDY_HOST_MEMORY) &&
-        (*handle = take_spilled(&request, pooled))) {
+        (*handle = take_spilled(&request, request.can_be_paged ? pooled : NULL))) {
         episode_note_spill(device, request.can_be_paged
                                        ? FRAMEWORK_NONE
                                        : live_cache_of(KIND_MAPPED, remedies_caller_of(&request)));

@@ -61,7 +61,8 @@ static size_t room_on(struct device *device)
     size_t used = context_used_on_device(device);
     device_lock(device);
     size_t under_limit = size_left(usage->policy.limit, usage_charged(usage));
-    size_t on_card = size_left(device->capacity, size_max(used, size_left(usage->held, usage->off_card)));
+    size_t on_card =
+        size_left(device->capacity, size_max(used, size_left(usage->held, usage->off_card)));
     device_unlock(device);
     return size_min(under_limit,
                     on_card + neighbours_cached(shared_folder().path, device->card, on_card));
@@ -113,8 +114,8 @@ static bool expects_retry(struct request *request)
             framework_table[live_cache_of(request->kind, caller)].retries == RETRIES_ONCE;
         bool will_retry =
             can_retry && !was_refused_before(caller) &&
-            !(caller->is_pytorchs && (capture_any_open() || may_grow_unrefused(request) ||
-                                      !retry_could_help(request)));
+            !(caller->is_pytorchs &&
+              (capture_any_open() || may_grow_unrefused(request) || !retry_could_help(request)));
         request->own_retry = will_retry ? RETRY_EXPECTED : RETRY_NOT_EXPECTED;
     }
     return request->own_retry == RETRY_EXPECTED;

@@ -15,7 +15,7 @@ struct request {
     bool maybe_elsewhere; /* it may lack pinned memory, or another device's */
     bool needs_admission; /* it is to be counted against the limit before the driver is asked */
     bool can_spill;
-    bool can_be_paged; /* so that it can come back from the host */
+    bool can_be_paged;   /* so that it can come back from the host */
     bool is_precaution;  /* nothing has been refused, so only caches that cost nothing are taken */
     uint64_t wait_until; /* for a free, in place of failing */
     uint64_t state_before; /* usage_settled_state, before the first ask */

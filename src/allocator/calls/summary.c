@@ -24,7 +24,8 @@ static void add_device_memory(struct message *message, const struct device *devi
                  PLURAL(frees, "free", "frees"), hit_permille / 10, hit_permille % 10,
                  PLURAL(counters->retries, "retry", "retries"),
                  PLURAL(device->ledger.history.failures, "failure", "failures"));
-    message_line(message, "  peak live %s, peak held %s", SIZE_TEXT(size_min(device->ledger.card.peak_live, device_whole(device))),
+    message_line(message, "  peak live %s, peak held %s",
+                 SIZE_TEXT(size_min(device->ledger.card.peak_live, device_whole(device))),
                  SIZE_TEXT(size_min(device->ledger.card.peak_held, device_whole(device))));
     if (device->last_rescue.asks > 0) {
         message_line(message, "  last rescue, of a %s request: tried ",

@@ -1,6 +1,6 @@
+#include "allocator/failure/record.h"
 #include "allocator/memory/mapping.h"
 #include "host/host_room.h"
-#include "allocator/failure/record.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -111,7 +111,8 @@ static bool cut_one_relock(struct heap *heap, struct range_cut planned, size_t *
     if (!planned.handle || !range_begin_cut(&heap->pool, &planned))
         return false;
     struct cut cut = {heap, planned.handle, planned.pieces,
-                      heap->addresses + range_size_for(device->capacity), .users = mapping_users(heap)};
+                      heap->addresses + range_size_for(device->capacity),
+                      .users = mapping_users(heap)};
     device_unlock_inflight(device, &inflight);
     bool is_done = IN_RELAXED_MODE(replace(&cut));
     device_lock_inflight(device, &inflight);
@@ -137,8 +138,8 @@ static size_t cut_in_heap_relock(struct heap *heap, size_t wanted)
 static bool has_anything_to_cut(const struct device *device, size_t wanted)
 {
     for (const struct context *context = device->contexts; context; context = context->next)
-        if (context->heap.has_handles_on_host ||
-            (wanted > 0 && device->ledger.card.off_card == 0 && range_next_to_cut(&context->heap.pool).handle))
+        if (context->heap.has_handles_on_host || (wanted > 0 && device->ledger.card.off_card == 0 &&
+                                                  range_next_to_cut(&context->heap.pool).handle))
             return true;
     return false;
 }

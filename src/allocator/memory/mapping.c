@@ -140,7 +140,8 @@ static CUresult create(struct device *device, struct segment *handle, bool is_on
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
     if (!is_on_host)
         result = vmm_create(&id, handle->size, device->ordinal);
-    else if ((handle->page = pages_create_on_host(device, (struct page_kind){.size = handle->size})))
+    else if ((handle->page =
+                  pages_create_on_host(device, (struct page_kind){.size = handle->size})))
         result = CUDA_SUCCESS;
     handle->id = handle->page ? pages_hold(handle->page) : id;
     return result;

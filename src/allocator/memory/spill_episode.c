@@ -27,6 +27,7 @@ struct cost_mark {
 static struct episode {
     bool is_open;
     bool is_told;
+    bool has_told_cost;
     uint64_t told_at;
     uint64_t last_seen_at; /* with spilled memory in use */
     size_t peak;
@@ -35,7 +36,6 @@ static struct episode {
     size_t moved_bytes; /* the history's, as last seen */
     struct cost_mark began;
     struct cost_mark settled;
-    bool has_told_cost;
 } episodes[SETTINGS_MAX_DEVICES];
 
 static void log_totals(const struct device *device)
@@ -98,7 +98,7 @@ static void open_episode(struct device *device, struct message *message)
     uint64_t now = clock_now();
     bool is_told = ++device->ledger.history.spill_episodes <= EPISODES_ALL_TOLD ||
                    now - episode->told_at >= PAUSE_BETWEEN_LATER_LINES;
-    *episode = (struct episode){true, is_told, is_told ? now : episode->told_at,
+    *episode = (struct episode){true, is_told, .told_at = is_told ? now : episode->told_at,
                                 .last_seen_at = now, .began = mark_cost(device)};
     if (is_told)
         message_line(message,
@@ -121,7 +121,7 @@ static void close_episode(struct device *device, struct message *message)
         return;
     message_line(message, "pid %d %s on device %d, after %llu.%llu s and at most %s.", getpid(),
                  ledger_spilled(&device->ledger) > 0 ? "is exiting, and was still spilling"
-                                                 : "has stopped spilling",
+                                                     : "has stopped spilling",
                  device->ordinal, tenths / 10, tenths % 10, SIZE_TEXT(episode->peak));
     add_slowdown(device, episode->began, "ran", message);
     if (device->ledger.history.spill_episodes >= EPISODES_ALL_TOLD)

@@ -43,7 +43,8 @@ static bool adopt_current_context(struct device *device, struct timer *timer)
     if (DRIVER(cuCtxGetId, NULL, &id) != CUDA_SUCCESS)
         return false;
     device_lock(device);
-    bool can_change = context_find(device, id) && !(timer->context_id && context_find(device, timer->context_id));
+    bool can_change =
+        context_find(device, id) && !(timer->context_id && context_find(device, timer->context_id));
     device_unlock(device);
     if (can_change) {
         free((void *)timer->events);

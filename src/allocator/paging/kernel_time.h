@@ -4,7 +4,7 @@
 #include "allocator/device/device.h"
 
 /* The result of a launch, which is timed unless the device is NULL. */
-#define TIMED_IF_ON_HOST(owner, stream, launch)                       \
+#define TIMED_IF_ON_HOST(owner, stream, launch)                        \
     ({                                                                 \
         struct device *slowed = (owner);                               \
         bool is_timed = slowed && kernel_time_begin(slowed, (stream)); \

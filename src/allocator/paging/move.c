@@ -179,7 +179,8 @@ static bool carry_out(struct move *move, size_t lacking_for_tables)
 
 void move_in_spare_frames(const struct residency *residency, uint64_t start, uint64_t end)
 {
-    FOR_EACH_PAGE_IN (page, residency, start, end) {
+    FOR_EACH_PAGE_IN(page, residency, start, end)
+    {
         struct page_frame *frame =
             page->place == PAGE_DROPPED ? frames_take_spare(page->device, page->kind, false) : NULL;
         if (frame)
@@ -245,8 +246,8 @@ static bool could_change_anything(const struct move *move)
     bool has[PLAN_TO_DROP + 1] = {0};
     for (size_t i = 0; i < move->plan.count; i++)
         has[move->plan.pages[i].role] = true;
-    bool has_room = move->room + spare_on_card(move->device) >=
-                    move->device->ledger.card.policy.largest_handle;
+    bool has_room =
+        move->room + spare_on_card(move->device) >= move->device->ledger.card.policy.largest_handle;
     if (move->request->wish.kind == WISH_EVERYTHING && has[PLAN_TO_DROP])
         return true;
     return move->request->room_wanted ? has[PLAN_TO_LEAVE]

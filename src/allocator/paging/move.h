@@ -6,8 +6,8 @@
 struct move_request {
     struct device *device;
     struct wish wish;
-    bool looks_ahead;  /* more pages that have left are likely to be wanted next */
-    bool keeps_spare;  /* more new tensors are likely to follow */
+    bool looks_ahead;   /* more pages that have left are likely to be wanted next */
+    bool keeps_spare;   /* more new tensors are likely to follow */
     size_t room_wanted; /* for another allocator, so it goes back to the driver */
 };
 

@@ -30,9 +30,9 @@ static struct pager {
     struct rest rests[2]; /* for launches that may displace what is in use, and for the others */
     _Atomic uint64_t short_at; /* when data was last in host memory, or left for it */
     uint64_t moved_at;         /* on the program's behalf */
-    unsigned moves_under_way;
     uint64_t returned_at;      /* on our own; 0 once that has been judged */
     unsigned doublings;        /* of the quiet time */
+    unsigned moves_under_way;
     uint64_t quiet_since;
     uint64_t frees_by_then;
 } pagers[SETTINGS_MAX_DEVICES];
@@ -94,9 +94,9 @@ static struct move_outcome move_relock(const struct move_request *request)
 
 static bool has_any_off_card(const struct residency *residency, uint64_t start, uint64_t end)
 {
-    FOR_EACH_PAGE_IN (page, residency, start, end)
-        if (page->place != PAGE_ON_CARD)
-            return true;
+    FOR_EACH_PAGE_IN(page, residency, start, end)
+    if (page->place != PAGE_ON_CARD)
+        return true;
     return false;
 }
 
@@ -104,8 +104,8 @@ static void note_if_captured(const struct residency *residency, uint64_t start, 
 {
     if (!capture_any_open())
         return;
-    FOR_EACH_PAGE_IN (page, residency, start, end)
-        page->is_in_graph = true;
+    FOR_EACH_PAGE_IN(page, residency, start, end)
+    page->is_in_graph = true;
 }
 
 static void add_buffer_relock(struct device *device, struct residency *residency, uint64_t address,
@@ -157,7 +157,8 @@ size_t paging_make_room(struct device *device, size_t wanted, enum page_class la
                         spares_blocks};
     if (!pages_lock(device))
         return 0;
-    size_t bytes = move_relock(&(struct move_request){device, wish, .room_wanted = wanted}).released;
+    size_t bytes =
+        move_relock(&(struct move_request){device, wish, .room_wanted = wanted}).released;
     pages_unlock();
     return bytes;
 }
@@ -201,9 +202,9 @@ static bool try_wish_relock(struct device *device, const struct residency *resid
 
 static bool has_graph_on_host(const struct residency *residency)
 {
-    FOR_EACH_PAGE_IN (page, residency, 0, UINT64_MAX)
-        if (page->is_in_graph && page->place == PAGE_ON_HOST)
-            return true;
+    FOR_EACH_PAGE_IN(page, residency, 0, UINT64_MAX)
+    if (page->is_in_graph && page->place == PAGE_ON_HOST)
+        return true;
     return false;
 }
 
@@ -235,7 +236,8 @@ struct device *paging_note_launch(const struct launch *launch)
     struct kernel_use use = {launch ? kind_of(launch) : KERNEL_OTHER, words.of, words.count,
                              capture_any_open()};
     FOR_EACH_DEVICE (device)
-        if (pages_are_used(device) && (use.is_captured || paging_watched_devices & bit_of(device)) &&
+        if (pages_are_used(device) &&
+            (use.is_captured || paging_watched_devices & bit_of(device)) &&
             note_use(device, launch ? &use : NULL))
             slowed = device;
     return slowed;

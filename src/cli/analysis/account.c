@@ -272,7 +272,8 @@ void account_add(struct account *account, const struct event *event, struct pair
     case EVENT_SPILL:
         account->spill = *event;
         if (account->detail)
-            series_note_levels(&account->detail->spilled, event->t, event->size, event->size, false);
+            series_note_levels(&account->detail->spilled, event->t, event->size, event->size,
+                               false);
         return;
     case EVENT_CARD:
         account->card_sampled = true;

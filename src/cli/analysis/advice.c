@@ -97,11 +97,12 @@ static char *spilling(const struct account *account)
     if (account->spill.moved > 0 && !takes_percent(account, account->spill.cost, 10))
         return NULL;
     if (account->spill.moved > 0)
-        return host_format("up to %s was spilled to host memory. Moving it, and using it there, took "
-                           "%s of the run. Keep less on the card at once, for instance with "
-                           "checkpointing or smaller batches.",
-                           SIZE_TEXT(account->spill.most),
-                           SHARE_TEXT(account->spill.cost, account->process->duration));
+        return host_format(
+            "up to %s was spilled to host memory. Moving it, and using it there, took "
+            "%s of the run. Keep less on the card at once, for instance with "
+            "checkpointing or smaller batches.",
+            SIZE_TEXT(account->spill.most),
+            SHARE_TEXT(account->spill.cost, account->process->duration));
     if (!takes_percent(account, account->spill.duration, 10))
         return NULL;
     return host_format("up to %s was spilled to host memory, during %s of the run, and work on it "

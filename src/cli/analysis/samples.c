@@ -70,10 +70,10 @@ static void add_levels(struct account *account, const struct event *levels)
     samples_apply_sites(account, levels->t);
     raise_to(&account->peak_live, levels->peak_live, levels->t);
     raise_to(&account->peak_held, levels->peak_held, levels->t);
-    raise_to(
-        &account->unseen,
-        size_left(levels->used, size_left(levels->held, account_off_card(account)) + levels->retained),
-        levels->t);
+    raise_to(&account->unseen,
+             size_left(levels->used,
+                       size_left(levels->held, account_off_card(account)) + levels->retained),
+             levels->t);
     account->card_sampled |= levels->used > 0;
     account->samples.used = levels->used;
     account->samples.retained = levels->retained;

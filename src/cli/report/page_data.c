@@ -120,7 +120,8 @@ static void put_pieces(struct page_writer *page, json_object *segment, const str
     }
 }
 
-static json_object *map_of(struct page_writer *page, const struct layout *layout, struct stacks *stacks)
+static json_object *map_of(struct page_writer *page, const struct layout *layout,
+                           struct stacks *stacks)
 {
     uint64_t held = 0;
     struct tally left_out = {0};
@@ -148,7 +149,8 @@ static json_object *map_of(struct page_writer *page, const struct layout *layout
     return map;
 }
 
-static void put_holders(struct page_writer *page, json_object *object, const struct account *account)
+static void put_holders(struct page_writer *page, json_object *object,
+                        const struct account *account)
 {
     const struct holders *holders = &account->holders;
     const struct moment *fatal = holders_at_last_open(holders, &account->failures);

@@ -69,8 +69,8 @@ static void add_to_card(struct status_rows *rows, const struct status_row *row)
         *HOST_APPEND(rows->cards, rows->card_count) = (struct status_card){.first = row->account};
     struct status_card *card = &rows->cards[found];
     uint64_t sampled_at = process_last_seen(row->account->process);
-    card->held +=
-        size_left(row->account->held, account_off_card(row->account)) + row->account->samples.retained;
+    card->held += size_left(row->account->held, account_off_card(row->account)) +
+                  row->account->samples.retained;
     if (row->account->samples.used > 0 &&
         row->account->process->age <= STATUSES_MOST_SECONDS_APART &&
         sampled_at >= card->sampled_at) {

@@ -146,7 +146,8 @@ static void print_card(FILE *out, const struct status_card *card)
 static size_t lines_of(const struct status_row *row)
 {
     const struct account *account = row->account;
-    return 1U + account->process->is_stale + (account->spill.size > 0) + (account->spill.unbacked > 0) + is_paging(account) + has_many_hits(account) +
+    return 1U + account->process->is_stale + (account->spill.size > 0) +
+           (account->spill.unbacked > 0) + is_paging(account) + has_many_hits(account) +
            (row->largest.name != NULL) + (account->samples.growing.name != NULL) +
            (row->seconds_to_full > 0);
 }

@@ -48,7 +48,8 @@ static bool hold_node(const struct abi_node *node)
 #define ALLOCATION_NODE() note_allocation_node()
 #define QUERY(address) (handles_catch_up(address, 1), true)
 #define SHARED_HANDLE(handle) ((handle) = handles_share(handle), true)
-#define SHARED_RANGE(address, size) (handles_share_range(address, size), pages_hold_range(address, size), true)
+#define SHARED_RANGE(address, size) \
+    (handles_share_range(address, size), pages_hold_range(address, size), true)
 
 #define CHECKED(symbol, procedure, version, stream, check)                                        \
     CUresult hook_##symbol(FORWARDED_PARAMETERS)                                                  \

@@ -21,8 +21,8 @@ static struct launch describe(enum driver_entry entry, CUstream *stream, FORWARD
 {
     bool is_extended = entry == ENTRY_cuLaunchKernelEx || entry == ENTRY_cuLaunchKernelEx_ptsz;
     bool has_extra = entry == ENTRY_cuLaunchKernel || entry == ENTRY_cuLaunchKernel_ptsz;
-    bool is_cooperative = entry == ENTRY_cuLaunchCooperativeKernel ||
-                          entry == ENTRY_cuLaunchCooperativeKernel_ptsz;
+    bool is_cooperative =
+        entry == ENTRY_cuLaunchCooperativeKernel || entry == ENTRY_cuLaunchCooperativeKernel_ptsz;
     *stream = is_extended && a ? ((const CUlaunchConfig *)a)->hStream : (CUstream)i;
     if (entry == ENTRY_cuLaunchKernelEx_ptsz || entry == ENTRY_cuLaunchKernel_ptsz ||
         entry == ENTRY_cuLaunchCooperativeKernel_ptsz)

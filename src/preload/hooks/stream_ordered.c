@@ -1,8 +1,8 @@
 /* The driver's stream-ordered pools, and the graphs that allocate from them. */
 #include "allocator/calls/stream_ordered.h"
 #include "allocator/device/pause.h"
-#include "allocator/unpooled/charges.h"
 #include "allocator/paging/paging.h"
+#include "allocator/unpooled/charges.h"
 #include "allocator/unpooled/retention.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "preload/hooks/hook.h"
@@ -78,25 +78,26 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 
 /* Graphs. */
 
-#define AS_AN_ACCESS(stream, call)  \
-    ({                      \
-        ACCESS_TO_MEMORY(); \
-        call;               \
+#define AS_AN_ACCESS(stream, call) \
+    ({                             \
+        ACCESS_TO_MEMORY();        \
+        call;                      \
     })
 
 #define AS_A_LAUNCH(stream, call)                                                         \
     TIMED_IF_ON_HOST(paging_watches_launches() ? paging_note_launch(NULL) : NULL, stream, \
                      THROUGH_LAUNCH_GATE(call))
 
-#define GRAPH_HOOK(symbol, meant_stream, call)                                              \
-    CUresult symbol(CUgraphExec graph, CUstream stream)                                     \
-    {                                                                                       \
-        if (!process_active())                                                              \
-            return DRIVER(symbol, graph, stream);                                           \
-        CUresult result = stream_ordered_admit_graph(graph, meant_stream);                  \
-        return result != CUDA_SUCCESS                                                       \
-                   ? result                                                                 \
-                   : RETRY_ON_OOM(request_anywhere(), call(meant_stream, DRIVER(symbol, graph, stream))); \
+#define GRAPH_HOOK(symbol, meant_stream, call)                                        \
+    CUresult symbol(CUgraphExec graph, CUstream stream)                               \
+    {                                                                                 \
+        if (!process_active())                                                        \
+            return DRIVER(symbol, graph, stream);                                     \
+        CUresult result = stream_ordered_admit_graph(graph, meant_stream);            \
+        return result != CUDA_SUCCESS                                                 \
+                   ? result                                                           \
+                   : RETRY_ON_OOM(request_anywhere(),                                 \
+                                  call(meant_stream, DRIVER(symbol, graph, stream))); \
     }
 
 GRAPH_HOOK(cuGraphLaunch, stream, AS_A_LAUNCH)

@@ -43,7 +43,7 @@ def trained(model: nn.Module, loss_of_batch: Callable[[], torch.Tensor]) -> Call
 # Every step of these needs the same memory.
 
 
-class Layer(nn.Module):
+class Layer(nn.Module):  # type: ignore[misc]
     WIDTH, HIDDEN, HEADS = 2048, 5632, 16
 
     def __init__(self) -> None:
@@ -110,7 +110,8 @@ def lora() -> Steps:
     for layer in model.model.layers:
         for adapted in (layer.self_attn.q_proj, layer.self_attn.v_proj):
             adapted.adapter = nn.Sequential(
-                nn.Linear(adapted.in_features, 16, False), nn.Linear(16, adapted.out_features, False)
+                nn.Linear(adapted.in_features, 16, False),
+                nn.Linear(16, adapted.out_features, False),
             ).cuda()
             adapted.register_forward_hook(lambda it, given, made: made + it.adapter(given[0]))
     return steps_of(model, 4, 1024)
