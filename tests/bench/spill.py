@@ -16,6 +16,7 @@ from tests.support import LIBRARY, MIB, ROOT, environment
 
 ALLOCATORS = {"default": "", "expandable": "expandable_segments:True"}
 PERCENTS_OVER = {"decoder": (10, 30, 60, 100), "lora": (10, 30, 60, 100), "finetune": (14, 30)}
+PERCENTS_OVER["arrays"] = (30,)
 SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
 PEERS = ("checkpoint", "save_on_cpu")
 SETTLING_STEPS, STEPS_BEFORE_SPIKE = 4, 20
@@ -115,11 +116,12 @@ def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
     percents = (0, *PERCENTS_OVER[roomy.job])
     on_full_card = replace(over(roomy, peak, 30), fills_card=True)
     ours = [over(roomy, peak, percent) for percent in percents]
-    if roomy.job == "finetune":
+    if roomy.job in ("finetune", "arrays"):
         peers = [replace(setup, segments="ordinary") for setup in ours[1:]]
     else:
         peers = [replace(roomy, word=word) for word in PEERS]
-    return [*(peers if roomy.allocator == "default" else []), *ours, on_full_card]
+    full = [on_full_card] if roomy.job in ("decoder", "lora") else []
+    return [*(peers if roomy.allocator == "default" else []), *ours, *full]
 
 
 def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
@@ -173,7 +175,8 @@ def main(card: Card, only: "re.Pattern[str]", chart: Path | None) -> int:
     def is_wanted(setup: Setup) -> bool:
         return bool(only.search(name_of(setup)))
 
-    jobs = itertools.product([*PERCENTS_OVER, *SPIKES], ALLOCATORS)
+    pairs = itertools.product([*PERCENTS_OVER, *SPIKES], ALLOCATORS)
+    jobs = [pair for pair in pairs if pair != ("arrays", "expandable")]
     roomy = [each for job in jobs if any(map(is_wanted, tight_setups(each := Setup(*job), 1)))]
     runs = dict(measure(card, [Setup("bus"), *roomy]))
     bus = runs[Setup("bus")].step() / (1024 * MIB)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tests.bench import spill
 from tests.bench.card import Card
 from tests.gpu.test_tensors import SHORTAGES, WithPyTorch
-from tests.support import LIBRARY, ROOT, environment, needs, run, shares_card, whole_card
+from tests.support import LIBRARY, MIB, ROOT, environment, needs, run, shares_card, whole_card
 from tests.tensors.stand_in import EXPANDABLE, NO_RECLAIM
 
 SPILLED = SHORTAGES.with_name("spilled.py")
@@ -77,7 +77,9 @@ class Spill(WithPyTorch):
                 self.assertIn("times slower", done.stderr)
 
     def test_cupys_arrays_come_to_the_card_once_they_are_the_ones_in_use(self):
-        self.assert_spills("in_turn")
+        self.assert_spills("in_turn", GPUPOOL_LOG=self.folder / "log")
+        (device,) = self.report(self.folder / "log")["processes"][0]["devices"]
+        self.assertGreaterEqual(device["moved_bytes"], (600 + 170) * MIB)
 
     @needs("transformers")
     def test_the_verdicts_offer_lets_a_job_finish(self):
@@ -91,7 +93,7 @@ class Spill(WithPyTorch):
         run(*arguments, **options, **limit, GPUPOOL_SPILL=size)
 
     @whole_card
-    def test_training_over_the_card_changes_no_loss(self):
+    def test_a_decoder_over_the_card_changes_no_loss(self):
         card = Card()
         (_, roomy), *_ = list(spill.measure(card, [spill.Setup("decoder")]))
         default, expandable = (

@@ -109,7 +109,8 @@ static void flush(void)
 static bool map_pages(uint64_t address, size_t size)
 {
     CUmemAllocationProp kind = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, device.index}};
+                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, device.index},
+                                .allocFlags.gpuDirectRDMACapable = 1};
     CUmemGenericAllocationHandle made[MOST_PAGES] = {0};
     uint64_t offset = address - expandable.address;
     bool whole = true;

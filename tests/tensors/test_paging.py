@@ -2,10 +2,10 @@
 
 import re
 
-from tests.cli.logs import Log, gpupool
+from tests.cli.logs import GIB, Log, gpupool
 from tests.log.checks import assert_consistent, parse
 from tests.status.running import eventually, rows_of
-from tests.support import BUILD, FORKS_ARE_UNSAFE, GIB, LIBRARY, MIB, SANITIZER, not_applicable
+from tests.support import BUILD, FORKS_ARE_UNSAFE, LIBRARY, MIB, SANITIZER, not_applicable
 from tests.tensors.stand_in import EXPANDABLE, JOBS, UNCACHED, WithJobs
 
 FULL_CARD = {"GPUPOOL_LIMIT": "none", "SIM_CAPACITY_MIB": 520}

@@ -42,7 +42,8 @@ static CUmemGenericAllocationHandle add_spilled(const struct handle_request *wan
 static CUmemGenericAllocationHandle add_page(const struct handle_request *wanted)
 {
     struct device *device = wanted->device;
-    struct page *page = pages_create_on_host(device, handles_page_kind(wanted));
+    struct page_kind kind = handles_page_kind(wanted);
+    struct page *page = kind.size ? pages_create_on_host(device, kind) : NULL;
     CUmemGenericAllocationHandle value = page ? handles_add(wanted, pages_hold(page), page, 0) : 0;
     if (page && !value) {
         pages_destroy(page, false);

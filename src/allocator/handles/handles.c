@@ -271,11 +271,11 @@ static struct handle *record(const struct handle_request *request,
 /* Only behind an alias can the memory change. Small handles hold small tensors, which are hot. */
 struct page_kind handles_page_kind(const struct handle_request *request)
 {
+    struct page_kind kind = {request->size, request->properties.requestedHandleTypes,
+                             request->properties.allocFlags.gpuDirectRDMACapable};
     bool can_move =
-        request->takes_alias && request->size > DRIVER_PAGE && pages_are_used(request->device);
-    return (struct page_kind){can_move ? request->size : 0,
-                              request->properties.requestedHandleTypes,
-                              request->properties.allocFlags.gpuDirectRDMACapable};
+        request->takes_alias && request->size > DRIVER_PAGE && pages_allow(request->device, kind);
+    return can_move ? kind : (struct page_kind){0};
 }
 
 CUmemGenericAllocationHandle handles_add(const struct handle_request *request,

@@ -8,6 +8,7 @@
 #include "allocator/memory/cut.h"
 #include "allocator/memory/flush.h"
 #include "allocator/memory/idle.h"
+#include "allocator/memory/mapping.h"
 #include "allocator/memory/spill_episode.h"
 #include "allocator/paging/paging.h"
 #include "allocator/status/sample.h"
@@ -103,6 +104,8 @@ static void tend(struct device *device, bool measures)
         tend_cache(device);
     if (measures)
         measure_card(device);
+    if (measures)
+        mapping_look_for_network_cards();
     if (pages_are_used(device))
         paging_tend(device);
     if (device->ledger.card.policy.spill > 0)

@@ -6,6 +6,7 @@
 #include "allocator/device/process.h"
 #include "allocator/paging/pages.h"
 #include "allocator/reuse/deferred.h"
+#include "base/text.h"
 #include "driver/driver.h"
 #include "driver/errors.h"
 #include "driver/libc_dlsym.h"
@@ -41,19 +42,33 @@ void mapping_end_relock(struct device *device, const char *reason)
     device_lock(device);
 }
 
-/* These hand device memory to other processes and to network cards, by ways that refuse it mapped.
- */
-static bool has_mpi_or_rdma(void)
+static bool is_any_loaded(const char *const *names)
 {
-    static const char *const names[] = {"libmpi.so.40", "libmpi.so.12", "libucp.so.0",
-                                        "libfabric.so.1", "libgdrapi.so.2"};
     void *found = NULL;
-    for (size_t i = 0; !found && i < sizeof names / sizeof *names; i++)
-        found = libc_dlopen(names[i], RTLD_LAZY | RTLD_NOLOAD);
+    for (; !found && *names; names++)
+        found = libc_dlopen(*names, RTLD_LAZY | RTLD_NOLOAD);
     if (found)
         dlclose(found);
     dlerror(); /* our misses are not the program's */
     return found;
+}
+
+/* These hand device memory to other processes and to network cards, by ways that refuse it mapped.
+ */
+static bool has_mpi_or_rdma(void)
+{
+    return is_any_loaded(
+        ANY_OF("libmpi.so.40", "libmpi.so.12", "libucp.so.0", "libfabric.so.1", "libgdrapi.so.2"));
+}
+
+/* NCCL gives PyTorch's handles to a network card too, by a call that we do not see. */
+void mapping_look_for_network_cards(void)
+{
+    if (!pages_may_be_for_rdma() || !(has_mpi_or_rdma() || is_any_loaded(ANY_OF("libibverbs.so.1"))))
+        return;
+    pages_hold_those_for_rdma();
+    MESSAGE_ONCE("spilled memory of PyTorch's expandable segments will not move, because a network "
+                 "card may be using it: the program has loaded MPI, UCX or InfiniBand's library");
 }
 
 bool mapping_would_let_pages_move(struct device *device)

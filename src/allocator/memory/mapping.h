@@ -35,6 +35,9 @@ CUresult mapping_open_to_peers_relock(struct heap *heap);
 /* Serves the device's later requests from ordinary segments, and says why the first time. */
 void mapping_end_relock(struct device *device, const char *reason);
 
+/* Stops pages from moving where a network card could reach them. For now and then. No lock. */
+void mapping_look_for_network_cards(void);
+
 /* Whether setting GPUPOOL_SPILL would give this program pages, and break none of it. No lock. */
 bool mapping_would_let_pages_move(struct device *device);
 

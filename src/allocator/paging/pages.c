@@ -4,6 +4,7 @@
 
 #include "allocator/device/capture.h"
 #include "allocator/device/pause.h"
+#include "allocator/device/process.h"
 #include "driver/driver.h"
 #include "driver/vmm.h"
 
@@ -19,6 +20,8 @@ static THREAD_LOCAL bool has_lock;
 static struct residency residencies[SETTINGS_MAX_DEVICES];
 static _Atomic uint64_t lowest_address = UINT64_MAX;
 static _Atomic uint64_t highest_address;
+static atomic_bool has_had_rdma_page;
+static atomic_bool holds_rdma_pages;
 
 struct residency *pages_lock(const struct device *device)
 {
@@ -205,8 +208,10 @@ struct page *pages_create_on_host(struct device *device, struct page_kind kind)
 void pages_let_move(struct page *page, CUdeviceptr address, bool is_pytorchs)
 {
     LOCK_PAGES_OF(page->device);
-    if (page->address)
+    if (page->address || (page->kind.is_for_rdma && holds_rdma_pages))
         return;
+    if (page->kind.is_for_rdma)
+        has_had_rdma_page = true;
     page->address = address;
     page->is_in_graph |= capture_any_open();
     lowest_address = size_min(lowest_address, address);
@@ -231,9 +236,37 @@ CUmemGenericAllocationHandle pages_hold(struct page *page)
     return page->frame->handle;
 }
 
+bool pages_may_be_for_rdma(void)
+{
+    return has_had_rdma_page && !holds_rdma_pages;
+}
+
+/* A page that is held keeps its link to the next. */
+void pages_hold_those_for_rdma(void)
+{
+    holds_rdma_pages = true;
+    FOR_EACH_DEVICE (device) {
+        LOCK_PAGES_OF(device);
+        FOR_EACH_PAGE_IN (page, residency, 0, UINT64_MAX)
+            if (page->kind.is_for_rdma)
+                hold(residency, page);
+    }
+}
+
+/* What ends mapped segments, such as peer access, would end its moves too. */
+bool pages_allow(struct device *device, struct page_kind kind)
+{
+    if (!pages_are_used(device) || (kind.is_for_rdma && holds_rdma_pages))
+        return false;
+    device_lock(device);
+    bool allows = usage_maps(&device->ledger.card);
+    device_unlock(device);
+    return allows;
+}
+
 void pages_hold_range(CUdeviceptr address, size_t size)
 {
-    if (!pages_may_be_in(address, size))
+    if (!pages_may_be_in(address, size) || !process_was_active())
         return;
     FOR_EACH_DEVICE (device) {
         LOCK_PAGES_OF(device);

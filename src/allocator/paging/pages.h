@@ -28,6 +28,13 @@ void pages_let_move(struct page *page, CUdeviceptr address, bool is_pytorchs);
 CUmemGenericAllocationHandle pages_hold(struct page *page);
 void pages_hold_range(CUdeviceptr address, size_t size);
 
+/* Whether any that a network card could reach has been let move. The second ends that for good. */
+bool pages_may_be_for_rdma(void);
+void pages_hold_those_for_rdma(void);
+
+/* Whether a new handle of that kind could move. */
+bool pages_allow(struct device *device, struct page_kind kind);
+
 /*
  * For one that is held, and no longer mapped. Gives its size if it was off the card; the caller
  * takes that from `off_card` when its pool stops counting it. `is_shared` is for memory that others

@@ -21,7 +21,8 @@ from torch.utils.checkpoint import checkpoint
 
 Steps = Iterator[Callable[[], float]]
 JOB, *WORDS = sys.argv[1:]
-STEPS, STEPS_BEFORE_SPIKE = 9, 20
+STEPS, STEPS_BEFORE_SPIKE = 12, 20
+PEAKS: list[int] = []  # of memory that PyTorch does not count
 
 
 def trained(model: nn.Module, loss_of_batch: Callable[[], torch.Tensor]) -> Callable[[], float]:
@@ -122,6 +123,21 @@ def finetune() -> Steps:
     return steps_of(llama(torch.float32, intermediate_size=6144, num_attention_heads=16), 16, 256)
 
 
+def arrays() -> Steps:
+    """CuPy goes through eight arrays in turn, so no memory is colder than any other."""
+    import cupy
+
+    kept = [cupy.zeros(1 << 27, "f") for _ in range(8)]
+    PEAKS.append(sum(array.nbytes for array in kept))
+
+    def step() -> float:
+        for array in kept:
+            array += 1
+        return float(sum(array[-1] for array in kept))
+
+    return iter([step] * 5 * STEPS)
+
+
 # In these, one step needs more than the others.
 
 
@@ -191,7 +207,7 @@ def run() -> None:
         began = time.perf_counter()
         results.append(step().hex())
         seconds.append(time.perf_counter() - began)
-    peak = torch.cuda.max_memory_allocated()
+    peak = torch.cuda.max_memory_allocated() + sum(PEAKS)
     print(json.dumps({"results": results, "seconds": seconds, "peak": peak}))
 
 

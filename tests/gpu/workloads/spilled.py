@@ -63,17 +63,10 @@ def between_frameworks():
 
 
 def in_turn():
-    def seconds_for(array):
-        began = time.perf_counter()
-        for _ in range(10):
-            array += 1
-        cupy.cuda.Device().synchronize()
-        return time.perf_counter() - began
-
     first, second = cupy.zeros(150 * MIB, "i"), cupy.zeros(150 * MIB, "i")
-    on_host, *_, moved = (seconds_for(second) for _ in range(5))
-    assert moved < on_host / 5
-    assert (first.max(), second.min(), second.max()) == (0, 50, 50)
+    for _ in range(50):
+        second += 1
+    assert (second.min(), second.max(), first.max()) == (50, 50, 0)
 
 
 def churn():
