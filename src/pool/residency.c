@@ -173,8 +173,8 @@ bool residency_follows_tensor(const struct residency *residency, uint64_t addres
 static void free_buffer(struct residency *residency, struct buffer *buffer)
 {
     residency->frees++;
-    FOR_EACH_PAGE_IN(page, residency, buffer->address, end_of(buffer))
-    page->freed_at = residency->frees;
+    FOR_EACH_PAGE_IN (page, residency, buffer->address, end_of(buffer))
+        page->freed_at = residency->frees;
     remove_buffer(residency, buffer);
 }
 
@@ -200,9 +200,9 @@ bool residency_has_contents(const struct residency *residency, const struct page
 {
     if (page->place == PAGE_DROPPED)
         return false;
-    FOR_EACH_BUFFER_OF(buffer, residency, page)
-    if (!buffer->is_empty)
-        return true;
+    FOR_EACH_BUFFER_OF (buffer, residency, page)
+        if (!buffer->is_empty)
+            return true;
     return page->is_in_graph || residency->lacks_a_buffer ||
            page->freed_at > residency->settled_frees;
 }
@@ -217,9 +217,9 @@ bool residency_is_unused(const struct residency *residency, const struct page *p
 
 static bool is_on_card(const struct residency *residency, const struct buffer *buffer)
 {
-    FOR_EACH_PAGE_IN(page, residency, buffer->address, end_of(buffer))
-    if (page->place != PAGE_ON_CARD)
-        return false;
+    FOR_EACH_PAGE_IN (page, residency, buffer->address, end_of(buffer))
+        if (page->place != PAGE_ON_CARD)
+            return false;
     return true;
 }
 
@@ -281,8 +281,8 @@ bool residency_note_launch(struct residency *residency, const struct kernel_use 
         if (!buffer || buffer->wished_by == wish->serial)
             continue;
         if (use->is_captured) {
-            FOR_EACH_PAGE_IN(page, residency, buffer->address, end_of(buffer))
-            page->is_in_graph = true;
+            FOR_EACH_PAGE_IN (page, residency, buffer->address, end_of(buffer))
+                page->is_in_graph = true;
         } else if (is_on_card(residency, buffer)) {
             buffer->uses_on_host = 0;
         } else {
@@ -341,8 +341,7 @@ static struct summary summarize(const struct residency *residency, const struct 
                                 const struct wish *wish)
 {
     struct summary sum = {.rank = {CLASS_UNUSED, page->freed_at}};
-    FOR_EACH_BUFFER_OF(buffer, residency, page)
-    {
+    FOR_EACH_BUFFER_OF (buffer, residency, page) {
         struct page_rank rank = rank_of(residency, buffer);
         if (rank.class > sum.rank.class ||
             (rank.class == sum.rank.class && rank.order > sum.rank.order))
@@ -422,8 +421,8 @@ struct move_plan residency_plan(const struct residency *residency, const struct 
     struct move_plan plan = {.pages = malloc((residency->page_count + 1) * sizeof *plan.pages)};
     if (!plan.pages)
         return plan;
-    FOR_EACH_PAGE_IN(page, residency, 0, UINT64_MAX)
-    plan.count += plan_page(residency, page, wish, &plan.pages[plan.count]);
+    FOR_EACH_PAGE_IN (page, residency, 0, UINT64_MAX)
+        plan.count += plan_page(residency, page, wish, &plan.pages[plan.count]);
     qsort(plan.pages, plan.count, sizeof *plan.pages, by_turn);
     return plan;
 }

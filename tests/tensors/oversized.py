@@ -256,6 +256,16 @@ def other_allocators():
         each.check()
 
 
+def loads_verbs():
+    old = Filled(400)
+    ctypes.CDLL(os.environ["VERBS"])
+    time.sleep(1.2)
+    other_kernels()
+    new = Filled(200)
+    use(MATMUL, new)
+    assert_on_card(old)
+
+
 def stress():
     """Threads with streams of their own, beside captures, forks and a driver that fails."""
     seed, is_over = int(WORDS[0]), threading.Event()

@@ -1,6 +1,7 @@
 """GPUPOOL_SPILL moves cold memory to the host, and back."""
 
 import re
+import shutil
 
 from tests.cli.logs import GIB, Log, gpupool
 from tests.log.checks import assert_consistent, parse
@@ -65,6 +66,11 @@ class NothingIsLost(WithOversized):
         self.with_each_allocator("in_a_capture")
         self.job("beside_an_endless_kernel")
 
+    def test_to_a_network_card(self):
+        verbs = shutil.copy(BUILD / "tests/tensors/libc10.so", self.folder / "libibverbs.so.1")
+        variables = {"LD_LIBRARY_PATH": f"{self.folder}:{BUILD}/tests/sim", "VERBS": verbs}
+        self.assertIn("will not move", self.job("loads_verbs", **EXPANDABLE, **variables).stderr)
+
     def test_under_stress(self):
         forks = "" if FORKS_ARE_UNSAFE else "forks"
         self.job(f"stress 1 {forks}")
@@ -90,11 +96,11 @@ class WhatIsSaid(WithOversized):
     def test_the_verdict_offers_it_last_for_training_whose_need_is_known(self):
         def remedy(needed=20, spillable=100, roles="activations", **finding):
             log = Log().add("tensors", device=0, allocated=15 * GIB, reserved=15 * GIB)
+            log.add("holder", device=0, role="asking_library", name="PyTorch")
             failure = {"live": 15 * GIB, "held": 15 * GIB, "used": 16 * GIB, "kind": "device"}
             log.add(
                 "tensor_oom", device=0, size=GIB, cause="card", spillable=spillable * GIB, **failure
             )
-            log.add("holder", device=0, role="asking_library", name="PyTorch", size=0)
             log.add("roles", device=0, **{roles: 15 * GIB})
             said = {"verdict": "need", "why": "it.", "remedy": "checkpoint.", "fitting_batch": 2}
             log.add("finding", device=0, needed=needed * GIB, **said | finding)

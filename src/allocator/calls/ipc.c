@@ -151,9 +151,8 @@ static CUresult refuse_mapped(CUipcMemHandle *handle)
     CUresult result = DRIVER(cuIpcGetMemHandle, handle, POINTER_NOWHERE);
     if (result != CUDA_ERROR_INVALID_VALUE)
         return result;
-    MESSAGE_ONCE(
-        "cudaIpcGetMemHandle refused: the block is in a mapped segment, which cannot be "
-        "shared. Fast mode and GPUPOOL_SPILL use those, unless GPUPOOL_SEGMENTS=ordinary is set");
+    MESSAGE_ONCE("cudaIpcGetMemHandle refused: the block is in a mapped segment, as fast mode and "
+                 "GPUPOOL_SPILL use, which cannot be shared. Set GPUPOOL_SEGMENTS=ordinary");
     return CUDA_ERROR_NOT_SUPPORTED;
 }
 

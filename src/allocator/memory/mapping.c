@@ -64,7 +64,8 @@ static bool has_mpi_or_rdma(void)
 /* NCCL gives PyTorch's handles to a network card too, by a call that we do not see. */
 void mapping_look_for_network_cards(void)
 {
-    if (!pages_may_be_for_rdma() || !(has_mpi_or_rdma() || is_any_loaded(ANY_OF("libibverbs.so.1"))))
+    if (!pages_may_be_for_rdma() ||
+        !(has_mpi_or_rdma() || is_any_loaded(ANY_OF("libibverbs.so.1"))))
         return;
     pages_hold_those_for_rdma();
     MESSAGE_ONCE("spilled memory of PyTorch's expandable segments will not move, because a network "

@@ -179,8 +179,7 @@ static bool carry_out(struct move *move, size_t lacking_for_tables)
 
 void move_in_spare_frames(const struct residency *residency, uint64_t start, uint64_t end)
 {
-    FOR_EACH_PAGE_IN(page, residency, start, end)
-    {
+    FOR_EACH_PAGE_IN (page, residency, start, end) {
         struct page_frame *frame =
             page->place == PAGE_DROPPED ? frames_take_spare(page->device, page->kind, false) : NULL;
         if (frame)

@@ -144,8 +144,8 @@ static void map_own_frame(struct page *page)
 
 void pages_map_dropped(const struct residency *residency, uint64_t start, uint64_t end)
 {
-    FOR_EACH_PAGE_IN(page, residency, start, end)
-    map_own_frame(page);
+    FOR_EACH_PAGE_IN (page, residency, start, end)
+        map_own_frame(page);
 }
 
 void pages_map_if_dropped(CUdeviceptr address)

@@ -94,9 +94,9 @@ static struct move_outcome move_relock(const struct move_request *request)
 
 static bool has_any_off_card(const struct residency *residency, uint64_t start, uint64_t end)
 {
-    FOR_EACH_PAGE_IN(page, residency, start, end)
-    if (page->place != PAGE_ON_CARD)
-        return true;
+    FOR_EACH_PAGE_IN (page, residency, start, end)
+        if (page->place != PAGE_ON_CARD)
+            return true;
     return false;
 }
 
@@ -104,8 +104,8 @@ static void note_if_captured(const struct residency *residency, uint64_t start, 
 {
     if (!capture_any_open())
         return;
-    FOR_EACH_PAGE_IN(page, residency, start, end)
-    page->is_in_graph = true;
+    FOR_EACH_PAGE_IN (page, residency, start, end)
+        page->is_in_graph = true;
 }
 
 static void add_buffer_relock(struct device *device, struct residency *residency, uint64_t address,
@@ -202,9 +202,9 @@ static bool try_wish_relock(struct device *device, const struct residency *resid
 
 static bool has_graph_on_host(const struct residency *residency)
 {
-    FOR_EACH_PAGE_IN(page, residency, 0, UINT64_MAX)
-    if (page->is_in_graph && page->place == PAGE_ON_HOST)
-        return true;
+    FOR_EACH_PAGE_IN (page, residency, 0, UINT64_MAX)
+        if (page->is_in_graph && page->place == PAGE_ON_HOST)
+            return true;
     return false;
 }
 
