@@ -29,6 +29,8 @@ NEED_12_5 = [
     "memory_on_its_way_back",
     "no_capture_begins_under_the_idle_check",
     "no_launch_slips",
+    "changes_places",
+    "comes_back_once_there_is_room",
 ]
 NEED_12_4 = ["every_way_to_begin_a_capture", "green_context"]
 # These are slow, and call nothing that the two drivers differ in.

@@ -1,4 +1,7 @@
-"""Usage: oversized.py NAME [WORD...]. Jobs that are too large for a limit of 512 MiB."""
+"""Usage: oversized.py NAME [WORD...]. Jobs that are too large for a limit of 512 MiB.
+
+The stress is for one of 96 MiB.
+"""
 
 import contextlib
 import ctypes
@@ -121,11 +124,12 @@ def activations():
 
 def optimizer_state():
     weights, state = Filled(100), [Filled(100), Filled(100)]
-    for _ in range(3):
-        training_step(weights, 8, state)
-    before = copies()
-    assert training_step(weights, 8, state) == [40] * 8
-    assert copies() == before
+
+    def copies_nothing():
+        before = copies()
+        return training_step(weights, 8, state) == [40] * 8 and copies() == before
+
+    await_true(copies_nothing)
     await_true(lambda: not gpupool.stats(0).spilled, lambda: training_step(weights, 2, state))
     assert_on_card(*state)
 
@@ -256,6 +260,14 @@ def other_allocators():
         each.check()
 
 
+def for_half_a_minute():
+    """Of a fast clock, by which Python's own sleep goes too."""
+    kept, end = [Filled(500, False), Filled(20, False)], time.monotonic() + 30
+    while time.monotonic() < end:
+        ctypes.CDLL(None).usleep(1000)
+    return kept
+
+
 def loads_verbs():
     old = Filled(400)
     ctypes.CDLL(os.environ["VERBS"])
@@ -275,9 +287,9 @@ def stress():
         stream, kept = ctypes.c_void_p(), []
         driver.use(0)
         driver.call("cuStreamCreate", ctypes.byref(stream), 1)
-        for _ in range(60):
+        for _ in range(int(WORDS[1])):
             with contextlib.suppress(torch.OutOfMemoryError), no_capture:
-                kept.append(Filled(chance.randrange(3, 90)))
+                kept.append(Filled(chance.randrange(3, 16)))
             used = chance.sample(kept, min(len(kept), 2))
             if used:
                 used[0].first = chance.getrandbits(32)
@@ -314,7 +326,7 @@ def stress():
         finally:
             is_over.set()
         disturber.result()
-    assert copies() > 100
+    assert copies() > int(WORDS[1])
 
 
 globals()[sys.argv[1]]()

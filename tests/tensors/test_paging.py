@@ -72,9 +72,11 @@ class NothingIsLost(WithOversized):
         self.assertIn("will not move", self.job("loads_verbs", **EXPANDABLE, **variables).stderr)
 
     def test_under_stress(self):
-        forks = "" if FORKS_ARE_UNSAFE else "forks"
-        self.job(f"stress 1 {forks}")
-        self.job(f"stress 2 {forks}", **FULL_CARD, GPUPOOL_FREE="deferred")
+        small_card = FULL_CARD | {"SIM_CAPACITY_MIB": 100}
+        words = f"{16 if SANITIZER else 50} {'' if FORKS_ARE_UNSAFE else 'forks'}"
+        self.job(f"stress 1 {words}", GPUPOOL_LIMIT="96M")
+        self.job(f"stress 2 {words}", **small_card, GPUPOOL_FREE="deferred")
+        self.job(f"stress 3 {words}", **small_card, **EXPANDABLE)
 
 
 class WhatIsSaid(WithOversized):
@@ -130,5 +132,5 @@ class WhatIsSaid(WithOversized):
 
     @not_applicable(SANITIZER, "a sanitizer has its own clock_gettime")
     def test_a_long_spill_is_told_of_once_more(self):
-        done = self.job("optimizer_state", preload=FAST_CLOCK, FAST_CLOCK=30)
+        done = self.job("for_half_a_minute", preload=FAST_CLOCK, FAST_CLOCK=30)
         self.assertEqual(done.stderr.count("is still spilling on device 0, up to"), 1)

@@ -30,7 +30,7 @@ static bool has_cold_tensors(const struct shortage *shortage)
     return shortage_asker(shortage) == FRAMEWORK_PYTORCH && shortage->oom.kind != KIND_ASYNC &&
            shortage->inspection.roles[PURPOSE_KV_CACHE] == 0 &&
            shortage->snapshot.tensors.in_graphs == 0 &&
-           shortage->oom.size <= shortage_whole(shortage) / 2;
+           shortage->oom.size <= shortage_whole(shortage);
 }
 
 /* The shortfall is a lower bound, and PyTorch's cache needs host memory too. */

@@ -289,9 +289,11 @@ SCENARIO(a_staged_copy_that_fails_midway_is_made_again_by_the_driver, POOLED_ONL
     char *block = allocate(LARGE);
     for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
         for (unsigned skip = 0; skip < 4; skip += 3) {
+            unsigned long before = sim_calls(calls[i]);
             sim_fail(calls[i], skip, 1, CUDA_ERROR_UNKNOWN);
             copy_both_ways(block);
-            expect_staged(1);
+            /* A copy waits for an event only where the threads are ahead of the device. */
+            expect_staged(sim_calls(calls[i]) - before > skip ? 1 : 2);
         }
     }
 }
