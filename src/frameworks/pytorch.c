@@ -55,7 +55,7 @@ void pytorch_note_tensor(const struct tensor_change *change)
         remedies_end_tensor();
     if (UNLIKELY(capture_any_open_outside(FRAMEWORK_PYTORCH)))
         live_note_capture(FRAMEWORK_PYTORCH);
-    if (UNLIKELY(watch_has(WATCH_SPILLED_TENSORS)))
+    if (UNLIKELY(watch_has(WATCH_SPILLING)))
         note_for_spilling(change);
     if (UNLIKELY(!is_counted(change->device)))
         return;

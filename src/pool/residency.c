@@ -131,7 +131,7 @@ struct wish residency_add_buffer(struct residency *residency, uint64_t address, 
     /* PyTorch itself may give up its whole cache at any allocation, and at no other time. */
     if (kind == BUFFER_TENSOR) {
         wish.settled_frees = residency->settled_frees = residency->frees;
-        wish.last_to_leave = CLASS_RECENT;
+        wish.last_to_leave = CLASS_IN_GRAPH;
     }
     struct buffer *buffer = malloc(sizeof *buffer);
     residency->lacks_a_buffer |= !buffer;
@@ -261,7 +261,7 @@ static void wish_for(const struct residency *residency, struct buffer *buffer,
     if (buffer->uses_on_host++ == 0)
         buffer->on_host_since = residency->now;
     if (buffer->kind == BUFFER_TENSOR && !is_read_once && names_a_new_tensor(residency, use)) {
-        wish->last_to_leave = CLASS_RECENT;
+        wish->last_to_leave = CLASS_IN_GRAPH;
         wish->settled_frees = UINT64_MAX;
         buffer->usual_gap = size_max(buffer->usual_gap, residency->now - buffer->used_at);
     } else if (buffer->uses_on_host > buffer->patience) {

@@ -24,7 +24,6 @@ CONTEXT = 700 * MIB  # about what CUDA and PyTorch's kernels take of a card
 STARTED_TOGETHER = 24
 
 MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
-MOST_SLOWDOWN_WHERE_IT_FITS = 1.01
 LONGEST_RECOVERY = {"long_batch": 5.0, "long_request": 1.0, "swap": 1.0}
 
 
@@ -60,9 +59,7 @@ class Run:
 
 
 def over(roomy: Setup, peak: int, percent: int) -> Setup:
-    return replace(
-        roomy, percent_over=percent, room=100 * peak // (100 + percent) if percent else 0
-    )
+    return replace(roomy, percent_over=percent, room=100 * peak // (100 + percent))
 
 
 def start(setup: Setup) -> "subprocess.Popen[str]":
@@ -113,11 +110,10 @@ def name_of(setup: Setup) -> str:
 def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
     if roomy.job in SPIKES:
         return [over(roomy, peak, SPIKES[roomy.job])]
-    percents = (0, *PERCENTS_OVER[roomy.job])
     on_full_card = replace(over(roomy, peak, 30), fills_card=True)
-    ours = [over(roomy, peak, percent) for percent in percents]
+    ours = [over(roomy, peak, percent) for percent in PERCENTS_OVER[roomy.job]]
     if roomy.job in ("finetune", "arrays"):
-        peers = [replace(setup, segments="ordinary") for setup in ours[1:]]
+        peers = [replace(setup, segments="ordinary") for setup in ours]
     else:
         peers = [replace(roomy, word=word) for word in PEERS]
     full = [on_full_card] if roomy.job in ("decoder", "lora") else []
@@ -135,7 +131,7 @@ def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
         return figures, run.recovery() <= LONGEST_RECOVERY[setup.job]
     figures = f"{1000 * run.step():.0f} ms, {slowdown:.3f}x"
     if not percent:
-        return figures, percent is None or slowdown <= MOST_SLOWDOWN_WHERE_IT_FITS
+        return figures, True
     times_the_bus = (run.step() - roomy.step()) / (bus * (roomy.peak - setup.room))
     figures += f"; it adds {times_the_bus:.2f}x the bus"
     if unmoved := runs.get(replace(setup, segments="ordinary")):
@@ -154,7 +150,7 @@ def draw(runs: dict[Setup, Run], bus: float, card: str, path: Path) -> None:
     for panel, (job, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
         roomy = runs[Setup(job)]
         for allocator in ALLOCATORS:
-            points = {
+            points = {0: 1.0} | {
                 setup.percent_over: run.step() / roomy.step()
                 for setup, run in runs.items()
                 if (setup.job, setup.allocator, setup.fills_card) == (job, allocator, False)

@@ -25,7 +25,7 @@ from tests.bench.rows import (
     SYNC,
     WITHOUT_COPIES,
 )
-from tests.bench.stock import BUSY, COPYING, EIGHT, HOST_PACED, TWO_CPUS
+from tests.bench.stock import BUSY, COPYING, EIGHT, HOST_PACED, MAY_SPILL, TWO_CPUS
 from tests.support import MIB
 
 # A plain number is a count or a size, which has no interval.
@@ -162,6 +162,7 @@ TARGETS = [
     ),
     *(slowdown(f"stock, {name}", SYNC, BARE, 1) for name, _, _ in HOST_PACED),
     *(slowdown(f"stock, {name}, {SUMMARY}", SUMMARY, BARE, 2) for name, _, _ in HOST_PACED),
+    *(slowdown(f"stock, {name}, {MAY_SPILL}", SYNC, BARE, 1) for name, _, _ in HOST_PACED),
     speed("pair, 4 MiB", SYNC, BARE, 100),
     speed("pair, 4 MiB", SYNC, ASYNC, 1),
     speed("pair, 4 MiB pinned", SYNC, BARE, 500),

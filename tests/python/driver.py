@@ -51,8 +51,8 @@ class Fill(ctypes.Structure):
 
 
 def use_in_kernel(name, addresses, value=None, stream=None):
-    """In simulation only: a kernel with those pointers. It may write a word at the first."""
-    fill = Fill(addresses[0], None, 0, 1, value) if value is not None else Fill()
+    """In simulation only: a kernel with those pointers. It may soon write to the first."""
+    fill = Fill(addresses[0], None, 500_000, 1, value) if value is not None else Fill()
     pointers = [fill, *map(ctypes.c_uint64, addresses)]
     arguments = (ctypes.c_void_p * len(pointers))(*map(ctypes.addressof, pointers))
     call("cuLaunchKernel", _ptx(name, len(addresses)), *[1] * 6, 0, stream, arguments, None)

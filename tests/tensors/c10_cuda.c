@@ -120,10 +120,14 @@ static bool map_pages(uint64_t address, size_t size)
         if (made[page] && !whole) {
             cuMemRelease(made[page]);
         } else if (made[page]) {
-            cuMemMap(expandable.address + page * PAGE, PAGE, 0, pages[page] = made[page], 0);
-            cuMemSetAccess(expandable.address + page * PAGE, PAGE,
-                           &(CUmemAccessDesc){kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
-                           1);
+            CUdeviceptr start = expandable.address + page * PAGE;
+            CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+            pages[page] = made[page];
+            /* PyTorch would raise an error, but a stress makes these fail now and then. */
+            while (cuMemMap(start, PAGE, 0, made[page], 0) == CUDA_ERROR_OUT_OF_MEMORY)
+                continue;
+            while (cuMemSetAccess(start, PAGE, &access, 1) == CUDA_ERROR_OUT_OF_MEMORY)
+                continue;
             reserved += PAGE;
         }
     }

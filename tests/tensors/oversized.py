@@ -21,7 +21,7 @@ from tests.python.driver import MIB
 
 WORDS = sys.argv[2:]
 MATMUL, OPTIMIZER, ELEMENTWISE = "gemm", "FusedOptimizer", "elementwise_kernel"
-FAILING = (b"cuMemMap", b"cuMemUnmap", b"cuMemCreate", b"cuMemSetAccess", b"cuMemAddressReserve")
+FAILING = (b"cuMemMap", b"cuMemCreate", b"cuMemSetAccess", b"cuMemAddressReserve")
 FAILING += (b"cuMemcpyDtoDAsync_v2", b"cuStreamSynchronize", b"cuCtxRecordEvent")
 sim = driver.library()
 sim.sim_mapped_on_card.restype = sim.sim_calls.restype = ctypes.c_size_t
@@ -275,6 +275,8 @@ def loads_verbs():
     other_kernels()
     new = Filled(200)
     use(MATMUL, new)
+    with contextlib.suppress(RuntimeError):
+        allocate_async(200)
     assert_on_card(old)
 
 

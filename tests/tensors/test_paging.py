@@ -74,7 +74,7 @@ class NothingIsLost(WithOversized):
     def test_under_stress(self):
         small_card = FULL_CARD | {"SIM_CAPACITY_MIB": 100}
         words = f"{16 if SANITIZER else 50} {'' if FORKS_ARE_UNSAFE else 'forks'}"
-        self.job(f"stress 1 {words}", GPUPOOL_LIMIT="96M")
+        self.job(f"stress 1 {words}", GPUPOOL_LIMIT="96M", SIM_COPY_MICROSECONDS=2000)
         self.job(f"stress 2 {words}", **small_card, GPUPOOL_FREE="deferred")
         self.job(f"stress 3 {words}", **small_card, **EXPANDABLE)
 

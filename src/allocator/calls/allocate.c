@@ -10,7 +10,6 @@
 #include "allocator/reuse/deferred.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
-#include "profile/live/live.h"
 
 /* The only rounding of a pitch that has been seen. On any other device the driver decides. */
 #define KNOWN_PITCH_UNIT ((size_t)512)
@@ -24,6 +23,16 @@ enum {
 static CUresult check_captures(void)
 {
     return UNLIKELY(capture_any_open()) ? DRIVER(cuMemFree_v2, 0) : CUDA_SUCCESS;
+}
+
+static SLOW_PATH CUresult end_watched_hit_unlock(struct heap *heap, const struct block *block,
+                                                 size_t size)
+{
+    CUdeviceptr address = block->address;
+    events_alloc(heap, block, true);
+    device_unlock(heap->context->device);
+    paging_note_block(heap, address, size);
+    return CUDA_SUCCESS;
 }
 
 /* The fast path: a free block of the heap. Everything else is in miss.c. */
@@ -44,8 +53,10 @@ static CUresult allocate_from(struct context *context, struct heap *heap, CUdevi
     struct block *block = is_ordinary ? pool_take(&heap->pool, request->size) : NULL;
     if (UNLIKELY(!block))
         return miss_serve_unlock(heap, id, request, address);
-    events_hit(heap, block);
+    heap_counters(heap)->hits++;
     *address = block->address;
+    if (UNLIKELY(watch_is_on()))
+        return end_watched_hit_unlock(heap, block, request->size);
     device_unlock(device);
     return CUDA_SUCCESS;
 }
@@ -76,27 +87,10 @@ static SLOW_PATH CUresult bypass_on_device(CUdeviceptr *address, const struct bl
     return request_report(&request, result);
 }
 
-static SLOW_PATH void note_for_paging(struct device *device, CUdeviceptr address, size_t size)
-{
-    const struct call_site *caller = call_noted_site();
-    enum buffer_kind of_pytorchs =
-        live_is_tensor_block(KIND_DEVICE, caller) ? BUFFER_TENSOR : BUFFER_SEGMENT;
-    paging_note_buffer(device, address, size, caller->is_pytorchs ? of_pytorchs : BUFFER_BLOCK);
-}
-
-static CUresult allocate_on_card(struct context *context, CUdeviceptr *address,
-                                 const struct block_request *request)
-{
-    CUresult result = allocate_from(context, &context->heap, address, request);
-    if (UNLIKELY(context->device->ledger.card.policy.spill) && result == CUDA_SUCCESS)
-        note_for_paging(context->device, *address, request->size);
-    return result;
-}
-
 static CUresult allocate_on_device(CUdeviceptr *address, const struct block_request *request)
 {
     struct context *context = pooling_context(address, request->size);
-    return LIKELY(context) ? allocate_on_card(context, address, request)
+    return LIKELY(context) ? allocate_from(context, &context->heap, address, request)
                            : bypass_on_device(address, request);
 }
 
@@ -115,7 +109,8 @@ CUresult allocate_pitched(CUdeviceptr *address, size_t *pitch, size_t width, siz
     struct context *context = pooling_context(address, valid ? size : 0);
     if (context && context->device->pitch_unit == KNOWN_PITCH_UNIT) {
         *pitch = row;
-        return allocate_on_card(context, address, &(struct block_request){.size = size});
+        return allocate_from(context, &context->heap, address,
+                             &(struct block_request){.size = size});
     }
     struct request request = request_in_context(KIND_DEVICE, valid ? size : SIZE_MAX);
     CUresult result =

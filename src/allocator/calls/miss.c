@@ -9,7 +9,7 @@
 #include "allocator/memory/mapping.h"
 #include "allocator/memory/release.h"
 #include "allocator/memory/spill_episode.h"
-#include "allocator/paging/pages.h"
+#include "allocator/paging/paging.h"
 #include "allocator/unpooled/charges.h"
 #include "driver/driver.h"
 #include "profile/live/live.h"
@@ -213,8 +213,10 @@ static SLOW_PATH CUresult grow_unlock(struct heap *heap, unsigned long long cont
     device_unlock(device);
 
     *address = miss.ladder.address;
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
+        paging_note_block(heap, *address, wanted->size);
         background_watch(device);
+    }
     if (miss.request.attempt.spilled)
         episode_note_spill(device,
                            heap_is_spilled(miss.heap)
@@ -261,10 +263,13 @@ SLOW_PATH CUresult miss_serve_unlock(struct heap *heap, unsigned long long conte
         block = take_after_settling(heap, context_id, request);
         if (!block)
             return grow_unlock(heap, context_id, request, address);
-        events_hit(heap, block);
+        heap_counters(heap)->hits++;
+        events_alloc(heap, block, true);
     }
     heap_counters(heap)->failures += result != CUDA_SUCCESS && !request->dispensable;
     *address = block ? block->address : 0;
     device_unlock(context->device);
+    if (block)
+        paging_note_block(heap, *address, request->size);
     return result;
 }

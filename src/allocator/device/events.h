@@ -20,12 +20,6 @@ void events_alloc(const struct heap *heap, const struct block *block, bool reuse
 void events_free(struct heap_span block);
 void events_export(struct heap_span block);
 
-static inline void events_hit(const struct heap *heap, const struct block *block)
-{
-    heap_counters(heap)->hits++;
-    events_alloc(heap, block, true);
-}
-
 /* The moment to give to events_segment_alloc, where the driver's call is to be timed. */
 uint64_t events_clock(void);
 void events_segment_alloc(struct heap_span segment, uint64_t began);

@@ -8,11 +8,11 @@
 struct heap {
     struct context *context;
     const struct backing *backing;
-    unsigned flags;        /* for the backing's allocations */
-    unsigned forks_seen;   /* see context_retire_forked_blocks */
-    struct heap *next;     /* of the same context; the list only grows */
-    CUdeviceptr addresses; /* of its mapped segment, kept for later contexts too; or 0 */
-    bool is_changing;      /* a thread is at its handles */
+    unsigned flags;                /* for the backing's allocations */
+    unsigned forks_seen;           /* see context_retire_forked_blocks */
+    struct heap *next;             /* of the same context; the list only grows */
+    _Atomic CUdeviceptr addresses; /* of its mapped segment, kept for later contexts too; or 0 */
+    bool is_changing;              /* a thread is at its handles */
     bool has_handles_on_host;
     struct pool pool; /* its `usage` is the device's for this kind of memory */
 };

@@ -68,8 +68,7 @@ static void watch_live_memory(const struct device *device)
     const struct policy *policy = &device->ledger.card.policy;
     live_open((uint32_t)device->ordinal, size_min(policy->limit, device->capacity));
     call_find_lines(settings->tensors);
-    watch_set |= WATCH_LIVE | (settings->tensors ? WATCH_TENSORS : 0) |
-                 (policy->spill ? WATCH_SPILLED_TENSORS : 0);
+    watch_set |= WATCH_LIVE | (settings->tensors ? WATCH_TENSORS : 0);
 }
 
 static void warn_of_limit_above_card(const struct device *device)
@@ -104,6 +103,8 @@ struct device *open_device(CUdevice ordinal)
     if (process_logs())
         thread_call_with_stack(start_log);
     watch_live_memory(device);
+    if (device->ledger.card.policy.spill > 0)
+        watch_set |= WATCH_SPILLING;
     /* The call under way may be an allocation: cuMemCreate needs no context. */
     call_note_stack();
     if (!publish(device)) {

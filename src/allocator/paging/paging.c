@@ -6,6 +6,9 @@
 #include "allocator/paging/move.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "pool/range.h"
+#include "profile/live/live.h"
+#include "profile/stacks/call.h"
 #include "profile/verdict/framework.h"
 
 /* How long the card must have had room. It doubles whenever what came back has to leave again. */
@@ -126,12 +129,23 @@ static void add_buffer_relock(struct device *device, struct residency *residency
     residency_hand_over(residency, address);
 }
 
-void paging_note_buffer(struct device *device, uint64_t address, size_t size, enum buffer_kind kind)
+static enum buffer_kind kind_of_block(const struct call_site *caller)
 {
-    struct residency *residency = pages_may_be_in(address, size) ? pages_lock(device) : NULL;
+    if (!caller->is_pytorchs)
+        return BUFFER_BLOCK;
+    return live_is_tensor_block(KIND_DEVICE, caller) ? BUFFER_TENSOR : BUFFER_SEGMENT;
+}
+
+void paging_note_block(const struct heap *heap, uint64_t address, size_t size)
+{
+    struct device *device = heap->context->device;
+    /* Any other block's addresses could pass to PyTorch's pages, with its buffer still there. */
+    bool may_be_paged = pages_may_be_in(address, size) && heap->addresses &&
+                        address - heap->addresses < range_size_for(device->capacity);
+    struct residency *residency = may_be_paged ? pages_lock(device) : NULL;
     if (!residency)
         return;
-    add_buffer_relock(device, residency, address, size, kind);
+    add_buffer_relock(device, residency, address, size, kind_of_block(call_noted_site()));
     pages_unlock();
 }
 

@@ -1,6 +1,6 @@
 /*
  * When pages move: for a new tensor, for a launch that names them, for another allocator, and once
- * there is room. These are for devices that use pages. Hold no lock.
+ * there is room. Hold no lock.
  */
 #pragma once
 
@@ -10,11 +10,10 @@
 #include "allocator/paging/pages.h"
 #include "driver/launch.h"
 
-/* Before the program gets a new block, or PyTorch a new tensor. It has memory afterwards. */
-void paging_note_buffer(struct device *device, uint64_t address, size_t size,
-                        enum buffer_kind kind);
+/* Before the program gets a new block, from any heap. It has memory afterwards. */
+void paging_note_block(const struct heap *heap, uint64_t address, size_t size);
 
-/* PyTorch's report. A negative size is a free. */
+/* The same for PyTorch's report of a tensor. A negative size is a free. */
 void paging_note_tensor(struct device *device, uint64_t address, int64_t size);
 
 extern _Atomic uint64_t paging_watched_devices;

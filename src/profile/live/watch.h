@@ -6,10 +6,10 @@
 
 enum watcher {
     WATCH_LOG = 1,
-    WATCH_LIVE = 2,            /* see live.h */
-    WATCH_RECOVERY = 4,        /* see recovery.h */
-    WATCH_TENSORS = 8,         /* PyTorch's, for live.h */
-    WATCH_SPILLED_TENSORS = 16 /* for paging.h and spill_ending.h */
+    WATCH_LIVE = 2,     /* see live.h */
+    WATCH_RECOVERY = 4, /* see recovery.h */
+    WATCH_TENSORS = 8,  /* PyTorch's, for live.h */
+    WATCH_SPILLING = 16 /* for paging.h and spill_ending.h */
 };
 
 extern atomic_uint watch_set;

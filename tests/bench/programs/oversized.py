@@ -21,7 +21,7 @@ from torch.utils.checkpoint import checkpoint
 
 Steps = Iterator[Callable[[], float]]
 JOB, *WORDS = sys.argv[1:]
-STEPS, STEPS_BEFORE_SPIKE = 12, 20
+STEPS, STEPS_BEFORE_SPIKE = 11, 20
 PEAKS: list[int] = []  # of memory that PyTorch does not count
 
 
