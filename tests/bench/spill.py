@@ -21,7 +21,7 @@ SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
 PEERS = ("checkpoint", "save_on_cpu")
 SETTLING_STEPS, STEPS_BEFORE_SPIKE = 4, 20
 CONTEXT = 700 * MIB  # about what CUDA and PyTorch's kernels take of a card
-STARTED_TOGETHER = 24
+STARTED_TOGETHER = 20
 
 MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
 LONGEST_RECOVERY = {"long_batch": 5.0, "long_request": 1.0, "swap": 1.0}
