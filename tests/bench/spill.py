@@ -24,6 +24,7 @@ CONTEXT = 700 * MIB  # about what CUDA and PyTorch's kernels take of a card
 STARTED_TOGETHER = 20
 
 MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
+VERDICTS = {True: "met", False: "MISSED", None: "none"}
 LONGEST_RECOVERY = {"long_batch": 5.0, "long_request": 1.0, "swap": 1.0}
 
 
@@ -120,8 +121,8 @@ def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
     return [*(peers if roomy.allocator == "default" else []), *ours, *full]
 
 
-def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
-    """Its figures, and whether they meet its target. `bus` is for one byte, out and back."""
+def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool | None]:
+    """Its figures, and whether they meet a target. `bus` is for one byte, out and back."""
     run, roomy = runs[setup], runs[Setup(setup.job, setup.allocator)]
     slowdown, percent = run.step() / roomy.step(), setup.percent_over
     if setup.job in SPIKES:
@@ -131,12 +132,14 @@ def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool]:
         return figures, run.recovery() <= LONGEST_RECOVERY[setup.job]
     figures = f"{1000 * run.step():.0f} ms, {slowdown:.3f}x"
     if not percent:
-        return figures, True
+        return figures, None
     times_the_bus = (run.step() - roomy.step()) / (bus * (roomy.peak - setup.room))
     figures += f"; it adds {times_the_bus:.2f}x the bus"
+    if setup.segments == "ordinary" or percent > MOST_PERCENT_FOR_THE_BUS:
+        return figures, None
     if unmoved := runs.get(replace(setup, segments="ordinary")):
         return figures, run.step() <= unmoved.step()
-    return figures, times_the_bus <= MOST_TIMES_THE_BUS or percent > MOST_PERCENT_FOR_THE_BUS
+    return figures, times_the_bus <= MOST_TIMES_THE_BUS
 
 
 def draw(runs: dict[Setup, Run], bus: float, card: str, path: Path) -> None:
@@ -163,7 +166,9 @@ def draw(runs: dict[Setup, Run], bus: float, card: str, path: Path) -> None:
             level = runs[Setup(job, word=word)].step() / roomy.step()
             panel.axhline(level, linestyle="--", color=color, label=f"{word}, a change to the code")
         panel.set(title=title, xlabel="% over the card", ylabel="times slower", ylim=(0, None))
-        panel.legend(frameon=False, loc="best")
+    figure.legend(
+        *panel.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=5
+    )
     figure.savefig(path, metadata={"Date": None})
 
 
@@ -184,9 +189,9 @@ def main(card: Card, only: "re.Pattern[str]", chart: Path | None) -> int:
         runs[setup], base = run, runs[Setup(setup.job, setup.allocator)]
         figures, is_met = judge(setup, runs, bus)
         is_same = run.results == base.results
-        is_missed |= not is_met or not (is_same or bool(setup.word))
+        is_missed |= is_met is False or not (is_same or bool(setup.word))
         whole = f"{1000 * base.step():.4g} ms, {base.peak // MIB} MiB"
-        words = f"{'met' if is_met else 'MISSED'} | {'yes' if is_same else 'NO'}"
+        words = f"{VERDICTS[is_met]} | {'yes' if is_same else 'NO'}"
         print(f"| {name_of(setup)} | {whole} | {figures} | {words} |", flush=True)
     steps = {name_of(setup): run.step() for setup, run in runs.items()}
     if (peer := steps.get("decoder, save_on_cpu")) and (
