@@ -164,7 +164,7 @@ def draw(runs: dict[Setup, Run], bus: float, card: str, path: Path) -> None:
         panel.plot(at_bus, ":", color="gray", label="the bus")
         for word, color in zip(PEERS, ("tab:green", "tab:red"), strict=True):
             level = runs[Setup(job, word=word)].step() / roomy.step()
-            panel.axhline(level, linestyle="--", color=color, label=f"{word}, a change to the code")
+            panel.axhline(level, linestyle="--", color=color, label=f"{word} (code change)")
         panel.set(title=title, xlabel="% over the card", ylabel="times slower", ylim=(0, None))
     figure.legend(
         *panel.get_legend_handles_labels(), frameon=False, loc="outside lower center", ncols=5
