@@ -277,6 +277,11 @@ bool settings_are_fast(const struct settings *settings)
     return parse_is_word(parse_span(settings_text(settings, settings_table)), "fast");
 }
 
+static bool was_given(const struct settings *settings, const struct setting *setting)
+{
+    return settings->given >> (setting - settings_table) & 1;
+}
+
 static bool may_spill(const struct settings *settings)
 {
     for (size_t ordinal = 0; ordinal < SETTINGS_MAX_DEVICES; ordinal++)
@@ -289,7 +294,7 @@ static bool may_spill(const struct settings *settings)
 static void apply_dependent_defaults(struct settings *settings)
 {
     for (const struct setting *setting = settings_table; setting->name; setting++) {
-        if (!setting->fast || settings->given >> (setting - settings_table) & 1)
+        if (!setting->fast || was_given(settings, setting))
             continue;
         bool is_fast =
             settings_are_fast(settings) || (setting->parse == read_segments && may_spill(settings));
@@ -316,7 +321,7 @@ bool settings_set(struct settings *settings, const struct setting *setting, stru
 
 bool settings_is_given(const struct settings *settings, const char *name)
 {
-    return settings->given >> (settings_find(parse_span(name)) - settings_table) & 1;
+    return was_given(settings, settings_find(parse_span(name)));
 }
 
 const char *settings_text(const struct settings *settings, const struct setting *setting)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/hash.h"
 #include "driver/driver.h"
 
 enum {
@@ -35,8 +36,7 @@ static size_t size_of_parameter(CUfunction function, bool is_kernel, size_t inde
 
 static struct signature signature_of(CUfunction function)
 {
-    const uint64_t golden_ratio = 0x9E3779B97F4A7C15U;
-    size_t slot = (uintptr_t)function * golden_ratio >> (64 - REMEMBERED_BITS);
+    size_t slot = hash_mix((uintptr_t)function) >> (64 - REMEMBERED_BITS);
     struct signature known = atomic_load_explicit(&signatures[slot], memory_order_relaxed);
     if (known.function == (uintptr_t)function)
         return known;

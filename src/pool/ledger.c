@@ -29,7 +29,7 @@ struct balance ledger_device_balance(const struct ledger *ledger)
     struct balance balance = balance_of(&ledger->card);
     balance.live += live_beyond_pools(ledger);
     balance.held += live_beyond_pools(ledger);
-    balance.off_card = ledger->spilled.live + ledger->card.off_card;
+    balance.off_card = ledger_off_card(ledger);
     balance.peak_live = ledger->peak_live;
     balance.peak_held = ledger->peak_held;
     balance.pooled.frees += ledger->spilled.counters.frees;

@@ -58,6 +58,18 @@ static inline size_t ledger_spilled(const struct ledger *ledger)
     return ledger->spilled.live + ledger->paged_out;
 }
 
+/* The unused cache whose pages have been dropped. */
+static inline size_t ledger_unbacked(const struct ledger *ledger)
+{
+    return size_left(ledger->card.off_card, ledger->paged_out);
+}
+
+/* Both of those together. */
+static inline size_t ledger_off_card(const struct ledger *ledger)
+{
+    return ledger->spilled.live + ledger->card.off_card;
+}
+
 /* The time that has gone to paging, and to the kernels that it has slowed. */
 static inline uint64_t ledger_spill_cost(const struct ledger *ledger)
 {

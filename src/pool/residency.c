@@ -84,6 +84,20 @@ struct page *residency_page_in(const struct residency *residency, uint64_t start
     return page && page->address < end && start < end ? page : NULL;
 }
 
+bool residency_is_on_card(const struct residency *residency, uint64_t start, uint64_t end)
+{
+    FOR_EACH_PAGE_IN (page, residency, start, end)
+        if (page->place != PAGE_ON_CARD)
+            return false;
+    return true;
+}
+
+void residency_mark_in_graph(const struct residency *residency, uint64_t start, uint64_t end)
+{
+    FOR_EACH_PAGE_IN (page, residency, start, end)
+        page->is_in_graph = true;
+}
+
 /* Buffers. */
 
 static uint64_t end_of(const struct buffer *buffer)
@@ -215,14 +229,6 @@ bool residency_is_unused(const struct residency *residency, const struct page *p
 
 /* Launches. */
 
-static bool is_on_card(const struct residency *residency, const struct buffer *buffer)
-{
-    FOR_EACH_PAGE_IN (page, residency, buffer->address, end_of(buffer))
-        if (page->place != PAGE_ON_CARD)
-            return false;
-    return true;
-}
-
 /* The kernel that fills a new buffer says nothing of its purpose. */
 static void note_purpose(struct buffer *buffer, enum kernel_kind kernel, uint64_t now)
 {
@@ -281,9 +287,8 @@ bool residency_note_launch(struct residency *residency, const struct kernel_use 
         if (!buffer || buffer->wished_by == wish->serial)
             continue;
         if (use->is_captured) {
-            FOR_EACH_PAGE_IN (page, residency, buffer->address, end_of(buffer))
-                page->is_in_graph = true;
-        } else if (is_on_card(residency, buffer)) {
+            residency_mark_in_graph(residency, buffer->address, end_of(buffer));
+        } else if (residency_is_on_card(residency, buffer->address, end_of(buffer))) {
             buffer->uses_on_host = 0;
         } else {
             wish_for(residency, buffer, use, wish);
@@ -302,7 +307,7 @@ bool residency_names_host(const struct residency *residency, const struct kernel
 {
     for (size_t i = 0; i < use->count; i++) {
         const struct buffer *buffer = buffer_around(residency, use->words[i]);
-        if (buffer && !is_on_card(residency, buffer))
+        if (buffer && !residency_is_on_card(residency, buffer->address, end_of(buffer)))
             return true;
     }
     return false;

@@ -96,6 +96,10 @@ struct page *residency_page_in(const struct residency *residency, uint64_t start
          (variable) && (variable)->address < (end); (variable) = (variable)->higher)
 // NOLINTEND(bugprone-macro-parentheses)
 
+/* These two take the pages that touch those addresses. */
+bool residency_is_on_card(const struct residency *residency, uint64_t start, uint64_t end);
+void residency_mark_in_graph(const struct residency *residency, uint64_t start, uint64_t end);
+
 /*
  * It replaces the buffers that it overlaps. Until residency_hand_over
  * it holds nothing. Gives what it wishes for.

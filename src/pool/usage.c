@@ -39,10 +39,14 @@ size_t usage_charged(const struct usage *usage)
            usage_retained(usage) + usage->spare - usage->off_card;
 }
 
+size_t usage_left_under_limit(const struct usage *usage)
+{
+    return size_left(usage->policy.limit, usage_charged(usage));
+}
+
 bool usage_within_limit(const struct usage *usage, size_t more)
 {
-    size_t limit = usage->policy.limit;
-    return limit == SIZE_UNLIMITED || more <= size_left(limit, usage_charged(usage));
+    return usage->policy.limit == SIZE_UNLIMITED || more <= usage_left_under_limit(usage);
 }
 
 bool usage_add_unpooled(struct usage *usage, size_t size)

@@ -131,6 +131,7 @@ size_t usage_retained(const struct usage *usage);
 
 /* What counts against the limit. */
 size_t usage_charged(const struct usage *usage);
+size_t usage_left_under_limit(const struct usage *usage);
 bool usage_within_limit(const struct usage *usage, size_t more);
 
 /* False, with nothing counted, where the limit refuses. */

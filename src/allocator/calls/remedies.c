@@ -60,7 +60,7 @@ static size_t room_on(struct device *device)
     const struct usage *usage = &device->ledger.card;
     size_t used = context_used_on_device(device);
     device_lock(device);
-    size_t under_limit = size_left(usage->policy.limit, usage_charged(usage));
+    size_t under_limit = usage_left_under_limit(usage);
     size_t on_card =
         size_left(device->capacity, size_max(used, size_left(usage->held, usage->off_card)));
     device_unlock(device);
@@ -98,7 +98,7 @@ static bool may_grow_unrefused(const struct request *request)
     if (!paging_is_under_way(device))
         return false;
     device_lock(device);
-    bool may = size_left(ledger->card.off_card, ledger->paged_out) < device_whole(device) &&
+    bool may = ledger_unbacked(ledger) < device_whole(device) &&
                usage_within_limit(&ledger->spilled, request->size + LEAST_WORTH_A_RETRY);
     device_unlock(device);
     return may;

@@ -31,7 +31,7 @@ struct event events_describe_spill(const struct device *device)
     event.count = ledger->history.spill_episodes;
     event.most = ledger->peak_spilled;
     event.reserved = usage_charged(&ledger->spilled);
-    event.unbacked = size_left(ledger->card.off_card, ledger->paged_out);
+    event.unbacked = ledger_unbacked(ledger);
     event.moved = ledger->history.moved_bytes;
     event.cost = size_min(ledger_spill_cost(ledger), event.duration);
     return event;

@@ -1,6 +1,4 @@
 #include "allocator/failure/record.h"
-#include "allocator/memory/mapping.h"
-#include "host/host_room.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,11 +6,13 @@
 
 #include "allocator/device/process.h"
 #include "allocator/lookup/current.h"
+#include "allocator/memory/mapping.h"
 #include "allocator/status/status_file.h"
 #include "allocator/status/summary_log.h"
 #include "allocator/unpooled/stream_pools.h"
 #include "base/clock.h"
 #include "base/thread.h"
+#include "host/host_room.h"
 #include "profile/live/live.h"
 #include "profile/live/recovery.h"
 #include "profile/live/snapshots.h"

@@ -65,8 +65,7 @@ static void watch_live_memory(const struct device *device)
     const struct settings *settings = process_settings();
     if (!has_frameworks() && !queue_wants(EVENT_SITE))
         return;
-    const struct policy *policy = &device->ledger.card.policy;
-    live_open((uint32_t)device->ordinal, size_min(policy->limit, device->capacity));
+    live_open((uint32_t)device->ordinal, device_whole(device));
     call_find_lines(settings->tensors);
     watch_set |= WATCH_LIVE | (settings->tensors ? WATCH_TENSORS : 0);
 }

@@ -104,8 +104,6 @@ static void tend(struct device *device, bool measures)
         tend_cache(device);
     if (measures)
         measure_card(device);
-    if (measures)
-        mapping_look_for_network_cards();
     if (pages_are_used(device))
         paging_tend(device);
     if (device->ledger.card.policy.spill > 0)
@@ -130,6 +128,8 @@ static void *run(void *unused)
         neighbours_rejoin_if_removed(shared_folder().path);
         uint32_t wakeups = neighbours_wakeups();
         bool is_due = clock_now() >= status_due_at;
+        if (is_due)
+            mapping_look_for_network_cards();
         FOR_EACH_DEVICE (device)
             tend(device, is_due);
         if (is_due) {

@@ -145,7 +145,7 @@ static size_t room_for_tensors(const struct device *device, const struct ending 
 {
     const struct usage *usage = &device->ledger.card;
     size_t unused = size_min(size_left(device->capacity, device->ledger.measured.used_on_card),
-                             size_left(usage->policy.limit, usage_charged(usage)));
+                             usage_left_under_limit(usage));
     return size_left(ending->reserved, device->ledger.spilled.live) + usage->cached + unused;
 }
 

@@ -42,7 +42,7 @@ static void log_totals(const struct device *device)
 {
     struct episode *episode = &episodes[device->ordinal];
     episode->logged_peak = episode->peak;
-    episode->logged_size = device->ledger.spilled.live + device->ledger.card.off_card;
+    episode->logged_size = ledger_off_card(&device->ledger);
     /* A summary has them in its samples. */
     if (queue_wants(EVENT_ALLOC))
         sample_to_log(events_describe_spill(device));
@@ -167,8 +167,7 @@ void episode_tend(struct device *device)
             open_episode(device, &message);
         note_level(device);
         tell_cost_if_due(device, &message);
-        if (episode->peak > episode->logged_peak ||
-            episode->logged_size != ledger->spilled.live + ledger->card.off_card)
+        if (episode->peak > episode->logged_peak || episode->logged_size != ledger_off_card(ledger))
             log_totals(device);
     } else if (episode->is_open && clock_now() - episode->last_seen_at >= QUIET_BEFORE_END) {
         close_episode(device, &message);

@@ -267,10 +267,8 @@ struct move_outcome move_pages(const struct move_request *request)
     move.plan = residency_plan(move.residency, &request->wish);
     pages_unlock();
 
-    const struct usage *card = &device->ledger.card;
     device_lock(device);
-    move.room =
-        size_min(pages_room(device, used), size_left(card->policy.limit, usage_charged(card)));
+    move.room = size_min(pages_room(device, used), usage_left_under_limit(&device->ledger.card));
     device_unlock(device);
     if (could_change_anything(&move) &&
         pause_until_idle(&pause, request->wish.kind != WISH_EVERYTHING)) {

@@ -95,20 +95,10 @@ static struct move_outcome move_relock(const struct move_request *request)
     return outcome;
 }
 
-static bool has_any_off_card(const struct residency *residency, uint64_t start, uint64_t end)
-{
-    FOR_EACH_PAGE_IN (page, residency, start, end)
-        if (page->place != PAGE_ON_CARD)
-            return true;
-    return false;
-}
-
 static void note_if_captured(const struct residency *residency, uint64_t start, uint64_t end)
 {
-    if (!capture_any_open())
-        return;
-    FOR_EACH_PAGE_IN (page, residency, start, end)
-        page->is_in_graph = true;
+    if (capture_any_open())
+        residency_mark_in_graph(residency, start, end);
 }
 
 static void add_buffer_relock(struct device *device, struct residency *residency, uint64_t address,
@@ -117,13 +107,13 @@ static void add_buffer_relock(struct device *device, struct residency *residency
     uint64_t end = address + size;
     struct wish wish = residency_add_buffer(residency, address, size, kind);
     note_if_captured(residency, address, end);
-    if (has_any_off_card(residency, address, end)) {
+    if (!residency_is_on_card(residency, address, end)) {
         move_in_spare_frames(residency, address, end);
         pagers[device->ordinal].moved_at = clock_now();
-        if (kind == BUFFER_TENSOR && has_any_off_card(residency, address, end))
+        if (kind == BUFFER_TENSOR && !residency_is_on_card(residency, address, end))
             move_relock(&(struct move_request){device, wish, .keeps_spare = true});
         pages_map_dropped(residency, address, end);
-        if (has_any_off_card(residency, address, end))
+        if (!residency_is_on_card(residency, address, end))
             watch_launches(device, residency);
     }
     residency_hand_over(residency, address);

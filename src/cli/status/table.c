@@ -83,12 +83,12 @@ static struct size_text rough_time(uint64_t seconds)
     return out;
 }
 
-/* Under a framework's own cache there are a few, which are not worth a line. */
 static bool is_paging(const struct account *account)
 {
     return account->spill.moved > 0 && account_off_card(account) > 0;
 }
 
+/* Under a framework's own cache there are a few, which are not worth a line. */
 static bool has_many_hits(const struct account *account)
 {
     return account->hits >= 100;
