@@ -162,6 +162,29 @@ def freed_before_its_kernel():
     temporary.check()
 
 
+def freed_before_a_cut():
+    """The tensor ends inside a page, whose free rest is the first to go to another allocator."""
+    kept, temporary = Filled(308), Filled(202)
+    other_kernels()
+    temporary.owner = None
+    allocate_async(2)
+    assert (kept.on_card(), temporary.on_card(), gpupool.stats(0).held) == (308, 202, 510 * MIB)
+    allocate_async(240)
+    temporary.check()
+
+
+def dropped_pages_are_released():
+    torch.empty(400)
+    keeper = Filled(4)
+    large = torch.empty(420)
+    assert_on_card(keeper)
+    del keeper, large
+    before = sim.sim_calls(b"cuMemMap")
+    torch.empty_cache()
+    gpupool.trim()
+    assert (sim.sim_calls(b"cuMemMap"), gpupool.stats(0).held) == (before, 0)
+
+
 def graph():
     torch.native.tensor_capture(True)
     temporary = Filled(100)

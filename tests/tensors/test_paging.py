@@ -42,6 +42,9 @@ class WhatMoves(WithOversized):
     def test_unused_cache_goes_first_and_is_not_copied(self):
         self.job("unused_cache")
 
+    def test_dropped_pages_are_not_mapped_in_order_to_be_released(self):
+        self.job("dropped_pages_are_released")
+
     def test_weights_move_only_for_kernels_that_read_them_many_times(self):
         self.job("weights_over_the_card")
 
@@ -55,6 +58,7 @@ class WhatMoves(WithOversized):
 class NothingIsLost(WithOversized):
     def test_of_a_tensor_that_is_freed_before_its_kernel(self):
         self.with_each_allocator("freed_before_its_kernel")
+        self.job("freed_before_a_cut", GPUPOOL_RECLAIM="off")
 
     def test_of_a_graphs_temporaries(self):
         self.job("graph")
@@ -110,7 +114,7 @@ class WhatIsSaid(WithOversized):
             return self.report(self.folder / "log")["verdict"]["remedy"]
 
         self.assertRegex(
-            remedy(), r"^checkpoint\. Or run .*SPILL=18G, .* 260 ms or more to each step"
+            remedy(), r"^checkpoint\. Or run .*SPILL=18G, .* 150 to 510 ms to each step.*pins\.$"
         )
         self.assertIn("SPILL=14G", remedy(spillable=14))
         for other in (

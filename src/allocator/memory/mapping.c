@@ -130,9 +130,8 @@ void mapping_ready_relock(struct heap *heap)
 /* Gives its size if it was off the card. */
 static size_t unmap_and_release(const struct segment *handle)
 {
-    if (handle->page)
-        pages_hold(handle->page);
-    DRIVER(cuMemUnmap, handle->address, handle->size);
+    if (!handle->page || pages_hold_for_release(handle->page))
+        DRIVER(cuMemUnmap, handle->address, handle->size);
     if (handle->page)
         return pages_destroy(handle->page, false);
     DRIVER(cuMemRelease, handle->id);

@@ -15,6 +15,7 @@ enum {
     /* Each pause costs about as much as moving 50 MiB. But a batch may be more than is needed. */
     BATCHES_IN_A_CARD = 80,
     BATCHES_OF_UNUSED_PAGES = 4,
+    BATCHES_IN_A_LARGE_MOVE = 4,
     REST_FOR_EACH_WAIT = 5,
     MOST_TRIES_TO_WAIT = 1000
 };
@@ -169,7 +170,9 @@ static bool carry_out(struct move *move, size_t lacking_for_tables)
         bring_planned(move, PLAN_WANTED_SOON, CLASS_UNUSED, move->outcome.brought + batch);
     if (request->keeps_spare)
         evict_until_spare(move, BATCHES_OF_UNUSED_PAGES * batch, CLASS_UNUSED);
-    if (request->keeps_spare && move->outcome.displaced > 0)
+    /* After a large move, another pause costs little beside it, and this may have been the peak. */
+    size_t displaced = move->outcome.displaced;
+    if (request->keeps_spare && displaced > 0 && displaced < BATCHES_IN_A_LARGE_MOVE * batch)
         evict_until_spare(move, batch, CLASS_COLD);
     if (request->wish.kind == WISH_EVERYTHING)
         drop_planned(move);

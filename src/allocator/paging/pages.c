@@ -214,6 +214,7 @@ void pages_let_move(struct page *page, CUdeviceptr address, bool is_pytorchs)
         has_had_rdma_page = true;
     page->address = address;
     page->is_in_graph |= capture_any_open();
+    page->freed_at = residency->frees; /* a tensor may have left it while it could not move */
     lowest_address = size_min(lowest_address, address);
     highest_address = size_max(highest_address, address + page->kind.size);
     residency_add_page(residency, page);
@@ -221,11 +222,24 @@ void pages_let_move(struct page *page, CUdeviceptr address, bool is_pytorchs)
         residency_add_segment(residency, page);
 }
 
+static void stop_moving(struct residency *residency, struct page *page)
+{
+    residency_remove_page(residency, page);
+    page->address = 0;
+}
+
 static void hold(struct residency *residency, struct page *page)
 {
     map_own_frame(page);
-    residency_remove_page(residency, page);
-    page->address = 0;
+    stop_moving(residency, page);
+}
+
+bool pages_hold_for_release(struct page *page)
+{
+    LOCK_PAGES_OF(page->device);
+    if (page->address)
+        stop_moving(residency, page);
+    return page->place != PAGE_DROPPED;
 }
 
 CUmemGenericAllocationHandle pages_hold(struct page *page)

@@ -4,9 +4,16 @@
 
 enum {
     LEAST_STEPS = 8,
-    /* To move a GiB out and back on PCIe 5, with the pauses; see docs/benchmarks.md. */
-    MILLISECONDS_FOR_A_GIB = 50
+    /* What each GiB that is lacking added to a step, in "Spilling" of docs/benchmarks.md. */
+    LEAST_MILLISECONDS_FOR_A_GIB = 30,
+    MOST_MILLISECONDS_FOR_A_GIB = 100
 };
+
+/* Rounded down to a multiple of ten. */
+static size_t milliseconds_for(uint64_t shortfall, size_t for_a_gib)
+{
+    return (size_t)(shortfall / MIB * for_a_gib / 1024 / 10 * 10);
+}
 
 /* Where the tensors have come and gone many times and fitted, this step is a rare large one. */
 static bool is_a_small_spike(const struct shortage *shortage, uint64_t shortfall)
@@ -43,12 +50,14 @@ void spill_offer_add(struct text *remedy, const struct shortage *shortage, uint6
     if (!has_cold_tensors(shortage) || size < 2 * shortfall + whole / 8 ||
         !(is_spike || is_training_of_known_need(shortage, shortfall)))
         return;
-    uint64_t milliseconds = (shortfall / MIB * MILLISECONDS_FOR_A_GIB / 1024 / 10 + 1) * 10;
     text_format(remedy,
                 " %s GPUPOOL_SPILL=%zu%c, which moves what does not fit to host memory and back. "
-                "That adds %zu ms or more to %s on PCIe 5, and twice that on PCIe 4.",
+                "On PCIe 5 that adds about %zu to %zu ms to %s, more on a slower bus, "
+                "and at first 0.3 s for each GiB that it pins.",
                 is_spike ? "Earlier steps fitted, so a rare large one would finish with"
                          : "Or run it unchanged with",
-                (size_t)(size / unit), unit == GIB ? 'G' : 'M', (size_t)milliseconds,
+                (size_t)(size / unit), unit == GIB ? 'G' : 'M',
+                milliseconds_for(shortfall, LEAST_MILLISECONDS_FOR_A_GIB),
+                milliseconds_for(shortfall, MOST_MILLISECONDS_FOR_A_GIB) + 10,
                 is_spike ? "that step" : "each step");
 }
