@@ -15,8 +15,16 @@ from tests.bench.card import Card
 from tests.support import LIBRARY, MIB, ROOT, environment
 
 ALLOCATORS = {"default": "", "expandable": "expandable_segments:True"}
-PERCENTS_OVER = {"decoder": (10, 30, 60, 100), "lora": (10, 30, 60, 100), "finetune": (14, 30)}
-PERCENTS_OVER["arrays"] = (30,)
+PERCENTS_OVER = {
+    "decoder": (10, 30, 60, 100),
+    "lora": (10, 30, 60, 100),
+    "finetune": (14, 30),
+    "deep_finetune": (14, 30),
+    "wide_finetune": (14, 30),
+    "arrays": (30,),
+}
+HELD_AGAINST_THE_BUS = ("decoder", "lora")  # and the others against a run in which nothing moves
+WITH_ONE_ALLOCATOR = ("deep_finetune", "wide_finetune", "arrays")
 SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
 PEERS = ("checkpoint", "save_on_cpu")
 SETTLING_STEPS, STEPS_BEFORE_SPIKE = 4, 20
@@ -24,6 +32,7 @@ CONTEXT = 700 * MIB  # about what CUDA and PyTorch's kernels take of a card
 STARTED_TOGETHER = 20
 
 MOST_TIMES_THE_BUS, MOST_PERCENT_FOR_THE_BUS = 1.5, 60
+MOST_SLOWDOWN = {("deep_finetune", 14): 1.4, ("deep_finetune", 30): 2.0}
 VERDICTS = {True: "met", False: "MISSED", None: "none"}
 LONGEST_RECOVERY = {"long_batch": 5.0, "long_request": 1.0, "swap": 1.0}
 
@@ -111,14 +120,13 @@ def name_of(setup: Setup) -> str:
 def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
     if roomy.job in SPIKES:
         return [over(roomy, peak, SPIKES[roomy.job])]
-    on_full_card = replace(over(roomy, peak, 30), fills_card=True)
     ours = [over(roomy, peak, percent) for percent in PERCENTS_OVER[roomy.job]]
-    if roomy.job in ("finetune", "arrays"):
-        peers = [replace(setup, segments="ordinary") for setup in ours]
-    else:
+    if roomy.job in HELD_AGAINST_THE_BUS:
         peers = [replace(roomy, word=word) for word in PEERS]
-    full = [on_full_card] if roomy.job in ("decoder", "lora") else []
-    return [*(peers if roomy.allocator == "default" else []), *ours, *full]
+        ours.append(replace(over(roomy, peak, 30), fills_card=True))
+    else:
+        peers = [replace(setup, segments="ordinary") for setup in ours]
+    return [*(peers if roomy.allocator == "default" else []), *ours]
 
 
 def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool | None]:
@@ -138,7 +146,8 @@ def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool |
     if setup.segments == "ordinary" or percent > MOST_PERCENT_FOR_THE_BUS:
         return figures, None
     if unmoved := runs.get(replace(setup, segments="ordinary")):
-        return figures, run.step() <= unmoved.step()
+        most = MOST_SLOWDOWN.get((setup.job, percent), float("inf"))
+        return figures, run.step() <= unmoved.step() and slowdown <= most
     return figures, times_the_bus <= MOST_TIMES_THE_BUS
 
 
@@ -177,7 +186,7 @@ def main(card: Card, only: "re.Pattern[str]", chart: Path | None) -> int:
         return bool(only.search(name_of(setup)))
 
     pairs = itertools.product([*PERCENTS_OVER, *SPIKES], ALLOCATORS)
-    jobs = [pair for pair in pairs if pair != ("arrays", "expandable")]
+    jobs = [pair for pair in pairs if pair[1] == "default" or pair[0] not in WITH_ONE_ALLOCATOR]
     roomy = [each for job in jobs if any(map(is_wanted, tight_setups(each := Setup(*job), 1)))]
     runs = dict(measure(card, [Setup("bus"), *roomy]))
     bus = runs[Setup("bus")].step() / (1024 * MIB)

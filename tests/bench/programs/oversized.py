@@ -87,7 +87,8 @@ def llama(dtype: torch.dtype, **shape: int) -> Any:
     import transformers
 
     models: Any = transformers
-    config = models.LlamaConfig(hidden_size=2048, num_hidden_layers=16, use_cache=False, **shape)
+    shape = {"hidden_size": 2048, "num_hidden_layers": 16} | shape
+    config = models.LlamaConfig(use_cache=False, **shape)
     with torch.device("cuda"):
         return models.AutoModelForCausalLM.from_config(config, dtype=dtype)
 
@@ -121,6 +122,26 @@ def lora() -> Steps:
 def finetune() -> Steps:
     """A billion weights in full precision, and a small batch. Half is the optimizer's state."""
     return steps_of(llama(torch.float32, intermediate_size=6144, num_attention_heads=16), 16, 256)
+
+
+def finetune_on_one_text(width: int, layers: int) -> Steps:
+    """Its activations are small, so only the optimizer's state has to be on the host."""
+    model = llama(
+        torch.float32,
+        hidden_size=width,
+        num_hidden_layers=layers,
+        intermediate_size=3 * width,
+        num_attention_heads=width // 128,
+    )
+    return steps_of(model, 1, 256)
+
+
+def deep_finetune() -> Steps:
+    return finetune_on_one_text(1024, 54)
+
+
+def wide_finetune() -> Steps:
+    return finetune_on_one_text(4096, 10)
 
 
 def arrays() -> Steps:
@@ -217,7 +238,7 @@ def main() -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False
     torch.manual_seed(0)
     torch.optim.SGD([torch.ones(1)])  # which imports much
-    if JOB in ("lora", "finetune"):
+    if JOB.endswith(("lora", "finetune")):
         import transformers.models.llama.modeling_llama  # noqa: F401
     print("ready", flush=True)
     sys.stdin.read()
