@@ -13,6 +13,10 @@
 
 #define ALIGNMENT ((size_t)512)
 
+enum {
+    MOST_POLLS_FOR_A_MAPPING = 1000
+};
+
 int memory_file;
 CUdeviceptr memory_start;
 
@@ -157,17 +161,33 @@ void memory_drop_all(CUcontext context)
     }
 }
 
-void sim_check_handout(CUdeviceptr address, size_t size)
+/* NULL where the current context can use it. */
+static const char *fault_of_handout(CUdeviceptr address, size_t size)
 {
     CUcontext context;
-    sim_lock();
     if (!memory_is_allocated(address, size))
-        sim_abort("a block outside every allocation was handed out", address);
+        return "a block outside every allocation was handed out";
     const struct range *allocation = memory_allocation_around(address);
     if (context_get(&context) ||
         (allocation->run ? allocation->context != context_owner(context)
                          : !(allocation->allowed_devices >> context->device & 1)))
-        sim_abort("another context's block was handed out", address);
+        return "another context's block was handed out";
+    return NULL;
+}
+
+/*
+ * gpupool holds the program's calls back while it maps a block anew, but not this check, so that
+ * has to wait. It gives up before gpupool would bring an unused page back of its own accord.
+ */
+void sim_check_handout(CUdeviceptr address, size_t size)
+{
+    const char *fault;
+    sim_lock();
+    for (int polls = 0; (fault = fault_of_handout(address, size)); polls++) {
+        if (polls == MOST_POLLS_FOR_A_MAPPING)
+            sim_abort(fault, address);
+        sim_pause();
+    }
     if (work_touches(address, size))
         sim_abort("a block was reused under unfinished work", address);
     sim_unlock();
