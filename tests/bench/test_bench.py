@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from tests.bench import compare, report
+from tests.bench import compare, report, spill
 from tests.bench.measure import measure_row
 from tests.bench.ratio import Estimate, ratio
 from tests.bench.results import Cell, Results
@@ -226,3 +226,26 @@ class Reports(unittest.TestCase):
 
     def test_peak_live(self):
         self.assertEqual(peak_live(["+5", "+7", "-0", "+6", "-1", "+1"]), 13)
+
+
+class SpillingTargets(unittest.TestCase):
+    def are_met(self, job, slowdown, where_nothing_moves=0):
+        """For each of its rows that has a target. It needs 130 bytes, and 1 s where it fits."""
+        roomy = spill.Setup(job)
+        runs = {roomy: spill.Run([], [1] * 9, 130)}
+        for setup in (setups := spill.tight_setups(roomy, 130)):
+            step = where_nothing_moves if setup.segments == "ordinary" else slowdown
+            runs[setup] = spill.Run([], [step] * 9, 130)
+        judged = [spill.judge(setup, runs, bus=0.01)[1] for setup in setups]
+        return [is_met for is_met in judged if is_met is not None]
+
+    def test_lora_may_add_half_as_much_again_as_the_bus(self):
+        self.assertEqual(self.are_met("lora", 1.44), [False, True, True, True])
+        self.assertEqual(self.are_met("lora", 1.46), [False, False, True, False])
+
+    def test_a_fine_tune_is_held_against_a_run_in_which_nothing_moves(self):
+        self.assertEqual(self.are_met("wide_finetune", 3, 3.1), [True, True])
+        self.assertEqual(self.are_met("wide_finetune", 3, 2.9), [False, False])
+
+    def test_the_deep_one_has_bounds_of_its_own_too(self):
+        self.assertEqual(self.are_met("deep_finetune", 1.5, 3), [False, True])
