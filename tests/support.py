@@ -19,6 +19,9 @@ LIBRARY = PRODUCT / "libgpupool.so"
 COMMAND = PRODUCT / "gpupool"
 SIM = BUILD / "tests/sim"
 PROGRAMS = BUILD / "tests/preload/programs"
+# To preload: the library, with a clock that runs fast or with another host's memory.
+FAST_CLOCK = (LIBRARY, BUILD / "tests/status/libfast-clock.so")
+OTHER_HOST = (LIBRARY, BUILD / "tests/tensors/libother_host.so")
 TRAIN = ROOT / "tests/python/train.py"
 # What scripts/setup has fetched. scripts/lib/folders.sh has the same defaults.
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or os.environ.get("HOME", "/tmp") + "/.cache")

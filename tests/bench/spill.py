@@ -23,7 +23,9 @@ PERCENTS_OVER = {
     "wide_finetune": (14, 30),
     "arrays": (30,),
 }
-HELD_AGAINST_THE_BUS = ("decoder", "lora")  # and the others against a run in which nothing moves
+# The others are held against a run in which nothing moves, where one was made: not with expandable
+# segments, nor where --only has left it out.
+HELD_AGAINST_THE_BUS = ("decoder", "lora")
 WITH_ONE_ALLOCATOR = ("deep_finetune", "wide_finetune", "arrays")
 SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
 PEERS = ("checkpoint", "save_on_cpu")

@@ -5,7 +5,16 @@ import re
 
 from tests.cli.logs import bytes_of, device_in, gpupool
 from tests.status.running import WithRunningJobs, eventually
-from tests.support import BUILD, LIBRARY, MIB, PROGRAMS, ROOT, SANITIZER, not_applicable, run
+from tests.support import (
+    BUILD,
+    FAST_CLOCK,
+    MIB,
+    PROGRAMS,
+    ROOT,
+    SANITIZER,
+    not_applicable,
+    run,
+)
 from tests.tensors.stand_in import EXPANDABLE, NO_RECLAIM, line_of
 
 SUMMARY = {"GPUPOOL_LOG_DETAIL": "summary"}
@@ -101,10 +110,7 @@ class Summary(WithRunningJobs):
 
     @not_applicable(SANITIZER, "a sanitizer has its own clock_gettime")
     def test_a_week_stays_small_and_keeps_its_last_failure(self):
-        fast = {
-            "preload": (LIBRARY, BUILD / "tests/status/libfast-clock.so"),
-            "FAST_CLOCK": 150_000,
-        }
+        fast = {"preload": FAST_CLOCK, "FAST_CLOCK": 150_000}
         report = self.logged("week", 1, GPUPOOL_IDLE_RELEASE="1ms", **SUMMARY, **fast)
         days = [event["t"] // DAY for event in self.events("levels")]
         self.assertLess(self.log.stat().st_size, 50_000_000)

@@ -18,6 +18,7 @@ import torch
 
 from tests.python import driver
 from tests.python.driver import MIB
+from tests.tensors.spikes import await_true
 
 WORDS = sys.argv[2:]
 MATMUL, OPTIMIZER, ELEMENTWISE = "gemm", "FusedOptimizer", "elementwise_kernel"
@@ -74,13 +75,6 @@ def copies():
 def other_kernels(count=40):
     for _ in range(count):
         driver.launch(0)
-
-
-def await_true(condition, meanwhile=lambda: time.sleep(0.01)):
-    end = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < end
-        meanwhile()
 
 
 def training_step(weights, layers, state=()):

@@ -243,4 +243,5 @@ def many_times():
         ctypes.CDLL(None).usleep(40000)
 
 
-globals()[sys.argv[1]]()
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()

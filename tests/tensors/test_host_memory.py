@@ -1,7 +1,7 @@
 """The host's memory: caches that take it, and devices that have no other."""
 
 from tests.status.running import WithRunningJobs, eventually
-from tests.support import BUILD, LIBRARY, MIB
+from tests.support import MIB, OTHER_HOST
 
 INTEGRATED = {"SIM_INTEGRATED": 1}
 PAIRS = {
@@ -19,7 +19,7 @@ class WithOtherHost(WithRunningJobs):
         draft = self.folder / "draft"
         draft.write_text(f"MemTotal: {of << 10} kB\nMemAvailable: {mebibytes << 10} kB\n")
         draft.replace(self.folder / "meminfo")
-        return {"preload": (LIBRARY, BUILD / "tests/tensors/libother_host.so")}
+        return {"preload": OTHER_HOST}
 
 
 class Caches(WithOtherHost):

@@ -6,11 +6,17 @@ import shutil
 from tests.cli.logs import GIB, Log, gpupool
 from tests.log.checks import assert_consistent, parse
 from tests.status.running import eventually, rows_of
-from tests.support import BUILD, FORKS_ARE_UNSAFE, LIBRARY, MIB, SANITIZER, not_applicable
+from tests.support import (
+    BUILD,
+    FAST_CLOCK,
+    FORKS_ARE_UNSAFE,
+    MIB,
+    SANITIZER,
+    not_applicable,
+)
 from tests.tensors.stand_in import EXPANDABLE, JOBS, UNCACHED, WithJobs
 
 FULL_CARD = {"GPUPOOL_LIMIT": "none", "SIM_CAPACITY_MIB": 520}
-FAST_CLOCK = (LIBRARY, BUILD / "tests/status/libfast-clock.so")
 
 
 class WithOversized(WithJobs):

@@ -9,12 +9,10 @@ import re
 from tests.cli.logs import gpupool
 from tests.log.checks import assert_consistent, parse
 from tests.status.running import eventually, rows_of
-from tests.support import BUILD, LIBRARY, MIB, SANITIZER, not_applicable
+from tests.support import FAST_CLOCK, MIB, OTHER_HOST, SANITIZER, not_applicable
 from tests.tensors.stand_in import ASYNC, EXPANDABLE, JOBS, UNCACHED, WithJobs, printed_by_gpupool
 
 SPILL = {"GPUPOOL_SPILL": "600M"}
-OTHER_HOST = {"preload": (LIBRARY, BUILD / "tests/tensors/libother_host.so")}
-FAST_CLOCK = (LIBRARY, BUILD / "tests/status/libfast-clock.so")
 
 
 class WithSpikes(WithJobs):
@@ -37,7 +35,9 @@ class EndingWithPages(WithSpikes):
         self.job("two_spikes", **SPILL)
 
     def test_what_is_kept_goes_back_when_the_host_runs_short(self):
-        self.job("host_runs_short", **OTHER_HOST, OTHER_MEMINFO=self.folder / "meminfo", **SPILL)
+        self.job(
+            "host_runs_short", preload=OTHER_HOST, OTHER_MEMINFO=self.folder / "meminfo", **SPILL
+        )
 
 
 class Ending(WithOrdinarySegments):
@@ -79,7 +79,7 @@ class Ending(WithOrdinarySegments):
         self.job("off_the_main_thread", **SPILL)
 
     def test_what_is_kept_goes_back_when_the_host_runs_short(self):
-        other_host = OTHER_HOST | {"OTHER_MEMINFO": self.folder / "meminfo"}
+        other_host = {"preload": OTHER_HOST, "OTHER_MEMINFO": self.folder / "meminfo"}
         for variables in ({}, EXPANDABLE):
             done = self.job("host_runs_short", **other_host, **SPILL, **variables)
             self.assertIn("can spare only 0 B", done.stderr)
@@ -186,7 +186,7 @@ class Advice(WithSpikes):
             ("spike huge", {}),
             ("spike", ASYNC),
             ("spike", {"GPUPOOL_SEGMENTS": "ordinary"}),
-            ("spike", OTHER_HOST | {"OTHER_MEMINFO": small_host}),
+            ("spike", {"preload": OTHER_HOST, "OTHER_MEMINFO": small_host}),
         ):
             done = self.job(words, 1, **variables)
             self.assertRegex(printed_by_gpupool(done)[-1], "To do: keep less[^.]*.$")

@@ -28,8 +28,7 @@ void pages_let_move(struct page *page, CUdeviceptr address, bool is_pytorchs);
 CUmemGenericAllocationHandle pages_hold(struct page *page);
 void pages_hold_range(CUdeviceptr address, size_t size);
 
-/* The same for one that is to be destroyed, so a dropped one stays so. Gives whether it is mapped.
- */
+/* For one that is to be destroyed: a dropped page gets no memory. Gives whether it is mapped. */
 bool pages_hold_for_release(struct page *page);
 
 /* Whether any that a network card could reach has been let move. The second ends that for good. */
