@@ -23,8 +23,7 @@ PERCENTS_OVER = {
     "wide_finetune": (14, 30),
     "arrays": (30,),
 }
-# The others are held against a run in which nothing moves, where one was made: not with expandable
-# segments, nor where --only has left it out.
+# The others are held against a run with PyTorch's default allocator in which nothing moves.
 HELD_AGAINST_THE_BUS = ("decoder", "lora")
 WITH_ONE_ALLOCATOR = ("deep_finetune", "wide_finetune", "arrays")
 SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
@@ -147,10 +146,14 @@ def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool |
     figures += f"; it adds {times_the_bus:.2f}x the bus"
     if setup.segments == "ordinary" or percent > MOST_PERCENT_FOR_THE_BUS:
         return figures, None
-    if unmoved := runs.get(replace(setup, segments="ordinary")):
-        most = MOST_SLOWDOWN.get((setup.job, percent), float("inf"))
-        return figures, run.step() <= unmoved.step() and slowdown <= most
-    return figures, times_the_bus <= MOST_TIMES_THE_BUS
+    if setup.job in HELD_AGAINST_THE_BUS:
+        return figures, times_the_bus <= MOST_TIMES_THE_BUS
+    if slowdown > MOST_SLOWDOWN.get((setup.job, percent), float("inf")):
+        return figures, False
+    for other, unmoved in runs.items():
+        if (other.job, other.percent_over, other.segments) == (setup.job, percent, "ordinary"):
+            return figures, run.step() <= unmoved.step()
+    return figures, None  # --only has left that run out
 
 
 def draw(runs: dict[Setup, Run], bus: float, card: str, path: Path) -> None:

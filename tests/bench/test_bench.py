@@ -229,14 +229,16 @@ class Reports(unittest.TestCase):
 
 
 class SpillingTargets(unittest.TestCase):
-    def are_met(self, job, slowdown, where_nothing_moves=0):
+    def are_met(self, job, slowdown, where_nothing_moves=None, allocator="default"):
         """For each of its rows that has a target. It needs 130 bytes, and 1 s where it fits."""
-        roomy = spill.Setup(job)
-        runs = {roomy: spill.Run([], [1] * 9, 130)}
-        for setup in (setups := spill.tight_setups(roomy, 130)):
-            step = where_nothing_moves if setup.segments == "ordinary" else slowdown
-            runs[setup] = spill.Run([], [step] * 9, 130)
-        judged = [spill.judge(setup, runs, bus=0.01)[1] for setup in setups]
+        runs, judged = {}, []
+        for roomy in (spill.Setup(job, each) for each in spill.ALLOCATORS):
+            runs[roomy] = spill.Run([], [1] * 9, 130)
+            for setup in spill.tight_setups(roomy, 130):
+                if step := where_nothing_moves if setup.segments == "ordinary" else slowdown:
+                    runs[setup] = spill.Run([], [step] * 9, 130)
+                if step and setup.allocator == allocator:
+                    judged.append(spill.judge(setup, runs, bus=0.01)[1])
         return [is_met for is_met in judged if is_met is not None]
 
     def test_lora_may_add_half_as_much_again_as_the_bus(self):
@@ -249,3 +251,11 @@ class SpillingTargets(unittest.TestCase):
 
     def test_the_deep_one_has_bounds_of_its_own_too(self):
         self.assertEqual(self.are_met("deep_finetune", 1.5, 3), [False, True])
+
+    def test_expandable_segments_are_held_against_the_same_run(self):
+        self.assertEqual(self.are_met("finetune", 3, 3.1, "expandable"), [True, True])
+        self.assertEqual(self.are_met("finetune", 1.1, 1.05, "expandable"), [False, False])
+
+    def test_without_that_run_only_a_missed_bound_is_known(self):
+        self.assertEqual(self.are_met("deep_finetune", 1.5), [False])
+        self.assertEqual(self.are_met("wide_finetune", 1.1), [])
