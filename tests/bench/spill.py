@@ -26,6 +26,7 @@ PERCENTS_OVER = {
 # The others are held against a run with PyTorch's default allocator in which nothing moves.
 HELD_AGAINST_THE_BUS = ("decoder", "lora")
 WITH_ONE_ALLOCATOR = ("deep_finetune", "wide_finetune", "arrays")
+HOST_PACED = ("deep_finetune",)
 SPIKES = {"long_batch": 30, "long_request": 10, "swap": 15}
 PEERS = ("checkpoint", "save_on_cpu")
 SETTLING_STEPS, STEPS_BEFORE_SPIKE = 4, 20
@@ -130,6 +131,14 @@ def tight_setups(roomy: Setup, peak: int) -> list[Setup]:
     return [*(peers if roomy.allocator == "default" else []), *ours]
 
 
+def with_baselines(setups: Iterable[Setup]) -> Iterator[Setup]:
+    """The host's speed drifts, so a job that it paces is timed on the whole card before each."""
+    for setup in setups:
+        if setup.job in HOST_PACED:
+            yield Setup(setup.job, setup.allocator)
+        yield setup
+
+
 def judge(setup: Setup, runs: dict[Setup, Run], bus: float) -> tuple[str, bool | None]:
     """Its figures, and whether they meet a target. `bus` is for one byte, out and back."""
     run, roomy = runs[setup], runs[Setup(setup.job, setup.allocator)]
@@ -199,8 +208,10 @@ def main(card: Card, only: "re.Pattern[str]", chart: Path | None) -> int:
     print("| row | on the whole card | reached | target | same results |\n|---|---|---|---|---|")
     tight = [setup for each in roomy for setup in tight_setups(each, runs[each].peak)]
     is_missed = False
-    for setup, run in measure(card, filter(is_wanted, tight)):
+    for setup, run in measure(card, with_baselines(filter(is_wanted, tight))):
         runs[setup], base = run, runs[Setup(setup.job, setup.allocator)]
+        if setup in roomy:
+            continue
         figures, is_met = judge(setup, runs, bus)
         is_same = run.results == base.results
         is_missed |= is_met is False or not (is_same or bool(setup.word))

@@ -259,3 +259,8 @@ class SpillingTargets(unittest.TestCase):
     def test_without_that_run_only_a_missed_bound_is_known(self):
         self.assertEqual(self.are_met("deep_finetune", 1.5), [False])
         self.assertEqual(self.are_met("wide_finetune", 1.1), [])
+
+    def test_a_job_that_the_host_paces_is_timed_anew_before_each_row(self):
+        deep, wide = (spill.Setup(job) for job in ("deep_finetune", "wide_finetune"))
+        rows = [spill.over(deep, 130, 14), spill.over(deep, 130, 30), spill.over(wide, 130, 14)]
+        self.assertEqual(list(spill.with_baselines(rows)), [deep, rows[0], deep, *rows[1:]])
