@@ -120,7 +120,9 @@ class WhatIsSaid(WithOversized):
             return self.report(self.folder / "log")["verdict"]["remedy"]
 
         self.assertRegex(
-            remedy(), r"^checkpoint\. Or run .*SPILL=18G, .* 150 to 510 ms to each step.*pins\.$"
+            remedy(),
+            r"^checkpoint\. Or run .*SPILL=18G, .* 150 to 510 ms to each step"
+            r".* 0\.3 to 0\.7 s for each GiB it pins\.$",
         )
         self.assertIn("SPILL=14G", remedy(spillable=14))
         for other in (

@@ -53,7 +53,7 @@ void spill_offer_add(struct text *remedy, const struct shortage *shortage, uint6
     text_format(remedy,
                 " %s GPUPOOL_SPILL=%zu%c, which moves what does not fit to host memory and back. "
                 "On PCIe 5 that adds about %zu to %zu ms to %s, more on a slower bus, "
-                "and at first 0.3 s for each GiB that it pins.",
+                "and at first 0.3 to 0.7 s for each GiB it pins.",
                 is_spike ? "Earlier steps fitted, so a rare large one would finish with"
                          : "Or run it unchanged with",
                 (size_t)(size / unit), unit == GIB ? 'G' : 'M',
